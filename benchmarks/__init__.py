@@ -1,0 +1,1 @@
+"""Races opslib against other libraries. Run ``python -m benchmarks --help``."""

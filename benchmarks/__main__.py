@@ -1,0 +1,81 @@
+"""Races opslib against its peers, and prints the ratio to the fastest one for each case."""
+
+import argparse
+import statistics
+
+from opslib import TensorPack, cpu
+
+from . import ceilings
+from .case import Case, Entry
+from .peers import PEERS
+from .suites import SUITES
+from .timing import median_seconds
+
+
+def ours(case: Case, backend: cpu.Backend) -> Entry:
+    kernel = backend.configure(case.op, **case.infos)
+    constants = kernel.prepare(**{slot: case.inputs[slot] for slot in case.constants})
+    inputs = {slot: array for slot, array in case.inputs.items() if slot not in case.constants}
+    results = kernel(constants, inputs)
+    outputs = results if isinstance(results, tuple) else (results,)
+    pack = TensorPack(inputs | dict(zip(kernel.outputs, outputs, strict=True)))
+    return Entry(lambda: kernel.run_op(constants, pack), lambda: outputs[0])
+
+
+def race(case: Case, backend: cpu.Backend, peers: list[str]) -> float:
+    """Prints one row. A peer that has several ways to run the case is timed at its best."""
+    entries = [("opslib", ours(case, backend))]
+    entries += [(name, entry) for name in peers for entry in PEERS[name](case, backend.threads)]
+    right = []
+    for _, entry in entries:
+        entry.run()
+        right.append(case.accepts(entry.answer()))
+    if not right[0]:
+        raise SystemExit(f"opslib gives a wrong answer for {case.name}")
+
+    best: dict[str, tuple[bool, float]] = {}
+    seconds = median_seconds([entry.run for _, entry in entries])
+    for (name, _), is_right, taken in zip(entries, right, seconds, strict=True):
+        best[name] = min(best.get(name, (True, float("inf"))), (not is_right, taken))
+    rivals = [taken for name, (wrong, taken) in best.items() if name != "opslib" and not wrong]
+    ratio = min(rivals, default=float("nan")) / seconds[0]
+
+    def cell(name: str) -> str:
+        return f"{best[name][1] * 1e6:.1f}{'!' * best[name][0]}" if name in best else "-"
+
+    times = "".join(f"{cell(name):>12}" for name in ("opslib", *peers))
+    print(f"{case.name:40}{times}{ratio:8.2f}  {share_of_ceiling(case, seconds[0], backend)}")
+    return ratio
+
+
+def share_of_ceiling(case: Case, seconds: float, backend: cpu.Backend) -> str:
+    machine = backend.threads, backend.target
+    arithmetic = case.flops / seconds / ceilings.flops_per_second(*machine)
+    memory = case.nbytes / seconds / ceilings.bytes_per_second(*machine, case.nbytes)
+    return f"{arithmetic:4.0%} of FMA" if arithmetic > memory else f"{memory:4.0%} of copy"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--target", choices=cpu.targets(), help="opslib's instruction set")
+    parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    options = parser.parse_args()
+
+    for suite in options.suites:
+        for threads in options.threads:
+            backend = cpu.Backend(threads=threads, target=options.target)
+            peak = ceilings.flops_per_second(threads, backend.target) / 1e9
+            print(f"\n{suite}: {backend}, FMA ceiling {peak:.0f} GFLOP/s")
+            header = "".join(f"{name:>12}" for name in ("opslib", *options.peers))
+            print(f"{'median microseconds (! wrong answer)':40}{header}   ratio")
+            cases = (case for case in SUITES[suite]() if options.only in case.name)
+            if ratios := [race(case, backend, options.peers) for case in cases]:
+                mean = statistics.geometric_mean(ratios)
+                print(f"geometric mean {mean:.2f}, worst {min(ratios):.2f}, best {max(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""ONNX Runtime, with its inputs and outputs bound beforehand."""
+
+from collections.abc import Iterator
+
+import onnxruntime
+
+from ..case import Case, Entry
+from .onnx_model import OnnxModel, is_nhwc
+
+
+def session_for(model: OnnxModel, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    serialized = model.proto().SerializeToString()
+    return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+
+
+def _entry(model: OnnxModel, threads: int) -> Entry:
+    session = session_for(model, threads)
+    (answer,) = session.run(None, model.feeds)
+    binding = session.io_binding()
+    for name, array in model.feeds.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output(model.output, "cpu", 0, answer.dtype, answer.shape, answer.ctypes.data)
+    return Entry(lambda: session.run_with_iobinding(binding), lambda: model.in_case_layout(answer))
+
+
+def entries(case: Case, threads: int) -> Iterator[Entry]:
+    if OnnxModel.supports(case):
+        for keep_layout in {False, is_nhwc(case)}:
+            yield _entry(OnnxModel(case, keep_layout=keep_layout), threads)

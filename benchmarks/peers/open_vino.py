@@ -1,0 +1,38 @@
+"""OpenVINO in float32, tuned for latency, sharing its inputs and outputs."""
+
+import sys
+from collections.abc import Iterator
+
+from ..case import Case, Entry
+from .onnx_model import OnnxModel, is_nhwc
+
+# Importing openvino reports usage unless this package is missing; then it takes a silent stub.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+
+import openvino  # noqa: E402
+
+_core = openvino.Core()
+
+
+def _entry(model: OnnxModel, threads: int) -> Entry:
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        # Pinning would also bind the calling thread, which the other contenders run on.
+        "ENABLE_CPU_PINNING": False,
+    }
+    network = _core.read_model(model.proto().SerializeToString())
+    request = _core.compile_model(network, "CPU", settings).create_infer_request()
+    for name, array in model.feeds.items():
+        request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
+    return Entry(
+        lambda: request.infer(share_outputs=True),
+        lambda: model.in_case_layout(request.get_output_tensor().data),
+    )
+
+
+def entries(case: Case, threads: int) -> Iterator[Entry]:
+    if OnnxModel.supports(case):
+        for keep_layout in {False, is_nhwc(case)}:
+            yield _entry(OnnxModel(case, keep_layout=keep_layout), threads)

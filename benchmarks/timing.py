@@ -1,0 +1,41 @@
+"""Fair timing of several contenders in one process."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+ROUNDS = 5
+SECONDS_A_ROUND = 0.02
+WARM_UP_SECONDS = 0.005
+
+
+def median_seconds(runs: Sequence[Callable[[], object]]) -> list[float]:
+    """Contenders take turns, so that a slow moment of the machine falls on all of them."""
+    samples: list[list[float]] = [[] for _ in runs]
+    for _ in range(ROUNDS):
+        for run, times in zip(runs, samples, strict=True):
+            _wait_until_idle()
+            _repeat(run, WARM_UP_SECONDS)
+            times += _repeat(run, SECONDS_A_ROUND)
+    return [statistics.median(times) for times in samples]
+
+
+def _repeat(run: Callable[[], object], seconds: float) -> list[float]:
+    times: list[float] = []
+    now = time.perf_counter()
+    deadline = now + seconds
+    while now < deadline or len(times) < 2:
+        start = now
+        run()
+        now = time.perf_counter()
+        times.append(now - start)
+    return times
+
+
+def _wait_until_idle() -> None:
+    """Thread pools spin for a while after their work, and would rob the next contender."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.0005:
+            return

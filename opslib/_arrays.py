@@ -1,0 +1,48 @@
+"""Host memory: viewing callers' tensors as NumPy arrays, and allocating our own."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ._arguments import ExpectedError
+
+Array = NDArray[Any]
+
+CACHE_LINE = 64
+
+
+def as_array(tensor: Any) -> Array:
+    """A view of the tensor's own memory, never a copy."""
+    if isinstance(tensor, np.ndarray | np.generic):
+        return np.asarray(tensor)
+    if hasattr(tensor, "__dlpack__"):
+        try:
+            return np.from_dlpack(tensor)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ExpectedError(f"a host tensor that DLPack can share ({error})") from None
+    try:
+        return np.asarray(memoryview(tensor))
+    except (TypeError, ValueError):
+        raise ExpectedError(
+            "a NumPy array, a DLPack tensor or a buffer (numpy.asarray makes one)"
+        ) from None
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """``numpy.empty`` on a cache line, where no vector access is split in two."""
+    block = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, block, -address_of(block) % CACHE_LINE)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)

@@ -1,0 +1,38 @@
+"""The exceptions, and the phrases their messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class OpslibError(Exception):
+    """Base of every error that opslib raises."""
+
+
+class ConfigError(OpslibError, ValueError):
+    """An operator, a tensor description or a backend option is invalid."""
+
+
+class PackError(OpslibError, ValueError):
+    """The tensors given to a kernel do not fit it. Nothing has been written."""
+
+
+class ModelError(OpslibError, ValueError):
+    """A model file is damaged or needs something that opslib lacks."""
+
+
+class DeviceError(OpslibError):
+    """A device is missing or has failed."""
+
+
+def listing(names: Iterable[object], most: int = 32) -> str:
+    """Quoted names for a message, cut short where a graph has hundreds."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown_slot(owner: str, slot: object, known: Iterable[str]) -> str:
+    names = list(known)
+    guesses = get_close_matches(str(slot).lower(), names, n=1)
+    hint = f"did you mean {guesses[0]!r}? " if guesses else ""
+    return f"{owner}: unknown slot {slot!r}; {hint}The slots are {listing(names)}"

@@ -1,0 +1,142 @@
+"""The contract of a configured kernel, and the parts of it that no backend needs to rewrite."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from ._arrays import aligned_empty
+from ._errors import PackError
+from ._operator import Infos, Operator, name_of
+from ._pack import Entry, HostTensor, Immutable, Prepared, Snapshot, TensorPack
+from ._pack_checks import Signature
+from ._tensor_info import TensorInfo, set_fields
+from ._window import Window
+
+Pack = Mapping[str, Any]
+
+
+class Kernel(Immutable, ABC):
+    """An operator compiled for given tensor infos. It holds no tensor, weight or scratch."""
+
+    __slots__ = (
+        "__weakref__",
+        "_signature",
+        "algorithm",
+        "in_place",
+        "infos",
+        "inputs",
+        "op",
+        "outputs",
+        "target",
+        "window",
+        "workspace_size",
+    )
+
+    op: Operator
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    infos: Mapping[str, TensorInfo]
+    in_place: tuple[tuple[str, str], ...]
+    window: Window
+    workspace_size: int
+    algorithm: str
+    target: str
+    _signature: Signature
+
+    def __init__(
+        self,
+        op: Operator,
+        infos: Infos,
+        *,
+        window: Window,
+        workspace_size: int,
+        algorithm: str,
+        target: str,
+    ) -> None:
+        outputs = op._slots.outputs
+        in_place = op._in_place(infos)
+        set_fields(
+            self,
+            op=op,
+            inputs=tuple(slot for slot in infos if slot not in outputs),
+            outputs=outputs,
+            infos=MappingProxyType(infos),
+            in_place=in_place,
+            window=window,
+            workspace_size=workspace_size,
+            algorithm=algorithm,
+            target=target,
+            _signature=Signature(name_of(op), infos, outputs, in_place, workspace_size),
+        )
+
+    @abstractmethod
+    def run_op(self, *packs: Pack, window: Window | None = None) -> Any:
+        """Checks the packs, then writes the outputs; only those of ``window`` if it is given."""
+
+    def __call__(self, /, *packs: Pack, **inputs: Any) -> Any:
+        """Allocates the outputs, runs, and returns the one output or a tuple of them.
+
+        Unlike `run_op`, this copies inputs that are not dense.
+        """
+        entries = self._signature.merge((*packs, inputs))
+        tensors = {
+            slot: _dense(entry) if slot in self.inputs else _unwrapped(entry)
+            for slot, entry in entries.items()
+        }
+        for slot in self.outputs:
+            if slot not in tensors:
+                tensors[slot] = aligned_empty(self.infos[slot].shape, self.infos[slot].dtype)
+        self.run_op(tensors)
+        results = tuple(tensors[slot] for slot in self.outputs)
+        return results[0] if len(results) == 1 else results
+
+    def prepare(self, /, **constants: Any) -> TensorPack:
+        """Snapshots of constant inputs in this kernel's layout, as a pack that the caller owns."""
+        tensors = {}
+        for slot, entry in self._signature.merge((constants,)).items():
+            if slot not in self.inputs or isinstance(entry, Prepared):
+                raise PackError(
+                    f"{name_of(self.op)}: cannot prepare slot {slot!r}; prepare takes raw inputs"
+                )
+            tensors[slot] = HostTensor.of(_dense(entry))
+            self._signature.check_tensor(slot, tensors[slot])
+        snapshot = self._snapshot(tensors)
+        return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
+
+    @abstractmethod
+    def _snapshot(self, constants: dict[str, HostTensor]) -> Snapshot: ...
+
+    def _checked_window(self, window: object) -> Window:
+        if isinstance(window, Window) and window.stop <= self.window.stop:
+            return window
+        raise PackError(
+            f"{name_of(self.op)}: window must be a part of {self.window}, got {window!r}; "
+            "take it from kernel.window.split"
+        )
+
+    def __copy__(self) -> "Kernel":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        return self
+
+    def __repr__(self) -> str:
+        def shown(slots: tuple[str, ...]) -> str:
+            first = [f"{s}={self.infos[s].dtype}{list(self.infos[s].shape)}" for s in slots[:4]]
+            return ", ".join(first) + (", ..." if len(slots) > 4 else "")
+
+        return (
+            f"<Kernel {self.op}: {shown(self.inputs)} -> {shown(self.outputs)}; "
+            f"{self.algorithm} on {self.target}>"
+        )
+
+
+def _unwrapped(entry: Entry) -> Any:
+    return entry.array if isinstance(entry, HostTensor) else entry
+
+
+def _dense(entry: Entry) -> Any:
+    if isinstance(entry, HostTensor) and not (entry.contiguous and entry.aligned):
+        return entry.array.copy(order="C")
+    return _unwrapped(entry)

@@ -1,0 +1,60 @@
+"""How elements enter and leave the accumulator of a pooling or a reduction."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from .._tensor_info import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT8, DType, TensorInfo, scales
+from ..ops.activation import Fused, clamp_range
+from .formula import Expr, clamp, setting
+from .quantization import centered, code_of, code_range, real_value, stored_value
+from .tasks import Fold
+
+
+class Accumulation(NamedTuple):
+    fold: Fold
+    load: Callable[[Expr], Expr]
+
+
+def accumulation(kind: str, src: TensorInfo, terms: int, float_sums: DType = FLOAT64) -> Accumulation:
+    """An accumulator that is wide enough for ``terms`` elements. Integer sums are exact."""
+    if kind in ("max", "min"):
+        dtype = FLOAT32 if src.dtype in FLOATS else UINT8 if src.dtype == BOOL else src.dtype
+        return Accumulation("max" if kind == "max" else "min", lambda x: x.to(dtype))
+    if kind == "prod":
+        exact = src.quantization is None
+        return Accumulation("prod", lambda x: (x if exact else real_value(x, src)).to(FLOAT64))
+
+    power = 2 if kind == "sum_squares" else 1
+    if src.dtype in FLOATS:
+        dtype = FLOAT64 if power == 2 else float_sums
+    else:
+        largest = terms * 2 ** (8 * src.dtype.itemsize * power)
+        dtype = INT32 if largest <= 2**31 else INT64 if largest <= 2**63 else FLOAT64
+
+    def load(x: Expr) -> Expr:
+        term = (centered(x, src) if src.quantization else x).to(dtype)
+        return term * term if power == 2 else term
+
+    return Accumulation("sum", load)
+
+
+def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:
+    """Stores an element that was picked from ``src``, as it is if both sides agree."""
+    if src.quantization is None:
+        return stored_value(value, dst, fused) if src.dtype in FLOATS else value.to(dst.dtype)
+    if (src.dtype, src.quantization) != (dst.dtype, dst.quantization) or clamp_range(fused) is None:
+        return stored_value(real_value(value, src), dst, fused)
+    return clamp(value, *(setting(code, dst.dtype) for code in code_range(dst, fused)))
+
+
+def store_mean(total: Expr, count: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:
+    """Stores ``total / count``. With equal scales, a quantized mean is correctly rounded."""
+    if src.quantization is None:
+        return stored_value((total / count.to(total.dtype)).to(FLOAT32), dst, fused)
+    steps = total.to(count.dtype)
+    if clamp_range(fused) is None:
+        return stored_value((steps / count).to(FLOAT32) * setting(scales(src), FLOAT32), dst, fused)
+    ratio = min(float(scales(src)) / float(scales(dst)), float(np.finfo(count.dtype).max))
+    return code_of(steps * setting(ratio, count.dtype) / count, dst, fused)

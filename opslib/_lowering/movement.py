@@ -1,0 +1,60 @@
+"""Operators that only move elements, and the changes of layout that other operators need."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from .. import ops
+from .._tensor_info import TensorInfo
+from ..ops._rules import channels_last
+from .plan import Plan, Tensor, temporary
+from .strides import dense_strides
+from .tasks import Copy
+
+
+def move(plan: Plan[Any], src: Tensor, dst: Tensor) -> None:
+    plan.add(Copy(src, dst, dense_strides(dst.shape)))
+
+
+def lower_reshape(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -> None:
+    move(plan, src, dst)
+
+
+def lower_permute(plan: Plan[Any], op: ops.Permute, src: Tensor, dst: Tensor) -> None:
+    _permute(plan, src, dst, op.order)
+
+
+def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:
+    strides = dense_strides(src.shape)
+    plan.add(Copy(src, dst, tuple(strides[axis] for axis in order)))
+
+
+def _keeps_bytes(shape: Sequence[int], order: Sequence[int]) -> bool:
+    moving = [axis for axis in order if shape[axis] != 1]
+    return moving == sorted(moving) or 0 in shape
+
+
+def permuted(plan: Plan[Any], src: Tensor, order: Sequence[int]) -> Tensor:
+    """The elements of ``src`` with their axes reordered, copied only if they must be."""
+    shape = [src.shape[axis] for axis in order]
+    if _keeps_bytes(src.shape, order):
+        return src.viewed(shape)
+    dst = temporary(TensorInfo(shape, src.dtype))
+    _permute(plan, src, dst, order)
+    return dst
+
+
+def as_nhwc(plan: Plan[Any], src: Tensor, layout: str) -> Tensor:
+    return permuted(plan, src, channels_last(range(4), layout))
+
+
+@contextmanager
+def written_as_nhwc(plan: Plan[Any], dst: Tensor, layout: str) -> Iterator[Tensor]:
+    """An NHWC tensor to write, whose contents end up in ``dst``."""
+    shape = channels_last(dst.shape, layout)
+    if _keeps_bytes(dst.shape, channels_last(range(4), layout)):
+        yield dst.viewed(shape)
+        return
+    nhwc = temporary(TensorInfo(shape, dst.dtype))
+    yield nhwc
+    _permute(plan, nhwc, dst, (0, 3, 1, 2))

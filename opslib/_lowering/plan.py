@@ -1,0 +1,79 @@
+"""A plan: the steps that a backend will run for one operator, and the buffers they use."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from .._tensor_info import DType, TensorInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """The memory of a kernel's ``slot``, or with no slot a temporary in the workspace."""
+
+    nbytes: int
+    slot: str | None = None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A buffer, seen as a dense tensor."""
+
+    buffer: Buffer
+    info: TensorInfo
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    def viewed(self, shape: Sequence[int], dtype: DType | None = None) -> "Tensor":
+        """The same bytes under another shape or dtype, without a quantization."""
+        return Tensor(self.buffer, TensorInfo(shape, self.dtype if dtype is None else dtype))
+
+
+def temporary(info: TensorInfo) -> Tensor:
+    return Tensor(Buffer(info.nbytes), info)
+
+
+class Step(Protocol):
+    """A backend's own unit of execution. A barrier lies between one step and the next."""
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]: ...
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]: ...
+
+
+StepT = TypeVar("StepT", bound=Step)
+
+
+class Reuse(NamedTuple):
+    """A temporary may take over ``source``'s memory, if no step from ``after`` on reads that."""
+
+    source: Buffer
+    after: int
+
+
+@dataclass
+class Plan(Generic[StepT]):
+    # The backend's way to turn each type of task into steps.
+    kernels: Mapping[type, Callable[[Any, Any], None]]
+    steps: list[StepT] = field(default_factory=list)
+    reuse: dict[Buffer, list[Reuse]] = field(default_factory=dict)
+    # Positions of the steps that only bring weights into a kernel's layout.
+    packing_steps: set[int] = field(default_factory=set)
+
+    def add(self, task: object) -> None:
+        self.kernels[type(task)](self, task)
+
+    @contextmanager
+    def packing(self) -> Iterator[None]:
+        first = len(self.steps)
+        yield
+        self.packing_steps.update(range(first, len(self.steps)))

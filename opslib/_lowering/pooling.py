@@ -1,0 +1,52 @@
+"""Pooling and softmax."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._arguments import FLOAT32_MAX
+from .._tensor_info import FLOAT32, FLOAT64, INT32, scales
+from ..ops._rules import channels_last
+from .folds import accumulation, store_mean, store_selected
+from .formula import Expr, setting, trace
+from .movement import as_nhwc, written_as_nhwc
+from .plan import Plan, Tensor
+from .quantization import stored_value
+from .tasks import Normalization, Pool, Reduction
+
+
+def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> None:
+    rows, columns = op._axes(src.info)
+    cells = rows.taps * columns.taps
+    kind = {"max": "max", "avg": "sum", "l2": "sum_squares"}[op.kind]
+    way = accumulation(kind, src.info, cells, float_sums=FLOAT32 if cells <= 64 else FLOAT64)
+
+    def finish(total: Expr, count: Expr) -> Expr:
+        if op.kind == "l2":
+            return stored_value((total / count.to(total.dtype)).apply("sqrt").to(FLOAT32), dst.info, op.activation)
+        if op.kind == "max":
+            return store_selected(total, src.info, dst.info, op.activation)
+        return store_mean(total, count, src.info, dst.info, op.activation)
+
+    if all(axis.taps == axis.size and axis.outputs == 1 and not axis.leaves_input for axis in (rows, columns)):
+        plane = frozenset(channels_last(range(4), op.layout)[1:3])
+        load = trace(lambda x, position: way.load(x), src.dtype, INT32)
+        whole = trace(lambda total: finish(total, setting(cells, FLOAT64)), load.dtype)
+        plan.add(Reduction(src, dst, plane, way.fold, load, whole))
+        return
+    load = trace(way.load, src.dtype)
+    nhwc = as_nhwc(plan, src, op.layout)
+    with written_as_nhwc(plan, dst, op.layout) as out:
+        formula = trace(finish, load.dtype, FLOAT32)
+        plan.add(Pool(nhwc, out, rows, columns, way.fold, load, formula, not op.exclude_padding))
+
+
+def lower_softmax(plan: Plan[Any], op: ops.Softmax, src: Tensor, dst: Tensor) -> None:
+    axis = op.axis % src.info.ndim
+    shape = math.prod(src.shape[:axis]), src.shape[axis], math.prod(src.shape[axis + 1 :])
+    # Only differences of codes matter, so a zero point drops out and a scale joins beta.
+    beta = float(np.clip(op.beta * float(scales(src.info)), 2.0**-126, FLOAT32_MAX))
+    finish = trace(lambda result: stored_value(result, dst.info), FLOAT32)
+    plan.add(Normalization(src.viewed(shape), dst.viewed(shape), beta, op.log, finish))

@@ -1,0 +1,107 @@
+"""Convolution, fully connected and matrix products, all as one `Product` task."""
+
+import math
+from typing import Any
+
+from .. import ops
+from ..ops._products import common_zero_point
+from ..ops._rules import broadcast, channels_last
+from ..ops._sliding import Axis
+from ..ops.activation import Fused
+from .epilogues import product_epilogue
+from .movement import as_nhwc, permuted, written_as_nhwc
+from .plan import Plan, Tensor
+from .strides import broadcast_strides, collapse
+from .tasks import BatchAxis, Product
+
+
+def _arithmetic(
+    src: Tensor, weights: Tensor, dst: Tensor, *, channels: int, activation: Fused, rounding: str
+) -> dict[str, Any]:
+    """The fields of a `Product` that come from dtypes and quantizations."""
+    infos = src.info, weights.info, dst.info
+    return {
+        "epilogue": product_epilogue(*infos, channels=channels, activation=activation, rounding=rounding),
+        "src_zero_point": common_zero_point(src.info),
+        "weights_zero_point": common_zero_point(weights.info),
+    }
+
+
+def _matrices(src: Tensor, dst: Tensor, count: int, rows: int, depth: int, filters: int) -> dict[str, Any]:
+    """The fields of a `Product` that make it a batch of plain matrix products."""
+    return {
+        "src": src.viewed((count, 1, rows, depth)),
+        "dst": dst.viewed((dst.info.size // (rows * filters), 1, rows, filters)),
+        "rows": Axis(1, 1),
+        "columns": Axis(rows, rows),
+    }
+
+
+def lower_conv(
+    plan: Plan[Any], op: ops.Conv2d, src: Tensor, weights: Tensor, dst: Tensor, bias: Tensor | None = None
+) -> None:
+    rows, columns = op._axes(src.info, weights.info)
+    images, _, _, channels = channels_last(src.shape, op.layout)
+    filters = weights.shape[0]
+    common = _arithmetic(
+        src, weights, dst, channels=filters, activation=op.activation, rounding=op.rounding
+    )
+    with plan.packing():
+        ohwi = as_nhwc(plan, weights, op.layout).viewed((1, filters, math.prod(weights.shape[1:])))
+    nhwc = as_nhwc(plan, src, op.layout)
+    with written_as_nhwc(plan, dst, op.layout) as out:
+        if all(axis == Axis(axis.size, axis.size) for axis in (rows, columns)):
+            pixels = images * rows.size * columns.size
+            geometry = _matrices(nhwc, out, 1, pixels, channels, filters) | {"batch": ()}
+        else:
+            batch = (BatchAxis(images, 1, 0),)
+            geometry = {"src": nhwc, "dst": out, "rows": rows, "columns": columns, "batch": batch}
+        plan.add(Product(weights=ohwi, bias=bias, groups=op.groups, **geometry, **common))
+
+
+def lower_fully_connected(
+    plan: Plan[Any],
+    op: ops.FullyConnected,
+    src: Tensor,
+    weights: Tensor,
+    dst: Tensor,
+    bias: Tensor | None = None,
+) -> None:
+    filters, depth = weights.shape
+    plan.add(
+        Product(
+            weights=weights.viewed((1, filters, depth)),
+            bias=bias,
+            batch=(),
+            **_matrices(src, dst, 1, src.shape[0], depth, filters),
+            **_arithmetic(
+                src, weights, dst, channels=filters, activation=op.activation, rounding=op.rounding
+            ),
+        )
+    )
+
+
+def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
+    left, right = op._operands(lhs.info, rhs.info)
+    count, sets = math.prod(left.batch), math.prod(right.batch)
+    rows, depth, filters = left.outer, left.depth, right.outer
+    src = lhs if left.depth_is_last else permuted(plan, lhs.viewed((count, depth, rows)), (0, 2, 1))
+
+    shape = broadcast(left.batch, right.batch) or ()
+    dims = collapse(shape, *(broadcast_strides(side.batch, len(shape)) for side in (left, right)))
+    if dims and dims[-1].strides == (1, 0):
+        # Neighbouring matrices that meet the same rhs are one taller matrix.
+        stacked = dims.pop().size
+        count, rows = count // stacked, rows * stacked
+    else:
+        stacked = 1
+    plan.add(
+        Product(
+            weights=rhs.viewed((sets, filters, depth) if right.depth_is_last else (sets, depth, filters)),
+            bias=None,
+            batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
+            depth_is_last=right.depth_is_last,
+            **_matrices(src, dst, count, rows, depth, filters),
+            **_arithmetic(lhs, rhs, dst, channels=filters, activation=None, rounding=op.rounding),
+        )
+    )

@@ -1,0 +1,100 @@
+"""Constant folding and memory planning: which steps run when, and where temporaries live."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays import CACHE_LINE, round_up
+from .plan import Buffer, Plan
+
+
+@dataclass(frozen=True)
+class Folding:
+    """What `Kernel.prepare` does for some slots: the steps it runs, and the buffers it keeps."""
+
+    steps: tuple[int, ...]
+    kept: tuple[Buffer, ...]
+
+
+def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
+    """Finds the steps that depend on nothing but ``slots`` and write no output."""
+    computed: set[Buffer] = set()
+
+    def is_constant(buffer: Buffer) -> bool:
+        return buffer in computed or buffer.slot in slots
+
+    folded, kept = [], {}
+    for position, step in enumerate(plan.steps):
+        writes_output = any(buffer.slot is not None for buffer in step.writes)
+        if step.reads and all(map(is_constant, step.reads)) and not writes_output:
+            folded.append(position)
+            computed.update(step.writes)
+        else:
+            kept.update(dict.fromkeys(filter(is_constant, step.reads)))
+    return Folding(tuple(folded), tuple(kept))
+
+
+@dataclass
+class _Block:
+    """Memory that is in use from step ``first`` to step ``last``, by one buffer after another."""
+
+    nbytes: int
+    first: int
+    last: int
+    offset: int = 0
+
+
+def place_temporaries(
+    plan: Plan[Any], positions: Sequence[int], outside: Collection[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Offsets in one workspace for the temporaries of some steps, and that workspace's size.
+
+    Buffers whose lifetimes do not meet share bytes. Those in ``outside`` have a home already.
+    """
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for position in positions:
+        step = plan.steps[position]
+        for buffer in (*step.reads, *step.writes):
+            if buffer.slot is None and buffer not in outside:
+                first.setdefault(buffer, position)
+                last[buffer] = position
+
+    blocks: list[_Block] = []
+    block_of: dict[Buffer, _Block] = {}
+    taken: set[Buffer] = set()
+    for buffer in first:
+        for source, after in plan.reuse.get(buffer, ()):
+            if source in block_of and source not in taken and last[source] < after:
+                taken.add(source)
+                block_of[buffer] = block_of[source]
+                block_of[buffer].last = max(last[source], last[buffer])
+                break
+        else:
+            nbytes = round_up(buffer.nbytes, CACHE_LINE)
+            blocks.append(_Block(nbytes, first[buffer], last[buffer]))
+            block_of[buffer] = blocks[-1]
+
+    size = _pack(blocks)
+    return {buffer: block.offset for buffer, block in block_of.items()}, size
+
+
+def _pack(blocks: Sequence[_Block]) -> int:
+    """Places the largest blocks first, each as low as it fits among those alive with it."""
+    alive: dict[int, list[_Block]] = {}
+    for block in sorted(blocks, key=lambda block: -block.nbytes):
+        lifetime = range(block.first, block.last + 1)
+        rivals = {id(rival): rival for step in lifetime for rival in alive.get(step, ())}
+        block.offset = _lowest_gap(block.nbytes, rivals.values())
+        for step in lifetime:
+            alive.setdefault(step, []).append(block)
+    return max((block.offset + block.nbytes for block in blocks), default=0)
+
+
+def _lowest_gap(nbytes: int, rivals: Iterable[_Block]) -> int:
+    offset = 0
+    for rival in sorted(rivals, key=lambda block: block.offset):
+        if offset + nbytes <= rival.offset:
+            break
+        offset = max(offset, rival.offset + rival.nbytes)
+    return offset

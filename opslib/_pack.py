@@ -1,0 +1,157 @@
+"""Tensor packs, and the prepared constants that may stand in them."""
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ._arguments import ExpectedError
+from ._arrays import Array, address_of, as_array
+from ._errors import PackError
+from ._tensor_info import DType, TensorInfo
+
+# Unlike an id, a serial number is never used twice, so it can key a cache without a reference.
+serial_numbers = itertools.count()
+
+
+class Immutable:
+    __slots__ = ()
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"a {type(self).__name__} is immutable")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a {type(self).__name__} is immutable")
+
+
+class HostTensor(NamedTuple):
+    """What a pack reads from a tensor, once."""
+
+    array: Array
+    address: int
+    nbytes: int
+    shape: tuple[int, ...]
+    dtype: DType
+    contiguous: bool
+    aligned: bool
+    writable: bool
+
+    @staticmethod
+    def of(array: Array) -> "HostTensor":
+        flags = array.flags
+        return HostTensor(
+            array,
+            address_of(array),
+            array.nbytes,
+            array.shape,
+            array.dtype,
+            flags.c_contiguous,
+            flags.aligned,
+            flags.writeable,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The result of one `Kernel.prepare`: buffers in a kernel's layout, and a tag naming it."""
+
+    slots: frozenset[str]
+    layout: str
+    buffers: tuple[HostTensor, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prepared:
+    """One slot's share of a snapshot. Opaque to users."""
+
+    slot: str
+    info: TensorInfo
+    snapshot: Snapshot
+
+    def __repr__(self) -> str:
+        return f"<prepared {self.info.dtype}{list(self.info.shape)}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("prepared constants cannot be pickled; prepare the raw ones in each process")
+
+
+Entry = HostTensor | Prepared
+
+
+def read_entry(owner: str, slot: object, tensor: object) -> Entry:
+    if not isinstance(slot, str):
+        raise PackError(f"{owner}: slot names must be strings, got {slot!r}")
+    if isinstance(tensor, Prepared):
+        return tensor
+    try:
+        return HostTensor.of(as_array(tensor))
+    except ExpectedError as error:
+        got = type(tensor).__name__
+        raise PackError(f"{owner}: slot {slot!r} must hold {error}, got {got}") from None
+
+
+class TensorPack(Immutable, Mapping[str, Any]):
+    """An immutable mapping from slot name to tensor, which keeps its tensors alive.
+
+    Addresses and metadata are read here, once. The tensors' contents are free to change.
+    """
+
+    __slots__ = ("__weakref__", "_calls", "_entries", "_serial", "_tensors")
+
+    _tensors: dict[str, Any]
+    _entries: dict[str, Entry]
+    _serial: int
+    # Runs that have passed their checks. They live here, since a kernel holds no address.
+    _calls: dict[Hashable, Any]
+
+    def __init__(
+        self, mapping: Mapping[str, Any] | Iterable[tuple[str, Any]] = (), /, **tensors: Any
+    ) -> None:
+        try:
+            merged = None if isinstance(mapping, np.ndarray) else dict(mapping)
+        except (TypeError, ValueError):
+            merged = None
+        if merged is None:
+            got = type(mapping).__name__
+            raise PackError(f"TensorPack: expected a mapping or slot=tensor arguments, got {got}")
+        if repeated := merged.keys() & tensors.keys():
+            raise PackError(f"TensorPack: slot {min(repeated)!r} is given twice; give it once")
+        merged |= tensors
+        entries = {slot: read_entry("TensorPack", slot, value) for slot, value in merged.items()}
+        object.__setattr__(self, "_tensors", merged)
+        object.__setattr__(self, "_entries", entries)
+        object.__setattr__(self, "_serial", next(serial_numbers))
+        object.__setattr__(self, "_calls", {})
+
+    def __getitem__(self, slot: str) -> Any:
+        return self._tensors[slot]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __eq__(self, other: object) -> bool:
+        """Packs are equal when they hold the very same tensors, whatever their contents."""
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(self[slot] is other[slot] for slot in self)
+
+    def __hash__(self) -> int:
+        return hash(frozenset((slot, id(tensor)) for slot, tensor in self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy has other addresses, so it must read them afresh.
+        return TensorPack, (self._tensors,)
+
+    def __repr__(self) -> str:
+        def shown(entry: Entry) -> str:
+            if isinstance(entry, Prepared):
+                return repr(entry)
+            return f"{entry.dtype}{list(entry.shape)}"
+
+        slots = ", ".join(f"{slot}={shown(entry)}" for slot, entry in self._entries.items())
+        return f"TensorPack({slots})"

@@ -1,0 +1,117 @@
+"""The checks that stand between a caller's packs and code that trusts raw pointers."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ._errors import PackError, listing, unknown_slot
+from ._operator import Infos
+from ._pack import Entry, HostTensor, Prepared, Snapshot, TensorPack, read_entry
+from ._tensor_info import UINT8
+
+WORKSPACE = "workspace"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a kernel demands of its packs."""
+
+    owner: str
+    infos: Infos
+    outputs: tuple[str, ...]
+    in_place: tuple[tuple[str, str], ...]
+    workspace_size: int
+
+    def merge(self, packs: Iterable[object]) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        for pack in packs:
+            if isinstance(pack, TensorPack):
+                entries = pack._entries
+            elif isinstance(pack, Mapping):
+                entries = {slot: read_entry(self.owner, slot, pack[slot]) for slot in pack}
+            else:
+                raise PackError(
+                    f"{self.owner}: a pack must be a mapping from slot name to tensor, "
+                    f"such as TensorPack(src=x), got {type(pack).__name__}"
+                )
+            for slot, entry in entries.items():
+                if slot not in self.infos and slot != WORKSPACE:
+                    raise PackError(unknown_slot(self.owner, slot, self.infos))
+                if slot in merged:
+                    raise self._error(slot, "is given twice", "keep it in one pack only")
+                merged[slot] = entry
+        return merged
+
+    def check(self, packs: Iterable[object]) -> tuple[dict[str, HostTensor], list[Snapshot]]:
+        """The raw tensors and the snapshots of one run, all fit to be used."""
+        entries = self.merge(packs)
+        if missing := [slot for slot in self.infos if slot not in entries]:
+            raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
+        tensors: dict[str, HostTensor] = {}
+        snapshots: list[Snapshot] = []
+        for slot, entry in entries.items():
+            if isinstance(entry, HostTensor):
+                self.check_tensor(slot, entry)
+                tensors[slot] = entry
+                continue
+            self._check_prepared(slot, entry)
+            if entry.snapshot not in snapshots:
+                self._check_whole(entry.snapshot, entries)
+                snapshots.append(entry.snapshot)
+        self._check_overlaps(tensors)
+        return tensors, snapshots
+
+    def check_tensor(self, slot: str, tensor: HostTensor) -> None:
+        dtype = UINT8 if slot == WORKSPACE else self.infos[slot].dtype
+        written = slot in self.outputs or slot == WORKSPACE
+        if tensor.dtype != dtype:
+            if tensor.dtype.newbyteorder("=") == dtype:
+                fault = f"must be in native byte order, got {tensor.dtype.str!r}"
+            else:
+                fault = f"must have dtype {dtype}, got {tensor.dtype}"
+            raise self._error(slot, fault, f"convert it with astype({dtype.name!r})")
+        if slot == WORKSPACE:
+            if tensor.nbytes < self.workspace_size:
+                fault = f"must have at least {self.workspace_size} bytes, got {tensor.nbytes}"
+                raise self._error(slot, fault, "allocate kernel.workspace_size, or leave it out")
+        elif tensor.shape != self.infos[slot].shape:
+            fault = f"must have shape {self.infos[slot].shape}, got {tensor.shape}"
+            raise self._error(slot, fault, "reshape it, or configure a kernel for that shape")
+        if not tensor.contiguous:
+            fault = f"must be C-contiguous, got strides {tensor.array.strides}"
+            remedy = "pass a dense array" if written else "copy it with numpy.ascontiguousarray"
+            raise self._error(slot, fault, remedy)
+        if not tensor.aligned:
+            fault = f"must be aligned to {dtype.alignment} bytes, got address {tensor.address:#x}"
+            raise self._error(slot, fault, "pass a copy, or move it in its buffer")
+        if written and not tensor.writable:
+            raise self._error(slot, "is written, but is read-only", "pass a writable array")
+
+    def _check_prepared(self, slot: str, entry: Prepared) -> None:
+        if slot != entry.slot or slot in self.outputs or entry.info != self.infos[slot]:
+            fault = f"holds a constant prepared as {entry.slot!r}, {entry.info}"
+            raise self._error(slot, fault, "call prepare on this kernel")
+
+    def _check_whole(self, snapshot: Snapshot, entries: dict[str, Entry]) -> None:
+        for slot in snapshot.slots:
+            entry = entries.get(slot)
+            if not isinstance(entry, Prepared) or entry.snapshot is not snapshot:
+                fault = f"was prepared together with {listing(sorted(snapshot.slots - {slot}))}"
+                raise self._error(slot, fault, "pass all of them, or prepare them again")
+
+    def _check_overlaps(self, tensors: dict[str, HostTensor]) -> None:
+        for target in (*self.outputs, WORKSPACE):
+            if (written := tensors.get(target)) is None:
+                continue
+            for slot, other in tensors.items():
+                start = max(written.address, other.address)
+                stop = min(written.address + written.nbytes, other.address + other.nbytes)
+                if start >= stop or slot == target:
+                    continue
+                if (slot, target) not in self.in_place:
+                    raise self._error(target, f"overlaps {slot!r}", "give it memory of its own")
+                if written.address != other.address:
+                    remedy = "in place needs exactly the same bytes; otherwise keep them apart"
+                    raise self._error(target, f"partly overlaps {slot!r}", remedy)
+
+    def _error(self, slot: str, fault: str, remedy: str) -> PackError:
+        return PackError(f"{self.owner}: slot {slot!r} {fault}; {remedy}")

@@ -1,0 +1,47 @@
+"""The choice of target and thread count that kernels are configured with."""
+
+import os
+
+from .. import _backend
+from .._arguments import integer_in, optional, parse
+from .._lowering.lower import lower_kernel
+from .._operator import Infos, Operator
+from ._kernel import CpuKernel
+from ._scheduler import MAX_THREADS
+from ._step import CpuPlan
+from .codegen.target import host_target
+from .kernels import KERNELS
+
+
+class Backend(_backend.Backend[CpuPlan]):
+    """Configures kernels for one instruction set, to run on up to ``threads`` threads."""
+
+    def __init__(self, *, threads: int | None = None, target: str | None = None) -> None:
+        chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
+        self._threads = chosen or min(_usable_cpus(), MAX_THREADS)
+        self._target = host_target(target)
+
+    @property
+    def threads(self) -> int:
+        return self._threads
+
+    @property
+    def target(self) -> str:
+        return self._target.name
+
+    def _plan(self, op: Operator, infos: Infos) -> CpuPlan:
+        plan = CpuPlan(KERNELS, target=self._target, threads=self._threads)
+        lower_kernel(plan, op, infos)
+        return plan
+
+    def _compile(self, op: Operator, infos: Infos, plan: CpuPlan) -> CpuKernel:
+        return CpuKernel(op, infos, plan)
+
+    def __repr__(self) -> str:
+        return f"cpu.Backend(threads={self.threads}, target={self.target!r})"
+
+
+def _usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

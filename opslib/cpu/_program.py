@@ -1,0 +1,79 @@
+"""Programs: some of a plan's steps, encoded as the scheduler reads them."""
+
+import ctypes
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from .._arrays import CACHE_LINE
+from .._lowering.plan import Buffer
+from .._lowering.schedule import place_temporaries
+from ._runtime import runtime
+from ._scheduler import StepRecord
+from ._step import CpuPlan
+
+
+Words: TypeAlias = "array[int]"
+
+
+def address_in(words: Words) -> int:
+    return words.buffer_info()[0]
+
+
+class Executable:
+    """A plan with its code loaded."""
+
+    def __init__(self, plan: CpuPlan) -> None:
+        self.plan = plan
+        self._code = [step.routine.load(plan.target) for step in plan.steps]
+        self.functions = [code.address("step") for code in self._code]
+
+
+class Program:
+    """Runs the steps at ``positions``. Slots and the buffers in ``outside`` come with each call.
+
+    It needs no more workspace than the program that it is ``within``.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        positions: Sequence[int],
+        outside: Sequence[Buffer] = (),
+        within: "Program | None" = None,
+    ) -> None:
+        self._executable = executable
+        offsets, size = place_temporaries(executable.plan, positions, set(outside))
+        if within is not None and size > within._size:
+            # Packing is greedy, so fewer buffers can take more room than all of them did.
+            offsets, size = {buffer: within._offsets[buffer] for buffer in offsets}, within._size
+        self._offsets: dict[Buffer, int] = offsets
+        self._size: int = size
+        # The scheduler moves the workspace up to a cache line.
+        self.workspace_size = size and size + CACHE_LINE - 1
+        table: dict[Buffer, int] = {}
+        words = [len(positions)]
+        for position in positions:
+            step = executable.plan.steps[position]
+            fields = {
+                StepRecord.FUNCTION: executable.functions[position],
+                StepRecord.PARAMS: ctypes.cast(ctypes.c_char_p(step.params), ctypes.c_void_p).value,
+                StepRecord.UNITS: step.units,
+                StepRecord.THREADS: step.threads,
+                StepRecord.CHUNKS: step.chunks,
+                StepRecord.SCRATCH: offsets[step.scratch],
+                StepRecord.SCRATCH_STRIDE: step.scratch.nbytes // step.threads,
+                StepRecord.TENSOR_COUNT: len(step.tensors),
+            }
+            words += [fields[field] or 0 for field in sorted(fields)]
+            for buffer in step.tensors:
+                inside = buffer in offsets
+                words.append(~offsets[buffer] if inside else table.setdefault(buffer, len(table)))
+        self._pool_address = runtime().pool_address
+        self._table = tuple(table)
+        self._words = array("q", words)
+
+    def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int]) -> Words:
+        """The scheduler's record of a run on these addresses."""
+        addresses = [outside[b] if b in outside else slots[str(b.slot)] for b in self._table]
+        return array("q", [address_in(self._words), self._pool_address, *addresses])

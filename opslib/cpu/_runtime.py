@@ -1,0 +1,68 @@
+"""The scheduler's code and its pool of workers, loaded once and callable from Python."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .._tensor_info import INT64
+from . import _scheduler
+from .codegen import Ptr, compiler
+from .codegen.system import call, call_c, function, return_word
+from .codegen.target import TARGETS, host_targets
+
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+class Runtime(NamedTuple):
+    # The scheduler's `run`, without the GIL: (call record, workspace, begin, end).
+    run: Callable[[int, int, int, int], None]
+    pool_address: int
+
+
+def _emit() -> None:
+    _scheduler.emit()
+    # A builtin function, since a call through ctypes alone costs more than a small kernel does.
+    with function("run_from_python", 3, result=INT64) as (none, objects, _):
+        numbers = [call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)]
+        thread = call_c("PyEval_SaveThread", result=INT64)
+        call("run", *numbers)
+        call_c("PyEval_RestoreThread", thread)
+        call_c("Py_IncRef", none)
+        return_word(none)
+
+
+def _start() -> Runtime:
+    code = compiler.load("runtime", _emit, TARGETS[host_targets()[0]])
+    memory = mmap.mmap(-1, _scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
+    pool = (ctypes.c_char * len(memory)).from_buffer(memory)
+    definition = _MethodDefinition(b"run", code.address("run_from_python"), _METH_FASTCALL, None)
+    # Workers outlive the interpreter, so their code and their pool are never released.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, pool, definition)))
+    # A child has no workers and no run in progress, whatever the parent was doing.
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, len(pool)))
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return Runtime(new_builtin(ctypes.addressof(definition), None, None), ctypes.addressof(pool))
+
+
+_started: list[Runtime] = []
+
+
+def runtime() -> Runtime:
+    """Workers start later, with the first step that is worth sharing."""
+    if not _started:
+        with compiler.lock:
+            if not _started:
+                _started.append(_start())
+    return _started[0]

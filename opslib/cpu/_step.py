@@ -1,0 +1,189 @@
+"""Steps: a kernel function, and the arguments that it gets at run time.
+
+Every step compiles to ``void step(params, tensors, scratch, int64_t begin, int64_t end)``, which
+does the units from ``begin`` to ``end``. It neither allocates nor fails, and holds no address.
+
+A kernel function runs once, at configure time, and emits that code. Its keyword arguments become
+constants. Its positional arguments stand for values that arrive at run time:
+
+    given to `CpuPlan.step`         received by the kernel function
+    Tensor, Written(tensor)         Ptr into the tensor
+    Scratch(count, dtype)           Ptr to memory that is private to the running thread
+    Units(count, cycles)            Span
+    NumPy scalar, NumPy array       Scalar, Ptr into the step's params
+    Formula                         VectorFormula
+    None, tuple of these            None, tuple of those
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import CACHE_LINE, round_up
+from .._lowering.formula import Formula
+from .._lowering.plan import Buffer, Plan, Tensor
+from .._tensor_info import UINT8, DType
+from .codegen import Ptr, Span, Strip, Target, VectorFormula, compiler, system
+
+MAX_TENSORS = 16
+
+# Handing work to another thread costs about a tenth of this.
+_CYCLES_PER_THREAD = 12_000
+# Threads that finish early take chunks from the others, so a step is cut finer than its threads.
+_CYCLES_PER_CHUNK = 40_000
+_MAX_CHUNKS_PER_THREAD = 16
+
+
+class Written(NamedTuple):
+    tensor: Tensor
+
+
+class Scratch(NamedTuple):
+    elements: int
+    dtype: DType
+
+
+class Units(NamedTuple):
+    """How many independent units a step has, and a rough cost of all of them together."""
+
+    total: int
+    cycles: float
+
+
+@dataclass(frozen=True)
+class Routine:
+    """All that determines a step's code."""
+
+    function: Callable[..., None]
+    parameters: tuple[Any, ...]
+    constants: dict[str, Any]
+
+    @property
+    def description(self) -> str:
+        name = f"{self.function.__module__}.{self.function.__qualname__}"
+        return f"{name} {self.parameters} {self.constants}"
+
+    def emit(self) -> None:
+        with system.step_function("step", UINT8) as native:
+            arguments = [_receive(parameter, *native) for parameter in self.parameters]
+            self.function(*arguments, **self.constants)
+
+    def load(self, target: Target) -> compiler.Code:
+        return compiler.load(self.description, self.emit, target)
+
+
+def _receive(parameter: Any, *native: Any) -> Any:
+    params, tensors, scratch, begin, end = native
+    match parameter:
+        case ("tensor", index, dtype):
+            return system.pointer_in(tensors, index, dtype)
+        case ("scratch", offset, dtype):
+            return (scratch + offset).as_type(dtype)
+        case ("units",):
+            return Span(begin, end)
+        case ("array", offset, dtype):
+            return (params + offset).as_type(dtype)
+        case ("value", offset, dtype, lanes):
+            values: Ptr = (params + offset).as_type(dtype)
+            return values.load(Strip.whole(0, lanes))
+        case ("formula", code, settings):
+            return VectorFormula(code, [_receive(setting, *native) for setting in settings])
+        case ("tuple", items):
+            return tuple(_receive(item, *native) for item in items)
+    return None
+
+
+@dataclass
+class _Arguments:
+    """Lays a step's arguments out in its tensor table, its params and its scratch."""
+
+    tensors: list[Buffer] = field(default_factory=list)
+    reads: list[Buffer] = field(default_factory=list)
+    writes: list[Buffer] = field(default_factory=list)
+    params: bytes = b""
+    scratch_bytes: int = 0
+    units: Units = field(default=Units(1, 0))
+
+    def place(self, argument: object) -> tuple[Any, ...] | None:
+        match argument:
+            case Tensor():
+                return self._tensor(argument, self.reads)
+            case Written(tensor):
+                return self._tensor(tensor, self.writes)
+            case Scratch(elements, dtype):
+                offset = self.scratch_bytes
+                self.scratch_bytes += round_up(elements * dtype.itemsize, CACHE_LINE)
+                return "scratch", offset, dtype
+            case Units():
+                self.units = argument
+                return ("units",)
+            case np.ndarray():
+                return "array", self._data(argument), argument.dtype
+            case np.generic():
+                return self._value(argument)
+            case Formula(code, settings):
+                return "formula", code, tuple(map(self._value, settings))
+            case tuple():
+                return "tuple", tuple(map(self.place, argument))
+        assert argument is None, f"cannot pass {argument!r} to a step"
+        return None
+
+    def _tensor(self, tensor: Tensor, role: list[Buffer]) -> tuple[Any, ...]:
+        role.append(tensor.buffer)
+        self.tensors.append(tensor.buffer)
+        return "tensor", len(self.tensors) - 1, tensor.dtype
+
+    def _value(self, value: Any) -> tuple[Any, ...]:
+        return "value", self._data(value), value.dtype, value.size
+
+    def _data(self, value: Any) -> int:
+        offset = len(self.params)
+        self.params += value.tobytes().ljust(round_up(value.nbytes, 8), b"\0")
+        return offset
+
+
+@dataclass(frozen=True)
+class Step:
+    routine: Routine
+    label: str
+    params: bytes
+    tensors: tuple[Buffer, ...]
+    reads: tuple[Buffer, ...]
+    # The scratch of all threads is a temporary like any other, and the last of these.
+    writes: tuple[Buffer, ...]
+    units: int
+    threads: int
+    chunks: int
+
+    @property
+    def scratch(self) -> Buffer:
+        return self.writes[-1]
+
+
+@dataclass(kw_only=True)
+class CpuPlan(Plan[Step]):
+    target: Target
+    threads: int
+
+    def step(self, label: str, function: Callable[..., None], *args: object, **constants: Any) -> None:
+        arguments = _Arguments()
+        routine = Routine(function, tuple(map(arguments.place, args)), constants)
+        assert len(arguments.tensors) <= MAX_TENSORS
+        units, cycles = arguments.units
+        threads = max(1, min(self.threads, units, int(cycles // _CYCLES_PER_THREAD)))
+        chunks_each = min(int(cycles / threads // _CYCLES_PER_CHUNK), _MAX_CHUNKS_PER_THREAD)
+        self.steps.append(
+            Step(
+                routine,
+                label,
+                arguments.params,
+                tuple(arguments.tensors),
+                tuple(arguments.reads),
+                (*arguments.writes, Buffer(arguments.scratch_bytes * threads)),
+                units,
+                threads,
+                chunks=threads * max(1, min(chunks_each, units // threads)),
+            )
+        )

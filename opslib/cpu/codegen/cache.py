@@ -1,0 +1,72 @@
+"""The code cache on disk. It is disposable: any fault in it only costs a compilation."""
+
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import llvmlite
+from platformdirs import user_cache_path
+
+MAX_BYTES = 256 * 2**20
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    root = os.environ.get("OPSLIB_CACHE_DIR")
+    return (Path(root).expanduser() if root else user_cache_path("opslib")) / "cpu"
+
+
+def _generator_digest() -> bytes:
+    """Covers every source file that can shape generated code, and LLVM's version."""
+    package = Path(__file__).parents[2]
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for pattern in ("*.py", "ops/*.py", "_lowering/*.py", "cpu/*.py", "cpu/*/*.py"):
+        for source in sorted(package.glob(pattern)):
+            digest.update(source.read_bytes())
+    return digest.digest()
+
+
+# Taken now, so that it describes the code that is running even if the files change later.
+_GENERATOR = _generator_digest()
+
+
+def key_for(description: str) -> str:
+    return hashlib.sha256(_GENERATOR + description.encode()).hexdigest()
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()
+
+
+def read(key: str) -> bytes | None:
+    try:
+        entry = (folder() / key).read_bytes()
+    except OSError:
+        return None
+    checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
+    return code if checksum == _checksum(key, code) else None
+
+
+def write(key: str, code: bytes) -> None:
+    with suppress(OSError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Renamed into place, so that other processes see a whole entry or none.
+        with tempfile.TemporaryDirectory(dir=folder()) as staging:
+            draft = Path(staging, key)
+            draft.write_bytes(_checksum(key, code) + code)
+            draft.replace(folder() / key)
+        # Keys are random, so this lists the folder on one write in 256.
+        if key.startswith("00"):
+            trim()
+
+
+def trim() -> None:
+    """Removes the oldest entries beyond `MAX_BYTES`."""
+    entries = [(path.stat(), path) for path in folder().glob("[0-9a-f]" * 64)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)

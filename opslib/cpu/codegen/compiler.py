@@ -1,0 +1,82 @@
+"""From an emitting function to machine code that is loaded into this process."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from llvmlite import binding as llvm
+
+from . import cache
+from .session import build_module
+from .target import Target, host_architecture
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+_loaded: WeakValueDictionary[str, "Code"] = WeakValueDictionary()
+# Keeps code loaded for a while after its last kernel has gone.
+_recent: deque["Code"] = deque(maxlen=256)
+lock = threading.RLock()
+# A child must not inherit LLVM in the middle of another thread's compilation.
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+class Code:
+    """Loaded machine code. Its addresses are good for as long as this object lives."""
+
+    def __init__(self, object_file: bytes, target: Target) -> None:
+        # An engine takes ownership of its module and its target machine.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, optimization=0))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        with lock:
+            return int(self._engine.get_function_address(function))
+
+
+def load(description: str, emit: Callable[[], None], target: Target) -> Code:
+    """The code that ``emit`` defines, compiled only if no cache knows its ``description``."""
+    key = cache.key_for(f"{llvm.get_process_triple()} {target} {description}")
+    with lock:
+        if (code := _loaded.get(key)) is None:
+            if (object_file := cache.read(key)) is None:
+                machine = _machine(target)
+                object_file = machine.emit_object(_optimized(emit, target, machine))
+                cache.write(key, object_file)
+            code = _loaded[key] = Code(object_file, target)
+            _recent.append(code)
+        return code
+
+
+def assembly(emit: Callable[[], None], target: Target) -> str:
+    """The code as text. The target need not be one that this machine can run."""
+    with lock:
+        machine = _machine(target)
+        return str(machine.emit_assembly(_optimized(emit, target, machine)))
+
+
+def _machine(target: Target, optimization: int = 2) -> Any:
+    native = target.architecture == host_architecture()
+    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    features = ",".join(f"+{feature}" for feature in target.features)
+    return llvm.Target.from_triple(triple).create_target_machine(target.model, features, opt=optimization)
+
+
+def _optimized(emit: Callable[[], None], target: Target, machine: Any) -> Any:
+    module = llvm.parse_assembly(build_module(emit, target))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    # Kernels come vectorised and unrolled, so a few clean-up passes do all that is left to do.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module

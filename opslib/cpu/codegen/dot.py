@@ -1,0 +1,33 @@
+"""The multiply-accumulate step of each arithmetic, on 32-bit lanes."""
+
+from ..._tensor_info import FLOAT32, INT16, INT32
+from .session import call, current_target
+from .shuffles import deinterleave
+from .values import Vec, multiply_add
+
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """Adds to each lane of ``total`` the products of the elements in that lane's 32 bits.
+
+    That is one float32, two int16 or four bytes. Bytes need ``Target.has_byte_dot``, and are
+    uint8 by int8 on x86 and int8 by int8 on Arm. Integers fill exactly one register.
+    """
+    target = current_target()
+    if a.dtype == FLOAT32:
+        return multiply_add(a, b, total)
+    if target.is_x86 and target.has_byte_dot:
+        name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"
+        return _accumulate(f"x86.avx512.{name}.{32 * total.lanes}", total, a, b)
+    if a.dtype != INT16:
+        return _accumulate("aarch64.neon.sdot.v4i32.v16i8", total, a, b)
+    if target.is_x86:
+        name = f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}"
+        return total + total.like(call(name, total.ir.type, a.ir, b.ir))
+    even, odd = deinterleave(a.to(INT32) * b.to(INT32), 2)
+    return total + (even + odd)
+
+
+def _accumulate(name: str, total: Vec, a: Vec, b: Vec) -> Vec:
+    return total.like(call(f"llvm.{name}", total.ir.type, total.ir, a.ir, b.ir))

@@ -1,0 +1,63 @@
+"""The primitives of element-wise formulas, on CPU vectors."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..._lowering.formula import Instruction, cost, evaluate
+from ..._tensor_info import DType
+from . import elementary
+from .shuffles import look_up
+from .values import Vec, multiply_add, scalar, where
+
+_PRIMITIVES: dict[str, Callable[..., Vec]] = {
+    "literal": scalar,
+    "convert": Vec.to,
+    "bits_as": Vec.bits_as,
+    "where": where,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "multiply_add": multiply_add,
+    "divide": operator.truediv,
+    "floor": lambda x: x.intrinsic("floor"),
+    "negate": operator.neg,
+    "abs": abs,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": operator.lshift,
+    "shift_right": operator.rshift,
+    "less": operator.lt,
+    "equal": Vec.eq,
+    "maximum": elementary.strict_maximum,
+    "minimum": elementary.strict_minimum,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "copy_sign": lambda size, sign: size.intrinsic("copysign", sign),
+    "exp_nonpositive": elementary.exp_nonpositive,
+    "expm1_nonpositive": elementary.expm1_nonpositive,
+    "log1p_unit": elementary.log1p_unit,
+    "normal_tail": elementary.normal_tail,
+    "look_up": look_up,
+}
+
+
+@dataclass(frozen=True)
+class VectorFormula:
+    """A formula inside a kernel: calling it emits its code."""
+
+    code: Sequence[Instruction]
+    settings: Sequence[Vec]
+
+    @property
+    def dtype(self) -> DType:
+        return self.code[-1].dtype
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it should be emitted once, in a loop, rather than for each register of a tile."""
+        return cost(self.code) > 10
+
+    def __call__(self, *inputs: Vec) -> Vec:
+        lanes = max(value.lanes for value in inputs)
+        return evaluate(self.code, _PRIMITIVES, self.settings, inputs).broadcast(lanes)

@@ -1,0 +1,86 @@
+"""Rearranging lanes: transposition, interleaving and table look-up."""
+
+from collections.abc import Sequence
+
+from ..._tensor_info import INT8
+from .session import call, current_target
+from .values import Vec, concat
+
+# x86 shuffles are cheap within each 16 bytes of a register, and dearer across them.
+_BLOCK_BYTES = 16
+
+
+def transpose(rows: Sequence[Vec]) -> list[Vec]:
+    """The columns of a square matrix whose side is a power of two."""
+    side = len(rows)
+    block = min(side, _BLOCK_BYTES // rows[0].dtype.itemsize)
+    within = [_zip_rounds(rows[top : top + block], 1, block) for top in range(0, side, block)]
+    across = [_zip_rounds(parts, block, side) for parts in zip(*within, strict=True)]
+    return [across[column % block][column // block] for column in range(side)]
+
+
+def _zip_rounds(rows: Sequence[Vec], grain: int, span: int) -> list[Vec]:
+    """Transposes groups of ``grain`` lanes within each ``span`` lanes."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [
+            a.shuffle(_zip_order(lanes, grain, span, upper), b)
+            for a, b in zip(rows[:half], rows[half:], strict=True)
+            for upper in (False, True)
+        ]
+    return list(rows)
+
+
+def _zip_order(lanes: int, grain: int, span: int, upper: bool) -> list[int]:
+    return [
+        operand + start + upper * span // 2 + group + lane
+        for start in range(0, lanes, span)
+        for group in range(0, span // 2, grain)
+        for operand in (0, lanes)
+        for lane in range(grain)
+    ]
+
+
+def interleave(rows: Sequence[Vec]) -> Vec:
+    """The first lane of each row, then the second of each, and so on."""
+    lanes = rows[0].lanes
+    return concat(rows).shuffle(r * lanes + lane for lane in range(lanes) for r in range(len(rows)))
+
+
+def deinterleave(mixed: Vec, count: int) -> list[Vec]:
+    return [mixed.shuffle(range(first, mixed.lanes, count)) for first in range(count)]
+
+
+def look_up(table: Vec, indices: Vec) -> Vec:
+    """``table[indices]``, for a table of 256 bytes and uint8 indices."""
+    width = min(current_target().vector_bytes, max(indices.lanes, _BLOCK_BYTES))
+    padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
+    blocks = [table.part(start, 16).bits_as(INT8) for start in range(0, 256, 16)]
+    method = _look_up_x86 if current_target().is_x86 else _look_up_neon
+    parts = [method(blocks, padded.part(start, width)) for start in range(0, padded.lanes, width)]
+    return concat(parts).part(0, indices.lanes).bits_as(table.dtype)
+
+
+def _look_up_x86(blocks: list[Vec], indices: Vec) -> Vec:
+    # pshufb gives zero for a negative index. Counting down by 16 therefore visits every block up
+    # to the right one, and the differences between those blocks add up to it.
+    name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[indices.lanes]
+    result = Vec.full(0, INT8, indices.lanes)
+    for half, remaining in ((blocks[:8], indices), (blocks[8:], indices ^ -128)):
+        for position, block in enumerate(half):
+            difference = block ^ half[position - 1] if position else block
+            repeated = difference.shuffle(lane % 16 for lane in range(indices.lanes))
+            picked = call(f"llvm.x86.{name}", result.ir.type, repeated.ir, remaining.ir)
+            result ^= result.like(picked)
+            remaining = remaining.intrinsic("ssub.sat", 16)
+    return result
+
+
+def _look_up_neon(blocks: list[Vec], indices: Vec) -> Vec:
+    # tbl reads 64 bytes of table, and gives zero for an index beyond them.
+    result = Vec.full(0, INT8, 16)
+    for quarter in range(4):
+        registers = (block.ir for block in blocks[4 * quarter : 4 * quarter + 4])
+        local = (indices.bits_as(INT8) ^ (64 * quarter - 256 * (quarter > 1))).ir
+        result |= result.like(call("llvm.aarch64.neon.tbl4.v16i8", local.type, *registers, local))
+    return result

@@ -1,0 +1,89 @@
+"""Functions, calls and atomic accesses: what the scheduler is written with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from llvmlite import ir
+
+from ..._tensor_info import BOOL, INT32, INT64, DType
+from . import session
+from .memory import Ptr
+from .session import POINTER, VOID, builder, current_target
+from .values import Index, Scalar, Vec, ir_type, scalar
+
+_WORD = ir_type(INT64)
+
+
+@contextmanager
+def function(name: str, parameters: int, result: DType | None = None) -> Iterator[list[Scalar]]:
+    """Defines a C function of 64-bit words, be they integers or addresses."""
+    with session.defining(name, [_WORD] * parameters, VOID if result is None else ir_type(result)) as arguments:
+        yield [Vec(argument, INT64) for argument in arguments]
+
+
+def return_word(value: Scalar) -> None:
+    builder().ret(value.ir)
+
+
+def _words(arguments: tuple[Index | Ptr, ...]) -> list[object]:
+    return [(a.address if isinstance(a, Ptr) else scalar(a)).ir for a in arguments]
+
+
+def call(name: str, *arguments: Index | Ptr) -> None:
+    """Calls a function that this module defines."""
+    session.call(name, VOID, *_words(arguments))
+
+
+def call_c(name: str, *arguments: Index | Ptr, result: DType = INT32) -> Scalar:
+    """Calls a C function that this process has loaded."""
+    return Vec(session.call(name, ir_type(result), *_words(arguments)), result)
+
+
+def call_address(address: Scalar, *arguments: Index | Ptr) -> None:
+    pointer = ir.FunctionType(VOID, [_WORD] * len(arguments)).as_pointer()
+    builder().call(builder().inttoptr(address.ir, pointer), _words(arguments))
+
+
+def address_of_function(name: str) -> Scalar:
+    return Vec(builder().ptrtoint(builder().module.globals[name], _WORD), INT64)
+
+
+@contextmanager
+def step_function(name: str, dtype: DType) -> Iterator[tuple[Ptr, Ptr, Ptr, Scalar, Scalar]]:
+    """Defines ``void name(params, tensors, scratch, int64_t begin, int64_t end)``."""
+    with session.defining(name, [POINTER] * 3 + [_WORD] * 2) as arguments:
+        params, tensors, scratch = (Ptr(argument, dtype) for argument in arguments[:3])
+        yield params, tensors, scratch, Vec(arguments[3], INT64), Vec(arguments[4], INT64)
+
+
+def pointer_in(table: Ptr, index: int, dtype: DType) -> Ptr:
+    return Ptr(builder().load((table.as_type(INT64) + index).ir, typ=POINTER), dtype)
+
+
+# All of these are sequentially consistent, on aligned 64-bit words.
+
+
+def atomic_load(word: Ptr) -> Scalar:
+    return Vec(builder().load_atomic(word.ir, "seq_cst", 8, typ=_WORD), INT64)
+
+
+def atomic_store(word: Ptr, value: Index) -> None:
+    builder().atomic_rmw("xchg", word.ir, scalar(value).ir, "seq_cst")
+
+
+def atomic_add(word: Ptr, value: Index) -> None:
+    builder().atomic_rmw("add", word.ir, scalar(value).ir, "seq_cst")
+
+
+def compare_and_swap(word: Ptr, expected: Index, value: Index) -> Scalar:
+    """Whether the word held ``expected``, and so was replaced."""
+    pair = builder().cmpxchg(word.ir, scalar(expected).ir, scalar(value).ir, "seq_cst")
+    return Vec(builder().extract_value(pair, 1), BOOL)
+
+
+def relax() -> None:
+    """Tells the core that it is in a spin loop."""
+    if current_target().is_x86:
+        session.call("llvm.x86.sse2.pause", VOID)
+    else:
+        session.call("llvm.aarch64.hint", VOID, ir_type(INT32)(1))

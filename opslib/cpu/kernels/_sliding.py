@@ -1,0 +1,173 @@
+"""The walk that depthwise convolution and pooling share: windows over NHWC, channels in lanes.
+
+A tile is a few neighbouring outputs of one row. Their windows overlap, so each input cell is
+loaded once for all of them. Taps outside the image are left out rather than padded.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+from ..._arrays import ceil_div
+from ...ops._sliding import Axis
+from ..codegen import Index, Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, loop, maximum, minimum
+from ._indexing import coordinates
+
+# Beyond these, writing out every tap of every border tile would make too much code.
+_MAX_UNROLLED_TAPS = 11
+_MAX_BORDER_TILES = 4
+
+
+class Place(NamedTuple):
+    """One output cell, with the number of taps that fell inside the image."""
+
+    row: Scalar
+    column: Index
+    real_taps: Index
+
+
+class Fold(Protocol):
+    """What is done with the cells of each window, for one strip of output channels."""
+
+    finish: VectorFormula
+
+    def strips(self) -> Iterator[Strip]: ...
+
+    def start(self, strip: Strip) -> Vec: ...
+
+    def load(self, cell: Ptr, strip: Strip) -> Vec: ...
+
+    def weight(self, tap: Index, strip: Strip) -> Vec | None: ...
+
+    def add(self, total: Vec, cell: Vec, weight: Vec | None) -> Vec: ...
+
+    def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None: ...
+
+
+class Walk(NamedTuple):
+    rows: Axis
+    columns: Axis
+    src_channels: int
+    dst_channels: int
+    tile: int
+
+    @staticmethod
+    def of(rows: Axis, columns: Axis, src_channels: int, dst_channels: int, *, most: int) -> "Walk":
+        """A walk in tiles of at most ``most`` outputs, as equal as they can be."""
+        tile = ceil_div(columns.outputs, ceil_div(columns.outputs, most))
+        return Walk(rows, columns, src_channels, dst_channels, tile)
+
+
+def real_taps(axis: Axis, output: Index, *, padded: bool = False) -> tuple[Index, Index]:
+    """The range of a window's taps that fall inside the image, or inside its padding too."""
+    if not axis.leaves_input:
+        return 0, axis.taps
+    start = output * axis.stride - axis.before
+    low, high = (-axis.before, axis.size + axis.after) if padded else (0, axis.size)
+
+    def taps_below(limit: int) -> Index:
+        return minimum((maximum(limit - start, 0) + axis.dilation - 1) // axis.dilation, axis.taps)
+
+    return taps_below(low), taps_below(high)
+
+
+def slide(src: Ptr, dst: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
+    """A unit is one row of the output."""
+    rows, columns, width = walk.rows, walk.columns, walk.tile
+    # The tiles from `first` to `last` are whole, and all their taps are inside the image.
+    tiles = ceil_div(columns.outputs, width)
+    first = min(ceil_div(ceil_div(columns.before, columns.stride), width), tiles)
+    inner_outputs = (columns.size + columns.before - columns.reach) // columns.stride + 1
+    last = max(first, min(inner_outputs, columns.outputs) // width)
+
+    with loop(units) as unit:
+        image, row = coordinates(unit, (0, rows.outputs))
+        line = _Line(
+            src + image * (rows.size * columns.size * walk.src_channels),
+            dst + unit * (columns.outputs * walk.dst_channels),
+            row,
+            walk,
+            fold,
+        )
+        if columns.taps > _MAX_UNROLLED_TAPS:
+            line.cells(0, columns.outputs)
+        else:
+            unrolled = first + tiles - last <= _MAX_BORDER_TILES
+            line.border(0, min(first * width, columns.outputs), unrolled)
+            if first < last:
+                with loop(first * width, last * width, width) as column:
+                    line.tile(column, [range(columns.taps)] * width)
+            line.border(last * width, columns.outputs, unrolled)
+
+
+class _Line:
+    """Emits parts of one output row."""
+
+    def __init__(self, image: Ptr, out: Ptr, row: Scalar, walk: Walk, fold: Fold) -> None:
+        self.image, self.out, self.row, self.walk, self.fold = image, out, row, walk, fold
+        self.first_tap, self.end_tap = real_taps(walk.rows, row)
+
+    def border(self, begin: int, end: int, unrolled: bool) -> None:
+        if begin < end and not unrolled:
+            self.cells(begin, end)
+            return
+        for column in range(begin, end, self.walk.tile):
+            outputs = range(column, min(column + self.walk.tile, end))
+            self.tile(column, [self.walk.columns.real_taps(output) for output in outputs])
+
+    def tile(self, column: Index, taps: list[range]) -> None:
+        """Neighbouring outputs, each with the horizontal taps that it has."""
+        axis, fold = self.walk.columns, self.fold
+        users: dict[int, list[tuple[int, int]]] = {}
+        for output, real in enumerate(taps):
+            for tap in real:
+                users.setdefault(output * axis.stride + tap * axis.dilation, []).append((output, tap))
+
+        for strip in fold.strips():
+            start = fold.start(strip)
+            totals = [Var(start) for _ in taps]
+            with loop(self.first_tap, self.end_tap) as tap_row:
+                corner = self._corner(tap_row, column)
+                weights = [fold.weight(tap_row * axis.taps + tap, strip) for tap in range(axis.taps)]
+                values = [total.value for total in totals]
+                for offset in sorted(users):
+                    cell = fold.load(corner + offset * self.walk.src_channels, strip)
+                    for output, tap in users[offset]:
+                        values[output] = fold.add(values[output], cell, weights[tap])
+                for total, value in zip(totals, values, strict=True):
+                    total.value = value
+            if not fold.finish.is_long:
+                for output, total in enumerate(totals):
+                    self._store(column + output, strip, total.value, len(taps[output]))
+                continue
+            parked = Ptr.on_stack(start.dtype, len(taps) * start.lanes)
+            for output, total in enumerate(totals):
+                parked.store(Strip.whole(output * start.lanes, start.lanes), total.value)
+            with loop(len(taps)) as index:
+                first, stop = real_taps(axis, column + index)
+                value = parked.load(Strip.whole(index * start.lanes, start.lanes))
+                self._store(column + index, strip, value, stop - first)
+
+    def cells(self, begin: int, end: int) -> None:
+        """Outputs one at a time, with their taps found at run time."""
+        axis, fold = self.walk.columns, self.fold
+        with loop(begin, end) as column:
+            first, stop = real_taps(axis, column)
+            for strip in fold.strips():
+                total = Var(fold.start(strip))
+                with loop(self.first_tap, self.end_tap) as tap_row:
+                    corner = self._corner(tap_row, column)
+                    with loop(first, stop) as tap:
+                        cell = fold.load(corner + tap * axis.dilation * self.walk.src_channels, strip)
+                        weight = fold.weight(tap_row * axis.taps + tap, strip)
+                        total.value = fold.add(total.value, cell, weight)
+                self._store(column, strip, total.value, stop - first)
+
+    def _corner(self, tap_row: Scalar, column: Index) -> Ptr:
+        rows, columns = self.walk.rows, self.walk.columns
+        y = self.row * rows.stride + tap_row * rows.dilation - rows.before
+        x = column * columns.stride - columns.before
+        return self.image + (y * columns.size + x) * self.walk.src_channels
+
+    def _store(self, column: Index, strip: Strip, total: Vec, taps_across: Index) -> None:
+        place = Place(self.row, column, (self.end_tap - self.first_tap) * taps_across)
+        self.fold.store(self.out + column * self.walk.dst_channels, strip, total, place)

@@ -1,0 +1,153 @@
+"""The strided copy that reshapes, permutations and other pure data movement come down to."""
+
+import numpy as np
+
+from ..._arrays import ceil_div
+from ..._lowering.strides import Dim, collapse, count, dense_strides
+from ..._lowering.tasks import Copy
+from ..._tensor_info import UINT8, DType
+from .._step import CpuPlan, Units, Written
+from ..codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    concat,
+    current_target,
+    loop,
+    minimum,
+    strips,
+    when,
+    where,
+)
+from ..codegen.shuffles import deinterleave, interleave, transpose
+from ._indexing import coordinates, offsets, open_ended, rows_of
+
+_BYTES_PER_CYCLE = 12
+_PIECE_BYTES = 1024
+
+
+def plan_copy(plan: CpuPlan, task: Copy) -> None:
+    # In bytes, an element is one more axis, and any dtype is the same problem.
+    itemsize = task.dst.dtype.itemsize
+    shape = (*task.dst.shape, itemsize)
+    strides = (*(stride * itemsize for stride in task.strides), 1)
+    dims = collapse(shape, strides, dense_strides(shape))
+    run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
+    cycles = task.dst.info.nbytes / _BYTES_PER_CYCLE
+
+    def tensors(dtype: DType) -> tuple[object, object]:
+        return task.src.viewed((0,), dtype), Written(task.dst.viewed((0,), dtype))
+
+    if not dims:
+        units = Units(ceil_div(run, _PIECE_BYTES), cycles)
+        plan.step("copy", copy_dense, *tensors(UINT8), np.int64(run), units)
+        return
+
+    contiguous = [dim for dim in dims[:-1] if dim.strides[0] == run]
+    if run in (1, 2, 4, 8) and contiguous and all(dim.strides[0] % run == 0 for dim in dims):
+        dims.remove(contiguous[-1])
+        *outer, rows, columns = (
+            Dim(size, (read // run, write // run)) for size, (read, write) in (*dims, contiguous[-1])
+        )
+        side = min(plan.target.vector_bytes // run, 16)
+        tile = max(side, 128 // run) if min(rows.size, columns.size) >= side else 1024
+        tiles = tuple(max(1, dim.size // tile) for dim in (columns, rows))
+        plan.step(
+            f"transpose {side}x{side}",
+            copy_transposed,
+            *tensors(np.dtype(f"u{run}")),
+            Units(count(outer) * tiles[0] * tiles[1], 2 * cycles),
+            outer=open_ended(outer),
+            rows=rows,
+            columns=columns,
+            side=side,
+            tile=tile,
+            tiles=tiles,
+        )
+        return
+
+    *outer, inner = dims
+    units = Units(count(dims), cycles + 2 * count(dims))
+    plan.step(
+        "strided copy", copy_runs, *tensors(UINT8), units, outer=open_ended(outer), inner=inner, run=run
+    )
+
+
+def copy_dense(src: Ptr, dst: Ptr, nbytes: Scalar, pieces: Span) -> None:
+    with when(src.address.ne(dst.address)):
+        begin, end = pieces.begin * _PIECE_BYTES, minimum(pieces.end * _PIECE_BYTES, nbytes)
+        lanes = 4 * current_target().vector_bytes
+        whole_end = end - end % lanes
+        with loop(begin, whole_end, lanes) as offset:
+            dst.store(Strip.whole(offset, lanes), src.load(Strip.whole(offset, lanes)))
+        # The remainder is its set bits, in one move each.
+        for bit in reversed(range(lanes.bit_length() - 1)):
+            with when((end & 1 << bit).ne(0)):
+                strip = Strip.whole(end & -(2 << bit), 1 << bit)
+                dst.store(strip, src.load(strip))
+
+
+def copy_run(src: Ptr, dst: Ptr, length: int) -> None:
+    lanes = min(2 * current_target().vector_bytes // src.dtype.itemsize, 1 << length.bit_length())
+    for strip in strips(length, lanes):
+        dst.store(strip, src.load(strip))
+
+
+def copy_runs(
+    src: Ptr, dst: Ptr, units: Span, *, outer: tuple[Dim, ...], inner: Dim, run: int
+) -> None:
+    """A unit is ``run`` bytes that are contiguous on both sides."""
+    with rows_of(units, inner.size) as (row, part):
+        read, write = offsets(row, outer, 2)
+        with loop(part) as index:
+            copy_run(src + read + index * inner.strides[0], dst + write + index * run, run)
+
+
+def copy_transposed(
+    src: Ptr,
+    dst: Ptr,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    rows: Dim,
+    columns: Dim,
+    side: int,
+    tile: int,
+    tiles: tuple[int, int],
+) -> None:
+    """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache."""
+    height, width = min(side, rows.size), min(side, columns.size)
+
+    def tile_bounds(index: Scalar, total: int, size: int) -> tuple[Index, Index]:
+        return index * tile, where(index.eq(total - 1), size, index * tile + tile)
+
+    with loop(units) as unit:
+        plane, across, down = coordinates(unit, (0, *tiles))
+        read, write = offsets(plane, outer, 2)
+        with loop(*tile_bounds(across, tiles[0], columns.size), width) as column_start:
+            with loop(*tile_bounds(down, tiles[1], rows.size), height) as row_start:
+                # A block that would stick out steps back instead, within its own tile.
+                row = minimum(row_start, rows.size - height)
+                column = minimum(column_start, columns.size - width)
+                x = src + (read + row * rows.strides[0] + column)
+                y = dst + (write + column * columns.strides[1] + row)
+                _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
+
+
+def _transpose_block(
+    src: Ptr, dst: Ptr, height: int, width: int, src_stride: int, dst_stride: int, side: int
+) -> None:
+    # Few channels, as in RGB, make one side a dense run that needs only a plain shuffle.
+    if src_stride == width <= 4 and height == side:
+        whole = concat([src.load(Strip.whole(n * side, side)) for n in range(width)])
+        columns = deinterleave(whole, width)
+    else:
+        rows = [src.load(Strip(row * src_stride, width, side)) for row in range(height)]
+        if dst_stride == height <= 4 and width == side:
+            dst.store(Strip.whole(0, height * side), interleave(rows))
+            return
+        columns = transpose(rows + rows[-1:] * (side - height))
+    for column in range(width):
+        dst.store(Strip(column * dst_stride, height, side), columns[column])

@@ -1,0 +1,121 @@
+"""Depthwise convolution: each output channel reads one input channel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..._lowering.formula import Expr, Formula, setting, trace
+from ..._lowering.plan import Tensor, temporary
+from ..._lowering.tasks import Copy, Map, Product
+from ..._tensor_info import FLOAT32, FLOATS, INT16, INT32, DType, TensorInfo
+from .._step import CpuPlan, Units, Written
+from ..codegen import Index, Ptr, Span, Strip, Vec, VectorFormula, current_target, overlapping_strips
+from ..codegen.dot import dot
+from ._sliding import Place, Walk, slide
+
+
+def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
+    """With many filters a channel, a channel is better served as a small dense convolution."""
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    return task.groups == channels > 1 and filters // channels < plan.target.lanes
+
+
+def plan_depthwise(plan: CpuPlan, task: Product) -> None:
+    images, _, _, channels = task.src.shape
+    _, filters, taps = task.weights.shape
+    with plan.packing():
+        weights = _pack(plan, task)
+    # The sums of a tile, one row of weights and a few cells must fit in the registers.
+    most = max(1, min(8, plan.target.registers - task.columns.taps - 3))
+    walk = Walk.of(task.rows, task.columns, channels, filters, most=most)
+    cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
+    plan.step(
+        f"depthwise, {walk.tile} cells a tile",
+        depthwise,
+        *(task.src, weights, task.bias, Written(task.dst)),
+        _widening(task.src.dtype, task.src_zero_point),
+        *task.epilogue,
+        Units(images * task.rows.outputs, cycles),
+        walk=walk,
+    )
+
+
+def _widening(dtype: DType, zero_point: int) -> Formula:
+    if dtype in FLOATS:
+        return trace(lambda x: x.to(FLOAT32), dtype)
+    return trace(lambda x: x.to(INT32) - setting(zero_point, INT32), dtype)
+
+
+def _pack(plan: CpuPlan, task: Product) -> Tensor:
+    """Weights as (taps, filters) of 32 bits each."""
+    _, filters, taps = task.weights.shape
+    dtype = task.weights.dtype
+    by_tap = temporary(TensorInfo((taps, filters), dtype))
+    plan.add(Copy(task.weights, by_tap, (1, taps)))
+    if dtype == FLOAT32:
+        return by_tap
+
+    def widen(weight: Expr) -> Expr:
+        if dtype in FLOATS:
+            return weight.to(FLOAT32)
+        # Read as two int16, the upper one is zero and cancels the sign bits of the cell.
+        return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
+
+    formula = trace(widen, dtype)
+    wide = temporary(TensorInfo((taps, filters), formula.dtype))
+    plan.add(Map(formula, (by_tap,), wide))
+    return wide
+
+
+def depthwise(
+    src: Ptr,
+    weights: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    widen: VectorFormula,
+    finish: VectorFormula,
+    per_channel: tuple[Ptr, ...],
+    units: Span,
+    *,
+    walk: Walk,
+) -> None:
+    slide(src, dst, units, walk, _Filtering(walk, weights, bias, widen, finish, per_channel))
+
+
+@dataclass
+class _Filtering:
+    walk: Walk
+    weights: Ptr
+    bias: Ptr | None
+    widen: VectorFormula
+    finish: VectorFormula
+    per_channel: tuple[Ptr, ...]
+
+    @property
+    def multiplier(self) -> int:
+        return self.walk.dst_channels // self.walk.src_channels
+
+    def strips(self) -> Iterator[Strip]:
+        """Strips of output channels that hold all the filters of their input channels."""
+        lanes = current_target().lanes
+        return overlapping_strips(self.walk.dst_channels, lanes - lanes % self.multiplier, lanes)
+
+    def start(self, strip: Strip) -> Vec:
+        dtype = self.weights.dtype
+        return Vec.full(0, dtype) if self.bias is None else self.bias.load(strip).to(dtype)
+
+    def load(self, cell: Ptr, strip: Strip) -> Vec:
+        each = self.multiplier
+        channels = self.widen(cell.load(Strip(strip.offset // each, strip.count // each, strip.lanes)))
+        return channels if each == 1 else channels.shuffle(n // each for n in range(strip.lanes))
+
+    def weight(self, tap: Index, strip: Strip) -> Vec:
+        return (self.weights + tap * self.walk.dst_channels).load(strip)
+
+    def add(self, total: Vec, cell: Vec, weight: Vec | None) -> Vec:
+        assert weight is not None
+        if total.is_float:
+            return dot(total, cell, weight)
+        return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
+
+    def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None:
+        cell.store(strip, self.finish(total, *(values.load(strip) for values in self.per_channel)))

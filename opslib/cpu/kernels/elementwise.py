@@ -1,0 +1,132 @@
+"""Any formula over broadcast tensors."""
+
+import numpy as np
+
+from ..._arrays import ceil_div
+from ..._lowering.formula import cost
+from ..._lowering.strides import Dim, broadcast_strides, collapse, count, dense_strides
+from ..._lowering.tasks import Map
+from .._step import CpuPlan, Units, Written
+from ..codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, loop, minimum, when
+from ._indexing import offsets, open_ended, rows_of
+
+
+def plan_map(plan: CpuPlan, task: Map) -> None:
+    shape = task.dst.shape
+    strides = [broadcast_strides(source.shape, len(shape)) for source in task.sources]
+    dims = collapse(shape, *strides, dense_strides(shape)) or [Dim(1, (1,) * (len(strides) + 1))]
+    *outer, row = dims
+    lanes = _lanes(task, plan.target)
+    widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
+    operations = cost(task.formula.code) / 2 + len(strides) + 1
+    cycles = count(dims) * widest / plan.target.vector_bytes * operations
+    sources, dst = task.sources, Written(task.dst)
+
+    if outer and row.size < plan.target.lanes and _repeats_simply(outer[-1], row):
+        *outer, rows = outer
+        group = plan.target.lanes
+        plan.step(
+            "element-wise, short rows",
+            map_short_rows,
+            *(sources, dst, task.formula, np.int64(rows.size // group)),
+            Units(count(outer) * ceil_div(rows.size, group), cycles),
+            outer=open_ended(outer),
+            rows=Dim(rows.size % group, rows.strides),
+            row=row,
+            group=group,
+        )
+        return
+    plan.step(
+        "element-wise",
+        map_rows,
+        *(sources, dst, task.formula, np.int64(row.size // lanes)),
+        Units(count(outer) * ceil_div(row.size, lanes), cycles),
+        outer=open_ended(outer),
+        varying=tuple(map(bool, row.strides)),
+        lanes=lanes,
+        remainder=row.size % lanes,
+    )
+
+
+def _lanes(task: Map, target: Target) -> int:
+    """Elements a pass: a whole register of the narrowest tensor, and more for a short formula."""
+    narrowest = min(tensor.dtype.itemsize for tensor in (*task.sources, task.dst))
+    widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
+    registers = 4 if cost(task.formula.code) <= 8 else 1 if widest == 1 else 2
+    return max(target.vector_bytes // narrowest, registers * target.vector_bytes // widest)
+
+
+def _repeats_simply(rows: Dim, row: Dim) -> bool:
+    """Whether each tensor's part of several rows is one dense run."""
+    steps = zip(rows.strides, row.strides, strict=True)
+    return all(step in ((row.size, 1), (0, 1), (1, 0), (0, 0)) for step in steps)
+
+
+def map_rows(
+    sources: tuple[Ptr, ...],
+    dst: Ptr,
+    formula: VectorFormula,
+    whole_strips: Scalar,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    varying: tuple[bool, ...],
+    lanes: int,
+    remainder: int,
+) -> None:
+    """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
+    with rows_of(units, whole_strips + (remainder > 0)) as (row, part):
+        starts = offsets(row, outer, len(varying))
+        *rows, out = (tensor + start for tensor, start in zip((*sources, dst), starts, strict=True))
+        fixed = [None if varies else x[0] for x, varies in zip(rows, varying, strict=False)]
+
+        def compute(strip: Strip) -> None:
+            pairs = zip(rows, fixed, strict=True)
+            out.store(strip, formula(*(x.load(strip) if one is None else one for x, one in pairs)))
+
+        with loop(part.begin, minimum(part.end, whole_strips)) as index:
+            compute(Strip.whole(index * lanes, lanes))
+        if remainder:
+            with when(part.end > whole_strips):
+                compute(Strip(whole_strips * lanes, remainder, 1 << (remainder - 1).bit_length()))
+
+
+def map_short_rows(
+    sources: tuple[Ptr, ...],
+    dst: Ptr,
+    formula: VectorFormula,
+    whole_groups: Scalar,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    rows: Dim,
+    row: Dim,
+    group: int,
+) -> None:
+    """Rows narrower than a vector, such as RGB pixels. A unit is ``group`` rows, in whole vectors.
+
+    ``rows.size`` is the number of rows that are left after the whole groups.
+    """
+    with rows_of(units, whole_groups + (rows.size > 0)) as (plane, part):
+        starts = offsets(plane, outer, len(row.strides))
+        planes = [tensor + start for tensor, start in zip((*sources, dst), starts, strict=True)]
+
+        def compute(first_row: Scalar, height: int) -> None:
+            *inputs, out = (x + first_row * step for x, step in zip(planes, rows.strides, strict=True))
+            for start in range(0, height * row.size, group):
+                cells = [divmod(n, row.size) for n in range(start, start + group)]
+                strip = Strip(start, min(group, height * row.size - start), group)
+                values = []
+                for x, down, across in zip(inputs, rows.strides, row.strides, strict=False):
+                    if down and across:
+                        values.append(x.load(strip))
+                        continue
+                    run = x.load(Strip(0, height if down else row.size if across else 1, group))
+                    values.append(run.shuffle(r * down + c * across for r, c in cells))
+                out.store(strip, formula(*values))
+
+        with loop(part.begin, minimum(part.end, whole_groups)) as index:
+            compute(index * group, group)
+        if rows.size:
+            with when(part.end > whole_groups):
+                compute(whole_groups * group, rows.size)

@@ -1,0 +1,57 @@
+"""The types in which a product's two sides are multiplied."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...._lowering.formula import Formula, setting, trace
+from ...._lowering.tasks import Product
+from ...._tensor_info import FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
+from ...codegen import Target
+
+
+class Arithmetic(NamedTuple):
+    """Either side is converted so that 32 bits of it make one operand of `codegen.dot`."""
+
+    name: str
+    convert_src: Formula
+    convert_weights: Formula
+    total: DType
+    # A real zero of the source, once converted.
+    padding: np.number[Any]
+
+    @property
+    def word(self) -> int:
+        """The elements in 32 bits."""
+        return 4 // self.convert_src.dtype.itemsize
+
+
+def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
+    src, weights = task.src.dtype, task.weights.dtype
+    if src in FLOATS:
+        widen = trace(lambda x: x.to(FLOAT32), src)
+        return Arithmetic("float32", widen, widen, FLOAT32, np.float32(0))
+
+    if target.has_byte_dot and task.weights_zero_point == _shift(weights, INT8):
+        # The source keeps a zero point, whose share of each sum is packed with the weights.
+        wanted = UINT8 if target.is_x86 else INT8
+        padding = wanted.type(task.src_zero_point - _shift(src, wanted))
+        return Arithmetic("int8", _as_byte(src, wanted), _as_byte(weights, INT8), INT32, padding)
+
+    # A byte less its zero point needs nine bits. Pairs of such products are summed in 32 bits.
+    return Arithmetic(
+        "int16",
+        trace(lambda x: x.to(INT16) - setting(task.src_zero_point, INT16), src),
+        trace(lambda x: x.to(INT16) - setting(task.weights_zero_point, INT16), weights),
+        INT32,
+        np.int16(0),
+    )
+
+
+def _shift(given: DType, wanted: DType) -> int:
+    return np.iinfo(given).min - np.iinfo(wanted).min
+
+
+def _as_byte(given: DType, wanted: DType) -> Formula:
+    """Subtracts `_shift`, which is to flip the top bit."""
+    return trace(lambda x: x if given == wanted else (x.bits_as(UINT8) ^ 0x80).bits_as(wanted), given)

@@ -1,0 +1,129 @@
+"""Bands: the input of one block, copied with its padding and in the type that is multiplied.
+
+With a band, the inner loop has no border to care about. It holds each input cell once, or fewer
+where strides or dilations skip cells.
+"""
+
+from typing import NamedTuple
+
+from ....ops._sliding import Axis
+from ...codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Strip,
+    VectorFormula,
+    current_target,
+    loop,
+    maximum,
+    minimum,
+    strips,
+    when,
+    where,
+)
+
+# Fills and partial words may run this far past the band's last cell.
+_SLACK = 64
+
+
+class BandAxis(NamedTuple):
+    """Tap ``t`` of a block's output ``i`` is at ``i * output_step + t * tap_step`` in the band."""
+
+    axis: Axis
+    outputs: int
+    # Whether each output has its own copy of its taps, because the gaps would take more room.
+    gathered: bool
+
+    @staticmethod
+    def of(axis: Axis, outputs: int) -> "BandAxis":
+        spanned = BandAxis(axis, outputs, gathered=False)
+        return spanned._replace(gathered=outputs * axis.taps < spanned.size)
+
+    @property
+    def output_step(self) -> int:
+        return self.axis.taps if self.gathered else self.axis.stride
+
+    @property
+    def tap_step(self) -> int:
+        return 1 if self.gathered else self.axis.dilation
+
+    @property
+    def size(self) -> int:
+        return (self.outputs - 1) * self.output_step + (self.axis.taps - 1) * self.tap_step + 1
+
+    def used(self, outputs: Index) -> Index:
+        return self.size - (self.outputs - outputs) * self.output_step
+
+    def source(self, first_output: Scalar, position: Index) -> Scalar:
+        axis = self.axis
+        if self.gathered:
+            position = position // axis.taps * axis.stride + position % axis.taps * axis.dilation
+        return first_output * axis.stride - axis.before + position
+
+
+class Band(NamedTuple):
+    rows: BandAxis
+    columns: BandAxis
+    channels: int
+
+    @property
+    def pitch(self) -> int:
+        return self.columns.size * self.channels
+
+    @property
+    def elements(self) -> int:
+        return self.rows.size * self.pitch + _SLACK
+
+    def fill(
+        self,
+        band: Ptr,
+        image: Ptr,
+        convert: VectorFormula,
+        padding: Scalar,
+        *,
+        corner: tuple[Scalar, Scalar],
+        extent: tuple[Index, Index],
+    ) -> None:
+        """Copies the input of the ``extent`` outputs from ``corner`` on."""
+        height, width, channels = self.rows.axis.size, self.columns.axis.size, self.channels
+        cells = self.columns.used(extent[1])
+        with loop(self.rows.used(extent[0])) as position:
+            y, out = self.rows.source(corner[0], position), band + position * self.pitch
+            row, real_row = image + y * (width * channels), (y >= 0) & (y < height)
+            if self.columns.gathered:
+                with loop(cells) as cell:
+                    x = self.columns.source(corner[1], cell)
+                    real = real_row & (x >= 0) & (x < width)
+                    with when(real):
+                        for strip in strips(channels):
+                            value = convert((row + x * channels).load(strip))
+                            (out + cell * channels).store(strip, value)
+                    with when(~real):
+                        _pad(out + cell * channels, channels, padding)
+            else:
+                x = self.columns.source(corner[1], 0)
+                begin = minimum(maximum(-x, 0), cells)
+                end = where(real_row, minimum(maximum(width - x, begin), cells), begin)
+                _pad(out, begin * channels, padding)
+                real_part = out + begin * channels, row + (x + begin) * channels
+                _convert(*real_part, (end - begin) * channels, convert)
+                _pad(out + end * channels, (cells - end) * channels, padding)
+
+
+def _pad(out: Ptr, length: Index, padding: Scalar) -> None:
+    """Writes whole vectors. What they spill on is written next, or is slack."""
+    lanes = current_target().vector_bytes // out.dtype.itemsize
+    with loop(0, length, lanes) as offset:
+        out.store(Strip.whole(offset, lanes), padding)
+
+
+def _convert(out: Ptr, src: Ptr, length: Scalar, convert: VectorFormula) -> None:
+    lanes = 2 * current_target().vector_bytes // out.dtype.itemsize
+    with when(length >= lanes):
+        with loop(0, length, lanes) as offset:
+            # The last vector steps back, so as not to read past the row.
+            strip = Strip.whole(minimum(offset, length - lanes), lanes)
+            out.store(strip, convert(src.load(strip)))
+    with when(length < lanes):
+        with loop(length) as offset:
+            out[offset] = convert(src[offset])

@@ -1,0 +1,163 @@
+"""Reductions over any set of axes, in one pass over the input."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..._arrays import ceil_div
+from ..._lowering.formula import trace
+from ..._lowering.plan import temporary
+from ..._lowering.strides import Dim, collapse, count, dense_strides
+from ..._lowering.tasks import Reduction
+from ..._tensor_info import INT32, TensorInfo
+from .._step import CpuPlan, Scratch, Units, Written
+from ..codegen import Index, Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, cases, loop, minimum, strips, when
+from ..codegen.values import scalar
+from ._folds import COMBINE, combine_all, identity
+from ._indexing import coordinates, offsets, open_ended, rows_of
+
+# A reduction with fewer units than this is cut into parts, whose results are reduced in turn.
+# The cut depends on the shape alone, so that the result does not depend on the thread count.
+_ENOUGH_UNITS = 16
+_ELEMENTS_PER_PART = 2**15
+
+_BAND_BYTES = 8192
+_ROWS_AT_ONCE = 8
+
+
+def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
+    shape = task.src.shape
+    kept_shape = [1 if axis in task.axes else size for axis, size in enumerate(shape)]
+    dst_strides = [0 if n in task.axes else step for n, step in enumerate(dense_strides(kept_shape))]
+    dims = collapse(shape, dense_strides(shape), dst_strides) or [Dim(1, (1, 1))]
+    across = dims[-1].strides[1] != 0
+    width = dims.pop().size
+    kept = [Dim(size, (read,)) for size, (read, write) in dims if write]
+    folded = [Dim(size, (read,)) for size, (read, write) in dims if not write]
+
+    total = task.load.dtype
+    register = plan.target.vector_bytes // total.itemsize
+    band = min(width, _BAND_BYTES // total.itemsize) if across else 1
+    units = count(kept) * (ceil_div(width, band) if across else 1)
+    parts = 1
+    if units < _ENOUGH_UNITS:
+        parts = max(1, min(task.src.info.size // _ELEMENTS_PER_PART, 4 * _ENOUGH_UNITS) // units)
+    dst, finish = task.dst, task.finish
+    if parts > 1:
+        dst = temporary(TensorInfo((parts, task.dst.info.size), total))
+        finish = trace(lambda partial: partial, total)
+
+    arguments = task.src, Written(dst), task.load, finish
+    work = Units(units * parts, task.src.info.size / min(register, width) * 1.5 + 10 * units)
+    constants = {
+        "kept": open_ended(kept) if parts == 1 else tuple(kept),
+        "folded": tuple(folded),
+        "width": width,
+        "parts": parts,
+        "fold": task.fold,
+    }
+    if across:
+        lanes = min(2 * register, 1 << (width - 1).bit_length())
+        totals = Scratch(band + lanes, total)
+        label = f"{task.fold} across rows"
+        plan.step(label, reduce_columns, *arguments, totals, work, band=band, lanes=lanes, **constants)
+    else:
+        registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
+        lanes = min(registers * register, 1 << (width - 1).bit_length())
+        plan.step(f"{task.fold} along rows", reduce_rows, *arguments, work, lanes=lanes, **constants)
+
+    if parts > 1:
+        as_is = trace(lambda partial, position: partial, total, INT32)
+        plan_reduction(plan, replace(task, src=dst, axes=frozenset({0}), load=as_is))
+
+
+def _share(total: int, part: Index, parts: int) -> tuple[Index, Index]:
+    return (0, total) if parts == 1 else (total * part // parts, total * (part + 1) // parts)
+
+
+def _part_and_rest(unit: Scalar, parts: int, kept: Sequence[Dim]) -> tuple[Index, Scalar]:
+    return (0, unit) if parts == 1 else (unit // count(kept), unit % count(kept))
+
+
+def reduce_rows(
+    src: Ptr,
+    dst: Ptr,
+    load: VectorFormula,
+    finish: VectorFormula,
+    units: Span,
+    *,
+    kept: tuple[Dim, ...],
+    folded: tuple[Dim, ...],
+    width: int,
+    parts: int,
+    fold: str,
+    lanes: int,
+) -> None:
+    """The innermost axis is reduced. A unit is one output, or one part of it."""
+    combine, nothing = COMBINE[fold], identity(fold, load.dtype)
+    whole_strips, remainder = divmod(width, lanes)
+    strips_per_row = ceil_div(width, lanes)
+    with loop(units) as unit:
+        part, output = _part_and_rest(unit, parts, kept)
+        (start,) = offsets(output, kept, 1)
+        totals = Var(Vec.full(nothing, load.dtype, lanes))
+
+        def add(row: Scalar, strip: Strip) -> None:
+            x = src + start + offsets(row, folded, 1)[0]
+            values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
+            totals.value = combine(strip.masked(values, nothing), totals.value)
+
+        if parts == 1:
+            with loop(count(folded)) as row:
+                for strip in strips(width, lanes):
+                    add(row, strip)
+        else:
+            begin, end = _share(count(folded) * strips_per_row, part, parts)
+            with rows_of(Span(scalar(begin), scalar(end)), strips_per_row) as (row, span):
+                with loop(span.begin, minimum(span.end, whole_strips)) as index:
+                    add(row, Strip.whole(index * lanes, lanes))
+                if remainder:
+                    with when(span.end > whole_strips):
+                        add(row, Strip(width - remainder, remainder, lanes))
+        dst[unit] = finish(totals.value.fold(combine))
+
+
+def reduce_columns(
+    src: Ptr,
+    dst: Ptr,
+    load: VectorFormula,
+    finish: VectorFormula,
+    totals: Ptr,
+    units: Span,
+    *,
+    kept: tuple[Dim, ...],
+    folded: tuple[Dim, ...],
+    width: int,
+    parts: int,
+    fold: str,
+    band: int,
+    lanes: int,
+) -> None:
+    """The innermost axis is kept. A unit is a band of columns, whose totals stay in the L1 cache."""
+
+    def add_rows(x: Ptr, columns: int, first: Scalar, height: int) -> None:
+        rows = [(x + offsets(first + n, folded, 1)[0], (first + n).to(INT32)) for n in range(height)]
+        for strip in strips(columns, lanes):
+            values = combine_all(fold, [load(row.load(strip), position) for row, position in rows])
+            padded = Strip.whole(strip.offset, lanes)
+            totals.store(padded, COMBINE[fold](values, totals.load(padded)))
+
+    with loop(units) as unit:
+        line, index = coordinates(unit, (0, ceil_div(width, band)))
+        part, output = _part_and_rest(line, parts, kept)
+        x, y = src + offsets(output, kept, 1)[0] + index * band, dst + (line * width + index * band)
+        begin, end = _share(count(folded), part, parts)
+        grouped_end = end - (end - begin) % _ROWS_AT_ONCE
+        for columns in cases(minimum(width - index * band, band), (band, width % band or band)):
+            with loop(0, columns, lanes) as offset:
+                totals.store(Strip.whole(offset, lanes), identity(fold, load.dtype))
+            with loop(begin, grouped_end, _ROWS_AT_ONCE) as row:
+                add_rows(x, columns, row, _ROWS_AT_ONCE)
+            with loop(grouped_end, end) as row:
+                add_rows(x, columns, row, 1)
+            for strip in strips(columns, lanes):
+                y.store(strip, finish(totals.load(Strip.whole(strip.offset, lanes))))

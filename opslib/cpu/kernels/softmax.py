@@ -1,0 +1,147 @@
+"""Softmax and log-softmax. ``dst`` may be ``src``: loads precede their stores."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..._arrays import ceil_div
+from ..._lowering.tasks import Normalization
+from ..._tensor_info import FLOAT32, FLOAT64, DType
+from .._step import CpuPlan, Units, Written
+from ..codegen import Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, cases, loop, maximum, minimum, strips
+from ..codegen.elementary import exp_nonpositive, log_from_one
+from ._indexing import coordinates
+
+# A float32 sum of more terms than this would drift.
+_MAX_FLOAT32_TERMS = 256
+
+
+def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
+    outer, length, inner = task.src.shape
+    register = plan.target.lanes
+    cycles = task.src.info.size / register * 12
+    arguments = task.src, Written(task.dst), np.float32(task.beta), task.finish
+    if inner == 1:
+        lanes = min(register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length())
+        units = Units(outer, cycles + 20 * outer)
+        plan.step("softmax", softmax_rows, *arguments, units, width=length, lanes=lanes, log=task.log)
+        return
+    lanes = min(2 * register, 1 << (inner - 1).bit_length())
+    plan.step(
+        "softmax across rows",
+        softmax_columns,
+        *arguments,
+        Units(outer * ceil_div(inner, lanes), cycles),
+        height=length,
+        width=inner,
+        lanes=lanes,
+        log=task.log,
+    )
+
+
+def softmax_rows(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar,
+    finish: VectorFormula,
+    rows: Span,
+    *,
+    width: int,
+    lanes: int,
+    log: bool,
+) -> None:
+    with loop(rows) as row:
+        _normalize(
+            *(src + row * width, dst + row * width, beta, finish),
+            sweep=lambda: strips(width, lanes),
+            gather=Vec.fold,
+            lanes=lanes,
+            total=_sum_type(width // lanes),
+            log=log,
+        )
+
+
+def softmax_columns(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar,
+    finish: VectorFormula,
+    units: Span,
+    *,
+    height: int,
+    width: int,
+    lanes: int,
+    log: bool,
+) -> None:
+    """A unit is a strip of columns, and each lane is a softmax of its own."""
+    with loop(units) as unit:
+        plane, index = coordinates(unit, (0, ceil_div(width, lanes)))
+        start = plane * (height * width) + index * lanes
+        counts = min(lanes, width), width % lanes or lanes
+        for count in cases(minimum(width - index * lanes, lanes), counts):
+
+            def sweep(count: int = count) -> Iterator[Strip]:
+                with loop(height) as row:
+                    yield Strip(row * width, count, lanes)
+
+            _normalize(
+                *(src + start, dst + start, beta, finish),
+                sweep=sweep,
+                gather=lambda lanes, combine: lanes,
+                lanes=lanes,
+                total=_sum_type(height),
+                log=log,
+            )
+
+
+def _sum_type(terms: int) -> DType:
+    return FLOAT32 if terms <= _MAX_FLOAT32_TERMS else FLOAT64
+
+
+def _normalize(
+    x: Ptr,
+    y: Ptr,
+    beta: Scalar,
+    finish: VectorFormula,
+    *,
+    sweep: Callable[[], Iterator[Strip]],
+    gather: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
+    lanes: int,
+    total: DType,
+    log: bool,
+) -> None:
+    """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
+
+    def load(strip: Strip) -> Vec:
+        # Lanes beyond the strip are -inf, and exp(-inf) adds exactly nothing to the sum.
+        return strip.masked(x.load(strip).to(FLOAT32), -math.inf)
+
+    # Subtracting the peak keeps every exponent at or below zero, so exp cannot overflow.
+    # The peak may miss a NaN, but the sum will not.
+    peaks = Var(Vec.full(-math.inf, FLOAT32, lanes))
+    for strip in sweep():
+        peaks.value = maximum(peaks.value, load(strip))
+    peak = gather(peaks.value, maximum)
+
+    def exponent(strip: Strip) -> Vec:
+        return (load(strip) - peak) * beta
+
+    keeps_weights = y.dtype == FLOAT32 and not log
+    sums = Var(Vec.full(0, total, lanes))
+    for strip in sweep():
+        weights = exp_nonpositive(exponent(strip))
+        if keeps_weights:
+            y.store(strip, weights)
+        sums.value += weights.to(total)
+
+    # The peak contributes 1, so the sum is never less.
+    weight = gather(sums.value, Vec.__add__).to(FLOAT32)
+    correction = log_from_one(weight) if log else 1 / weight
+    for strip in sweep():
+        if log:
+            result = exponent(strip) - correction
+        else:
+            weights = y.load(strip) if keeps_weights else exp_nonpositive(exponent(strip))
+            result = weights * correction
+        y.store(strip, finish(result))

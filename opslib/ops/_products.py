@@ -1,0 +1,94 @@
+"""The type rules that convolution, fully connected and matrix products share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._operator import Operator
+from .._tensor_info import (
+    BYTES,
+    FLOATS,
+    INT32,
+    OutputInfo,
+    TensorInfo,
+    is_per_channel,
+    scales,
+    zero_points,
+)
+from ._rules import names, quantized_result, require_type
+from .activation import Fused
+
+
+def product_result(
+    op: Operator,
+    src: TensorInfo,
+    weights: TensorInfo,
+    bias: TensorInfo | None,
+    dst: OutputInfo,
+    *,
+    shape: Sequence[int],
+    terms: int,
+    channel_axis: int | None,
+    activation: Fused = None,
+) -> TensorInfo:
+    """The output of ``terms`` products a sum; ``channel_axis`` is the weights' output axis."""
+    src_slot, weights_slot = op._slots.inputs[:2]
+    require_type(op, src_slot, src, plain=FLOATS + BYTES, quantized=BYTES)
+    if bias is not None:
+        _check_bias(op, src, weights, bias)
+    if src.dtype in FLOATS:
+        require_type(op, weights_slot, weights, plain=(src.dtype,), quantized=())
+        return TensorInfo(shape, src.dtype)
+
+    _check_integer_weights(op, weights_slot, weights, channel_axis)
+    most = (2**31 - 1) // (_largest_magnitude(src) * _largest_magnitude(weights))
+    if terms > most:
+        expected = f"at most {most} deep, or its sums could overflow int32"
+        raise op._error(weights_slot, expected=expected, got=terms)
+
+    plain = src.quantization is None or weights.quantization is None
+    if dst.dtype == INT32 or (plain and dst == OutputInfo()):
+        if activation is not None:
+            raise op._error("activation", expected="None for an int32 dst", got=activation)
+        return TensorInfo(shape, INT32)
+    if plain:
+        expected = f"int32, unless both {src_slot} and {weights_slot} have a quantization"
+        raise op._error("dst", expected=expected, got=dst)
+    request = OutputInfo(src.dtype if dst.dtype is None else dst.dtype, dst.quantization)
+    return quantized_result(op, shape, request, BYTES)
+
+
+def _check_integer_weights(
+    op: Operator, slot: str, weights: TensorInfo, channel_axis: int | None
+) -> None:
+    if weights.dtype not in BYTES:
+        raise op._error(slot, expected=f"{names(BYTES)}, as the input has 8 bits", got=weights)
+    if not is_per_channel(weights):
+        return
+    assert weights.quantization is not None
+    if weights.quantization.axis != channel_axis or np.unique(zero_points(weights)).size > 1:
+        expected = "quantized per tensor, or per output channel with one zero point for all"
+        raise op._error(slot, expected=expected, got=weights)
+
+
+def _check_bias(op: Operator, src: TensorInfo, weights: TensorInfo, bias: TensorInfo) -> None:
+    wanted = TensorInfo(weights.shape[:1], src.dtype if src.dtype in FLOATS else INT32)
+    if (bias.shape, bias.dtype) != (wanted.shape, wanted.dtype):
+        raise op._error("bias", expected=repr(wanted), got=bias)
+    if bias.quantization is None:
+        return
+    # Converters round this product in their own ways, so only a gross mismatch is refused.
+    product = scales(weights).astype(np.float64).ravel() * float(scales(src))
+    if zero_points(bias).any() or not np.allclose(scales(bias), product, rtol=0.01, atol=0):
+        expected = "at the scale of src times that of weights, or without a quantization"
+        raise op._error("bias", expected=expected, got=bias)
+
+
+def _largest_magnitude(info: TensorInfo) -> int:
+    codes, zero_point = np.iinfo(info.dtype), common_zero_point(info)
+    return max(codes.max - zero_point, zero_point - codes.min)
+
+
+def common_zero_point(info: TensorInfo) -> int:
+    zeros = zero_points(info)
+    return int(zeros.flat[0]) if zeros.size else 0

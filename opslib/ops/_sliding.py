@@ -1,0 +1,89 @@
+"""The geometry of sliding windows, shared by convolution and pooling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .._arguments import ExpectedError, choice, non_negative, positive, several
+from .._arrays import ceil_div
+from .._operator import Operator
+
+Pair = int | Sequence[int]
+Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same", "valid"]
+
+pair = several(positive, 2)
+
+
+def padding_form(value: Any) -> str | tuple[tuple[int, ...], ...]:
+    try:
+        if isinstance(value, str):
+            return "same" if choice(("same", "valid"))(value) == "same" else ((0, 0), (0, 0))
+        return several(several(non_negative, 2), 2)(value)
+    except ExpectedError:
+        raise ExpectedError(
+            "'same', 'valid', or sizes from 0 up: n, (h, w) or ((top, bottom), (left, right))"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One spatial axis: tap ``t`` of output ``i`` reads ``i * stride - before + t * dilation``."""
+
+    size: int
+    outputs: int
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """Cells from a window's first tap to its last."""
+        return self.dilation * (self.taps - 1) + 1
+
+    @property
+    def leaves_input(self) -> bool:
+        """Whether any tap falls outside the input."""
+        return self.before > 0 or self.start(self.outputs - 1) + self.reach > self.size
+
+    def start(self, output: int) -> int:
+        return output * self.stride - self.before
+
+    def real_taps(self, output: int) -> range:
+        """The taps of one window that fall inside the input."""
+        first = max(0, ceil_div(-self.start(output), self.dilation))
+        return range(first, min(self.taps, ceil_div(self.size - self.start(output), self.dilation)))
+
+
+def slide(
+    op: Operator,
+    sizes: Sequence[int],
+    taps: Sequence[int],
+    *,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    ceil_mode: bool = False,
+) -> tuple[Axis, Axis]:
+    """The vertical and the horizontal axis, from parameters in their canonical forms."""
+
+    def axis(index: int) -> Axis:
+        size, step = sizes[index], stride[index]
+        reach = dilation[index] * (taps[index] - 1) + 1
+        if padding == "same":
+            total = max(0, (ceil_div(size, step) - 1) * step + reach - size)
+            before, after = total // 2, total - total // 2
+        else:
+            before, after = padding[index]
+        room = size + before + after - reach
+        outputs = (ceil_div(room, step) if ceil_mode else room // step) + 1
+        if ceil_mode and (outputs - 1) * step >= size + before:
+            outputs -= 1
+        if outputs < 1:
+            side = ("high", "wide")[index]
+            expected = f"at least as {side} as the window, {reach}, once padded"
+            raise op._error("src", expected=expected, got=size + before + after)
+        return Axis(size, outputs, taps[index], step, dilation[index], before, after)
+
+    return axis(0), axis(1)

@@ -1,0 +1,122 @@
+"""Element-wise activation functions, alone or fused into another operator."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from .._arguments import bound, choice, finite, optional, short
+from .._operator import ELEMENTWISE, Infos, Operator, parameter
+from .._tensor_info import OutputInfo, QuantizationInfo, TensorInfo, set_fields
+from ._rules import require_type, result_like
+
+Function = Literal[
+    "identity",
+    "linear",
+    "relu",
+    "relu1",
+    "relu6",
+    "clamp",
+    "leaky_relu",
+    "softplus",
+    "elu",
+    "logistic",
+    "tanh",
+    "hard_swish",
+    "swish",
+    "gelu",
+    "gelu_tanh",
+    "abs",
+    "square",
+    "sqrt",
+]
+
+# The parameters that each function takes, with their defaults.
+PARAMETERS: dict[str, dict[str, float]] = {
+    "linear": {"alpha": 1.0, "beta": 0.0},
+    "clamp": {"min": -math.inf, "max": math.inf},
+    "leaky_relu": {"alpha": finite(0.01)},
+    "elu": {"alpha": 1.0},
+    "tanh": {"alpha": 1.0, "beta": 1.0},
+    "swish": {"alpha": 1.0},
+}
+
+_CLAMPS = {
+    "identity": (-math.inf, math.inf),
+    "relu": (0.0, math.inf),
+    "relu1": (-1.0, 1.0),
+    "relu6": (0.0, 6.0),
+}
+
+
+def _function_name(value: Any) -> str:
+    return "identity" if value is None else choice(get_args(Function))(value)
+
+
+@dataclass(frozen=True, repr=False)
+class Activation(Operator):
+    """``function`` of each element. With no function it is disabled, and copies."""
+
+    function: Function = parameter(_function_name, "identity")
+    _: KW_ONLY
+    alpha: float | None = parameter(optional(finite), None)
+    beta: float | None = parameter(optional(finite), None)
+    min: float | None = parameter(optional(bound), None)
+    max: float | None = parameter(optional(bound), None)
+
+    _slots = ELEMENTWISE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        defaults = PARAMETERS.get(self.function, {})
+        for name in ("alpha", "beta", "min", "max"):
+            if (value := getattr(self, name)) is None:
+                set_fields(self, **{name: defaults.get(name)})
+            elif name not in defaults:
+                takes = " and ".join(defaults) or "no parameter"
+                expected = f"left out, as {self.function!r} takes {takes}"
+                raise self._error(name, expected=expected, got=value)
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise self._error("min", expected=f"at most max, {short(self.max)}", got=self.min)
+
+    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
+        require_type(self, "src", src)
+        return {"dst": result_like(self, src, dst, src.shape, self._natural_quantization(src))}
+
+    def _natural_quantization(self, src: TensorInfo) -> QuantizationInfo | None:
+        if src.quantization is None or self.function not in ("logistic", "tanh"):
+            return src.quantization
+        # These two have a known range, so it takes all the codes. int16 stays symmetric.
+        codes = np.iinfo(src.dtype)
+        count = 2**codes.bits
+        if self.function == "logistic" and src.dtype != np.int16:
+            return QuantizationInfo(1 / count, codes.min)
+        return QuantizationInfo(abs(self.alpha or 1) * 2 / count, codes.min + count // 2)
+
+    def __repr__(self) -> str:
+        defaults = PARAMETERS.get(self.function, {})
+        changed = [name for name in defaults if getattr(self, name) != defaults[name]]
+        shown = "".join(f", {name}={short(getattr(self, name))}" for name in changed)
+        return f"Activation({self.function!r}{shown})"
+
+
+Fused = Activation | Function | None
+
+
+def fused_form(value: Any) -> Activation | None:
+    """The canonical ``activation`` parameter: an Activation, or None if nothing is fused."""
+    activation = value if isinstance(value, Activation) else Activation(_function_name(value))  # type: ignore[arg-type]
+    return None if activation.function == "identity" else activation
+
+
+def settings_of(activation: Activation) -> dict[str, float]:
+    return {name: getattr(activation, name) for name in PARAMETERS.get(activation.function, {})}
+
+
+def clamp_range(fused: Fused) -> tuple[float, float] | None:
+    """The bounds, if the activation does no more than clamp."""
+    activation = fused_form(fused) or Activation()
+    if activation.min is not None and activation.max is not None:
+        return activation.min, activation.max
+    return _CLAMPS.get(activation.function)

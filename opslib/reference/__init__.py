@@ -1,0 +1,8 @@
+"""Every operator in plain NumPy, in float64 or int64: slow, and easy to trust.
+
+It shares the operators' rules with the backends, and none of their arithmetic.
+"""
+
+from ._run import run
+
+__all__ = ["run"]

@@ -1,0 +1,48 @@
+"""Finds an operator's reference and runs it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._arrays import Array, as_array
+from .._operator import Infos, Operator, Request, name_of, resolve
+from .._pack_checks import Signature
+from .._tensor_info import TensorInfo
+from . import elementwise, movement, pooling, products
+from .values import Value
+
+# Each takes the operator, a Value for each input and a TensorInfo for each output.
+_REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
+    ops.Activation: elementwise.activation,
+    ops.Binary: elementwise.binary,
+    ops.Conv2d: products.conv,
+    ops.Flatten: movement.reshape,
+    ops.FullyConnected: products.fully_connected,
+    ops.MatMul: products.matmul,
+    ops.Permute: movement.permute,
+    ops.Pool2d: pooling.pool,
+    ops.Reshape: movement.reshape,
+    ops.Softmax: pooling.softmax,
+}
+
+
+def run(op: Operator, inputs: Mapping[str, Any], /, **infos: Request) -> dict[str, Array]:
+    """The outputs of ``op`` by slot. An input needs an info only if it is quantized."""
+    described = {slot: TensorInfo.of(tensor) for slot, tensor in inputs.items()}
+    resolved = resolve(op, described | infos)
+    arrays = {slot: np.array(as_array(tensor), order="C") for slot, tensor in inputs.items()}
+    wanted = {slot: info for slot, info in resolved.items() if slot not in op._slots.outputs}
+    Signature(name_of(op), wanted, (), (), 0).check([arrays])
+    return evaluate(op, resolved, arrays)
+
+
+def evaluate(op: Operator, infos: Infos, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    slots = op._slots.outputs
+    reference = next(_REFERENCES[kind] for kind in type(op).__mro__ if kind in _REFERENCES)
+    arguments = {s: Value(inputs[s], info) if s in inputs else info for s, info in infos.items()}
+    with np.errstate(all="ignore"):
+        results = reference(op, **arguments)
+    arrays = results if isinstance(results, tuple) else (results,)
+    return {slot: np.array(array, order="C") for slot, array in zip(slots, arrays, strict=True)}

@@ -1,0 +1,78 @@
+"""Convolution, fully connected and matrix products, and the rounding of their integer sums."""
+
+import math
+
+import numpy as np
+
+from .. import ops
+from .._arrays import Array
+from .._tensor_info import INT32, TensorInfo, scales, zero_points
+from ..ops.activation import Fused, clamp_range
+from .elementwise import narrow, store_activated
+from .values import Value, saturate
+from .windows import from_nhwc, taps, to_nhwc
+
+
+def conv(
+    op: ops.Conv2d, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
+) -> Array:
+    rows, columns = op._axes(src.info, weights.info)
+    x, w = to_nhwc(src.centered, op.layout), to_nhwc(weights.centered, op.layout)
+    shape = len(x), rows.outputs, columns.outputs, len(w)
+    pixels, filters, depth = math.prod(shape[:3]), len(w) // op.groups, w.shape[-1]
+    sums = np.zeros((op.groups, pixels, filters), x.dtype)
+    for u, v, cells in taps(x, rows, columns, 0):
+        by_group = cells.reshape(pixels, op.groups, depth).transpose(1, 0, 2)
+        sums += by_group @ w[:, u, v].reshape(op.groups, filters, depth).transpose(0, 2, 1)
+    sums = sums.transpose(1, 0, 2).reshape(shape) + (0 if bias is None else bias.centered)
+    return from_nhwc(_finish(sums, src, weights, dst, op.activation, op.rounding), op.layout)
+
+
+def fully_connected(
+    op: ops.FullyConnected, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
+) -> Array:
+    x = src.centered.reshape(src.info.shape[0], weights.info.shape[1])
+    sums = x @ weights.centered.T + (0 if bias is None else bias.centered)
+    return _finish(sums, src, weights, dst, op.activation, op.rounding)
+
+
+def matmul(op: ops.MatMul, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
+    def oriented(x: Array, transposed: bool) -> Array:
+        return x.swapaxes(-1, -2) if transposed and x.ndim > 1 else x
+
+    sums = oriented(lhs.centered, op.transpose_lhs) @ oriented(rhs.centered, op.transpose_rhs)
+    return _finish(np.asarray(sums), lhs, rhs, dst, None, op.rounding)
+
+
+def _finish(
+    sums: Array, src: Value, weights: Value, dst: TensorInfo, fused: Fused, rounding: str
+) -> Array:
+    """From sums with their channels last to stored results."""
+    if dst.dtype == INT32:
+        return sums.astype(INT32)
+    sum_scale = np.squeeze(scales(weights.info)).astype(np.float64) * float(scales(src.info))
+    if dst.quantization is None or clamp_range(fused) is None:
+        return store_activated(sums * sum_scale, dst, fused)
+    multiplier = sum_scale / float(scales(dst))
+    if rounding == "float":
+        steps = np.nan_to_num(np.rint(sums.astype(np.float32) * multiplier.astype(np.float32)))
+    else:
+        steps = np.vectorize(_rescale, otypes=[np.float64])(sums, multiplier, rounding)
+    return narrow(saturate(steps + zero_points(dst), dst.dtype), dst, fused)
+
+
+def _rescale(total: int, multiplier: float, rounding: str) -> int:
+    """Fixed-point rescaling in Python's unbounded integers."""
+    fraction, exponent = math.frexp(multiplier)
+    mantissa = int(fraction * 2**31 + 0.5)
+    if mantissa == 2**31:
+        mantissa, exponent = 2**30, exponent + 1
+    if exponent < -31:
+        return 0
+    product = (int(total) << max(exponent, 0)) * mantissa
+    shift = max(-exponent, 0)
+    if rounding == "single":
+        return (product + (1 << 30 + shift)) >> 31 + shift
+    high = (product + (1 << 30)) >> 31
+    magnitude = (2 * abs(high) + (1 << shift)) >> shift + 1
+    return magnitude if high >= 0 else -magnitude
