@@ -43,7 +43,8 @@ def _emit() -> None:
 
 
 def _start() -> Runtime:
-    code = compiler.load("runtime", _emit, TARGETS[host_targets()[0]])
+    # Optimising this code would delay the first configure, and save only nanoseconds.
+    code = compiler.load("runtime", _emit, TARGETS[host_targets()[0]], optimization=0)
     memory = mmap.mmap(-1, _scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
     pool = (ctypes.c_char * len(memory)).from_buffer(memory)
     definition = _MethodDefinition(b"run", code.address("run_from_python"), _METH_FASTCALL, None)

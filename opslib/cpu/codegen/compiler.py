@@ -38,13 +38,13 @@ class Code:
             return int(self._engine.get_function_address(function))
 
 
-def load(description: str, emit: Callable[[], None], target: Target) -> Code:
+def load(description: str, emit: Callable[[], None], target: Target, optimization: int = 2) -> Code:
     """The code that ``emit`` defines, compiled only if no cache knows its ``description``."""
     key = cache.key_for(f"{llvm.get_process_triple()} {target} {description}")
     with lock:
         if (code := _loaded.get(key)) is None:
             if (object_file := cache.read(key)) is None:
-                machine = _machine(target)
+                machine = _machine(target, optimization)
                 object_file = machine.emit_object(_optimized(emit, target, machine))
                 cache.write(key, object_file)
             code = _loaded[key] = Code(object_file, target)
@@ -76,7 +76,6 @@ def _optimized(emit: Callable[[], None], target: Target, machine: Any) -> Any:
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module

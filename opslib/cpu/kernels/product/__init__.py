@@ -30,7 +30,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         *(arithmetic.convert_src, arithmetic.padding),
         *task.epilogue,
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
-        Scratch(tiling.block_sizes[0] * tiling.panels.width, arithmetic.total),
+        Scratch(tiling.most_tiles * tiling.tile_height * tiling.panels.width, arithmetic.total),
         Units(images * tiling.blocks * tiling.panels.count, cycles + packed.info.nbytes / 8),
         tiling=tiling,
         batch=open_ended(batch),

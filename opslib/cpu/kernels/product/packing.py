@@ -64,7 +64,7 @@ def pack(
 
 
 def _from_rows(matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, panels: Panels) -> None:
-    lanes, word = current_target().lanes, panels.word
+    lanes, word = min(current_target().lanes, 8), panels.word
     depth = panels.segments * panels.run
     with loop(0, panels.width, lanes) as column:
         filters = [minimum(first + column + lane, panels.filters - 1) for lane in range(lanes)]

@@ -9,6 +9,7 @@ from ...._arrays import CACHE_LINE, ceil_div
 from ...._lowering.strides import Dim
 from ...._tensor_info import FLOAT32, INT32, UINT8
 from ...codegen import (
+    Index,
     Ptr,
     Scalar,
     Span,
@@ -22,11 +23,10 @@ from ...codegen import (
     loop,
     minimum,
     when,
-    where,
 )
 from ...codegen.dot import dot
 from .._indexing import coordinates, offsets, rows_of
-from .tiling import Tiling, knob
+from .tiling import Tiling
 
 
 class _Cells(NamedTuple):
@@ -57,10 +57,8 @@ def multiply(
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
     all_filters = panels.groups * panels.filters
     with rows_of(units, panels.count) as (block, block_panels):
-        image, down, across = coordinates(block, (0, tiling.blocks_down, tiling.blocks_across))
-        top, left = down * tiling.block_rows, across * tiling.block_columns
-        high = minimum(rows.outputs - top, tiling.block_rows)
-        wide = minimum(columns.outputs - left, tiling.block_columns)
+        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
+        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
         src_image, weight_set = offsets(image, batch, 2)
         x = src + src_image * (rows.size * columns.size * tiling.channels)
         if tiling.band:
@@ -124,32 +122,33 @@ class _Panel:
         return [Strip(n, min(lanes, self.filters - n), lanes) for n in range(0, self.filters, lanes)]
 
     def run(self, pixels: Scalar) -> None:
-        # Tiles differ in height by one row at most, so that none is too small to be efficient.
-        whole, short = (_tile_counts(size, self.tiling.tile_height) for size in self.tiling.block_sizes)
-        is_whole = pixels.eq(self.tiling.block_sizes[0])
-        with loop(self.tiling.slabs) as slab:
-            pixel, number = Var(0), Var(0)
-            for height in sorted(whole | short, reverse=True):
-                with loop(where(is_whole, whole.get(height, 0), short.get(height, 0))):
-                    self._tile(pixel.value, height, slab, number.value)
-                    pixel.value += height
-                    number.value += 1
-        if self.finish.is_long:
-            with loop(pixels) as row:
-                self._store([[self.partial_sums.load(s) for s in self._parking(row)]], row)
+        height = self.tiling.tile_height
+        tiles = (pixels + height - 1) // height
 
-    def _parking(self, pixel: Scalar) -> list[Strip]:
-        """Where a pixel's sums wait between slabs, and for a long epilogue."""
-        start = pixel * self.tiling.panels.width
+        def first_pixel(tile: Scalar) -> Scalar:
+            return minimum(tile * height, pixels - height)
+
+        with loop(self.tiling.slabs) as slab:
+            with loop(tiles) as tile:
+                self._tile(tile, first_pixel(tile), slab)
+        if self.finish.is_long:
+            with loop(tiles) as tile:
+                with loop(height) as row:
+                    sums = [self.partial_sums.load(strip) for strip in self._parking(tile, row)]
+                    self._store([sums], first_pixel(tile) + row)
+
+    def _parking(self, tile: Scalar, row: Index) -> list[Strip]:
+        """Where a row's sums wait between slabs, and for a long epilogue."""
+        start = (tile * self.tiling.tile_height + row) * self.tiling.panels.width
         return [Strip.whole(start + strip.offset, strip.lanes) for strip in self.strips]
 
-    def _tile(self, pixel: Scalar, height: int, slab: Scalar, number: Scalar) -> None:
+    def _tile(self, tile: Scalar, pixel: Scalar, slab: Scalar) -> None:
         starts, slabs = self._initial_sums(), self.tiling.slabs
-        sums = [[Var(start) for start in starts] for _ in range(height)]
+        sums = [[Var(start) for start in starts] for _ in range(self.tiling.tile_height)]
 
         def parked() -> Iterator[tuple[Var, Strip]]:
             for row, totals in enumerate(sums):
-                yield from zip(totals, self._parking(pixel + row), strict=True)
+                yield from zip(totals, self._parking(tile, row), strict=True)
 
         def park() -> None:
             for total, strip in parked():
@@ -159,7 +158,7 @@ class _Panel:
             with when(slab > 0):
                 for total, strip in parked():
                     total.value = self.partial_sums.load(strip)
-        self._accumulate(sums, self._rows(pixel, height), slab, number)
+        self._accumulate(sums, self._rows(pixel), slab, tile)
         if self.finish.is_long:
             park()
             return
@@ -179,16 +178,16 @@ class _Panel:
             starts.append(start)
         return starts
 
-    def _rows(self, pixel: Scalar, height: int) -> list[Ptr]:
+    def _rows(self, pixel: Scalar) -> list[Ptr]:
         origin, (down, across), _ = self.cells
-        columns = self.tiling.block_columns
-        if self.tiling.block_rows == 1 or down == columns * across:
+        height, columns = self.tiling.tile_height, self.tiling.columns.outputs
+        if self.tiling.down.largest == 1 or down == columns * across:
             return [origin + pixel * across + row * across for row in range(height)]
         gap = down - columns * across
         pixels = [pixel + row for row in range(height)]
         return [origin + (n * across + n // columns * gap) for n in pixels]
 
-    def _accumulate(self, sums: list[list[Var]], rows: list[Ptr], slab: Scalar, number: Scalar) -> None:
+    def _accumulate(self, sums: list[list[Var]], rows: list[Ptr], slab: Scalar, tile: Scalar) -> None:
         tiling, panels = self.tiling, self.tiling.panels
         first_segment = slab // tiling.slabs_per_segment * tiling.slab_segments
         first_word = slab % tiling.slabs_per_segment * tiling.slab_words
@@ -200,11 +199,11 @@ class _Panel:
 
         # While the tiles pass over this slab, each fetches its share of the next one.
         slab_bytes = tiling.slab_segments * tiling.slab_words * panels.width * 4
-        tiles = ceil_div(min(tiling.block_sizes), tiling.tile_height)
+        tiles = ceil_div(tiling.down.smallest * tiling.across.smallest, tiling.tile_height)
         fetch_bytes = ceil_div(unroll * panels.width * 4, tiles)
         body = self.weights + panels.offset_row * row_elements
         slab_start = body + (first_segment * panels.run_words + first_word) * row_elements
-        ahead = Var(segments * words * (panels.width * 4) + number * ceil_div(slab_bytes, tiles))
+        ahead = Var(segments * words * (panels.width * 4) + tile * ceil_div(slab_bytes, tiles))
 
         with loop(segments) as index:
             down, across = coordinates(first_segment + index, (0, segments_across))
@@ -248,15 +247,8 @@ def _add_products(sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: 
         variable.value = total
 
 
-def _tile_counts(pixels: int, tallest: int) -> dict[int, int]:
-    """How many tiles of each height make up ``pixels``."""
-    tiles = ceil_div(pixels, tallest)
-    height, taller = divmod(pixels, tiles)
-    return {size: count for size, count in ((height + 1, taller), (height, tiles - taller)) if count}
-
-
 def _unrolling(tiling: Tiling, products: int) -> int:
     """Steps a pass of the inner loop: enough to hide the loop itself, and no remainder."""
-    most = int(knob("UNROLL", 24)) // products or 1
+    most = max(1, 48 // products)
     lengths = tiling.slab_words, tiling.panels.run_words
     return next(n for n in range(min(most, 4), 0, -1) if all(size % n == 0 for size in lengths))

@@ -6,13 +6,12 @@ stay in registers. The depth of the sum is cut into *slabs* of weights that stay
 while every tile of a block passes over them. No cut changes the order in which a sum is added.
 """
 
-import os
 from typing import NamedTuple
 
-from ...._arrays import ceil_div
+from ...._arrays import ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
-from ...codegen import Target
+from ...codegen import Scalar, Target, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 
@@ -21,7 +20,9 @@ _MAX_SCATTERED_ROWS = 8
 _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
-_MIN_UNITS = 16
+_MIN_UNITS = 8
+# Below this, moving sums in and out of the registers costs more than the L1 cache saves.
+_MIN_SLAB_WORDS = 128
 
 
 class Panels(NamedTuple):
@@ -61,15 +62,41 @@ class Panels(NamedTuple):
         return (self.words + self.offset_row) * self.width
 
 
+class Cut(NamedTuple):
+    """``size`` outputs in nearly equal ``parts``, which start at multiples of ``grain``."""
+
+    size: int
+    parts: int
+    grain: int = 1
+
+    @staticmethod
+    def of(size: int, wanted: int, grain: int = 1) -> "Cut":
+        return Cut(size, max(1, min(ceil_div(size, wanted), size // grain)), grain)
+
+    @property
+    def smallest(self) -> int:
+        return self.size if self.parts == 1 else self.size // self.grain // self.parts * self.grain
+
+    @property
+    def largest(self) -> int:
+        return ceil_div(self.size // self.grain, self.parts) * self.grain + self.size % self.grain
+
+    def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
+        """A part's first output, and its size."""
+        start, stop = (n * (self.size // self.grain) // self.parts * self.grain for n in (part, part + 1))
+        return start, where(part.eq(self.parts - 1), self.size, stop) - start
+
+
 class Tiling(NamedTuple):
     rows: Axis
     columns: Axis
     channels: int
     panels: Panels
+    # No block is smaller than a tile. Its last tile steps back rather than stick out.
     tile_height: int
     # A block is whole rows of the output, or a part of one row.
-    block_rows: int
-    block_columns: int
+    down: Cut
+    across: Cut
     # A slab is whole segments, or a part of one.
     slab_segments: int
     slab_words: int
@@ -78,23 +105,12 @@ class Tiling(NamedTuple):
     prefetches: bool
 
     @property
-    def blocks_down(self) -> int:
-        return ceil_div(self.rows.outputs, self.block_rows)
-
-    @property
-    def blocks_across(self) -> int:
-        return ceil_div(self.columns.outputs, self.block_columns)
-
-    @property
     def blocks(self) -> int:
-        return self.blocks_down * self.blocks_across
+        return self.down.parts * self.across.parts
 
     @property
-    def block_sizes(self) -> tuple[int, int]:
-        """The pixels of a whole block, and of one that the output's edge cuts short."""
-        rows = self.rows.outputs - (self.blocks_down - 1) * self.block_rows
-        columns = self.columns.outputs - (self.blocks_across - 1) * self.block_columns
-        return self.block_rows * self.block_columns, rows * columns
+    def most_tiles(self) -> int:
+        return ceil_div(self.down.largest * self.across.largest, self.tile_height)
 
     @property
     def slabs_per_segment(self) -> int:
@@ -103,10 +119,6 @@ class Tiling(NamedTuple):
     @property
     def slabs(self) -> int:
         return ceil_div(self.panels.segments, self.slab_segments) * self.slabs_per_segment
-
-
-def knob(name: str, default: float) -> float:
-    return float(os.environ.get(name, default))
 
 
 def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tiling:
@@ -125,50 +137,23 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tili
         word=arithmetic.word,
         offset_row=arithmetic.word == 4,
     )
+    weights_stay_cached = 4 * panels.size * panels.count <= target.l2_bytes // 4
+    down, across = _choose_blocks(task, panels, height, weights_stay_cached, target)
+    smallest = down.smallest * across.smallest
+    height = _even_share(smallest, height) if across.parts == 1 else height
+    many_tiles = smallest > 2 * height
     copied = (
         rows.leaves_input
         or columns.leaves_input
         or arithmetic.convert_src.dtype != task.src.dtype
         or panels.run % panels.word != 0
     )
-
-    weight_bytes = 4 * panels.size * panels.count
-    weights_stay_cached = weight_bytes <= target.l2_bytes * knob("WFIT", 0.25)
-    spread = min(rows.stride, rows.taps) * min(columns.stride, columns.taps)
-    pixel_bytes = max(1, channels * spread * 4 // panels.word)
-    if weights_stay_cached and rows.taps == 1:
-        # Small blocks write the output in order, and read each input while it is in L1.
-        wanted = int(target.l1_bytes * knob("SMALLA", 0.25) // pixel_bytes)
-        wanted = min(wanted, int(knob("SMALLT", 4)) * height)
-    else:
-        wanted = min(int(target.l2_bytes * knob("BLOCK", 0.4) // pixel_bytes), int(knob("MAXP", _MAX_BLOCK_PIXELS)))
-        wanted = max(wanted, 8 * height)
-    wanted = min(wanted, ceil_div(task.dst.shape[0] * pixels * panels.count, _MIN_UNITS))
-    block_rows, block_columns = _choose_block(rows.outputs, columns.outputs, wanted, height)
-
-    many_tiles = block_rows * block_columns > 2 * height
-    most_words = int(target.l1_bytes * knob("SLAB", 0.5)) // (4 * panels.width)
-    if not many_tiles or panels.words <= most_words * 1.5:
-        slab_segments, slab_words = panels.segments, max(1, panels.run_words)
-    elif panels.run_words <= most_words * 1.5:
-        slab_segments = _even_share(panels.segments, max(1, most_words // panels.run_words))
-        slab_words = panels.run_words
-    else:
-        slab_segments, slab_words = 1, 4 * ceil_div(_even_share(panels.run_words, most_words), 4)
-
-    band = Band(BandAxis.of(rows, block_rows), BandAxis.of(columns, block_columns), channels)
+    band = Band(BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest), channels)
     return Tiling(
-        rows,
-        columns,
-        channels,
-        panels,
-        height,
-        block_rows,
-        block_columns,
-        slab_segments,
-        slab_words,
+        *(rows, columns, channels, panels, height, down, across),
+        *_choose_slab(panels, many_tiles, target),
         band=band if copied else None,
-        prefetches=many_tiles and not weights_stay_cached and bool(knob("PF", 1)),
+        prefetches=many_tiles and not weights_stay_cached,
     )
 
 
@@ -177,12 +162,34 @@ def _even_share(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, most))
 
 
-def _choose_block(rows: int, columns: int, wanted: int, tile_height: int) -> tuple[int, int]:
-    wanted = max(wanted, tile_height)
-    if rows > 1 and columns <= 2 * wanted:
-        return _even_share(rows, max(1, wanted // columns)), columns
-    tiles = _even_share(ceil_div(columns, tile_height), wanted // tile_height)
-    return 1, min(columns, tiles * tile_height)
+def _choose_blocks(
+    task: Product, panels: Panels, height: int, weights_stay_cached: bool, target: Target
+) -> tuple[Cut, Cut]:
+    rows, columns = task.rows, task.columns
+    spread = min(rows.stride, rows.taps) * min(columns.stride, columns.taps)
+    pixel_bytes = max(1, task.src.shape[-1] * spread * 4 // panels.word)
+    if weights_stay_cached and rows.taps == 1:
+        # Small blocks write the output in order, and read each input while it is in L1.
+        wanted = min(target.l1_bytes // 4 // pixel_bytes, 8 * height)
+    else:
+        wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
+    all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
+    wanted = max(min(wanted, ceil_div(all_pixels * panels.count, _MIN_UNITS)), height)
+    if rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS:
+        return Cut.of(rows.outputs, 1), Cut.of(columns.outputs, wanted, grain=height)
+    # A block's last tile repeats some work, which only many tiles make negligible.
+    block_rows = ceil_div(max(wanted, 8 * height), columns.outputs)
+    return Cut.of(rows.outputs, block_rows), Cut(columns.outputs, 1)
+
+
+def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, int]:
+    """The segments of a slab, and the words of each."""
+    words = max(target.l1_bytes // 2 // (4 * panels.width), _MIN_SLAB_WORDS)
+    if not is_reused or 2 * panels.words <= 3 * words:
+        return panels.segments, max(1, panels.run_words)
+    if 2 * panels.run_words <= 3 * words:
+        return _even_share(panels.segments, max(1, words // panels.run_words)), panels.run_words
+    return 1, round_up(_even_share(panels.run_words, words), 4)
 
 
 def _choose_tile(
@@ -199,7 +206,7 @@ def _choose_tile(
 
     def cycles(vectors: int) -> float:
         tiles = ceil_div(pixels, tallest(vectors))
-        height = pixels / tiles
+        height = ceil_div(pixels, tiles)
 
         def step(width: int) -> float:
             # Two multiplications and two loads a cycle, four cycles of latency. Loads also
@@ -210,6 +217,4 @@ def _choose_tile(
         return tiles * (total_vectors // vectors * step(vectors) + step(total_vectors % vectors))
 
     vectors = min(range(1, min(_MAX_VECTORS, total_vectors) + 1), key=cycles)
-    if knob("NV", 0):
-        vectors = min(int(knob("NV", 0)), total_vectors)
-    return tallest(vectors), vectors
+    return _even_share(pixels, tallest(vectors)), vectors
