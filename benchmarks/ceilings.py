@@ -1,5 +1,6 @@
 """What the machine can do at best: multiply-adds from registers, and a plain copy."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from timeit import repeat
@@ -7,11 +8,8 @@ from timeit import repeat
 import numpy as np
 
 from opslib import TensorInfo, TensorPack, cpu, ops
-from opslib.cpu.codegen import Var, Vec, compiler, loop, multiply_add, system
-from opslib.cpu.codegen import Ptr, Strip
+from opslib.cpu.codegen import Ptr, Strip, Var, Vec, compiler, loop, multiply_add, system
 from opslib.cpu.codegen.target import host_target
-
-import ctypes
 
 _CHAINS = 12
 _PASSES = 5_000_000

@@ -25,7 +25,12 @@ def convolution(layer: Layer) -> Case:
 
 
 def matrix_products() -> Iterator[Case]:
-    for rows, depth, outputs in (1, 2048, 1000), (128, 384, 1536), (128, 1536, 384), (512, 512, 512):
+    for rows, depth, outputs in (
+        (1, 2048, 1000),
+        (128, 384, 1536),
+        (128, 1536, 384),
+        (512, 512, 512),
+    ):
         infos = floats(rows, depth), floats(outputs, depth), floats(outputs)
         yield Case(
             f"fully connected {rows}x{depth} to {outputs}",
@@ -34,7 +39,11 @@ def matrix_products() -> Iterator[Case]:
             constants=("weights", "bias"),
             flops=2 * rows * depth * outputs,
         )
-    for batch, rows, depth, columns in (12, 128, 32, 128), (12, 128, 128, 32), (1, 1024, 1024, 1024):
+    for batch, rows, depth, columns in (
+        (12, 128, 32, 128),
+        (12, 128, 128, 32),
+        (1, 1024, 1024, 1024),
+    ):
         yield Case(
             f"matmul {batch} of {rows}x{depth}x{columns}",
             ops.MatMul(),

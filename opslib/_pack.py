@@ -74,7 +74,9 @@ class Prepared:
         return f"<prepared {self.info.dtype}{list(self.info.shape)}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("prepared constants cannot be pickled; prepare the raw ones in each process")
+        raise TypeError(
+            "prepared constants cannot be pickled; prepare the raw ones in each process"
+        )
 
 
 Entry = HostTensor | Prepared

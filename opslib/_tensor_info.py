@@ -38,7 +38,7 @@ def element_type(value: Any) -> DType:
         raise ExpectedError("in native byte order; convert with astype(dtype.newbyteorder('='))")
     if dtype is None or dtype not in DTYPES:
         raise ExpectedError(f"one of {', '.join(known.name for known in DTYPES)}")
-    return np.dtype(dtype.name)
+    return DTYPES[DTYPES.index(dtype)]
 
 
 def set_fields(frozen: object, **values: object) -> None:

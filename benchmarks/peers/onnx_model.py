@@ -1,4 +1,4 @@
-"""A case as an ONNX model. It reads the operator's public parameters, and nothing else of opslib."""
+"""A case as an ONNX model. It reads the operator's parameters, and shares none of its rules."""
 
 from typing import Any
 

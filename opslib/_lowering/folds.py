@@ -5,7 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._tensor_info import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT8, DType, TensorInfo, scales
+from .._tensor_info import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+    TensorInfo,
+    scales,
+)
 from ..ops.activation import Fused, clamp_range
 from .formula import Expr, clamp, setting
 from .quantization import centered, code_of, code_range, real_value, stored_value
@@ -17,7 +28,9 @@ class Accumulation(NamedTuple):
     load: Callable[[Expr], Expr]
 
 
-def accumulation(kind: str, src: TensorInfo, terms: int, float_sums: DType = FLOAT64) -> Accumulation:
+def accumulation(
+    kind: str, src: TensorInfo, terms: int, float_sums: DType = FLOAT64
+) -> Accumulation:
     """An accumulator that is wide enough for ``terms`` elements. Integer sums are exact."""
     if kind in ("max", "min"):
         dtype = FLOAT32 if src.dtype in FLOATS else UINT8 if src.dtype == BOOL else src.dtype
@@ -49,7 +62,9 @@ def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused =
     return clamp(value, *(setting(code, dst.dtype) for code in code_range(dst, fused)))
 
 
-def store_mean(total: Expr, count: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:
+def store_mean(
+    total: Expr, count: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None
+) -> Expr:
     """Stores ``total / count``. With equal scales, a quantized mean is correctly rounded."""
     if src.quantization is None:
         return stored_value((total / count.to(total.dtype)).to(FLOAT32), dst, fused)

@@ -5,21 +5,8 @@ from typing import Any
 
 from .. import ops
 from .._operator import Infos, Operator
-from . import elementwise, movement, pooling, products
-from .plan import Buffer, Plan, Tensor
-
-_LOWERINGS: dict[type, Callable[..., None]] = {
-    ops.Activation: elementwise.lower_activation,
-    ops.Binary: elementwise.lower_binary,
-    ops.Conv2d: products.lower_conv,
-    ops.Flatten: movement.lower_reshape,
-    ops.FullyConnected: products.lower_fully_connected,
-    ops.MatMul: products.lower_matmul,
-    ops.Permute: movement.lower_permute,
-    ops.Pool2d: pooling.lower_pool,
-    ops.Reshape: movement.lower_reshape,
-    ops.Softmax: pooling.lower_softmax,
-}
+from . import conversions, elementwise, movement, pooling, products, reductions
+from .plan import Buffer, Plan, Reuse, Tensor
 
 
 def lower_kernel(plan: Plan[Any], op: Operator, infos: Infos) -> None:
@@ -32,3 +19,43 @@ def lower(plan: Plan[Any], op: Operator, tensors: Mapping[str, Tensor]) -> None:
     if any(tensors[slot].info.size for slot in op._slots.outputs):
         lowering = next(_LOWERINGS[kind] for kind in type(op).__mro__ if kind in _LOWERINGS)
         lowering(plan, op, **tensors)
+
+
+def lower_graph(plan: Plan[Any], graph: ops.Graph, /, **tensors: Tensor) -> None:
+    flow = graph._dataflow({slot: tensor.info for slot, tensor in tensors.items()})
+    buffers = {name: tensors[slot].buffer for slot, name in (flow.inputs | flow.direct).items()}
+    for step in flow.applications:
+        for slot, name in step.wires.items():
+            if name not in buffers:
+                buffers[name] = Buffer(step.infos[slot].nbytes)
+        lower(
+            plan,
+            step.op,
+            {s: Tensor(buffers[name], step.infos[s]) for s, name in step.wires.items()},
+        )
+        for source, target in step.in_place():
+            reuse = Reuse(buffers[source], after=len(plan.steps))
+            plan.reuse.setdefault(buffers[target], []).append(reuse)
+    for slot, name in flow.copied.items():
+        dst = tensors[slot]
+        lower(plan, ops.Reshape(dst.shape), {"src": Tensor(buffers[name], dst.info), "dst": dst})
+
+
+_LOWERINGS: dict[type, Callable[..., None]] = {
+    ops.Activation: elementwise.lower_activation,
+    ops.Binary: elementwise.lower_binary,
+    ops.Cast: conversions.lower_cast,
+    ops.Conv2d: products.lower_conv,
+    ops.Dequantize: conversions.lower_quantization,
+    ops.Flatten: movement.lower_reshape,
+    ops.FullyConnected: products.lower_fully_connected,
+    ops.Graph: lower_graph,
+    ops.MatMul: products.lower_matmul,
+    ops.Pad: movement.lower_pad,
+    ops.Permute: movement.lower_permute,
+    ops.Pool2d: pooling.lower_pool,
+    ops.Quantize: conversions.lower_quantization,
+    ops.Reduce: reductions.lower_reduce,
+    ops.Reshape: movement.lower_reshape,
+    ops.Softmax: pooling.lower_softmax,
+}

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from .. import ops
-from .._tensor_info import TensorInfo
+from .._arrays import Array
+from .._tensor_info import TensorInfo, scales, zero_points
 from ..ops._rules import channels_last
 from .plan import Plan, Tensor, temporary
+from .quantization import code_limits
 from .strides import dense_strides
-from .tasks import Copy
+from .tasks import Border, Copy
 
 
 def move(plan: Plan[Any], src: Tensor, dst: Tensor) -> None:
@@ -22,6 +26,22 @@ def lower_reshape(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -
 
 def lower_permute(plan: Plan[Any], op: ops.Permute, src: Tensor, dst: Tensor) -> None:
     _permute(plan, src, dst, op.order)
+
+
+def lower_pad(plan: Plan[Any], op: ops.Pad, src: Tensor, dst: Tensor) -> None:
+    if src.shape == dst.shape:
+        move(plan, src, dst)
+    else:
+        before = tuple(ends[0] for ends in op.widths)
+        plan.add(Border(src, dst, before, op.mode, _stored(op.value, dst.info)))
+
+
+def _stored(real: float, info: TensorInfo) -> Array:
+    with np.errstate(over="ignore"):
+        if info.quantization is None:
+            return np.array(real, info.dtype)
+        steps = np.rint(np.nan_to_num(np.float32(real) / scales(info))).astype(np.float64)
+    return np.array(np.clip(steps + zero_points(info), *code_limits(info.dtype)), info.dtype)
 
 
 def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:

@@ -25,12 +25,17 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
 
     def finish(total: Expr, count: Expr) -> Expr:
         if op.kind == "l2":
-            return stored_value((total / count.to(total.dtype)).apply("sqrt").to(FLOAT32), dst.info, op.activation)
+            return stored_value(
+                (total / count.to(total.dtype)).apply("sqrt").to(FLOAT32), dst.info, op.activation
+            )
         if op.kind == "max":
             return store_selected(total, src.info, dst.info, op.activation)
         return store_mean(total, count, src.info, dst.info, op.activation)
 
-    if all(axis.taps == axis.size and axis.outputs == 1 and not axis.leaves_input for axis in (rows, columns)):
+    if all(
+        axis.taps == axis.size and axis.outputs == 1 and not axis.leaves_input
+        for axis in (rows, columns)
+    ):
         plane = frozenset(channels_last(range(4), op.layout)[1:3])
         load = trace(lambda x, position: way.load(x), src.dtype, INT32)
         whole = trace(lambda total: finish(total, setting(cells, FLOAT64)), load.dtype)

@@ -21,13 +21,17 @@ def _arithmetic(
     """The fields of a `Product` that come from dtypes and quantizations."""
     infos = src.info, weights.info, dst.info
     return {
-        "epilogue": product_epilogue(*infos, channels=channels, activation=activation, rounding=rounding),
+        "epilogue": product_epilogue(
+            *infos, channels=channels, activation=activation, rounding=rounding
+        ),
         "src_zero_point": common_zero_point(src.info),
         "weights_zero_point": common_zero_point(weights.info),
     }
 
 
-def _matrices(src: Tensor, dst: Tensor, count: int, rows: int, depth: int, filters: int) -> dict[str, Any]:
+def _matrices(
+    src: Tensor, dst: Tensor, count: int, rows: int, depth: int, filters: int
+) -> dict[str, Any]:
     """The fields of a `Product` that make it a batch of plain matrix products."""
     return {
         "src": src.viewed((count, 1, rows, depth)),
@@ -38,7 +42,12 @@ def _matrices(src: Tensor, dst: Tensor, count: int, rows: int, depth: int, filte
 
 
 def lower_conv(
-    plan: Plan[Any], op: ops.Conv2d, src: Tensor, weights: Tensor, dst: Tensor, bias: Tensor | None = None
+    plan: Plan[Any],
+    op: ops.Conv2d,
+    src: Tensor,
+    weights: Tensor,
+    dst: Tensor,
+    bias: Tensor | None = None,
 ) -> None:
     rows, columns = op._axes(src.info, weights.info)
     images, _, _, channels = channels_last(src.shape, op.layout)
@@ -49,6 +58,7 @@ def lower_conv(
     with plan.packing():
         ohwi = as_nhwc(plan, weights, op.layout).viewed((1, filters, math.prod(weights.shape[1:])))
     nhwc = as_nhwc(plan, src, op.layout)
+    geometry: dict[str, Any]
     with written_as_nhwc(plan, dst, op.layout) as out:
         if all(axis == Axis(axis.size, axis.size) for axis in (rows, columns)):
             pixels = images * rows.size * columns.size
@@ -97,7 +107,9 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
         stacked = 1
     plan.add(
         Product(
-            weights=rhs.viewed((sets, filters, depth) if right.depth_is_last else (sets, depth, filters)),
+            weights=rhs.viewed(
+                (sets, filters, depth) if right.depth_is_last else (sets, depth, filters)
+            ),
             bias=None,
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,

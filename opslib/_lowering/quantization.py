@@ -54,6 +54,10 @@ def round_to_code(steps: Expr, zero_point: Operand, dtype: DType) -> Expr:
     return (bits + zero_point).to(dtype)
 
 
+def code_limits(dtype: DType) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def code_range(info: TensorInfo, clamping: Fused = None) -> tuple[int, int]:
     """The codes that are left once an activation that only clamps is applied."""
     bounds = clamp_range(clamping)

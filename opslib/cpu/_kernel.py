@@ -151,7 +151,9 @@ class CpuKernel(Kernel):
             folding = fold_constants(plan, slots)
             computed = [buffer for buffer in folding.kept if buffer.slot is None]
             program = Program(self._executable, folding.steps, computed)
-            self._preparations.setdefault(slots, _Preparation(folding, program, _layout(plan, folding)))
+            self._preparations.setdefault(
+                slots, _Preparation(folding, program, _layout(plan, folding))
+            )
         return self._preparations[slots]
 
     def _snapshot(self, constants: dict[str, HostTensor]) -> Snapshot:
@@ -178,4 +180,6 @@ def _layout(plan: CpuPlan, folding: Folding) -> str:
 
     steps = [plan.steps[position] for position in folding.steps]
     recipe = [(s.routine.description, s.params, s.units, names(s.tensors)) for s in steps]
-    return hashlib.sha256(repr((plan.target.name, recipe, names(folding.kept))).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((plan.target.name, recipe, names(folding.kept))).encode()
+    ).hexdigest()

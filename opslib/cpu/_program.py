@@ -12,7 +12,6 @@ from ._runtime import runtime
 from ._scheduler import StepRecord
 from ._step import CpuPlan
 
-
 Words: TypeAlias = "array[int]"
 
 

@@ -34,7 +34,9 @@ def _emit() -> None:
     _scheduler.emit()
     # A builtin function, since a call through ctypes alone costs more than a small kernel does.
     with function("run_from_python", 3, result=INT64) as (none, objects, _):
-        numbers = [call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)]
+        numbers = [
+            call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)
+        ]
         thread = call_c("PyEval_SaveThread", result=INT64)
         call("run", *numbers)
         call_c("PyEval_RestoreThread", thread)
@@ -52,7 +54,9 @@ def _start() -> Runtime:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, pool, definition)))
     # A child has no workers and no run in progress, whatever the parent was doing.
     os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, len(pool)))
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     return Runtime(new_builtin(ctypes.addressof(definition), None, None), ctypes.addressof(pool))
 

@@ -102,7 +102,9 @@ def _emit_take_chunks() -> None:
             with loop_while(is_open):
                 first, end = _chunk_range(claim.value)
                 own = distance.eq(0)
-                with when(compare_and_swap(word, claim.value, claim.value + where(own, 1 << 16, -1))):
+                with when(
+                    compare_and_swap(word, claim.value, claim.value + where(own, 1 << 16, -1))
+                ):
                     # The step cannot end before this chunk does, so its record is safe to read.
                     step, chunk = Ptr.at(pool[_Pool.STEP], INT64), where(own, first, end - 1)
                     units, chunks = step[StepRecord.UNITS], step[StepRecord.CHUNKS]
@@ -188,7 +190,9 @@ def _start_workers(pool: Ptr, wanted: Scalar) -> None:
         seat[_Seat.NUMBER] = number
         call_c("pthread_mutex_init", seat + _Seat.MUTEX, 0)
         call_c("pthread_cond_init", seat + _Seat.CONDITION, 0)
-        error = call_c("pthread_create", seat + _Seat.THREAD, 0, address_of_function("worker"), seat)
+        error = call_c(
+            "pthread_create", seat + _Seat.THREAD, 0, address_of_function("worker"), seat
+        )
         pool[_Pool.WORKERS] = where(error.eq(0), number, number - 1)
         attempts.value = where(error.eq(0), number, wanted)
 

@@ -167,7 +167,9 @@ class CpuPlan(Plan[Step]):
     target: Target
     threads: int
 
-    def step(self, label: str, function: Callable[..., None], *args: object, **constants: Any) -> None:
+    def step(
+        self, label: str, function: Callable[..., None], *args: object, **constants: Any
+    ) -> None:
         arguments = _Arguments()
         routine = Routine(function, tuple(map(arguments.place, args)), constants)
         assert len(arguments.tensors) <= MAX_TENSORS

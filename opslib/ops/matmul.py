@@ -73,7 +73,9 @@ class MatMul(Operator):
             outer, depth = info.shape[-2:] if depth_is_last else info.shape[:-3:-1]
             return Matrices(info.shape[:-2], outer, depth, depth_is_last)
 
-        return matrices("lhs", lhs, not self.transpose_lhs), matrices("rhs", rhs, self.transpose_rhs)
+        return matrices("lhs", lhs, not self.transpose_lhs), matrices(
+            "rhs", rhs, self.transpose_rhs
+        )
 
     def _infer(self, lhs: TensorInfo, rhs: TensorInfo, dst: OutputInfo) -> Infos:
         left, right = self._operands(lhs, rhs)

@@ -20,7 +20,9 @@ class Reshape(Operator):
     def __post_init__(self) -> None:
         super().__post_init__()
         if [size for size in self.shape if size < 0] not in ([], [-1]):
-            raise self._error("shape", expected="sizes from 0 up, and one -1 at most", got=self.shape)
+            raise self._error(
+                "shape", expected="sizes from 0 up, and one -1 at most", got=self.shape
+            )
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
         known = math.prod(size for size in self.shape if size != -1)

@@ -10,22 +10,8 @@ from .._arrays import Array, as_array
 from .._operator import Infos, Operator, Request, name_of, resolve
 from .._pack_checks import Signature
 from .._tensor_info import TensorInfo
-from . import elementwise, movement, pooling, products
+from . import conversions, elementwise, movement, pooling, products, reductions
 from .values import Value
-
-# Each takes the operator, a Value for each input and a TensorInfo for each output.
-_REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
-    ops.Activation: elementwise.activation,
-    ops.Binary: elementwise.binary,
-    ops.Conv2d: products.conv,
-    ops.Flatten: movement.reshape,
-    ops.FullyConnected: products.fully_connected,
-    ops.MatMul: products.matmul,
-    ops.Permute: movement.permute,
-    ops.Pool2d: pooling.pool,
-    ops.Reshape: movement.reshape,
-    ops.Softmax: pooling.softmax,
-}
 
 
 def run(op: Operator, inputs: Mapping[str, Any], /, **infos: Request) -> dict[str, Array]:
@@ -46,3 +32,34 @@ def evaluate(op: Operator, infos: Infos, inputs: Mapping[str, Array]) -> dict[st
         results = reference(op, **arguments)
     arrays = results if isinstance(results, tuple) else (results,)
     return {slot: np.array(array, order="C") for slot, array in zip(slots, arrays, strict=True)}
+
+
+def _graph(graph: ops.Graph, /, **slots: Value | TensorInfo) -> tuple[Array, ...]:
+    infos = {slot: x.info if isinstance(x, Value) else x for slot, x in slots.items()}
+    arrays = {slot: x.stored for slot, x in slots.items() if isinstance(x, Value)}
+    for node, node_infos in graph._resolved(infos):
+        inputs = {slot: arrays[name] for slot, name in node.names if name in arrays}
+        results = evaluate(node.op, node_infos, inputs)
+        arrays |= {name: results[slot] for slot, name in node.names if slot in results}
+    return tuple(arrays[name] for _, name in graph.outputs)
+
+
+# Each takes the operator, a Value for each input and a TensorInfo for each output.
+_REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
+    ops.Activation: elementwise.activation,
+    ops.Binary: elementwise.binary,
+    ops.Cast: conversions.cast,
+    ops.Conv2d: products.conv,
+    ops.Dequantize: conversions.requantize,
+    ops.Flatten: movement.reshape,
+    ops.FullyConnected: products.fully_connected,
+    ops.Graph: _graph,
+    ops.MatMul: products.matmul,
+    ops.Pad: movement.pad,
+    ops.Permute: movement.permute,
+    ops.Pool2d: pooling.pool,
+    ops.Quantize: conversions.requantize,
+    ops.Reduce: reductions.reduce,
+    ops.Reshape: movement.reshape,
+    ops.Softmax: pooling.softmax,
+}

@@ -29,7 +29,9 @@ class Code:
 
     def __init__(self, object_file: bytes, target: Target) -> None:
         # An engine takes ownership of its module and its target machine.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target, optimization=0))
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _machine(target, optimization=0)
+        )
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
         self._engine.finalize_object()
 
@@ -63,7 +65,9 @@ def _machine(target: Target, optimization: int = 2) -> Any:
     native = target.architecture == host_architecture()
     triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     features = ",".join(f"+{feature}" for feature in target.features)
-    return llvm.Target.from_triple(triple).create_target_machine(target.model, features, opt=optimization)
+    return llvm.Target.from_triple(triple).create_target_machine(
+        target.model, features, opt=optimization
+    )
 
 
 def _optimized(emit: Callable[[], None], target: Target, machine: Any) -> Any:

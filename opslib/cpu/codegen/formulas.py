@@ -21,6 +21,7 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "multiply_add": multiply_add,
     "divide": operator.truediv,
     "floor": lambda x: x.intrinsic("floor"),
+    "round": lambda x: x.intrinsic("roundeven"),
     "negate": operator.neg,
     "abs": abs,
     "and": operator.and_,

@@ -18,7 +18,9 @@ def widen(x: Vec) -> Vec:
     bits = x.bits_as(UINT16).to(INT32)
     magnitude = bits & 0x7FFF
     # The exponent's bias grows by 112; that of inf and NaN must grow by as much again.
-    normal = (magnitude << 13) + where(magnitude >= 0x7C00, Vec.full(224 << 23, INT32, 1), 112 << 23)
+    normal = (magnitude << 13) + where(
+        magnitude >= 0x7C00, Vec.full(224 << 23, INT32, 1), 112 << 23
+    )
     subnormal = (magnitude.to(FLOAT32) * 2.0**-24).bits_as(INT32)
     return (where(magnitude < 0x400, subnormal, normal) | (bits >> 15 << 31)).bits_as(FLOAT32)
 

@@ -12,10 +12,10 @@ from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
 
 class Strip(NamedTuple):
-    """``count`` consecutive elements from ``offset`` on, held in the first of ``lanes`` lanes."""
+    """``length`` consecutive elements from ``offset`` on, held in the first of ``lanes`` lanes."""
 
     offset: Index
-    count: int
+    length: int
     lanes: int
 
     @staticmethod
@@ -24,10 +24,10 @@ class Strip(NamedTuple):
 
     def masked(self, value: Vec, fill: Operand) -> Vec:
         """``value`` with ``fill`` in the lanes beyond the strip."""
-        return value if self.count == self.lanes else where(self.mask(), value, fill)
+        return value if self.length == self.lanes else where(self.mask(), value, fill)
 
     def mask(self) -> Vec:
-        return Vec.of([lane < self.count for lane in range(self.lanes)], BOOL)
+        return Vec.of([lane < self.length for lane in range(self.lanes)], BOOL)
 
     def positions(self) -> Vec:
         """The offset of each lane, as int32."""
@@ -103,8 +103,8 @@ class Ptr:
             name = f"llvm.masked.load.{filler.suffix}.p0"
             value = filler.like(call(name, filler.ir.type, address, strip.mask().ir, filler.ir))
         else:
-            loaded = builder().load(address, align=1, typ=ir_type(dtype, strip.count))
-            value = Vec(loaded, dtype, strip.count).resized(strip.lanes, fill)
+            loaded = builder().load(address, align=1, typ=ir_type(dtype, strip.length))
+            value = Vec(loaded, dtype, strip.length).resized(strip.lanes, fill)
         return value.to(self.dtype)
 
     def store(self, strip: Strip, value: Operand) -> None:
@@ -115,7 +115,7 @@ class Ptr:
         if _needs_mask(strip):
             call(f"llvm.masked.store.{vector.suffix}.p0", VOID, vector.ir, address, strip.mask().ir)
         else:
-            builder().store(vector.part(0, strip.count).ir, address, align=1)
+            builder().store(vector.part(0, strip.length).ir, address, align=1)
 
     def prefetch(self, *, level: int) -> None:
         """Asks for the line in cache ``level``. Any address will do: a prefetch never faults."""
@@ -125,4 +125,6 @@ class Ptr:
 
 def _needs_mask(strip: Strip) -> bool:
     # Elsewhere LLVM cuts an odd-sized access into exact pieces, which beats AVX2's masked moves.
-    return current_target().has_masks and strip.count < strip.lanes and strip.count.bit_count() > 1
+    return (
+        current_target().has_masks and strip.length < strip.lanes and strip.length.bit_count() > 1
+    )

@@ -17,7 +17,9 @@ _WORD = ir_type(INT64)
 @contextmanager
 def function(name: str, parameters: int, result: DType | None = None) -> Iterator[list[Scalar]]:
     """Defines a C function of 64-bit words, be they integers or addresses."""
-    with session.defining(name, [_WORD] * parameters, VOID if result is None else ir_type(result)) as arguments:
+    with session.defining(
+        name, [_WORD] * parameters, VOID if result is None else ir_type(result)
+    ) as arguments:
         yield [Vec(argument, INT64) for argument in arguments]
 
 

@@ -87,7 +87,9 @@ class Vec:
     def shuffle(self, lanes: Iterable[int], other: "Vec | None" = None) -> "Vec":
         """Picks lanes by number; those of ``other`` are numbered after this value's."""
         picks, first = _lane_numbers(tuple(lanes)), self._as_vector()
-        result = builder().shuffle_vector(first, first if other is None else other._as_vector(), picks)
+        result = builder().shuffle_vector(
+            first, first if other is None else other._as_vector(), picks
+        )
         if picks.type.count == 1:
             result = builder().extract_element(result, _I32(0))
         return Vec(result, self.dtype, picks.type.count)
@@ -95,7 +97,9 @@ class Vec:
     def _as_vector(self) -> Any:
         if self.lanes > 1:
             return self.ir
-        return builder().insert_element(ir.VectorType(self.ir.type, 1)(ir.Undefined), self.ir, _I32(0))
+        return builder().insert_element(
+            ir.VectorType(self.ir.type, 1)(ir.Undefined), self.ir, _I32(0)
+        )
 
     def part(self, start: int, lanes: int) -> "Vec":
         return self if lanes == self.lanes else self.shuffle(range(start, start + lanes))

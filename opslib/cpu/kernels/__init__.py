@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._lowering import tasks
 from .._step import CpuPlan
+from .border import plan_border
 from .copy import plan_copy
 from .elementwise import plan_map
 from .pool import plan_pool
@@ -13,6 +14,7 @@ from .reduce import plan_reduction
 from .softmax import plan_softmax
 
 KERNELS: dict[type, Callable[[CpuPlan, Any], None]] = {
+    tasks.Border: plan_border,
     tasks.Copy: plan_copy,
     tasks.Map: plan_map,
     tasks.Normalization: plan_softmax,

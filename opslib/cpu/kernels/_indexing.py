@@ -19,7 +19,9 @@ def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:
 def offsets(index: Scalar, dims: Sequence[Dim], tensors: int) -> list[Index]:
     """Where a flat index over ``dims`` falls in each of the tensors."""
     position = list(zip(coordinates(index, [dim.size for dim in dims]), dims, strict=True))
-    return [sum(at * dim.strides[n] for at, dim in position if dim.strides[n]) for n in range(tensors)]
+    return [
+        sum(at * dim.strides[n] for at, dim in position if dim.strides[n]) for n in range(tensors)
+    ]
 
 
 def open_ended(dims: Sequence[Dim]) -> tuple[Dim, ...]:

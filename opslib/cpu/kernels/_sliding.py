@@ -9,7 +9,19 @@ from typing import NamedTuple, Protocol
 
 from ..._arrays import ceil_div
 from ...ops._sliding import Axis
-from ..codegen import Index, Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, loop, maximum, minimum
+from ..codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    loop,
+    maximum,
+    minimum,
+)
 from ._indexing import coordinates
 
 # Beyond these, writing out every tap of every border tile would make too much code.
@@ -120,14 +132,18 @@ class _Line:
         users: dict[int, list[tuple[int, int]]] = {}
         for output, real in enumerate(taps):
             for tap in real:
-                users.setdefault(output * axis.stride + tap * axis.dilation, []).append((output, tap))
+                users.setdefault(output * axis.stride + tap * axis.dilation, []).append(
+                    (output, tap)
+                )
 
         for strip in fold.strips():
             start = fold.start(strip)
             totals = [Var(start) for _ in taps]
             with loop(self.first_tap, self.end_tap) as tap_row:
                 corner = self._corner(tap_row, column)
-                weights = [fold.weight(tap_row * axis.taps + tap, strip) for tap in range(axis.taps)]
+                weights = [
+                    fold.weight(tap_row * axis.taps + tap, strip) for tap in range(axis.taps)
+                ]
                 values = [total.value for total in totals]
                 for offset in sorted(users):
                     cell = fold.load(corner + offset * self.walk.src_channels, strip)
@@ -157,7 +173,9 @@ class _Line:
                 with loop(self.first_tap, self.end_tap) as tap_row:
                     corner = self._corner(tap_row, column)
                     with loop(first, stop) as tap:
-                        cell = fold.load(corner + tap * axis.dilation * self.walk.src_channels, strip)
+                        cell = fold.load(
+                            corner + tap * axis.dilation * self.walk.src_channels, strip
+                        )
                         weight = fold.weight(tap_row * axis.taps + tap, strip)
                         total.value = fold.add(total.value, cell, weight)
                 self._store(column, strip, total.value, stop - first)

@@ -24,7 +24,7 @@ from ..codegen import (
 from ..codegen.shuffles import deinterleave, interleave, transpose
 from ._indexing import coordinates, offsets, open_ended, rows_of
 
-_BYTES_PER_CYCLE = 12
+BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
 
 
@@ -35,7 +35,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
     strides = (*(stride * itemsize for stride in task.strides), 1)
     dims = collapse(shape, strides, dense_strides(shape))
     run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
-    cycles = task.dst.info.nbytes / _BYTES_PER_CYCLE
+    cycles = task.dst.info.nbytes / BYTES_PER_CYCLE
 
     def tensors(dtype: DType) -> tuple[object, object]:
         return task.src.viewed((0,), dtype), Written(task.dst.viewed((0,), dtype))
@@ -49,7 +49,8 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
     if run in (1, 2, 4, 8) and contiguous and all(dim.strides[0] % run == 0 for dim in dims):
         dims.remove(contiguous[-1])
         *outer, rows, columns = (
-            Dim(size, (read // run, write // run)) for size, (read, write) in (*dims, contiguous[-1])
+            Dim(size, (read // run, write // run))
+            for size, (read, write) in (*dims, contiguous[-1])
         )
         side = min(plan.target.vector_bytes // run, 16)
         tile = max(side, 128 // run) if min(rows.size, columns.size) >= side else 1024
@@ -71,7 +72,13 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
     *outer, inner = dims
     units = Units(count(dims), cycles + 2 * count(dims))
     plan.step(
-        "strided copy", copy_runs, *tensors(UINT8), units, outer=open_ended(outer), inner=inner, run=run
+        "strided copy",
+        copy_runs,
+        *tensors(UINT8),
+        units,
+        outer=open_ended(outer),
+        inner=inner,
+        run=run,
     )
 
 

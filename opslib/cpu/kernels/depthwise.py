@@ -8,7 +8,16 @@ from ..._lowering.plan import Tensor, temporary
 from ..._lowering.tasks import Copy, Map, Product
 from ..._tensor_info import FLOAT32, FLOATS, INT16, INT32, DType, TensorInfo
 from .._step import CpuPlan, Units, Written
-from ..codegen import Index, Ptr, Span, Strip, Vec, VectorFormula, current_target, overlapping_strips
+from ..codegen import (
+    Index,
+    Ptr,
+    Span,
+    Strip,
+    Vec,
+    VectorFormula,
+    current_target,
+    overlapping_strips,
+)
 from ..codegen.dot import dot
 from ._sliding import Place, Walk, slide
 
@@ -105,7 +114,9 @@ class _Filtering:
 
     def load(self, cell: Ptr, strip: Strip) -> Vec:
         each = self.multiplier
-        channels = self.widen(cell.load(Strip(strip.offset // each, strip.count // each, strip.lanes)))
+        channels = self.widen(
+            cell.load(Strip(strip.offset // each, strip.length // each, strip.lanes))
+        )
         return channels if each == 1 else channels.shuffle(n // each for n in range(strip.lanes))
 
     def weight(self, tap: Index, strip: Strip) -> Vec:

@@ -112,7 +112,9 @@ def map_short_rows(
         planes = [tensor + start for tensor, start in zip((*sources, dst), starts, strict=True)]
 
         def compute(first_row: Scalar, height: int) -> None:
-            *inputs, out = (x + first_row * step for x, step in zip(planes, rows.strides, strict=True))
+            *inputs, out = (
+                x + first_row * step for x, step in zip(planes, rows.strides, strict=True)
+            )
             for start in range(0, height * row.size, group):
                 cells = [divmod(n, row.size) for n in range(start, start + group)]
                 strip = Strip(start, min(group, height * row.size - start), group)

@@ -21,7 +21,9 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         f"sliding {task.fold}",
         pool,
         *(task.src, Written(task.dst), task.load, task.finish),
-        Units(images * task.rows.outputs, task.dst.info.size / min(register, channels) * (taps + 2)),
+        Units(
+            images * task.rows.outputs, task.dst.info.size / min(register, channels) * (taps + 2)
+        ),
         walk=Walk.of(task.rows, task.columns, channels, channels, most=4),
         fold=task.fold,
         lanes=lanes,

@@ -10,7 +10,21 @@ from ..._lowering.strides import Dim, collapse, count, dense_strides
 from ..._lowering.tasks import Reduction
 from ..._tensor_info import INT32, TensorInfo
 from .._step import CpuPlan, Scratch, Units, Written
-from ..codegen import Index, Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, cases, loop, minimum, strips, when
+from ..codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    cases,
+    loop,
+    minimum,
+    strips,
+    when,
+)
 from ..codegen.values import scalar
 from ._folds import COMBINE, combine_all, identity
 from ._indexing import coordinates, offsets, open_ended, rows_of
@@ -27,7 +41,9 @@ _ROWS_AT_ONCE = 8
 def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
     shape = task.src.shape
     kept_shape = [1 if axis in task.axes else size for axis, size in enumerate(shape)]
-    dst_strides = [0 if n in task.axes else step for n, step in enumerate(dense_strides(kept_shape))]
+    dst_strides = [
+        0 if n in task.axes else step for n, step in enumerate(dense_strides(kept_shape))
+    ]
     dims = collapse(shape, dense_strides(shape), dst_strides) or [Dim(1, (1, 1))]
     across = dims[-1].strides[1] != 0
     width = dims.pop().size
@@ -59,11 +75,15 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         lanes = min(2 * register, 1 << (width - 1).bit_length())
         totals = Scratch(band + lanes, total)
         label = f"{task.fold} across rows"
-        plan.step(label, reduce_columns, *arguments, totals, work, band=band, lanes=lanes, **constants)
+        plan.step(
+            label, reduce_columns, *arguments, totals, work, band=band, lanes=lanes, **constants
+        )
     else:
         registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
         lanes = min(registers * register, 1 << (width - 1).bit_length())
-        plan.step(f"{task.fold} along rows", reduce_rows, *arguments, work, lanes=lanes, **constants)
+        plan.step(
+            f"{task.fold} along rows", reduce_rows, *arguments, work, lanes=lanes, **constants
+        )
 
     if parts > 1:
         as_is = trace(lambda partial, position: partial, total, INT32)
@@ -137,10 +157,12 @@ def reduce_columns(
     band: int,
     lanes: int,
 ) -> None:
-    """The innermost axis is kept. A unit is a band of columns, whose totals stay in the L1 cache."""
+    """The innermost axis is kept. A unit is a band of columns, whose totals stay in L1."""
 
     def add_rows(x: Ptr, columns: int, first: Scalar, height: int) -> None:
-        rows = [(x + offsets(first + n, folded, 1)[0], (first + n).to(INT32)) for n in range(height)]
+        rows = [
+            (x + offsets(first + n, folded, 1)[0], (first + n).to(INT32)) for n in range(height)
+        ]
         for strip in strips(columns, lanes):
             values = combine_all(fold, [load(row.load(strip), position) for row, position in rows])
             padded = Strip.whole(strip.offset, lanes)

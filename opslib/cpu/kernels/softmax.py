@@ -9,7 +9,20 @@ from ..._arrays import ceil_div
 from ..._lowering.tasks import Normalization
 from ..._tensor_info import FLOAT32, FLOAT64, DType
 from .._step import CpuPlan, Units, Written
-from ..codegen import Ptr, Scalar, Span, Strip, Var, Vec, VectorFormula, cases, loop, maximum, minimum, strips
+from ..codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    cases,
+    loop,
+    maximum,
+    minimum,
+    strips,
+)
 from ..codegen.elementary import exp_nonpositive, log_from_one
 from ._indexing import coordinates
 
@@ -23,9 +36,13 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
     cycles = task.src.info.size / register * 12
     arguments = task.src, Written(task.dst), np.float32(task.beta), task.finish
     if inner == 1:
-        lanes = min(register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length())
+        lanes = min(
+            register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
+        )
         units = Units(outer, cycles + 20 * outer)
-        plan.step("softmax", softmax_rows, *arguments, units, width=length, lanes=lanes, log=task.log)
+        plan.step(
+            "softmax", softmax_rows, *arguments, units, width=length, lanes=lanes, log=task.log
+        )
         return
     lanes = min(2 * register, 1 << (inner - 1).bit_length())
     plan.step(

@@ -31,7 +31,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         *task.epilogue,
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
         Scratch(tiling.most_tiles * tiling.tile_height * tiling.panels.width, arithmetic.total),
-        Units(images * tiling.blocks * tiling.panels.count, cycles + packed.info.nbytes / 8),
+        Units(images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8),
         tiling=tiling,
         batch=open_ended(batch),
     )

@@ -54,4 +54,6 @@ def _shift(given: DType, wanted: DType) -> int:
 
 def _as_byte(given: DType, wanted: DType) -> Formula:
     """Subtracts `_shift`, which is to flip the top bit."""
-    return trace(lambda x: x if given == wanted else (x.bits_as(UINT8) ^ 0x80).bits_as(wanted), given)
+    return trace(
+        lambda x: x if given == wanted else (x.bits_as(UINT8) ^ 0x80).bits_as(wanted), given
+    )

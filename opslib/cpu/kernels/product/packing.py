@@ -27,13 +27,13 @@ from .tiling import Panels
 
 def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: Panels) -> Tensor:
     sets = task.weights.shape[0]
-    shape = sets * panels.count, panels.size * panels.word
+    shape = sets * panels.total, panels.size * panels.word
     packed = temporary(TensorInfo(shape, arithmetic.convert_weights.dtype))
     plan.step(
         "pack weights",
         pack,
         *(task.weights, Written(packed), arithmetic.convert_weights, arithmetic.padding),
-        Units(sets * panels.count, packed.info.nbytes / 4),
+        Units(sets * panels.total, packed.info.nbytes / 4),
         panels=panels,
         depth_is_last=task.depth_is_last,
     )
@@ -63,7 +63,9 @@ def pack(
             _fill_offset_row(panel, body.as_type(packed.dtype), src_zero, panels)
 
 
-def _from_rows(matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, panels: Panels) -> None:
+def _from_rows(
+    matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, panels: Panels
+) -> None:
     lanes, word = min(current_target().lanes, 8), panels.word
     depth = panels.segments * panels.run
     with loop(0, panels.width, lanes) as column:
@@ -73,7 +75,7 @@ def _from_rows(matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, pa
                 runs = (matrix + (n * depth + segment * panels.run) for n in filters)
                 words = [strip.masked(convert(run.load(strip)), 0).bits_as(INT32) for run in runs]
                 out = body + (segment * panels.run_words + strip.offset // word) * panels.width
-                for step, row in zip(range(0, strip.count, word), transpose(words), strict=False):
+                for step, row in zip(range(0, strip.length, word), transpose(words), strict=False):
                     out.store(Strip.whole(column + step // word * panels.width, lanes), row)
 
 
@@ -104,6 +106,8 @@ def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, panels: Panels) ->
     for strip in strips(panels.width):
         total = Var(Vec.full(0, INT32))
         with loop(panels.words) as step:
-            words = body.load(Strip.whole((step * panels.width + strip.offset) * 4, strip.lanes * 4))
+            words = body.load(
+                Strip.whole((step * panels.width + strip.offset) * 4, strip.lanes * 4)
+            )
             total.value = dot(total.value, src_zero.broadcast(words.lanes), words)
         panel.store(strip, -total.value)

@@ -56,7 +56,7 @@ def multiply(
     """A unit is one panel of one block."""
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
     all_filters = panels.groups * panels.filters
-    with rows_of(units, panels.count) as (block, block_panels):
+    with rows_of(units, panels.total) as (block, block_panels):
         image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
         (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
         src_image, weight_set = offsets(image, batch, 2)
@@ -69,13 +69,20 @@ def multiply(
         with loop(block_panels) as index:
             group, within = coordinates(index, (0, panels.per_group))
             first = group * panels.filters + within * panels.width
-            counts = min(panels.width, panels.filters), panels.filters % panels.width or panels.width
-            for count in cases(minimum(panels.filters - within * panels.width, panels.width), counts):
+            counts = (
+                min(panels.width, panels.filters),
+                panels.filters % panels.width or panels.width,
+            )
+            for count in cases(
+                minimum(panels.filters - within * panels.width, panels.width), counts
+            ):
                 _Panel(
                     tiling,
                     count,
-                    cells._replace(origin=cells.origin + group * (tiling.channels // panels.groups)),
-                    packed + (weight_set * panels.count + index) * (panels.size * panels.word),
+                    cells._replace(
+                        origin=cells.origin + group * (tiling.channels // panels.groups)
+                    ),
+                    packed + (weight_set * panels.total + index) * (panels.size * panels.word),
                     None if bias is None else bias + first,
                     y + first,
                     finish,
@@ -119,7 +126,9 @@ class _Panel:
     @property
     def strips(self) -> list[Strip]:
         lanes = current_target().lanes
-        return [Strip(n, min(lanes, self.filters - n), lanes) for n in range(0, self.filters, lanes)]
+        return [
+            Strip(n, min(lanes, self.filters - n), lanes) for n in range(0, self.filters, lanes)
+        ]
 
     def run(self, pixels: Scalar) -> None:
         height = self.tiling.tile_height
@@ -187,7 +196,9 @@ class _Panel:
         pixels = [pixel + row for row in range(height)]
         return [origin + (n * across + n // columns * gap) for n in pixels]
 
-    def _accumulate(self, sums: list[list[Var]], rows: list[Ptr], slab: Scalar, tile: Scalar) -> None:
+    def _accumulate(
+        self, sums: list[list[Var]], rows: list[Ptr], slab: Scalar, tile: Scalar
+    ) -> None:
         tiling, panels = self.tiling, self.tiling.panels
         first_segment = slab // tiling.slabs_per_segment * tiling.slab_segments
         first_word = slab % tiling.slabs_per_segment * tiling.slab_words
@@ -212,7 +223,13 @@ class _Panel:
             weights = slab_start + index * (panels.run_words * row_elements)
             with loop(0, words, unroll) as word:
                 position = word * panels.word
-                _add_products(sums, [x + position for x in inputs], weights + word * row_elements, unroll, row_elements)
+                _add_products(
+                    sums,
+                    [x + position for x in inputs],
+                    weights + word * row_elements,
+                    unroll,
+                    row_elements,
+                )
                 if tiling.prefetches:
                     for offset in range(0, fetch_bytes, CACHE_LINE):
                         (slab_start.as_type(UINT8) + ahead.value + offset).prefetch(level=2)
@@ -224,7 +241,9 @@ class _Panel:
         together = 1 if self.out.dtype.itemsize == 4 else 4 if len(strips) == 4 else 2
         for first in range(0, len(strips), together):
             parts = strips[first : first + together]
-            strip = Strip(parts[0].offset, sum(p.count for p in parts), sum(p.lanes for p in parts))
+            strip = Strip(
+                parts[0].offset, sum(p.length for p in parts), sum(p.lanes for p in parts)
+            )
             operands = [values.load(strip) for values in self.per_channel]
             for row, totals in enumerate(sums):
                 total = concat(totals[first : first + together])
@@ -232,17 +251,23 @@ class _Panel:
                 out.store(strip, self.finish(total, *operands))
 
 
-def _add_products(sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int) -> None:
+def _add_products(
+    sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
+) -> None:
     """Some steps of every sum in the tile. Each is a word of every row, times a row of weights."""
     target = current_target()
     lanes = target.vector_bytes // weights.dtype.itemsize
     totals = [[total.value for total in row] for row in sums]
     for step in range(steps):
-        columns = [weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))]
+        columns = [
+            weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))
+        ]
         for row, cell in zip(totals, cells, strict=True):
             word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]
             repeated = word.broadcast(target.lanes).bits_as(cell.dtype)
-            row[:] = (dot(total, repeated, column) for total, column in zip(row, columns, strict=True))
+            row[:] = (
+                dot(total, repeated, column) for total, column in zip(row, columns, strict=True)
+            )
     for variable, total in zip(chain(*sums), chain(*totals), strict=True):
         variable.value = total
 

@@ -46,7 +46,7 @@ class Panels(NamedTuple):
         return ceil_div(self.filters, self.width)
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.groups * self.per_group
 
     @property
@@ -83,7 +83,9 @@ class Cut(NamedTuple):
 
     def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
         """A part's first output, and its size."""
-        start, stop = (n * (self.size // self.grain) // self.parts * self.grain for n in (part, part + 1))
+        start, stop = (
+            n * (self.size // self.grain) // self.parts * self.grain for n in (part, part + 1)
+        )
         return start, where(part.eq(self.parts - 1), self.size, stop) - start
 
 
@@ -137,7 +139,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tili
         word=arithmetic.word,
         offset_row=arithmetic.word == 4,
     )
-    weights_stay_cached = 4 * panels.size * panels.count <= target.l2_bytes // 4
+    weights_stay_cached = 4 * panels.size * panels.total <= target.l2_bytes // 4
     down, across = _choose_blocks(task, panels, height, weights_stay_cached, target)
     smallest = down.smallest * across.smallest
     height = _even_share(smallest, height) if across.parts == 1 else height
@@ -174,7 +176,7 @@ def _choose_blocks(
     else:
         wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
-    wanted = max(min(wanted, ceil_div(all_pixels * panels.count, _MIN_UNITS)), height)
+    wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), height)
     if rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS:
         return Cut.of(rows.outputs, 1), Cut.of(columns.outputs, wanted, grain=height)
     # A block's last tile repeats some work, which only many tiles make negligible.

@@ -1,0 +1,68 @@
+"""Reduce, as a `Reduction` task."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._tensor_info import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, TensorInfo, scales
+from .folds import accumulation, store_selected
+from .formula import Expr, Formula, literal, setting, trace, where
+from .plan import Plan, Tensor
+from .quantization import code_of, saturate, zero_if_nan
+from .tasks import Fold, Map, Reduction
+
+
+def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> None:
+    axes = op._folded_axes(src.info)
+    terms = math.prod(src.shape[axis] for axis in axes)
+    if op.kind in ("argmax", "argmin"):
+        plan.add(Reduction(src, dst, axes, *_arg_formulas(op.kind, src.info)))
+        return
+
+    kind = {"any": "max", "all": "min", "mean": "sum"}.get(op.kind, op.kind)
+    way = accumulation(kind, src.info, terms)
+    load = trace(lambda x, position: way.load(x), src.dtype, INT32)
+    finish = trace(lambda total: _store(op.kind, total, terms, src.info, dst.info), load.dtype)
+    if terms == 0:
+        nothing = np.array(op.kind in ("prod", "all"), load.dtype)
+        plan.add(Map(finish, (nothing,), dst))
+    else:
+        plan.add(Reduction(src, dst, axes, way.fold, load, finish))
+
+
+def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo) -> Expr:
+    if kind in ("max", "min") or dst.dtype == BOOL:
+        return store_selected(total, src, dst)
+    result = total.to(FLOAT64)
+    if dst.quantization:
+        # Sums are of codes, in units of the input's scale. A product is of real values.
+        power = {"prod": 0, "sum_squares": 2}.get(kind, 1)
+        result = result * setting(float(scales(src)) ** power / float(scales(dst)), FLOAT64)
+    if kind == "mean":
+        result = result / setting(terms, FLOAT64)
+    if dst.quantization:
+        return code_of(zero_if_nan(result), dst)
+    return result.to(dst.dtype) if dst.dtype in FLOATS else saturate(result.apply("round"), INT32)
+
+
+def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:
+    """The largest of keys that hold a rank above, and the complement of a position below."""
+
+    def rank(x: Expr) -> Expr:
+        if src.dtype not in FLOATS:
+            return x.to(INT32) if kind == "argmax" else x.to(INT32) ^ -1
+        # Adding zero makes -0 equal to 0. Flipping the other bits of a negative float leaves an
+        # integer that sorts as the float does.
+        real = x.to(FLOAT32) + 0 if kind == "argmax" else 0 - x.to(FLOAT32)
+        bits = real.bits_as(INT32)
+        return where(real.eq(real), bits ^ (bits >> 31 & 0x7FFFFFFF), 2**31 - 1)
+
+    def key(x: Expr, position: Expr) -> Expr:
+        return rank(x).to(INT64) << 32 | (literal(2**31 - 1, INT32) - position).to(INT64)
+
+    def position_in(best: Expr) -> Expr:
+        return literal(2**31 - 1, INT32) - best.to(INT32)
+
+    return "max", trace(key, src.dtype, INT32), trace(position_in, INT64)

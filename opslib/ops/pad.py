@@ -1,0 +1,61 @@
+"""Padding of any axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from .._arguments import ExpectedError, choice, is_sequence, non_negative, number, several
+from .._operator import Infos, Operator, Slots, parameter
+from .._tensor_info import BOOL, OutputInfo, TensorInfo, is_per_channel
+
+Mode = Literal["constant", "reflect", "symmetric"]
+
+
+def _widths(value: Any) -> tuple[tuple[int, ...], ...]:
+    # A bare (1, 2) could be two axes, or as in NumPy the two ends of every axis.
+    if not is_sequence(value) or not all(map(is_sequence, value)):
+        raise ExpectedError("one (before, after) pair for each axis")
+    return tuple(map(several(non_negative, 2), value))
+
+
+def _fill(value: Any) -> float:
+    # One NaN object, so that operators which hold it compare equal.
+    return math.nan if math.isnan(result := number(value)) else result
+
+
+@dataclass(frozen=True, repr=False)
+class Pad(Operator):
+    """Adds (before, after) cells to each axis, as ``numpy.pad``. ``value`` is a real number."""
+
+    widths: Sequence[Sequence[int]] = parameter(_widths)
+    _: KW_ONLY
+    mode: Mode = parameter(choice(get_args(Mode)), "constant")
+    value: float = parameter(_fill, 0)
+
+    _slots = Slots()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mode != "constant" and self.value != 0:
+            raise self._error("value", expected=f"left out in mode {self.mode!r}", got=self.value)
+
+    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
+        if src.ndim != len(self.widths):
+            raise self._error("src", expected=f"of rank {len(self.widths)}, like widths", got=src)
+        if is_per_channel(src):
+            raise self._error("src", expected="plain, or quantized per tensor", got=src)
+        if src.quantization is None and src.dtype.kind in "biu":
+            codes = None if src.dtype == BOOL else np.iinfo(src.dtype)
+            low, high = (codes.min, codes.max) if codes else (0, 1)
+            if not (low <= self.value <= high and self.value == int(self.value)):
+                raise self._error("value", expected=f"a value of {src.dtype}", got=self.value)
+        for size, ends in zip(src.shape, self.widths, strict=True):
+            most = max(0, size - (self.mode == "reflect"))
+            if self.mode != "constant" and max(ends) > most:
+                expected = f"at most {most} in mode {self.mode!r}, on an axis of size {size}"
+                raise self._error("widths", expected=expected, got=ends)
+        shape = [size + sum(ends) for size, ends in zip(src.shape, self.widths, strict=True)]
+        return {"dst": TensorInfo(shape, src.dtype, src.quantization)}

@@ -1,0 +1,40 @@
+"""Reduce."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import ops
+from .._arrays import Array
+from .._tensor_info import INT32, TensorInfo, scales, zero_points
+from .values import Value, saturate, store
+
+_OF_ROWS: dict[str, Callable[[Array], Array]] = {
+    "sum": lambda rows: rows.sum(axis=1),
+    "mean": lambda rows: rows.sum(axis=1) / np.float64(rows.shape[1]),
+    "prod": lambda rows: rows.prod(axis=1),
+    "sum_squares": lambda rows: np.square(rows).sum(axis=1),
+}
+
+
+def reduce(op: ops.Reduce, src: Value, dst: TensorInfo) -> Array:
+    folded = sorted(op._folded_axes(src.info))
+    order = [axis for axis in range(src.info.ndim) if axis not in folded] + folded
+    terms = math.prod(src.info.shape[axis] for axis in folded)
+    rows = Value(src.stored.transpose(order).reshape(dst.size, terms), src.info)
+
+    if op.kind not in _OF_ROWS:
+        picked = Value(getattr(rows.stored, op.kind)(axis=1).reshape(dst.shape), src.info)
+        as_stored = dst.quantization is None or (dst.dtype, dst.quantization) == (
+            src.info.dtype,
+            src.info.quantization,
+        )
+        return picked.stored.astype(dst.dtype) if as_stored else store(picked.real, dst)
+
+    exact = rows.real if op.kind == "prod" else rows.centered * float(scales(src.info))
+    result = _OF_ROWS[op.kind](exact).reshape(dst.shape)
+    if dst.quantization is None and dst.dtype != INT32:
+        return result.astype(dst.dtype)
+    steps = np.rint(np.nan_to_num(result / float(scales(dst))))
+    return saturate(steps + zero_points(dst), dst.dtype)
