@@ -1,0 +1,92 @@
+"""The table of strategies: valid and invalid cases for every operator."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import reject
+from hypothesis import strategies as st
+from numpy.typing import DTypeLike
+
+from .. import ops
+from .._errors import ConfigError
+from .._operator import Operator, Request, resolve
+from .._tensor_info import BOOL, BYTES, DTYPES, FLOAT32, FLOATS, INT32, QUANTIZED, REALS, DType
+from ._case import Case
+from ._strategies import tensor_infos
+from .families import elementwise, graphs, movement, products, reductions
+
+
+class Family(NamedTuple):
+    """How to draw a case for a dtype of the operator's first input, and which dtypes those are."""
+
+    draw: Callable[[st.DrawFn, DType], Case]
+    dtypes: Sequence[DType]
+
+
+FAMILIES: dict[type[Operator], Family] = {
+    ops.Activation: Family(elementwise.activation, FLOATS + QUANTIZED),
+    ops.Binary: Family(elementwise.binary, (*FLOATS, *QUANTIZED, INT32)),
+    ops.Cast: Family(elementwise.cast, REALS),
+    ops.Conv2d: Family(products.conv, FLOATS + BYTES),
+    ops.Dequantize: Family(elementwise.dequantize, (*QUANTIZED, INT32)),
+    ops.Flatten: Family(movement.flatten, DTYPES),
+    ops.FullyConnected: Family(products.fully_connected, FLOATS + BYTES),
+    ops.Graph: Family(graphs.graph, (FLOAT32,)),
+    ops.MatMul: Family(products.matmul, FLOATS + BYTES),
+    ops.Pad: Family(movement.pad, DTYPES),
+    ops.Permute: Family(movement.permute, DTYPES),
+    ops.Pool2d: Family(reductions.pool, FLOATS + QUANTIZED),
+    ops.Quantize: Family(elementwise.quantize, (*FLOATS, *QUANTIZED, INT32)),
+    ops.Reduce: Family(reductions.reduce, (*FLOATS, *QUANTIZED, INT32, BOOL)),
+    ops.Reshape: Family(movement.reshape, DTYPES),
+    ops.Softmax: Family(reductions.softmax, FLOATS + BYTES),
+}
+
+
+def kinds_and_dtypes(
+    operators: Sequence[type[Operator]], dtypes: Sequence[DTypeLike] | None
+) -> list[tuple[type[Operator], DType]]:
+    if unknown := [
+        kind for kind in operators if not isinstance(kind, type) or kind not in FAMILIES
+    ]:
+        raise ConfigError(f"cases: expected operator classes, such as ops.Conv2d, got {unknown[0]}")
+    wanted = DTYPES if dtypes is None else [np.dtype(dtype) for dtype in dtypes]
+    pairs = [
+        (k, dtype) for k in operators or FAMILIES for dtype in FAMILIES[k].dtypes if dtype in wanted
+    ]
+    if not pairs:
+        raise ConfigError(f"cases: none of these operators takes any of the dtypes {dtypes}")
+    return pairs
+
+
+def cases(
+    *operators: type[Operator], dtypes: Sequence[DTypeLike] | None = None
+) -> st.SearchStrategy[Case]:
+    """Valid cases of the given operator classes, or of all; ``dtypes`` are of the first input."""
+    pairs = kinds_and_dtypes(operators, dtypes)
+
+    @st.composite
+    def strategy(draw: st.DrawFn) -> Case:
+        kind, dtype = draw(st.sampled_from(pairs))
+        return FAMILIES[kind].draw(draw, dtype)
+
+    return strategy()
+
+
+@st.composite
+def invalid_cases(
+    draw: st.DrawFn, *operators: type[Operator]
+) -> tuple[Operator, dict[str, Request]]:
+    """``(op, infos)`` that must be refused: a valid case with one slot changed, lost or added."""
+    case = draw(cases(*operators))
+    infos: dict[str, Request] = dict(case.infos)
+    slot = draw(st.sampled_from([*infos, "unknown"]))
+    same_shape = tensor_infos(shape=case.infos[slot].shape) if slot in infos else st.nothing()
+    infos[slot] = draw(st.one_of(tensor_infos(), same_shape, st.none()))
+    try:
+        resolve(case.op, infos)
+    except ConfigError:
+        return case.op, infos
+    reject()
+    return None

@@ -1,0 +1,56 @@
+"""Parameters that several operators share."""
+
+from typing import Any, get_args
+
+import numpy as np
+from hypothesis import strategies as st
+
+from ... import ops, reference
+from ..._arrays import Array
+from ..._tensor_info import BYTES, DType, OutputInfo, QuantizationInfo, TensorInfo
+from ...ops._rules import Layout
+from ...ops.activation import PARAMETERS, Function
+from .._strategies import quantizations, tensor_infos
+
+layouts = st.sampled_from(get_args(Layout))
+
+
+@st.composite
+def activations(draw: st.DrawFn) -> ops.Activation:
+    function = draw(st.sampled_from(get_args(Function)))
+    values = st.sampled_from([1.0, 0.5, 0.2, 3.0, -1.5])
+    settings = {name: draw(values) for name in PARAMETERS.get(function, ()) if draw(st.booleans())}
+    if settings.get("min", -np.inf) > settings.get("max", np.inf):
+        settings = {"min": settings["max"], "max": settings["min"]}
+    return ops.Activation(function, **settings)
+
+
+fused_clamps: st.SearchStrategy[Any] = st.sampled_from([None, "relu", "relu6"])
+fused_activations: st.SearchStrategy[Any] = st.one_of(fused_clamps, activations())
+
+
+def numeric(draw: st.DrawFn, dtype: DType, shape: Any = None) -> TensorInfo:
+    """An info that is quantized if its dtype can be."""
+    return draw(tensor_infos([dtype], shape, quantized=True))
+
+
+def requantized(draw: st.DrawFn, src: TensorInfo, *, required: bool = False) -> OutputInfo:
+    """A request for an output of ``src``'s kind, often with another quantization."""
+    if src.quantization is None or not (required or draw(st.booleans())):
+        return OutputInfo()
+    dtype = draw(st.sampled_from([src.dtype, src.dtype, *BYTES]))
+    return OutputInfo(dtype, draw(quantizations(dtype)))
+
+
+def spanning(
+    draw: st.DrawFn, op: ops.Operator, inputs: dict[str, Array], **infos: Any
+) -> OutputInfo:
+    """An 8-bit output that takes in most results, so that a case does not merely saturate."""
+    dtype = draw(st.sampled_from(BYTES))
+    coarse = OutputInfo("int32")
+    sums = reference.run(op, inputs, **infos, dst=coarse)["dst"].astype(np.float64)
+    first, second = (infos[slot].quantization for slot in op._slots.inputs[:2])
+    typical = np.abs(sums).mean() * first.scale * np.mean(second.scale) if sums.size else 0
+    scale = (typical or 1) / draw(st.sampled_from([32, 100, 4, 1000]))
+    zero_point = draw(quantizations(dtype)).zero_point
+    return OutputInfo(dtype, QuantizationInfo(scale, zero_point))

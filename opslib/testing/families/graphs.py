@@ -1,0 +1,55 @@
+"""Cases of graphs: small tangles in which tensors are shared, viewed and overwritten."""
+
+from hypothesis import strategies as st
+
+from ... import ops
+from ..._tensor_info import DType, TensorInfo
+from .._case import Case
+from .._strategies import tensors
+
+# Every step keeps this shape, so that any tensor may feed any slot, and a run compiles little.
+_SIDE = 6
+_SHAPE = (1, _SIDE, _SIDE, _SIDE)
+
+
+def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
+    builder, names = ops.GraphBuilder(), ["x", "y"]
+
+    def pick() -> str:
+        return draw(st.sampled_from(names[::-1]))
+
+    steps = ["tanh", "add", "view", "conv", "softmax", "permute", "copy"] + ["nested"] * depth
+    for step in draw(st.lists(st.sampled_from(steps), min_size=1, max_size=7)):
+        if step == "add":
+            result = builder.add(ops.Binary("add"), lhs=pick(), rhs=pick())
+        elif step == "view":
+            result = builder.add(ops.Reshape(_SHAPE), src=builder.add(ops.Flatten(), src=pick()))
+        elif step == "conv":
+            conv = ops.Conv2d(padding="same", activation="tanh")
+            result = builder.add(conv, src=pick(), weights="weights")
+        elif step == "nested":
+            inner = _graph(draw, depth - 1)
+            wires = {slot: slot if slot == "weights" else pick() for slot in inner._slots.inputs}
+            result = builder.add(inner, **wires)
+        else:
+            unary = {
+                "tanh": ops.Activation("tanh"),
+                "softmax": ops.Softmax(),
+                "copy": ops.Activation(),
+            }
+            result = builder.add(unary.get(step, ops.Permute((0, 3, 1, 2))), src=pick())
+        names += result if isinstance(result, tuple) else [result]
+
+    others = draw(st.lists(st.sampled_from(names[2:]), max_size=2))
+    return builder.build(**{f"out{n}": name for n, name in enumerate([names[-1], *others])})
+
+
+def graph(draw: st.DrawFn, dtype: DType) -> Case:
+    op = _graph(draw, depth=1)
+    inputs = {}
+    for slot in op._slots.inputs:
+        shape = (_SIDE, 3, 3, _SIDE) if slot == "weights" else _SHAPE
+        # Small weights keep a chain of convolutions from magnifying rounding errors.
+        scale = 2**-6 if slot == "weights" else 1
+        inputs[slot] = draw(tensors(TensorInfo(shape, dtype), extremes=False)) * scale
+    return Case(op, inputs)

@@ -1,0 +1,130 @@
+"""Cases of convolution, fully connected and matrix products."""
+
+from dataclasses import replace
+from typing import Any, get_args
+
+from hypothesis import strategies as st
+
+from ... import ops
+from ..._tensor_info import (
+    BYTES,
+    FLOATS,
+    INT8,
+    INT32,
+    DType,
+    OutputInfo,
+    QuantizationInfo,
+    TensorInfo,
+)
+from ...ops._rules import Rounding, in_layout
+from .._case import Case
+from .._strategies import quantizations, rarely, shapes, sizes, tensors
+from .common import fused_activations, layouts, numeric, spanning
+
+_roundings = st.sampled_from(get_args(Rounding))
+
+
+def _size(draw: st.DrawFn) -> int:
+    return 0 if rarely(draw) and draw(st.booleans()) else draw(sizes)
+
+
+def _case(
+    draw: st.DrawFn,
+    op: Any,
+    dtype: DType,
+    src_shape: tuple[int, ...],
+    weights_shape: tuple[int, ...],
+    channel_axis: int | None,
+) -> Case:
+    src_slot, weights_slot, *optional = op._slots.inputs
+    src = numeric(draw, dtype, src_shape)
+    weights = _weights(draw, dtype, weights_shape, channel_axis)
+    infos = {src_slot: src, weights_slot: weights}
+    if optional and draw(st.booleans()):
+        infos["bias"] = TensorInfo(weights_shape[:1], dtype if dtype in FLOATS else INT32)
+    # Weights stay finite: whether padding multiplies them by zero is up to the kernel.
+    inputs = {slot: draw(tensors(info, extremes=slot == src_slot)) for slot, info in infos.items()}
+
+    if dtype in BYTES and rarely(draw):
+        return Case(op, inputs, **infos, dst=OutputInfo(INT32))
+    dst = None if dtype in FLOATS else spanning(draw, op, inputs, **infos)
+    settings = {} if dtype in FLOATS else {"rounding": draw(_roundings)}
+    if optional:
+        settings["activation"] = draw(fused_activations)
+    return Case(replace(op, **settings), inputs, **infos, dst=dst)
+
+
+def _weights(draw: st.DrawFn, dtype: DType, shape: tuple[int, ...], axis: int | None) -> TensorInfo:
+    if dtype in FLOATS:
+        return TensorInfo(shape, dtype)
+    stored = draw(st.sampled_from(BYTES[::-1]))
+    quantization = draw(quantizations(stored, shape, draw(st.sampled_from([axis, None]))))
+    if not draw(st.booleans()):
+        symmetric = 0 if stored == INT8 else 128
+        quantization = QuantizationInfo(quantization.scale, symmetric, quantization.axis)
+    return TensorInfo(shape, stored, quantization)
+
+
+def window_geometry(draw: st.DrawFn, *, pooling: bool = False) -> tuple[Any, Any, dict[str, Any]]:
+    """A plane, a window that fits it, and the stride, dilation and padding between them."""
+    plane, window, stride, dilation, padding = [], [], [], [], []
+    same = draw(st.integers(0, 3)) == 3
+    for longest in (7, 36):
+        taps = draw(st.sampled_from([1, 3, 2, 3, 5, 7, 13]))
+        spacing = draw(st.sampled_from([1, 1, 1, 2, 3, 9]))
+        reach = spacing * (taps - 1) + 1
+        ends = [draw(st.integers(0, reach - 1 if pooling else reach)) for _ in range(2)]
+        # A plane as large as the dilation leaves no pooling window without a cell.
+        smallest = max(spacing if pooling else 1, 1 if same else reach - sum(ends))
+        plane.append(smallest + draw(st.integers(0, longest)))
+        window.append(taps)
+        stride.append(draw(st.sampled_from([1, 1, 2, 3])))
+        dilation.append(spacing)
+        padding.append(ends)
+    return (
+        plane,
+        window,
+        {"stride": stride, "dilation": dilation, "padding": "same" if same else padding},
+    )
+
+
+def conv(draw: st.DrawFn, dtype: DType) -> Case:
+    style = draw(st.sampled_from(["dense", "depthwise", "pointwise", "grouped"]))
+    plane, window, geometry = window_geometry(draw)
+    if style == "pointwise":
+        plane, window = [min(size, 12) for size in plane], [1, 1]
+        geometry = {"stride": draw(st.integers(1, 2))}
+    if style == "depthwise":
+        groups, depth, each = draw(sizes), 1, draw(st.sampled_from([1, 1, 1, 2, 3, 8, 17]))
+        groups = min(groups, 130 // each)
+    else:
+        groups = draw(st.integers(2, 3)) if style == "grouped" else 1
+        depth, each = min(_size(draw), 300 // (window[0] * window[1]) + 1), _size(draw)
+    layout = draw(layouts)
+    images = 0 if rarely(draw) and draw(st.booleans()) else draw(st.integers(1, 2))
+    src = in_layout((images, *plane, groups * depth), layout)
+    weights = in_layout((groups * each, *window, depth), layout)
+    return _case(draw, ops.Conv2d(groups=groups, layout=layout, **geometry), dtype, src, weights, 0)
+
+
+def fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
+    row = draw(shapes(1, 3, most=1200))
+    depth = TensorInfo(row, dtype).size
+    return _case(draw, ops.FullyConnected(), dtype, (_size(draw), *row), (_size(draw), depth), 0)
+
+
+def matmul(draw: st.DrawFn, dtype: DType) -> Case:
+    batch, depth = draw(st.lists(st.integers(1, 3), max_size=3)), _size(draw)
+    op = ops.MatMul(draw(st.booleans()), transpose_rhs=draw(st.booleans()))
+
+    def operand(depth_is_last: bool) -> tuple[int, ...]:
+        if rarely(draw):
+            return (depth,)
+        own = [draw(st.sampled_from([size, 1])) for size in batch]
+        matrix = (_size(draw), depth)[:: 1 if depth_is_last else -1]
+        return *own[draw(st.integers(0, len(batch))) :], *matrix
+
+    lhs, rhs = operand(not op.transpose_lhs), operand(op.transpose_rhs)
+    return _case(
+        draw, op, dtype, lhs, rhs, len(rhs) - 1 - op.transpose_rhs if len(rhs) > 1 else None
+    )

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from opslib import cpu
+from opslib.cpu import _step
+
+settings.register_profile(
+    "quick",
+    max_examples=20,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("quick"), max_examples=400, derandomize=False
+)
+settings.load_profile("quick")
+
+BACKENDS = {"cpu": cpu}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_code_cache(tmp_path_factory):
+    """Keeps thousands of throwaway kernels out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "OPSLIB_CACHE_DIR" not in os.environ:
+            patch.setenv("OPSLIB_CACHE_DIR", str(tmp_path_factory.mktemp("code-cache")))
+        yield
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return BACKENDS[request.param].Backend()
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Shares even the smallest step among threads."""
+    monkeypatch.setattr(_step, "_CYCLES_PER_THREAD", 1e-3)
+    monkeypatch.setattr(_step, "_CYCLES_PER_CHUNK", 1e-3)
