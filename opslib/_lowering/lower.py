@@ -5,7 +5,8 @@ from typing import Any
 
 from .. import ops
 from .._operator import Infos, Operator
-from . import conversions, elementwise, movement, pooling, products, reductions
+from ..ops.proposals import BestAnchors, FirstColumns
+from . import boxes, conversions, elementwise, movement, pooling, products, reductions, suppression
 from .plan import Buffer, Plan, Reuse, Tensor
 
 
@@ -41,14 +42,25 @@ def lower_graph(plan: Plan[Any], graph: ops.Graph, /, **tensors: Tensor) -> None
         lower(plan, ops.Reshape(dst.shape), {"src": Tensor(buffers[name], dst.info), "dst": dst})
 
 
+def lower_proposals(plan: Plan[Any], op: ops.GenerateProposals, /, **tensors: Tensor) -> None:
+    infos = {slot: tensor.info for slot, tensor in tensors.items()}
+    lower_graph(plan, op._expanded(infos), **tensors)
+
+
 _LOWERINGS: dict[type, Callable[..., None]] = {
+    BestAnchors: boxes.lower_best_anchors,
+    FirstColumns: boxes.lower_first_columns,
     ops.Activation: elementwise.lower_activation,
     ops.Binary: elementwise.lower_binary,
+    ops.BoxNms: suppression.lower_box_nms,
+    ops.BoxTransform: boxes.lower_box_transform,
     ops.Cast: conversions.lower_cast,
+    ops.ComputeAnchors: boxes.lower_anchors,
     ops.Conv2d: products.lower_conv,
     ops.Dequantize: conversions.lower_quantization,
     ops.Flatten: movement.lower_reshape,
     ops.FullyConnected: products.lower_fully_connected,
+    ops.GenerateProposals: lower_proposals,
     ops.Graph: lower_graph,
     ops.MatMul: products.lower_matmul,
     ops.Pad: movement.lower_pad,
@@ -57,5 +69,6 @@ _LOWERINGS: dict[type, Callable[..., None]] = {
     ops.Quantize: conversions.lower_quantization,
     ops.Reduce: reductions.lower_reduce,
     ops.Reshape: movement.lower_reshape,
+    ops.RoiAlign: boxes.lower_roi_align,
     ops.Softmax: pooling.lower_softmax,
 }

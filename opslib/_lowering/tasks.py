@@ -1,6 +1,7 @@
 """Tasks: the few generic computations that all operators come down to.
 
-A backend implements these, and knows nothing of layouts, activations or quantization.
+A backend implements these, and knows nothing of layouts, activations or quantization. Those of the
+detection operators are in `box_tasks`.
 """
 
 from dataclasses import dataclass

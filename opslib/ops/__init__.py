@@ -3,6 +3,7 @@
 from .._operator import Operator
 from .activation import Activation
 from .binary import Binary
+from .boxes import BoxNms, BoxTransform, ComputeAnchors
 from .conv import Conv2d
 from .convert import Cast, Dequantize, Quantize
 from .graph import Graph, GraphBuilder, Node
@@ -10,18 +11,24 @@ from .matmul import FullyConnected, MatMul
 from .pad import Pad
 from .permute import Permute
 from .pool import Pool2d
+from .proposals import GenerateProposals
 from .reduce import Reduce
 from .reshape import Flatten, Reshape
+from .roi_align import RoiAlign
 from .softmax import Softmax
 
 __all__ = [
     "Activation",
     "Binary",
+    "BoxNms",
+    "BoxTransform",
     "Cast",
+    "ComputeAnchors",
     "Conv2d",
     "Dequantize",
     "Flatten",
     "FullyConnected",
+    "GenerateProposals",
     "Graph",
     "GraphBuilder",
     "MatMul",
@@ -33,5 +40,6 @@ __all__ = [
     "Quantize",
     "Reduce",
     "Reshape",
+    "RoiAlign",
     "Softmax",
 ]

@@ -10,7 +10,7 @@ from .._arrays import Array, as_array
 from .._operator import Infos, Operator, Request, name_of, resolve
 from .._pack_checks import Signature
 from .._tensor_info import TensorInfo
-from . import conversions, elementwise, movement, pooling, products, reductions
+from . import boxes, conversions, elementwise, movement, pooling, products, reductions, roi_align
 from .values import Value
 
 
@@ -48,11 +48,15 @@ def _graph(graph: ops.Graph, /, **slots: Value | TensorInfo) -> tuple[Array, ...
 _REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
     ops.Activation: elementwise.activation,
     ops.Binary: elementwise.binary,
+    ops.BoxNms: boxes.box_nms,
+    ops.BoxTransform: boxes.box_transform,
     ops.Cast: conversions.cast,
+    ops.ComputeAnchors: boxes.compute_anchors,
     ops.Conv2d: products.conv,
     ops.Dequantize: conversions.requantize,
     ops.Flatten: movement.reshape,
     ops.FullyConnected: products.fully_connected,
+    ops.GenerateProposals: boxes.generate_proposals,
     ops.Graph: _graph,
     ops.MatMul: products.matmul,
     ops.Pad: movement.pad,
@@ -61,5 +65,6 @@ _REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
     ops.Quantize: conversions.requantize,
     ops.Reduce: reductions.reduce,
     ops.Reshape: movement.reshape,
+    ops.RoiAlign: roi_align.roi_align,
     ops.Softmax: pooling.softmax,
 }

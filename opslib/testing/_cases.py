@@ -11,10 +11,22 @@ from numpy.typing import DTypeLike
 from .. import ops
 from .._errors import ConfigError
 from .._operator import Operator, Request, resolve
-from .._tensor_info import BOOL, BYTES, DTYPES, FLOAT32, FLOATS, INT32, QUANTIZED, REALS, DType
+from .._tensor_info import (
+    BOOL,
+    BYTES,
+    DTYPES,
+    FLOAT32,
+    FLOATS,
+    INT16,
+    INT32,
+    QUANTIZED,
+    REALS,
+    UINT16,
+    DType,
+)
 from ._case import Case
 from ._strategies import tensor_infos
-from .families import elementwise, graphs, movement, products, reductions
+from .families import detection, elementwise, graphs, movement, products, reductions
 
 
 class Family(NamedTuple):
@@ -27,11 +39,15 @@ class Family(NamedTuple):
 FAMILIES: dict[type[Operator], Family] = {
     ops.Activation: Family(elementwise.activation, FLOATS + QUANTIZED),
     ops.Binary: Family(elementwise.binary, (*FLOATS, *QUANTIZED, INT32)),
+    ops.BoxNms: Family(detection.box_nms, FLOATS + BYTES),
+    ops.BoxTransform: Family(detection.box_transform, (*FLOATS, UINT16)),
     ops.Cast: Family(elementwise.cast, REALS),
+    ops.ComputeAnchors: Family(detection.compute_anchors, (*FLOATS, INT16)),
     ops.Conv2d: Family(products.conv, FLOATS + BYTES),
     ops.Dequantize: Family(elementwise.dequantize, (*QUANTIZED, INT32)),
     ops.Flatten: Family(movement.flatten, DTYPES),
     ops.FullyConnected: Family(products.fully_connected, FLOATS + BYTES),
+    ops.GenerateProposals: Family(detection.generate_proposals, FLOATS + BYTES),
     ops.Graph: Family(graphs.graph, (FLOAT32,)),
     ops.MatMul: Family(products.matmul, FLOATS + BYTES),
     ops.Pad: Family(movement.pad, DTYPES),
@@ -40,6 +56,7 @@ FAMILIES: dict[type[Operator], Family] = {
     ops.Quantize: Family(elementwise.quantize, (*FLOATS, *QUANTIZED, INT32)),
     ops.Reduce: Family(reductions.reduce, (*FLOATS, *QUANTIZED, INT32, BOOL)),
     ops.Reshape: Family(movement.reshape, DTYPES),
+    ops.RoiAlign: Family(detection.roi_align, FLOATS + BYTES),
     ops.Softmax: Family(reductions.softmax, FLOATS + BYTES),
 }
 

@@ -35,6 +35,7 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "minimum": elementary.strict_minimum,
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "copy_sign": lambda size, sign: size.intrinsic("copysign", sign),
+    "exp": elementary.exp,
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,

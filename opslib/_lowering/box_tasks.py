@@ -1,0 +1,128 @@
+"""The tasks of the detection operators. Conventions and types are all inside their formulas.
+
+Where a formula takes ``*size``, that is the image's row of ``image_sizes`` as it is stored: two or
+three values, or none without that tensor. An ``image`` formula turns a stored batch index into an
+int32 that is in range, or else is -1.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .formula import Formula
+from .plan import Tensor
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The positions of the largest ``load(element)`` in each row of ``src``, the largest first.
+
+    ``dst`` is int32, (rows, wanted). ``load`` gives a float32, never NaN. Ties, -0 and 0 among
+    them, go to the lower position.
+    """
+
+    src: Tensor
+    dst: Tensor
+    load: Formula
+
+
+@dataclass(frozen=True)
+class Gather:
+    """``dst[n, i] = src[n, positions[n, i]]``, for positions that are known to be in range.
+
+    ``src`` is (sets, rows, width), and a single set serves every ``n``.
+    """
+
+    src: Tensor
+    positions: Tensor
+    dst: Tensor
+
+
+@dataclass(frozen=True)
+class BoxDecoding:
+    """``dst[r, k, column] = decode(column, low, high, shift, growth, *size)``; column is int32.
+
+    With ``axis = column % 2``, low and high are coordinates ``axis`` and ``axis + 2`` of the last
+    four in ``boxes[r]``, and shift and growth those of ``deltas[r, k]``. The image is
+    ``image(boxes[r, 0])``, or 0 without that formula. Image -1 gives zeros.
+    """
+
+    boxes: Tensor
+    deltas: Tensor
+    image_sizes: Tensor | None
+    dst: Tensor
+    image: Formula | None
+    decode: Formula
+
+
+class Detections(NamedTuple):
+    rois: Tensor
+    scores: Tensor
+    classes: Tensor
+    indices: Tensor
+    counts: Tensor
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """Greedy selection among ``scores`` (rows, classes) and ``boxes`` (rows, 4 * classes).
+
+    Images take ``batch_splits`` rows each, in turn: never fewer than none, or more than are left.
+    In each image and each of ``classes``, the candidates are the rows whose ``load_score`` exceeds
+    ``score_threshold`` and whose four ``load_coordinate`` pass ``admits(*box, *size)``. The best
+    one is selected, the lower row of equals, up to ``limit`` times. After each selection:
+
+    - unless ``is_soft``, those for which ``rival(*selected, *box)`` is true are gone;
+    - if ``is_soft``, each score becomes ``rival(*selected, *box, score)``, and -inf is gone.
+
+    An image then keeps its ``limit`` best, the earlier of equals. They are written in the order of
+    image, class and selection, a roi as ``store_image(int32)`` and four ``store_coordinate``. The
+    remaining rows are zeros, and their scores ``store_score(0)``.
+    """
+
+    scores: Tensor
+    boxes: Tensor
+    batch_splits: Tensor | None
+    image_sizes: Tensor | None
+    dst: Detections
+    classes: range
+    limit: int
+    score_threshold: float
+    is_soft: bool
+    load_score: Formula
+    load_coordinate: Formula
+    admits: Formula
+    rival: Formula
+    store_score: Formula
+    store_coordinate: Formula
+    store_image: Formula
+
+
+class Bins(NamedTuple):
+    """Where a roi lies on one axis. Each formula takes its two stored ends, and gives a float32.
+
+    Bin ``p`` has samples at ``start + p * size + (i + 0.5) * size / samples``. If ``samples`` is
+    0 there are none, and the other two may be anything. It is at most 2^25 + 1, so a backend must
+    visit only the samples that are near the image.
+    """
+
+    start: Formula
+    size: Formula
+    samples: Formula
+
+
+@dataclass(frozen=True)
+class RoiSampling:
+    """``dst[r, y, x] = finish(mean of the bin's bilinear samples of load(src))``, in NHWC.
+
+    A sample outside [-1, extent] on either axis counts as 0, and any other is clamped into the
+    image. The mean is 0 without samples, and where ``image(rois[r, 0])`` is -1.
+    """
+
+    src: Tensor
+    rois: Tensor
+    dst: Tensor
+    image: Formula
+    rows: Bins
+    columns: Bins
+    load: Formula
+    finish: Formula
