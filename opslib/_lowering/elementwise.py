@@ -23,7 +23,9 @@ def lower_activation(plan: Plan[Any], op: ops.Activation, src: Tensor, dst: Tens
     if op.function == "identity" and src.info == dst.info:
         move(plan, src, dst)
         return
-    if src.dtype in BYTES and dst.dtype in BYTES:
+    if src.dtype == INT32:
+        formula = trace(lambda x: _activate_integer(x, op), INT32)
+    elif src.dtype in BYTES and dst.dtype in BYTES:
         formula = tabulate(lambda x: activate(x, op), src.info, dst.info)
     else:
         store = stored_value_away if dst.info.quantization else stored_value
@@ -57,16 +59,16 @@ def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst:
 
     def formula(a: Expr, b: Expr) -> Expr:
         if dst.dtype == INT32:
-            return _clamp_integer(combine(a, b), op.activation)
+            return _activate_integer(combine(a, b), op.activation)
         result = combine(real_value(a, lhs.info), real_value(b, rhs.info))
         return stored_value(result, dst.info, op.activation)
 
     plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
 
 
-def _clamp_integer(x: Expr, clamping: Fused) -> Expr:
-    bounds = clamp_range(clamping)
-    assert bounds is not None
+def _activate_integer(x: Expr, fused: Fused) -> Expr:
+    if (bounds := clamp_range(fused)) is None:
+        return saturate(activate(x.to(FLOAT64), fused), x.dtype)
     if bounds == (-math.inf, math.inf):
         return x
     codes = np.iinfo(x.dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arguments import bound, choice, finite, optional, short
 from .._operator import ELEMENTWISE, Infos, Operator, parameter
-from .._tensor_info import OutputInfo, QuantizationInfo, TensorInfo, set_fields
+from .._tensor_info import FLOATS, INT32, OutputInfo, QuantizationInfo, TensorInfo, set_fields
 from ._rules import require_type, result_like
 
 Function = Literal[
@@ -81,7 +81,8 @@ class Activation(Operator):
             raise self._error("min", expected=f"at most max, {short(self.max)}", got=self.min)
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
-        require_type(self, "src", src)
+        keeps_integers = self.function in ("abs", "square") or clamp_range(self) is not None
+        require_type(self, "src", src, plain=(*FLOATS, INT32) if keeps_integers else FLOATS)
         return {"dst": result_like(self, src, dst, src.shape, self._natural_quantization(src))}
 
     def _natural_quantization(self, src: TensorInfo) -> QuantizationInfo | None:

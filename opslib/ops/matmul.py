@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from .._arguments import boolean
 from .._operator import Infos, Operator, Slots, parameter
-from .._tensor_info import OutputInfo, TensorInfo
+from .._tensor_info import INT32, OutputInfo, TensorInfo
 from ._products import product_result
-from ._rules import Rounding, broadcast, require_rank, rounding_name
+from ._rules import Rounding, broadcast, require_rank, require_type, rounding_name
 from .activation import Fused, fused_form
 
 
@@ -86,6 +86,10 @@ class MatMul(Operator):
             expected = f"of batch axes that broadcast with those of lhs, {left.batch}"
             raise self._error("rhs", expected=expected, got=rhs)
         shape += (left.outer,) * (lhs.ndim > 1) + (right.outer,) * (rhs.ndim > 1)
+        if lhs.dtype == INT32:
+            for slot, info in (("lhs", lhs), ("rhs", rhs)):
+                require_type(self, slot, info, plain=(INT32,), quantized=())
+            return {"dst": TensorInfo(shape, INT32)}
         channel_axis = rhs.ndim - 1 - self.transpose_rhs if rhs.ndim > 1 else None
         result = product_result(
             self, lhs, rhs, None, dst, shape=shape, terms=left.depth, channel_axis=channel_axis

@@ -58,6 +58,8 @@ def narrow(codes: Array, info: TensorInfo, clamping: Fused) -> Array:
 
 
 def activation(op: ops.Activation, src: Value, dst: TensorInfo) -> Array:
+    if dst.dtype == INT32:
+        return saturate(np.rint(activate(src.real, op)), INT32)
     return store(activate(src.real, op), dst, ties_away=True)
 
 

@@ -1,29 +1,23 @@
 """One test case: an operator, its infos and its input data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from .. import reference
 from .._arrays import Array
-from .._operator import Infos, Operator, Request, resolve
-from .._tensor_info import TensorInfo, set_fields
+from .._operator import Operator, Request, resolve
+from .._tensor_info import TensorInfo
 
 
-@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Case:
     """Takes the arguments of `reference.run`. ``infos`` then describes every slot in full."""
-
-    op: Operator
-    inputs: dict[str, Array]
-    infos: Infos
 
     def __init__(self, op: Operator, inputs: Mapping[str, Array], /, **infos: Request) -> None:
         arrays = {slot: np.array(array, order="C") for slot, array in inputs.items()}
         described = {slot: TensorInfo.of(array) for slot, array in arrays.items()}
-        set_fields(self, op=op, inputs=arrays, infos=resolve(op, described | infos))
+        self.op, self.inputs, self.infos = op, arrays, resolve(op, described | infos)
 
     @cached_property
     def expected(self) -> dict[str, Array]:

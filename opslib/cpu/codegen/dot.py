@@ -1,6 +1,6 @@
 """The multiply-accumulate step of each arithmetic, on 32-bit lanes."""
 
-from ..._tensor_info import FLOAT32, INT16, INT32
+from ..._tensor_info import INT16, INT32
 from .session import call, current_target
 from .shuffles import deinterleave
 from .values import Vec, multiply_add
@@ -11,11 +11,11 @@ _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.5
 def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     """Adds to each lane of ``total`` the products of the elements in that lane's 32 bits.
 
-    That is one float32, two int16 or four bytes. Bytes need ``Target.has_byte_dot``, and are
-    uint8 by int8 on x86 and int8 by int8 on Arm. Integers fill exactly one register.
+    That is one float32 or int32, two int16 or four bytes. Narrow integers fill one register.
+    Bytes need ``Target.has_byte_dot``, and are uint8 by int8 on x86 and int8 by int8 on Arm.
     """
     target = current_target()
-    if a.dtype == FLOAT32:
+    if a.dtype.itemsize == 4:
         return multiply_add(a, b, total)
     if target.is_x86 and target.has_byte_dot:
         name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"

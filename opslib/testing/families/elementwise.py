@@ -1,6 +1,6 @@
 """Cases of element-wise operators."""
 
-from typing import get_args
+from typing import Any, get_args
 
 from hypothesis import strategies as st
 
@@ -23,6 +23,9 @@ from .common import activations, fused_activations, fused_clamps, numeric, requa
 
 def activation(draw: st.DrawFn, dtype: DType) -> Case:
     src = numeric(draw, dtype)
+    if dtype == INT32:
+        functions: list[Any] = ["abs", "square", "relu", "relu6", "identity"]
+        return Case(ops.Activation(draw(st.sampled_from(functions))), {"src": draw(tensors(src))})
     return Case(
         draw(activations()), {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src)
     )

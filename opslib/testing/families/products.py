@@ -45,7 +45,7 @@ def _case(
     # Weights stay finite: whether padding multiplies them by zero is up to the kernel.
     inputs = {slot: draw(tensors(info, extremes=slot == src_slot)) for slot, info in infos.items()}
 
-    if dtype in BYTES and rarely(draw):
+    if dtype == INT32 or (dtype in BYTES and rarely(draw)):
         return Case(op, inputs, **infos, dst=OutputInfo(INT32))
     dst = None if dtype in FLOATS else spanning(draw, op, inputs, **infos)
     settings = {} if dtype in FLOATS else {"rounding": draw(_roundings)}
@@ -55,7 +55,7 @@ def _case(
 
 
 def _weights(draw: st.DrawFn, dtype: DType, shape: tuple[int, ...], axis: int | None) -> TensorInfo:
-    if dtype in FLOATS:
+    if dtype not in BYTES:
         return TensorInfo(shape, dtype)
     stored = draw(st.sampled_from(BYTES[::-1]))
     quantization = draw(quantizations(stored, shape, draw(st.sampled_from([axis, None]))))

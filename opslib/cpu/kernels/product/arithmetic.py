@@ -6,7 +6,7 @@ import numpy as np
 
 from ...._lowering.formula import Formula, setting, trace
 from ...._lowering.tasks import Product
-from ...._tensor_info import FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
+from ...._tensor_info import BYTES, FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
 from ...codegen import Target
 
 
@@ -28,9 +28,10 @@ class Arithmetic(NamedTuple):
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     src, weights = task.src.dtype, task.weights.dtype
-    if src in FLOATS:
-        widen = trace(lambda x: x.to(FLOAT32), src)
-        return Arithmetic("float32", widen, widen, FLOAT32, np.float32(0))
+    if src not in BYTES:
+        total = FLOAT32 if src in FLOATS else src
+        widen = trace(lambda x: x.to(total), src)
+        return Arithmetic(total.name, widen, widen, total, total.type(0))
 
     if target.has_byte_dot and task.weights_zero_point == _shift(weights, INT8):
         # The source keeps a zero point, whose share of each sum is packed with the weights.
