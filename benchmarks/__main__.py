@@ -50,6 +50,7 @@ def race(case: Case, backend: cpu.Backend, peers: list[str]) -> float:
 
 def share_of_ceiling(case: Case, seconds: float, backend: cpu.Backend) -> str:
     machine = backend.threads, backend.target
+    # Integer products have a ceiling of their own, so theirs can exceed 100% of the float one.
     arithmetic = case.flops / seconds / ceilings.flops_per_second(*machine)
     memory = case.nbytes / seconds / ceilings.bytes_per_second(*machine, case.nbytes)
     return f"{arithmetic:4.0%} of FMA" if arithmetic > memory else f"{memory:4.0%} of copy"

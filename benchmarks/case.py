@@ -29,7 +29,7 @@ class Case:
         return {
             slot: self.given[slot] if slot in self.given else _random(rng, slot, info)
             for slot, info in self.infos.items()
-            if isinstance(info, TensorInfo)
+            if isinstance(info, TensorInfo) and slot != "dst"
         }
 
     @cached_property

@@ -1,9 +1,13 @@
 """The cases of each suite."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
-from opslib import TensorInfo, ops
+import numpy as np
 
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops
+
+from . import memory_bound
 from .case import Case
 from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer
 
@@ -22,6 +26,20 @@ def convolution(layer: Layer) -> Case:
         constants=("weights", "bias"),
         flops=2 * weights.size * ((size - 1) // stride + 1) ** 2,
     )
+
+
+def int8_convolution(layer: Layer) -> Case:
+    """As a TFLite model has it: per-channel weights, and "same" padding."""
+    case = convolution(layer)
+    src, weights, bias = (case.infos[slot].shape for slot in ("src", "weights", "bias"))
+    scales = np.linspace(0.005, 0.01, layer.filters)
+    infos = {
+        "src": TensorInfo(src, "int8", QuantizationInfo(0.05, -3)),
+        "weights": TensorInfo(weights, "int8", QuantizationInfo(scales, axis=0)),
+        "bias": TensorInfo(bias, "int32"),
+        "dst": OutputInfo("int8", QuantizationInfo(0.03 * np.sqrt(np.prod(weights[1:])), -128)),
+    }
+    return replace(case, op=replace(case.op, padding="same"), infos=infos)
 
 
 def matrix_products() -> Iterator[Case]:
@@ -56,4 +74,12 @@ SUITES: dict[str, Callable[[], Iterable[Case]]] = {
     "conv": lambda: map(convolution, NETWORK_LAYERS),
     "conv-odd": lambda: map(convolution, ODD_LAYERS),
     "matmul": matrix_products,
+    "conv-int8": lambda: (int8_convolution(x) for x in NETWORK_LAYERS if x.groups == 1),
+    "depthwise-int8": lambda: (int8_convolution(x) for x in NETWORK_LAYERS if x.groups > 1),
+    "activation": memory_bound.activations,
+    "softmax": memory_bound.softmaxes,
+    "pool": memory_bound.poolings,
+    "reduce": memory_bound.reductions,
+    "permute": memory_bound.permutations,
+    "quantize": memory_bound.quantizations,
 }

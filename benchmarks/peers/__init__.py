@@ -16,4 +16,5 @@ PEERS = {
     "torch": _loaded_on_use("pytorch"),
     "onnxruntime": _loaded_on_use("onnx_runtime"),
     "openvino": _loaded_on_use("open_vino"),
+    "litert": _loaded_on_use("litert"),
 }

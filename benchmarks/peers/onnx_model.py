@@ -1,5 +1,6 @@
 """A case as an ONNX model. It reads the operator's parameters, and shares none of its rules."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,10 @@ class OnnxModel:
 
     @staticmethod
     def supports(case: Case) -> bool:
-        quantized_product = "weights" in case.inputs and case.inputs["src"].dtype.kind != "f"
-        return hasattr(OnnxModel, f"_{type(case.op).__name__.lower()}") and not quantized_product
+        # ONNX computes with quantized tensors only through pairs of conversions.
+        converts = isinstance(case.op, ops.Quantize | ops.Dequantize | ops.Permute)
+        in_floats = all(array.dtype.kind == "f" for array in case.inputs.values())
+        return hasattr(OnnxModel, f"_{type(case.op).__name__.lower()}") and (converts or in_floats)
 
     def proto(self) -> ModelProto:
         inputs = [
@@ -43,7 +46,7 @@ class OnnxModel:
         ]
         outputs = [helper.make_empty_tensor_value_info(self.output)]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
     def in_case_layout(self, answer: Array) -> Array:
         return answer.transpose(TO_NHWC) if self.transposed else answer
@@ -146,3 +149,46 @@ class OnnxModel:
 
     def _permute(self, op: ops.Permute, src: str) -> str:
         return self.node("Transpose", src, perm=op.order or None)
+
+    def _pad(self, op: ops.Pad, src: str) -> str:
+        if op.mode != "symmetric":
+            widths = self.constant(np.transpose(op.widths).ravel(), np.int64)
+            return self.node("Pad", src, widths, self.constant(op.value), mode=op.mode)
+        sizes = self.case.inputs["src"].shape
+        for axis, (size, (before, after)) in enumerate(zip(sizes, op.widths, strict=True)):
+            cells = [*range(before)[::-1], *range(size), *range(size - after, size)[::-1]]
+            src = self.node("Gather", src, self.constant(cells, np.int64), axis=axis)
+        return src
+
+    def _reduce(self, op: ops.Reduce, src: str) -> str:
+        shape = self.case.inputs["src"].shape
+        axes = sorted(
+            {axis % len(shape) for axis in (range(len(shape)) if op.axes is None else op.axes)}
+        )
+        if not op.kind.startswith("arg"):
+            kind = "SumSquare" if op.kind == "sum_squares" else op.kind.title()
+            folded = self.constant(axes, np.int64)
+            return self.node(
+                f"Reduce{kind}", src, folded, keepdims=op.keepdims, noop_with_empty_axes=1
+            )
+        kind = f"Arg{op.kind[3:].title()}"
+        if len(axes) == 1:
+            return self.node(kind, src, axis=axes[0], keepdims=op.keepdims)
+        kept = [axis for axis in range(len(shape)) if axis not in axes]
+        rows = self.node("Flatten", self.node("Transpose", src, perm=kept + axes), axis=len(kept))
+        result = [
+            1 if n in axes else size for n, size in enumerate(shape) if op.keepdims or n in kept
+        ]
+        return self.node("Reshape", self.node(kind, rows, axis=1), self.constant(result, np.int64))
+
+    def _scaling(self, kind: str, x: str, info: Any) -> str:
+        scale, zero_point, axis = astuple(info.quantization)
+        parameters = self.constant(scale), self.constant(zero_point, info.dtype)
+        return self.node(kind, x, *parameters, axis=axis)
+
+    def _dequantize(self, op: ops.Operator, src: str) -> str:
+        info = self.case.infos["src"]
+        return self._scaling("DequantizeLinear", src, info) if info.quantization else src
+
+    def _quantize(self, op: ops.Quantize, src: str) -> str:
+        return self._scaling("QuantizeLinear", self._dequantize(op, src), self.case.infos["dst"])

@@ -8,9 +8,13 @@ from ..case import Case, Entry
 from .onnx_model import OnnxModel, is_nhwc
 
 
-def session_for(model: OnnxModel, threads: int) -> onnxruntime.InferenceSession:
+def session_for(
+    model: OnnxModel, threads: int, *, optimized: bool = True
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     serialized = model.proto().SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
 

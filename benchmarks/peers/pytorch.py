@@ -24,20 +24,53 @@ def _convolutions(op: Any, src: Any, weights: Any, bias: Any) -> Iterator[Run]:
     yield lambda: fused(src, packed, bias, *geometry, "relu", [], "")
 
 
+def _activation(function: str, x: Any, out: Any) -> Run:
+    operator = {"hard_swish": "hardswish", "logistic": "sigmoid"}.get(function, function)
+    if function == "relu":
+        return lambda: torch.clamp_min(x, 0, out=out)
+    into = getattr(torch.ops.aten, operator).out
+    return lambda: into(x, out=out)
+
+
+def _pooling(op: Any, x: Any) -> Run:
+    if op.size is None:
+        return lambda: functional.adaptive_avg_pool2d(x, 1)
+    window = op.size, op.stride, [side[0] for side in op.padding]
+    if op.kind == "max":
+        return lambda: functional.max_pool2d(x, *window)
+    return lambda: functional.avg_pool2d(x, *window, count_include_pad=not op.exclude_padding)
+
+
 def _runs(case: Case, tensors: dict[str, Any]) -> Iterator[Run]:
-    match case.op:
+    op: Any = case.op
+    x, out = tensors.get("src"), torch.from_numpy(next(iter(case.expected.values()))).clone()
+    if x is not None and not x.is_floating_point() and not isinstance(op, ops.Permute):
+        return
+    match op:
         case ops.Conv2d():
-            yield from _convolutions(case.op, **tensors)
+            yield from _convolutions(op, **tensors)
         case ops.FullyConnected():
-            yield lambda: functional.linear(tensors["src"], tensors["weights"], tensors["bias"])
+            yield lambda: functional.linear(x, tensors["weights"], tensors["bias"])
         case ops.MatMul():
-            out = tensors["lhs"] @ tensors["rhs"]
             yield lambda: torch.matmul(tensors["lhs"], tensors["rhs"], out=out)
+        case ops.Activation(function):
+            yield _activation(function, x, out)
+        case ops.Softmax(axis):
+            softmax = torch._log_softmax if op.log else torch._softmax
+            yield lambda: softmax(x, axis, False, out=out)
+        case ops.Pool2d():
+            yield _pooling(op, x)
+        case ops.Reduce("argmax"):
+            yield lambda: x.argmax(op.axes[0])
+        case ops.Reduce(kind):
+            reduce = torch.amax if kind == "max" else getattr(torch, kind)
+            yield lambda: reduce(x, op.axes, out=out)
+        case ops.Permute(order):
+            permuted = x.permute(order)
+            yield lambda: out.copy_(permuted)
 
 
 def entries(case: Case, threads: int) -> Iterator[Entry]:
-    if case.constants and case.inputs["src"].dtype.kind != "f":
-        return
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     nhwc = getattr(case.op, "layout", None) == "nhwc"
