@@ -1,0 +1,151 @@
+"""Targets, the code cache, and the accuracy of generated arithmetic."""
+
+import re
+
+import numpy as np
+import pytest
+
+from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, reference
+from opslib._lowering.lower import lower_kernel
+from opslib._operator import resolve
+from opslib.cpu._step import CpuPlan
+from opslib.cpu.codegen import cache, compiler
+from opslib.cpu.codegen.target import TARGETS
+from opslib.cpu.kernels import KERNELS
+
+from .helpers import floats, noise, python, run
+
+each_target = pytest.mark.parametrize("target", cpu.targets())
+
+
+def test_a_target_that_the_host_lacks_is_an_error():
+    foreign = [name for name in TARGETS if name not in cpu.targets()]
+    assert foreign
+    for name in foreign:
+        with pytest.raises(ConfigError, match=f"one that this CPU can run: '{cpu.targets()[0]}'"):
+            cpu.Backend(target=name)
+
+
+@each_target
+def test_a_kernel_says_what_it_chose(target):
+    backend = cpu.Backend(target=target.upper())
+    conv = backend.configure(ops.Conv2d(), src=floats(1, 9, 9, 8), weights=floats(16, 3, 3, 8))
+    assert conv.target == target
+    assert re.fullmatch(r"implicit GEMM, \d+x\d+ float32 tiles", conv.algorithm)
+    assert f"dst=float32[1, 7, 7, 16]; {conv.algorithm} on {target}" in repr(conv)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("sse4", "float32", r"mulps"),
+        ("avx2", "float32", r"vfmadd\d+ps.*ymm"),
+        ("avx512", "float32", r"vfmadd\d+ps.*zmm"),
+        ("neon", "float32", r"fmla\s+v\d+\.4s"),
+        ("avx2", "int8", r"vpmaddwd.*ymm"),
+        ("avx2_vnni", "int8", r"vpdpbusd.*ymm"),
+        ("avx512_vnni", "int8", r"vpdpbusd.*zmm"),
+        ("neon", "int8", r"smull"),
+        ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
+    ],
+)
+def test_convolution_uses_each_targets_own_instructions(target, dtype, instruction):
+    op = ops.Conv2d(padding="same")
+    infos = {
+        "src": TensorInfo((1, 14, 14, 64), dtype),
+        "weights": TensorInfo((64, 3, 3, 64), dtype),
+    }
+    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1)
+    lower_kernel(plan, op, resolve(op, infos))
+    *_, assembly = (compiler.assembly(step.routine.emit, plan.target) for step in plan.steps)
+    assert len(re.findall(instruction, assembly)) >= 8
+
+
+def test_neither_validating_nor_running_compiles(monkeypatch):
+    infos = {"src": floats(1, 9, 9, 3), "weights": floats(5, 3, 3, 3)}
+    conv = cpu.configure(ops.Conv2d(padding=1), **infos)
+    monkeypatch.setattr(compiler, "load", lambda *_: pytest.fail("code was loaded"))
+    assert cpu.validate(ops.Conv2d(padding=2), **infos)
+    x, w = noise(1, 9, 9, 3), noise(5, 3, 3, 3)
+    np.testing.assert_array_equal(conv(src=x, weights=w), conv(conv.prepare(weights=w), src=x))
+
+
+COUNT_COMPILATIONS = """
+    import numpy as np
+    from opslib import TensorInfo, cpu, ops
+    from opslib.cpu.codegen import compiler
+
+    compiled, build = [], compiler.build_module
+    compiler.build_module = lambda *arguments: compiled.append(1) or build(*arguments)
+    x = np.float32([-1, 2])
+    assert cpu.configure(ops.Activation("relu"), src=TensorInfo.of(x))(src=x).tolist() == [0, 2]
+    print(len(compiled))
+"""
+
+
+def test_the_cache_spares_compilation_and_survives_damage(tmp_path):
+    def compilations(folder=tmp_path):
+        return int(python(COUNT_COMPILATIONS, OPSLIB_CACHE_DIR=folder))
+
+    assert (compilations(), compilations()) == (2, 0)
+    first, second = (tmp_path / "cpu").iterdir()
+    assert first.parent.stat().st_mode & 0o077 == 0
+    code = first.read_bytes()
+    first.write_bytes(code[:-9])
+    second.write_bytes(code)
+    assert (compilations(), compilations()) == (2, 0)
+    assert compilations(folder=first / "not a folder") == 2
+
+
+def test_trimming_keeps_the_cache_within_its_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPSLIB_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 3500)
+    for n in range(6):
+        cache.write(cache.key_for(str(n)), bytes(1000))
+    cache.trim()
+    assert len(list(cache.folder().iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    ("function", "relative_error"),
+    [
+        *((name, 5e-7) for name in ("logistic", "tanh", "softplus", "elu", "swish", "hard_swish")),
+        ("gelu", 1e-5),
+        ("gelu_tanh", 2e-5),
+    ],
+)
+@each_target
+def test_activations_are_accurate_at_every_magnitude(target, function, relative_error):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 50_000), np.linspace(0, 90, 150_000)])
+    x = np.concatenate([sizes, -sizes]).astype(np.float32)
+    op = ops.Activation(function)
+    expected = reference.run(op, {"src": x})["dst"]
+    actual = run(cpu.Backend(target=target), op, src=x)
+    np.testing.assert_allclose(actual, expected, rtol=relative_error, atol=1e-35)
+
+
+@each_target
+def test_every_float16_converts_both_ways(target):
+    backend = cpu.Backend(target=target)
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    exact = halves.astype(np.float32)
+    np.testing.assert_array_equal(run(backend, ops.Cast("float32"), src=halves), exact)
+    finite = np.unique(exact[np.isfinite(exact)])
+    for wide in (np.float32, np.float64):
+        ties = (finite[1:].astype(wide) + finite[:-1]) / 2
+        x = np.concatenate([exact, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+        np.testing.assert_array_equal(
+            run(backend, ops.Cast("float16"), src=x), x.astype(np.float16)
+        )
+
+
+@pytest.mark.parametrize("function", ["gelu", "logistic", "hard_swish", "sqrt", "relu6"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@each_target
+def test_tables_match_the_reference_on_every_code(target, dtype, function):
+    codes = np.arange(256, dtype=np.uint8).view(dtype)
+    src = TensorInfo.of(codes, QuantizationInfo(0.047, 100))
+    infos = {"src": src, "dst": OutputInfo(dtype, QuantizationInfo(0.031, 9))}
+    op = ops.Activation(function)
+    actual = cpu.Backend(target=target).configure(op, **infos)(src=codes)
+    np.testing.assert_array_equal(actual, reference.run(op, {"src": codes}, **infos)["dst"])

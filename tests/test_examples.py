@@ -1,0 +1,115 @@
+"""The examples, run as their users run them."""
+
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from opslib import TensorInfo, cpu, ops
+
+from .helpers import ROOT, floats, python, shared_file
+
+EXAMPLES = ROOT / "examples"
+sys.path.insert(0, str(EXAMPLES))
+
+import classify  # noqa: E402
+from resnet import BLOCKS, resnet50  # noqa: E402
+
+
+def test_demo():
+    assert "All 32 frames match the reference" in python(EXAMPLES / "demo.py")
+
+
+def test_the_planted_bug_is_found_and_shrunk():
+    report = python(EXAMPLES / "find_a_bug.py")
+    assert "Found it" in report
+    assert "src: TensorInfo((1,), 'float32')" in report
+
+
+@pytest.fixture(scope="module")
+def photos():
+    return shared_file("models/photos")
+
+
+def test_classify_names_real_photos(photos):
+    lines = python(EXAMPLES / "classify.py", photos / "cat.png", photos / "coffee.png").splitlines()
+    assert len(lines) == 12
+    assert lines[0].endswith(" ms")
+    assert "cat" in lines[1]
+    assert any(word in lines[7] for word in ("espresso", "cup", "coffee"))
+
+
+def test_logits_match_pytorch(photos):
+    transformers = pytest.importorskip("transformers", reason="compares with PyTorch's ResNet-50")
+    torch = pytest.importorskip("torch")
+    folder = classify.Path(
+        classify.snapshot_download(classify.MODEL, allow_patterns=classify.FILES)
+    )
+    theirs = transformers.ResNetForImageClassification.from_pretrained(folder).eval()
+    ours = classify.Classifier(folder, cpu.Backend())
+    for name in ("cat.png", "coffee.png"):
+        image = classify.read_photo(photos / name)
+        expected = theirs(torch.from_numpy(image).permute(0, 3, 1, 2)).logits.detach().numpy()
+        np.testing.assert_allclose(ours.logits(image), expected, rtol=0, atol=1e-3)
+
+
+def test_photos_read_the_same_however_they_are_saved(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 256, (300, 260), np.uint8)
+    clean = Image.fromarray(grey).convert("RGB")
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    clean.save(tmp_path / "clean.png")
+    clean.convert("RGBA").save(tmp_path / "alpha.png")
+    clean.rotate(90, expand=True).save(tmp_path / "sideways.png", exif=sideways)
+    Image.fromarray(grey).save(tmp_path / "grey.png")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(
+            classify.read_photo(path), classify.read_photo(tmp_path / "clean.png")
+        )
+
+
+def blank_resnet_state():
+    state = {
+        "classifier.1.weight": np.zeros((1000, 2048), "f"),
+        "classifier.1.bias": np.zeros(1000, "f"),
+    }
+
+    def conv(name, channels, filters, window):
+        state[f"{name}.convolution.weight"] = np.zeros((filters, channels, window, window), "f")
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            state[f"{name}.normalization.{part}"] = np.ones(filters, "f")
+
+    conv("resnet.embedder.embedder", 3, 64, 7)
+    channels = 64
+    for stage, blocks in enumerate(BLOCKS):
+        width = 64 << stage
+        for block in range(blocks):
+            name = f"resnet.encoder.stages.{stage}.layers.{block}"
+            conv(f"{name}.shortcut", channels, 4 * width, 1)
+            conv(f"{name}.layer.0", channels, width, 1)
+            conv(f"{name}.layer.1", width, width, 3)
+            conv(f"{name}.layer.2", width, 4 * width, 1)
+            channels = 4 * width
+    return state
+
+
+def test_resnet50_needs_little_more_workspace_than_its_live_tensors():
+    graph, weights = resnet50(blank_resnet_state())
+    backend = cpu.Backend(threads=2)
+    infos = {slot: TensorInfo.of(array) for slot, array in weights.items()}
+    network = backend.configure(graph, image=floats(1, 224, 224, 3), **infos)
+
+    nodes = list(graph._resolved(network.infos))
+    last_use = {name: n for n, (node, _) in enumerate(nodes) for _, name in node.names}
+    alive, peak, scratch = {}, 0, 0
+    for n, (node, node_infos) in enumerate(nodes):
+        alive[dict(node.names)["dst"]] = node_infos["dst"].nbytes
+        peak = max(peak, sum(alive.values()))
+        alive = {name: nbytes for name, nbytes in alive.items() if last_use[name] > n}
+        if isinstance(node.op, ops.Conv2d):
+            scratch = max(scratch, backend.configure(node.op, **node_infos).workspace_size)
+    assert network.workspace_size <= 1.3 * peak + scratch
+    # Even the weights that a run on raw constants packs mostly fit in the gaps.
+    assert network.workspace_size <= 1.3 * peak

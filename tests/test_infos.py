@@ -1,0 +1,144 @@
+"""Metadata, windows and operators as values."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, Window, cpu, ops
+
+from .helpers import floats, python
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        (TensorInfo([np.int64(2), 3], np.float32), floats(2, 3)),
+        (TensorInfo(np.array([2, 3]), "<f4"), floats(2, 3)),
+        (TensorInfo.of(bytearray(3)), TensorInfo((3,), "uint8")),
+        (TensorInfo.of(np.float32(1)), floats()),
+        (QuantizationInfo(np.float32(0.1), np.int8(3)), QuantizationInfo(0.1, 3)),
+        (QuantizationInfo(np.array([0.1]), np.array([3])), QuantizationInfo(0.1, 3)),
+        (
+            TensorInfo((3, 2), "int8", QuantizationInfo([1, 2], 0, -1)),
+            TensorInfo((3, 2), "int8", QuantizationInfo((1.0, 2.0), (0, 0), 1)),
+        ),
+        (ops.Conv2d(stride=[1, 1], padding="VALID", layout="NHWC"), ops.Conv2d()),
+        (ops.Conv2d(padding=(1, 2)), ops.Conv2d(padding=np.array([[1, 1], [2, 2]]))),
+        (ops.Conv2d(activation="ReLU"), ops.Conv2d(activation=ops.Activation("relu"))),
+        (ops.Conv2d(activation="identity"), ops.Conv2d()),
+        (ops.Activation(None), ops.Activation("identity")),
+        (ops.Activation("tanh", alpha=np.int32(1)), ops.Activation("tanh")),
+        (ops.Pool2d("max", size=2), ops.Pool2d("MAX", size=(2, 2), stride=2)),
+        (ops.Reduce("sum", axes=[2, 0, 2]), ops.Reduce("sum", axes={0, 2})),
+        (ops.Permute([-1, 0]), ops.Permute((1, 0))),
+        (ops.Pad([(1, 1)], value=np.float32("nan")), ops.Pad([[1, 1]], value=float("nan"))),
+        (ops.Cast(np.int32), ops.Cast("int32")),
+    ],
+    ids=str,
+)
+def test_arguments_have_one_canonical_form(typed, clean):
+    assert typed == clean
+    assert hash(typed) == hash(clean)
+    assert repr(typed) == repr(clean)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: floats(2, -1), "shape must be .* none negative"),
+        (lambda: floats(2.0), "shape must be an integer"),
+        (lambda: floats(*[1] * 17), "at most 16"),
+        (lambda: TensorInfo((1,), "float33"), "dtype must be one of float32"),
+        (lambda: TensorInfo((1,), None), "dtype must be one of"),
+        (lambda: TensorInfo((1,), ">f4"), "native byte order"),
+        (lambda: TensorInfo.of([1.0]), "NumPy array"),
+        (lambda: TensorInfo((1,), "float32", QuantizationInfo(1)), "to carry a quantization"),
+        (lambda: TensorInfo((1,), "uint8", QuantizationInfo(1, -1)), "from 0 to 255"),
+        (lambda: TensorInfo((3,), "int8", QuantizationInfo([1, 2], axis=0)), "each channel"),
+        (lambda: QuantizationInfo(0), "scale must be a positive finite"),
+        (lambda: QuantizationInfo(1e-60), "scale must be a positive finite"),
+        (lambda: QuantizationInfo(float("nan")), "scale must be"),
+        (lambda: QuantizationInfo([1, 2]), "axis must be given"),
+        (lambda: OutputInfo(quantization=0.5), "a QuantizationInfo"),
+        (lambda: ops.Activation("rleu"), "function must be one of .*'relu'"),
+        (lambda: ops.Activation("relu", alpha=1), "alpha must be left out"),
+        (lambda: ops.Activation("clamp", min=2, max=1), "min must be at most max"),
+        (lambda: ops.Conv2d(stride=0), "Conv2d: stride must be"),
+        (lambda: ops.Conv2d(padding=(1, 1, 1, 1)), r"\(\(top, bottom\), \(left, right\)\)"),
+        (lambda: ops.Conv2d(activation=3), "Conv2d: activation must be one of"),
+        (lambda: ops.Pad((1, 2)), "pair for each axis"),
+        (lambda: ops.Reshape((-1, -1)), "one -1 at most"),
+        (lambda: ops.Softmax(log="no"), "True or False"),
+        (lambda: cpu.Backend(threads=0), "threads must be an integer from 1"),
+        (lambda: cpu.Backend(target="avx3"), "target must be one of 'sse4', 'avx2'"),
+        (lambda: Window(3, 2), "stop must be"),
+        (lambda: Window(0, 2).split(0), "n must be"),
+    ],
+)
+def test_bad_arguments_name_their_cause(build, message):
+    with pytest.raises(ConfigError, match=message):
+        build()
+
+
+@pytest.mark.parametrize(
+    ("op", "infos", "message"),
+    [
+        (ops.Softmax(), {}, "Softmax: missing 'src'"),
+        (ops.Softmax(), {"scr": floats(1)}, "unknown slot 'scr'; did you mean 'src'"),
+        (ops.Softmax(), {"src": np.zeros(1)}, "TensorInfo.of"),
+        (ops.Softmax, {"src": floats(1)}, "op must be an operator"),
+        (ops.Softmax(), {"src": floats(2), "dst": floats(3)}, r"dst must be TensorInfo\(\(2,\)"),
+        (ops.Softmax(), {"src": floats(2), "dst": OutputInfo("float64")}, "dst must be"),
+        (ops.Quantize(), {"src": floats(2)}, r"dst=OutputInfo\(dtype, QuantizationInfo"),
+        (
+            ops.Conv2d(),
+            {"src": floats(1, 4, 4, 3), "weights": floats(8, 3, 1, 1)},
+            "OHWI with I = 3",
+        ),
+        (
+            ops.Conv2d(),
+            {"src": floats(1, 2, 4, 3), "weights": floats(8, 3, 3, 3)},
+            "as high as the",
+        ),
+        (ops.Pool2d("max", size=2, padding=2), {"src": floats(1, 4, 4, 1)}, "every window holds"),
+        (
+            ops.Pool2d("max", size=2, stride=1, padding=3, dilation=3),
+            {"src": floats(1, 1, 1, 1)},
+            "every window holds",
+        ),
+        (ops.MatMul(), {"lhs": floats(2, 3), "rhs": floats(4, 5)}, "inner size 3"),
+        (ops.Binary("add"), {"lhs": floats(2, 3), "rhs": floats(2)}, "broadcasts with"),
+    ],
+)
+def test_bad_configurations_name_their_cause(backend, op, infos, message):
+    with pytest.raises(ConfigError, match=message) as raised:
+        backend.configure(op, **infos)
+    status = backend.validate(op, **infos)
+    assert not status
+    assert status.reason == str(raised.value)
+
+
+def test_values_are_frozen_and_survive_pickling():
+    op = ops.Conv2d(2, activation="relu6")
+    for value in (op, TensorInfo((2,), "int8", QuantizationInfo(0.1, 1)), Window(0, 2)):
+        assert pickle.loads(pickle.dumps(value)) == value
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(value, dataclasses.fields(value)[0].name, 1)
+    assert repr(op) == "Conv2d(stride=(2, 2), activation=Activation('relu6'))"
+
+
+@given(st.integers(0, 9), st.integers(0, 40), st.integers(1, 50))
+def test_a_split_covers_its_window_in_even_parts(start, size, n):
+    parts = Window(start, start + size).split(n)
+    assert len(parts) == min(n, size)
+    assert [unit for p in parts for unit in range(p.start, p.stop)] == [*range(start, start + size)]
+    assert all(len(part) in (size // len(parts), size // len(parts) + 1) for part in parts)
+
+
+def test_importing_loads_no_backend():
+    code = "import sys, opslib; print({'numba', 'llvmlite', 'pyopencl'} & set(sys.modules))"
+    assert python(code) == "set()\n"

@@ -1,0 +1,88 @@
+"""Shapes beyond the property suite's, which reach cache blocking and split reductions."""
+
+import numpy as np
+import pytest
+
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
+
+PRODUCTS = {
+    "slabs within a run": (ops.Conv2d(padding=1), (1, 9, 11, 301), (37, 3, 3, 301)),
+    "slabs of several runs": (ops.Conv2d(padding=2, dilation=2), (2, 13, 9, 70), (40, 3, 3, 70)),
+    "blocks of rows": (ops.Conv2d(2, padding=3), (1, 75, 75, 3), (40, 7, 7, 3)),
+    "blocks within a row": (ops.Conv2d(padding=(0, 2)), (1, 3, 1101, 5), (19, 2, 5, 5)),
+    "strided pointwise": (ops.Conv2d(2), (1, 27, 27, 1030), (70, 1, 1, 1030)),
+    "wide dilation": (ops.Conv2d(padding="same", dilation=36), (1, 33, 33, 24), (9, 3, 3, 24)),
+    "groups": (
+        ops.Conv2d(padding=1, groups=4, activation="gelu"),
+        (1, 15, 15, 300),
+        (92, 3, 3, 75),
+    ),
+    "depthwise": (ops.Conv2d(padding=2, groups=42), (1, 20, 75, 42), (42, 5, 5, 1)),
+    "prefetched weights": (ops.FullyConnected(), (50, 2051), (203, 2051)),
+    "one row": (ops.FullyConnected(), (1, 2048), (1000, 2048)),
+    "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),
+}
+
+OTHERS = {
+    "sum of everything": (ops.Reduce("sum"), (300_007,)),
+    "split over outer axes": (ops.Reduce("mean", axes=(0, 2)), (41, 3, 1031)),
+    "split across rows": (ops.Reduce("max", axes=1), (2, 9001, 13)),
+    "several bands": (ops.Reduce("sum", axes=0), (19, 20_011)),
+    "split argmax": (ops.Reduce("argmax"), (301, 499)),
+    "split argmin across rows": (ops.Reduce("argmin", axes=0), (30_011, 5)),
+    "long softmax": (ops.Softmax(), (2, 50_021)),
+    "tall softmax": (ops.Softmax(0, log=True), (3001, 21)),
+    "transpose": (ops.Permute((0, 2, 1)), (2, 301, 531)),
+    "to planes": (ops.Permute((2, 0, 1)), (67, 71, 3)),
+    "to pixels": (ops.Permute((1, 2, 0)), (3, 67, 71)),
+    "large window": (ops.Pool2d("avg", size=(25, 17), stride=3, padding=4), (1, 40, 40, 19)),
+    "large cells": (ops.Pad([(1, 2), (0, 0)], mode="reflect"), (5, 1001)),
+}
+
+BACKENDS = [
+    pytest.param(lambda n, t=t: cpu.Backend(threads=n, target=t), id=t) for t in cpu.targets()
+]
+
+
+def random_case(op, dtype, dst=None, **shapes):
+    rng = np.random.default_rng(0)
+    inputs, infos = {}, {}
+    for slot, shape in shapes.items():
+        if np.dtype(dtype).kind == "f":
+            inputs[slot] = rng.standard_normal(shape).astype(dtype)
+            continue
+        inputs[slot] = rng.integers(0, 256, shape).astype(dtype)
+        zero_point = 121 if dtype == "uint8" else 0 if infos else -3
+        infos[slot] = TensorInfo(shape, dtype, QuantizationInfo(0.02, zero_point))
+    return testing.Case(op, inputs, **infos, dst=dst)
+
+
+def check(make_backend, case):
+    kernel, twin = (make_backend(n).configure(case.op, **case.infos) for n in (1, 3))
+    testing.check_kernel(kernel, case, twins=[twin])
+
+
+@pytest.mark.parametrize("make_backend", BACKENDS)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products(name, dtype, make_backend):
+    op, *shapes = PRODUCTS[name]
+    dst = OutputInfo(dtype, QuantizationInfo(1.1, 20)) if "int" in dtype else None
+    check(
+        make_backend,
+        random_case(op, dtype, dst, **dict(zip(op._slots.inputs, shapes, strict=False))),
+    )
+
+
+@pytest.mark.parametrize("make_backend", BACKENDS)
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_operators(name, dtype, make_backend):
+    op, shape = OTHERS[name]
+    check(make_backend, random_case(op, dtype, src=shape))
+
+
+def test_convolution_copies_no_more_than_a_band_of_its_input():
+    src, weights = TensorInfo((1, 512, 512, 32), "float32"), TensorInfo((32, 3, 3, 32), "float32")
+    conv = cpu.Backend(threads=2).configure(ops.Conv2d(padding="same"), src=src, weights=weights)
+    assert conv.workspace_size < src.nbytes / 50
