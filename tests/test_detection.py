@@ -92,6 +92,22 @@ def test_the_limit_cuts_ties_by_class_and_then_by_row(backend):
     assert (classes.tolist(), indices.tolist(), count.tolist()) == ([1, 1, 2], [0, 1, 2], [3])
 
 
+@pytest.mark.parametrize("limit", [None, 70])
+@pytest.mark.parametrize("method", ["hard", "linear", "gaussian", "original"])
+def test_hundreds_of_boxes_in_several_classes_and_images(backend, method, limit):
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 150, (500, 3, 2))
+    boxes = np.concatenate([corners, corners + rng.integers(8, 30, corners.shape)], axis=2)
+    *_, count = run(
+        backend,
+        ops.BoxNms(method=method, limit=limit, min_score=0.3),
+        scores=rng.random((500, 3), "float32"),
+        boxes=boxes.reshape(500, 12).astype("float32"),
+        batch_splits=np.int32([300, 0, 200]),
+    )
+    assert (count >= [70, 0, 70]).all()
+
+
 def three_cells():
     deltas = np.zeros((1, 1, 3, 4), "float32")
     deltas[0, 0, 1] = 0.25, 0, math.log(2), 0
