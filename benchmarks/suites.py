@@ -7,7 +7,7 @@ import numpy as np
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops
 
-from . import memory_bound
+from . import memory_bound, proposals
 from .case import Case
 from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer
 
@@ -82,4 +82,5 @@ SUITES: dict[str, Callable[[], Iterable[Case]]] = {
     "reduce": memory_bound.reductions,
     "permute": memory_bound.permutations,
     "quantize": memory_bound.quantizations,
+    "proposals": proposals.cases,
 }

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 
 from ..case import Case, Entry
+from ..proposals import numpy_entries
 
 Peer = Callable[[Case, int], Iterable[Entry]]
 
@@ -17,4 +18,5 @@ PEERS = {
     "onnxruntime": _loaded_on_use("onnx_runtime"),
     "openvino": _loaded_on_use("open_vino"),
     "litert": _loaded_on_use("litert"),
+    "numpy": numpy_entries,
 }

@@ -142,7 +142,7 @@ class Formula:
 
 
 _COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0}
-_COSTS |= {"exp_nonpositive": 12, "expm1_nonpositive": 12, "normal_tail": 24, "look_up": 48}
+_COSTS |= {"exp": 18, "exp_nonpositive": 12, "expm1_nonpositive": 12, "normal_tail": 24, "look_up": 48}
 
 
 def cost(code: Sequence[Instruction]) -> int:

@@ -37,7 +37,7 @@ class Family(NamedTuple):
 
 
 FAMILIES: dict[type[Operator], Family] = {
-    ops.Activation: Family(elementwise.activation, FLOATS + QUANTIZED),
+    ops.Activation: Family(elementwise.activation, (*FLOATS, *QUANTIZED, INT32)),
     ops.Binary: Family(elementwise.binary, (*FLOATS, *QUANTIZED, INT32)),
     ops.BoxNms: Family(detection.box_nms, FLOATS + BYTES),
     ops.BoxTransform: Family(detection.box_transform, (*FLOATS, UINT16)),
@@ -49,7 +49,7 @@ FAMILIES: dict[type[Operator], Family] = {
     ops.FullyConnected: Family(products.fully_connected, FLOATS + BYTES),
     ops.GenerateProposals: Family(detection.generate_proposals, FLOATS + BYTES),
     ops.Graph: Family(graphs.graph, (FLOAT32,)),
-    ops.MatMul: Family(products.matmul, FLOATS + BYTES),
+    ops.MatMul: Family(products.matmul, (*FLOATS, *BYTES, INT32)),
     ops.Pad: Family(movement.pad, DTYPES),
     ops.Permute: Family(movement.permute, DTYPES),
     ops.Pool2d: Family(reductions.pool, FLOATS + QUANTIZED),
