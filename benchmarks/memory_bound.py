@@ -21,7 +21,7 @@ def activations() -> Iterator[Case]:
     for shape in (SMALL, LARGE):
         for function in ("relu", "hard_swish", "logistic", "tanh", "gelu", "elu"):
             yield _case(function, ops.Activation(function), shape)
-        for function in ("relu6", "logistic"):
+        for function in ("logistic",):
             yield _case(function, ops.Activation(function), shape, "int8")
 
 

@@ -1,6 +1,7 @@
 """Host memory: viewing callers' tensors as NumPy arrays, and allocating our own."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def as_array(tensor: Any) -> Array:
         raise ExpectedError(
             "a NumPy array, a DLPack tensor or a buffer (numpy.asarray makes one)"
         ) from None
+
+
+def is_device_array(tensor: object) -> bool:
+    # Whoever has such an array has imported its module, so nobody else pays for that import.
+    module = sys.modules.get("pyopencl.array")
+    return isinstance(tensor, getattr(module, "Array", ()))
 
 
 def address_of(array: Array) -> int:

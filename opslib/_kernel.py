@@ -1,19 +1,30 @@
 """The contract of a configured kernel, and the parts of it that no backend needs to rewrite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
 from typing import Any
 
 from ._arrays import aligned_empty
 from ._errors import PackError
 from ._operator import Infos, Operator, name_of
-from ._pack import Entry, HostTensor, Immutable, Prepared, Snapshot, TensorPack
+from ._pack import (
+    Entry,
+    Immutable,
+    Prepared,
+    Snapshot,
+    TensorPack,
+    TensorView,
+    read_entry,
+    serial_numbers,
+)
 from ._pack_checks import Signature
 from ._tensor_info import TensorInfo, set_fields
 from ._window import Window
 
 Pack = Mapping[str, Any]
+
+_MAX_CALLS_PER_PACK = 256
 
 
 class Kernel(Immutable, ABC):
@@ -21,6 +32,7 @@ class Kernel(Immutable, ABC):
 
     __slots__ = (
         "__weakref__",
+        "_serial",
         "_signature",
         "algorithm",
         "in_place",
@@ -42,6 +54,7 @@ class Kernel(Immutable, ABC):
     workspace_size: int
     algorithm: str
     target: str
+    _serial: int
     _signature: Signature
 
     def __init__(
@@ -53,6 +66,7 @@ class Kernel(Immutable, ABC):
         workspace_size: int,
         algorithm: str,
         target: str,
+        context: int | None = None,
     ) -> None:
         outputs = op._slots.outputs
         in_place = op._in_place(infos)
@@ -67,7 +81,8 @@ class Kernel(Immutable, ABC):
             workspace_size=workspace_size,
             algorithm=algorithm,
             target=target,
-            _signature=Signature(name_of(op), infos, outputs, in_place, workspace_size),
+            _serial=next(serial_numbers),
+            _signature=Signature(name_of(op), infos, outputs, in_place, workspace_size, context),
         )
 
     @abstractmethod
@@ -79,17 +94,34 @@ class Kernel(Immutable, ABC):
 
         Unlike `run_op`, this copies inputs that are not dense.
         """
-        entries = self._signature.merge((*packs, inputs))
-        tensors = {
-            slot: _dense(entry) if slot in self.inputs else _unwrapped(entry)
-            for slot, entry in entries.items()
-        }
+        return self._call(self._signature.merge((*packs, inputs)), None)
+
+    def _call(
+        self,
+        entries: dict[str, Entry],
+        allocate: Callable[[TensorInfo], Any] | None,
+        **options: Any,
+    ) -> Any:
+        tensors = {slot: self._usable(slot, entry) for slot, entry in entries.items()}
         for slot in self.outputs:
             if slot not in tensors:
-                tensors[slot] = aligned_empty(self.infos[slot].shape, self.infos[slot].dtype)
-        self.run_op(tensors)
+                info = self.infos[slot]
+                tensors[slot] = (
+                    allocate(info) if allocate else aligned_empty(info.shape, info.dtype)
+                )
+        self.run_op(tensors, **options)
         results = tuple(tensors[slot] for slot in self.outputs)
         return results[0] if len(results) == 1 else results
+
+    def _usable(self, slot: str, entry: Entry) -> Any:
+        if isinstance(entry, Prepared):
+            return entry
+        if (entry.contiguous and entry.aligned) or slot not in self.inputs:
+            return entry.array
+        return self._made_dense(entry)
+
+    def _made_dense(self, view: TensorView) -> Any:
+        return view.array if view.context is not None else view.array.copy(order="C")
 
     def prepare(self, /, **constants: Any) -> TensorPack:
         """Snapshots of constant inputs in this kernel's layout, as a pack that the caller owns."""
@@ -99,13 +131,24 @@ class Kernel(Immutable, ABC):
                 raise PackError(
                     f"{name_of(self.op)}: cannot prepare slot {slot!r}; prepare takes raw inputs"
                 )
-            tensors[slot] = HostTensor.of(_dense(entry))
-            self._signature.check_tensor(slot, tensors[slot])
+            view = read_entry(name_of(self.op), slot, self._usable(slot, entry))
+            assert isinstance(view, TensorView)
+            self._signature.check_tensor(slot, view)
+            tensors[slot] = view
         snapshot = self._snapshot(tensors)
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
 
     @abstractmethod
-    def _snapshot(self, constants: dict[str, HostTensor]) -> Snapshot: ...
+    def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot: ...
+
+    @staticmethod
+    def _remember(packs: tuple[Any, ...], key: Hashable, call: object) -> None:
+        """TensorPacks never change, so the last one can remember that these passed the checks."""
+        if all(isinstance(pack, TensorPack) for pack in packs):
+            calls = packs[-1]._calls
+            if len(calls) >= _MAX_CALLS_PER_PACK:
+                calls.clear()
+            calls[key] = call
 
     def _checked_window(self, window: object) -> Window:
         if isinstance(window, Window) and window.stop <= self.window.stop:
@@ -130,13 +173,3 @@ class Kernel(Immutable, ABC):
             f"<Kernel {self.op}: {shown(self.inputs)} -> {shown(self.outputs)}; "
             f"{self.algorithm} on {self.target}>"
         )
-
-
-def _unwrapped(entry: Entry) -> Any:
-    return entry.array if isinstance(entry, HostTensor) else entry
-
-
-def _dense(entry: Entry) -> Any:
-    if isinstance(entry, HostTensor) and not (entry.contiguous and entry.aligned):
-        return entry.array.copy(order="C")
-    return _unwrapped(entry)

@@ -1,6 +1,7 @@
 """Tensor packs, and the prepared constants that may stand in them."""
 
 import itertools
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ._arguments import ExpectedError
-from ._arrays import Array, address_of, as_array
+from ._arrays import Array, address_of, as_array, is_device_array
 from ._errors import PackError
 from ._tensor_info import DType, TensorInfo
 
@@ -26,10 +27,13 @@ class Immutable:
         raise AttributeError(f"a {type(self).__name__} is immutable")
 
 
-class HostTensor(NamedTuple):
+class TensorView(NamedTuple):
     """What a pack reads from a tensor, once."""
 
-    array: Array
+    # A NumPy array, or a pyopencl Array.
+    array: Any
+    # Two tensors overlap only if they are in one allocation: 0 for all of the host's memory.
+    allocation: int
     address: int
     nbytes: int
     shape: tuple[int, ...]
@@ -37,19 +41,39 @@ class HostTensor(NamedTuple):
     contiguous: bool
     aligned: bool
     writable: bool
+    # On a device only: the handle of the context, the buffer, and the offset into it.
+    context: int | None = None
+    memory: Any = None
+    offset: int = 0
 
     @staticmethod
-    def of(array: Array) -> "HostTensor":
+    def on_host(array: Array) -> "TensorView":
         flags = array.flags
-        return HostTensor(
-            array,
-            address_of(array),
-            array.nbytes,
-            array.shape,
-            array.dtype,
-            flags.c_contiguous,
-            flags.aligned,
-            flags.writeable,
+        return TensorView(
+            *(array, 0, address_of(array), array.nbytes, array.shape, array.dtype),
+            *(flags.c_contiguous, flags.aligned, flags.writeable),
+        )
+
+    @staticmethod
+    def on_device(array: Any) -> "TensorView":
+        opencl = sys.modules["pyopencl"]
+        memory = root = array.base_data
+        address, writable = array.offset, True
+        if isinstance(memory, opencl.MemoryObjectHolder):
+            parent = memory.get_info(opencl.mem_info.ASSOCIATED_MEMOBJECT)
+            root = memory if parent is None else parent
+            address += memory.get_info(opencl.mem_info.OFFSET)
+            writable = not memory.get_info(opencl.mem_info.FLAGS) & opencl.mem_flags.READ_ONLY
+        elif memory is not None:
+            raise ExpectedError("a pyopencl Array in a buffer, not in shared virtual memory")
+        size = memory.get_info(opencl.mem_info.SIZE) if memory is not None else 0
+        contiguous = array.flags.c_contiguous or array.size == 0
+        if contiguous and array.size and not 0 <= array.offset <= size - array.nbytes:
+            raise ExpectedError("a pyopencl Array that lies within its buffer")
+        return TensorView(
+            *(array, -1 if root is None else root.int_ptr, address, int(array.nbytes)),
+            *(array.shape, array.dtype, contiguous, array.offset % array.dtype.alignment == 0),
+            *(writable, array.context.int_ptr, memory, array.offset),
         )
 
 
@@ -59,7 +83,7 @@ class Snapshot:
 
     slots: frozenset[str]
     layout: str
-    buffers: tuple[HostTensor, ...]
+    buffers: tuple[TensorView, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +103,7 @@ class Prepared:
         )
 
 
-Entry = HostTensor | Prepared
+Entry = TensorView | Prepared
 
 
 def read_entry(owner: str, slot: object, tensor: object) -> Entry:
@@ -88,7 +112,9 @@ def read_entry(owner: str, slot: object, tensor: object) -> Entry:
     if isinstance(tensor, Prepared):
         return tensor
     try:
-        return HostTensor.of(as_array(tensor))
+        if is_device_array(tensor):
+            return TensorView.on_device(tensor)
+        return TensorView.on_host(as_array(tensor))
     except ExpectedError as error:
         got = type(tensor).__name__
         raise PackError(f"{owner}: slot {slot!r} must hold {error}, got {got}") from None

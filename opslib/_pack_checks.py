@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ._errors import PackError, listing, unknown_slot
 from ._operator import Infos
-from ._pack import Entry, HostTensor, Prepared, Snapshot, TensorPack, read_entry
+from ._pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
 from ._tensor_info import UINT8
 
 WORKSPACE = "workspace"
@@ -20,6 +20,8 @@ class Signature:
     outputs: tuple[str, ...]
     in_place: tuple[tuple[str, str], ...]
     workspace_size: int
+    # The handle of the OpenCL context whose arrays are accepted, besides the host's.
+    context: int | None = None
 
     def merge(self, packs: Iterable[object]) -> dict[str, Entry]:
         merged: dict[str, Entry] = {}
@@ -41,15 +43,14 @@ class Signature:
                 merged[slot] = entry
         return merged
 
-    def check(self, packs: Iterable[object]) -> tuple[dict[str, HostTensor], list[Snapshot]]:
-        """The raw tensors and the snapshots of one run, all fit to be used."""
-        entries = self.merge(packs)
+    def check(self, entries: dict[str, Entry]) -> list[Snapshot]:
+        """Checks all the entries of one run, and gives the snapshots among them."""
         if missing := [slot for slot in self.infos if slot not in entries]:
             raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
-        tensors: dict[str, HostTensor] = {}
+        tensors: dict[str, TensorView] = {}
         snapshots: list[Snapshot] = []
         for slot, entry in entries.items():
-            if isinstance(entry, HostTensor):
+            if isinstance(entry, TensorView):
                 self.check_tensor(slot, entry)
                 tensors[slot] = entry
                 continue
@@ -58,11 +59,16 @@ class Signature:
                 self._check_whole(entry.snapshot, entries)
                 snapshots.append(entry.snapshot)
         self._check_overlaps(tensors)
-        return tensors, snapshots
+        return snapshots
 
-    def check_tensor(self, slot: str, tensor: HostTensor) -> None:
+    def check_tensor(self, slot: str, tensor: TensorView) -> None:
         dtype = UINT8 if slot == WORKSPACE else self.infos[slot].dtype
         written = slot in self.outputs or slot == WORKSPACE
+        if tensor.context not in (None, self.context):
+            if self.context is None:
+                raise self._error(slot, "is on an OpenCL device", "use opslib.cl, or its get()")
+            remedy = "configure with cl.Backend(queue=...) on the array's own context"
+            raise self._error(slot, "is in another OpenCL context", remedy)
         if tensor.dtype != dtype:
             if tensor.dtype.newbyteorder("=") == dtype:
                 fault = f"must be in native byte order, got {tensor.dtype.str!r}"
@@ -98,14 +104,14 @@ class Signature:
                 fault = f"was prepared together with {listing(sorted(snapshot.slots - {slot}))}"
                 raise self._error(slot, fault, "pass all of them, or prepare them again")
 
-    def _check_overlaps(self, tensors: dict[str, HostTensor]) -> None:
+    def _check_overlaps(self, tensors: dict[str, TensorView]) -> None:
         for target in (*self.outputs, WORKSPACE):
             if (written := tensors.get(target)) is None:
                 continue
             for slot, other in tensors.items():
                 start = max(written.address, other.address)
                 stop = min(written.address + written.nbytes, other.address + other.nbytes)
-                if start >= stop or slot == target:
+                if start >= stop or slot == target or other.allocation != written.allocation:
                     continue
                 if (slot, target) not in self.in_place:
                     raise self._error(target, f"overlaps {slot!r}", "give it memory of its own")

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _arguments as arguments
 from ._arguments import ExpectedError, is_sequence, parse, refusal, several, short
-from ._arrays import as_array
+from ._arrays import as_array, is_device_array
 
 MAX_RANK = 16
 MAX_BYTES = 2**46
@@ -146,7 +146,7 @@ class TensorInfo:
     def of(cls, array: object, quantization: QuantizationInfo | None = None) -> Self:
         """Describes an existing tensor."""
         try:
-            view = as_array(array)
+            view: Any = array if is_device_array(array) else as_array(array)
         except ExpectedError as error:
             raise refusal("TensorInfo.of", "array", str(error), type(array)) from None
         return cls(view.shape, view.dtype, quantization)

@@ -1,24 +1,20 @@
 """The activation functions, in forms that neither overflow nor cancel.
 
 The primitives named ``*_nonpositive`` take only arguments up to zero, which makes them cheap.
+Beyond that they give some value, and do no harm.
 """
 
 import math
 from collections.abc import Callable
 
 from .._tensor_info import FLOAT32
-from ..ops.activation import Fused, clamp_range, fused_form, settings_of
-from .formula import Expr, at_least, at_most, clamp, setting, where
+from ..ops.activation import PARAMETERS, Fused, clamp_range, fused_form, settings_of
+from .formula import Expr, at_least, at_most, clamp, literal, setting, where
 
 
 def _logistic(x: Expr) -> Expr:
     decay = (-abs(x)).apply("exp_nonpositive")
     return where(x < 0, decay, 1) / (1 + decay)
-
-
-def _tanh(x: Expr) -> Expr:
-    drop = (-2 * abs(x)).apply("expm1_nonpositive")
-    return (drop / (drop + 2)).apply("copy_sign", x)
 
 
 def _softplus(x: Expr) -> Expr:
@@ -40,9 +36,9 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "linear": lambda x, alpha, beta: x.apply("multiply_add", alpha, beta),
     "leaky_relu": lambda x, alpha: where(x > 0, x, alpha * x),
     "softplus": _softplus,
-    "elu": lambda x, alpha: where(x < 0, alpha * at_most(x, 0).apply("expm1_nonpositive"), x),
+    "elu": lambda x, alpha: where(x < 0, alpha * x.apply("expm1_nonpositive"), x),
     "logistic": _logistic,
-    "tanh": lambda x, alpha, beta: alpha * _tanh(beta * x),
+    "tanh": lambda x, alpha, beta: alpha * (beta * x).apply("tanh"),
     "hard_swish": lambda x: x * (clamp(x + 3, 0, 6) * (1 / 6)),
     "swish": lambda x, alpha: x * _logistic(alpha * x),
     "gelu": _gelu,
@@ -61,5 +57,10 @@ def activate(x: Expr, fused: Fused) -> Expr:
         return x if high == math.inf else at_most(x, setting(high, FLOAT32))
     activation = fused_form(fused)
     assert activation is not None
-    settings = {name: setting(value, FLOAT32) for name, value in settings_of(activation).items()}
+    defaults = PARAMETERS.get(activation.function, {})
+    # As a literal, a default factor of one costs nothing.
+    settings = {
+        name: (literal if value == defaults[name] else setting)(value, FLOAT32)
+        for name, value in settings_of(activation).items()
+    }
     return _FUNCTIONS[activation.function](x, **settings)

@@ -1,59 +1,61 @@
 """Quantize, Dequantize and Cast."""
 
-from collections.abc import Callable
 from typing import Any
 
 from .. import ops
-from .._arrays import Array
 from .._tensor_info import (
     BOOL,
+    BYTES,
     FLOAT16,
     FLOAT32,
     INT32,
     INT64,
-    TensorInfo,
     is_per_channel,
     scales,
     zero_points,
 )
-from .formula import Expr, clamp, setting, trace
+from .formula import Expr, clamp, trace
 from .movement import move
 from .plan import Plan, Tensor
-from .quantization import code_limits, round_to_code, saturate, zero_if_nan
+from .quantization import (
+    code_limits,
+    real_value,
+    round_to_code,
+    saturate,
+    stored_value,
+    zero_if_nan,
+)
+from .tables import requantization
 from .tasks import Map
 
 
-def _parameters(info: TensorInfo) -> tuple[list[Array], Callable[[list[Expr]], list[Expr]]]:
-    """The arrays that a formula needs as sources, and how it then finds (scale, zero point)."""
-    if info.quantization is None:
-        return [], lambda sources: []
-    if is_per_channel(info):
-        return [scales(info), zero_points(info)], lambda sources: [sources.pop(0), sources.pop(0)]
-    return [], lambda sources: [setting(scales(info), FLOAT32), setting(zero_points(info), INT32)]
-
-
 def lower_quantization(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -> None:
-    """Either side may be quantized, per tensor or per channel."""
     if src.info == dst.info:
         move(plan, src, dst)
-        return
-    (src_arrays, of_src), (dst_arrays, of_dst) = _parameters(src.info), _parameters(dst.info)
+    elif is_per_channel(src.info) or is_per_channel(dst.info) or src.dtype == INT32:
+        plan.add(_per_channel(src, dst))
+    elif src.dtype in BYTES and dst.dtype in BYTES:
+        plan.add(Map(requantization(src.info, dst.info), (src,), dst))
+    else:
+        formula = trace(lambda x: stored_value(real_value(x, src.info), dst.info), src.dtype)
+        plan.add(Map(formula, (src,), dst))
 
-    def convert(x: Expr, *others: Expr) -> Expr:
-        sources = list(others)
+
+def _per_channel(src: Tensor, dst: Tensor) -> Map:
+    """The scales and zero points of both sides are sources, which broadcast."""
+
+    def convert(x: Expr, scale: Expr, zero_point: Expr, dst_scale: Expr, dst_zero: Expr) -> Expr:
         if src.info.quantization:
-            scale, zero_point = of_src(sources)
             wide = INT64 if x.dtype == INT32 else INT32
             x = (x.to(wide) - zero_point.to(wide)).to(FLOAT32) * scale
         if dst.info.quantization is None:
             return x.to(dst.dtype)
-        scale, zero_point = of_dst(sources)
-        low, high = ((limit - zero_point).to(FLOAT32) for limit in code_limits(dst.dtype))
-        steps = clamp(zero_if_nan(x.to(FLOAT32) / scale), low, high)
-        return round_to_code(steps, zero_point, dst.dtype)
+        low, high = ((limit - dst_zero).to(FLOAT32) for limit in code_limits(dst.dtype))
+        steps = clamp(zero_if_nan(x.to(FLOAT32) / dst_scale), low, high)
+        return round_to_code(steps, dst_zero, dst.dtype)
 
-    sources: tuple[Tensor | Array, ...] = (src, *src_arrays, *dst_arrays)
-    plan.add(Map(trace(convert, *(source.dtype for source in sources)), sources, dst))
+    arrays = [values(side.info) for side in (src, dst) for values in (scales, zero_points)]
+    return Map(trace(convert, src.dtype, *(a.dtype for a in arrays)), (src, *arrays), dst)
 
 
 def lower_cast(plan: Plan[Any], op: ops.Cast, src: Tensor, dst: Tensor) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._tensor_info import BYTES, FLOAT64, INT32
+from .._tensor_info import BYTES, INT32, INT64
 from ..ops.activation import Fused, clamp_range
 from .activations import activate
-from .formula import Expr, clamp, setting, trace, where
+from .formula import Expr, clamp, setting, trace
 from .movement import move
 from .plan import Plan, Tensor
 from .quantization import real_value, saturate, stored_value, stored_value_away
@@ -38,16 +38,11 @@ def _squared_difference(a: Expr, b: Expr) -> Expr:
     return difference * difference
 
 
-def _floor_divide(a: Expr, b: Expr) -> Expr:
-    # No vector unit divides integers, but the float64 quotient of two int32 floors correctly.
-    return where(b.eq(0), 0, saturate((a.to(FLOAT64) / b.to(FLOAT64)).apply("floor"), INT32))
-
-
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": lambda a, b: _floor_divide(a, b) if a.dtype == INT32 else a / b,
+    "div": lambda a, b: a.apply("floor_divide", b) if a.dtype == INT32 else a / b,
     "min": lambda a, b: a.apply("minimum", b),
     "max": lambda a, b: a.apply("maximum", b),
     "squared_difference": _squared_difference,
@@ -68,7 +63,7 @@ def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst:
 
 def _activate_integer(x: Expr, fused: Fused) -> Expr:
     if (bounds := clamp_range(fused)) is None:
-        return saturate(activate(x.to(FLOAT64), fused), x.dtype)
+        return saturate(activate(x.to(INT64), fused), x.dtype)
     if bounds == (-math.inf, math.inf):
         return x
     codes = np.iinfo(x.dtype)

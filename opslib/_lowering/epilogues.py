@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arguments import FLOAT32_MAX
 from .._arrays import Array
-from .._tensor_info import FLOAT32, FLOATS, INT32, INT64, TensorInfo, scales, zero_points
+from .._tensor_info import FLOAT32, FLOATS, INT32, INT64, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
 from .formula import Expr, Formula, clamp, literal, setting, trace, where
 from .quantization import code_of, code_range, fixed_point, stored_value
@@ -17,6 +17,13 @@ class Epilogue(NamedTuple):
 
     formula: Formula
     per_channel: tuple[Array, ...] = ()
+
+
+def widening(dtype: DType, zero_point: int) -> Formula:
+    """From a stored operand to the float32 or the centered int32 that is multiplied."""
+    if dtype in FLOATS:
+        return trace(lambda x: x.to(FLOAT32), dtype)
+    return trace(lambda x: x.to(INT32) - setting(zero_point, INT32), dtype)
 
 
 def product_epilogue(

@@ -1,5 +1,6 @@
 """How elements enter and leave the accumulator of a pooling or a reduction."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from .._tensor_info import (
     scales,
 )
 from ..ops.activation import Fused, clamp_range
-from .formula import Expr, clamp, setting
+from .formula import Expr, Formula, clamp, setting, trace
 from .quantization import centered, code_of, code_range, real_value, stored_value
 from .tasks import Fold
 
@@ -51,6 +52,20 @@ def accumulation(
         return term * term if power == 2 else term
 
     return Accumulation("sum", load)
+
+
+def identity(fold: str, dtype: DType) -> float:
+    """The value that changes nothing when it is combined with another."""
+    if fold in ("sum", "prod"):
+        return int(fold == "prod")
+    if dtype.kind == "f":
+        return -math.inf if fold == "max" else math.inf
+    return np.iinfo(dtype).min if fold == "max" else np.iinfo(dtype).max
+
+
+def combining(fold: Fold, dtype: DType) -> Formula:
+    primitive = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[fold]
+    return trace(lambda a, b: a.apply(primitive, b), dtype, dtype)
 
 
 def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:

@@ -135,6 +135,7 @@ class Formula:
 
     code: tuple[Instruction, ...]
     settings: tuple[Array, ...]
+    inputs: tuple[DType, ...]
 
     @property
     def dtype(self) -> DType:
@@ -142,7 +143,15 @@ class Formula:
 
 
 _COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0}
-_COSTS |= {"exp": 18, "exp_nonpositive": 12, "expm1_nonpositive": 12, "normal_tail": 24, "look_up": 48}
+_COSTS |= {
+    "exp": 18,
+    "tanh": 15,
+    "divide_by_setting": 3,
+    "exp_nonpositive": 12,
+    "expm1_nonpositive": 12,
+    "normal_tail": 24,
+    "look_up": 48,
+}
 
 
 def cost(code: Sequence[Instruction]) -> int:
@@ -166,7 +175,7 @@ def trace(function: Callable[..., Expr], *dtypes: DType) -> Formula:
         return positions[expr]
 
     visit(function(*(Expr("input", dtype, payload=n) for n, dtype in enumerate(dtypes))))
-    return Formula(tuple(code), tuple(settings))
+    return Formula(tuple(code), tuple(settings), dtypes)
 
 
 def evaluate(

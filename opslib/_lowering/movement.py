@@ -8,10 +8,10 @@ import numpy as np
 
 from .. import ops
 from .._arrays import Array
-from .._tensor_info import TensorInfo, scales, zero_points
+from .._tensor_info import TensorInfo
 from ..ops._rules import channels_last
 from .plan import Plan, Tensor, temporary
-from .quantization import code_limits
+from .quantization import quantize_even
 from .strides import dense_strides
 from .tasks import Border, Copy
 
@@ -38,10 +38,8 @@ def lower_pad(plan: Plan[Any], op: ops.Pad, src: Tensor, dst: Tensor) -> None:
 
 def _stored(real: float, info: TensorInfo) -> Array:
     with np.errstate(over="ignore"):
-        if info.quantization is None:
-            return np.array(real, info.dtype)
-        steps = np.rint(np.nan_to_num(np.float32(real) / scales(info))).astype(np.float64)
-    return np.array(np.clip(steps + zero_points(info), *code_limits(info.dtype)), info.dtype)
+        stored = np.array(real, np.float32 if info.quantization else info.dtype)
+    return quantize_even(stored, info) if info.quantization else stored
 
 
 def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:

@@ -36,12 +36,25 @@ class Tensor:
         return Tensor(self.buffer, TensorInfo(shape, self.dtype if dtype is None else dtype))
 
 
+class Written(NamedTuple):
+    """Marks the arguments of a step that it writes."""
+
+    tensor: Tensor
+
+
 def temporary(info: TensorInfo) -> Tensor:
     return Tensor(Buffer(info.nbytes), info)
 
 
 class Step(Protocol):
     """A backend's own unit of execution. A barrier lies between one step and the next."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def recipe(self) -> object:
+        """All but the buffers that decides what the step writes, as something with a repr."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]: ...
@@ -68,6 +81,16 @@ class Plan(Generic[StepT]):
     reuse: dict[Buffer, list[Reuse]] = field(default_factory=dict)
     # Positions of the steps that only bring weights into a kernel's layout.
     packing_steps: set[int] = field(default_factory=set)
+
+    @property
+    def working_steps(self) -> list[StepT]:
+        return [step for n, step in enumerate(self.steps) if n not in self.packing_steps]
+
+    @property
+    def algorithm(self) -> str:
+        return (
+            ", ".join(dict.fromkeys(step.label for step in self.working_steps)) or "nothing to do"
+        )
 
     def add(self, task: object) -> None:
         self.kernels[type(task)](self, task)

@@ -1,14 +1,15 @@
 """Formulas that move between stored elements and real numbers."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from .._arrays import Array
-from .._tensor_info import FLOAT32, FLOAT64, INT32, INT64, DType, TensorInfo, scales, zero_points
+from .._tensor_info import FLOAT32, FLOAT64, INT32, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
 from .activations import activate
-from .formula import Expr, Operand, at_least, clamp, setting, where
+from .formula import Expr, at_least, clamp, setting, where
 
 
 def centered(stored: Expr, info: TensorInfo, dtype: DType = INT32) -> Expr:
@@ -29,7 +30,14 @@ def stored_value(real: Expr, info: TensorInfo, fused: Fused = None) -> Expr:
         return activate(real, fused).to(info.dtype)
     if clamp_range(fused) is None:
         real, fused = activate(real, fused), None
-    return code_of(zero_if_nan(real / setting(scales(info), FLOAT32)), info, fused)
+    scale, zero_point = scales(info), int(zero_points(info))
+    if not 2**-40 < scale < 2**40:
+        return code_of(zero_if_nan(real / setting(scale, FLOAT32)), info, fused)
+    # Clamped first, nothing can overflow, and a backend may divide by way of the reciprocal.
+    bounds = (setting((code - zero_point) * scale, FLOAT32) for code in code_range(info, fused))
+    divisor = setting(scale, FLOAT32), setting(1 / scale, FLOAT32)
+    steps = clamp(zero_if_nan(real), *bounds).apply("divide_by_setting", *divisor)
+    return round_to_code(steps, setting(zero_point, INT32), info.dtype)
 
 
 def zero_if_nan(x: Expr) -> Expr:
@@ -44,14 +52,14 @@ def code_of(steps: Expr, info: TensorInfo, clamping: Fused = None) -> Expr:
     return round_to_code(clamp(steps, *bounds), setting(zero_point, INT32), info.dtype)
 
 
-def round_to_code(steps: Expr, zero_point: Operand, dtype: DType) -> Expr:
+def round_to_code(steps: Expr, zero_point: Expr, dtype: DType) -> Expr:
     """Rounds ties to even, then adds the zero point. The result must fit ``dtype``."""
-    # After adding 1.5 * 2^mantissa, the float's low bits are the rounded integer.
     if steps.dtype == FLOAT64:
-        bits = (steps + 1.5 * 2**52).bits_as(INT64).to(INT32)
+        rounded = steps.apply("round").to(INT32)
     else:
-        bits = (steps + 1.5 * 2**23).bits_as(INT32)
-    return (bits + zero_point).to(dtype)
+        # After adding this, the float's low bits are the rounded integer.
+        rounded = (steps + 1.5 * 2**23).bits_as(INT32)
+    return rounded.to(dtype) + zero_point.to(dtype)
 
 
 def code_limits(dtype: DType) -> tuple[int, int]:
@@ -66,13 +74,21 @@ def code_range(info: TensorInfo, clamping: Fused = None) -> tuple[int, int]:
     return int(low), int(high)
 
 
+def quantize_even(real: Array, info: TensorInfo) -> Array:
+    """Quantizes float32 values on the host, ties to even."""
+    return _quantize(real, info, np.rint)
+
+
 def quantize_away(real: Array, info: TensorInfo) -> Array:
     """Quantizes float32 values on the host, ties away from zero, as activations do."""
-    codes = np.iinfo(info.dtype)
+    return _quantize(real, info, lambda steps: np.trunc(steps + np.copysign(0.5, steps)))
+
+
+def _quantize(real: Array, info: TensorInfo, rounded: Callable[[Array], Array]) -> Array:
     with np.errstate(over="ignore"):
         steps = np.nan_to_num(real / scales(info)).astype(np.float64)
-    rounded = np.trunc(steps + np.copysign(0.5, steps))
-    return np.asarray(np.clip(rounded + zero_points(info), codes.min, codes.max), info.dtype)
+    codes = np.clip(rounded(steps) + zero_points(info), *code_limits(info.dtype))
+    return np.asarray(codes, info.dtype)
 
 
 def stored_value_away(real: Expr, info: TensorInfo) -> Expr:

@@ -35,6 +35,8 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
 def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo) -> Expr:
     if kind in ("max", "min") or dst.dtype == BOOL:
         return store_selected(total, src, dst)
+    if kind == "sum" and dst.dtype == INT32:
+        return saturate(total, INT32)
     result = total.to(FLOAT64)
     if dst.quantization:
         # Sums are of codes, in units of the input's scale. A product is of real values.

@@ -4,14 +4,16 @@ A backend implements these, and knows nothing of layouts, activations or quantiz
 detection operators are in `box_tasks`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from .._arrays import Array
+from .._tensor_info import INT32
 from ..ops._sliding import Axis
 from .epilogues import Epilogue
-from .formula import Formula
+from .formula import Formula, trace
 from .plan import Tensor
+from .strides import dense_strides
 
 Fold = Literal["sum", "prod", "max", "min"]
 
@@ -105,6 +107,17 @@ class Reduction:
     fold: Fold
     load: Formula
     finish: Formula
+
+    @property
+    def dst_strides(self) -> list[int]:
+        """For each axis of ``src``; zero on those that are folded."""
+        kept = [1 if axis in self.axes else size for axis, size in enumerate(self.src.shape)]
+        return [0 if axis in self.axes else step for axis, step in enumerate(dense_strides(kept))]
+
+    def of_partial_results(self, partials: Tensor) -> "Reduction":
+        """What is left to do once each row of ``partials`` has folded a part of the terms."""
+        as_is = trace(lambda partial, position: partial, partials.dtype, INT32)
+        return replace(self, src=partials, axes=frozenset({0}), load=as_is)
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,11 @@
 
 import ctypes
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TypeAlias
 
-from .._arrays import CACHE_LINE
 from .._lowering.plan import Buffer
-from .._lowering.schedule import place_temporaries
+from .._lowering.prepared import Schedule
 from ._runtime import runtime
 from ._scheduler import StepRecord
 from ._step import CpuPlan
@@ -29,27 +28,10 @@ class Executable:
 
 
 class Program:
-    """Runs the steps at ``positions``. Slots and the buffers in ``outside`` come with each call.
+    """Runs a schedule. The buffers that have no place in the workspace come with each call."""
 
-    It needs no more workspace than the program that it is ``within``.
-    """
-
-    def __init__(
-        self,
-        executable: Executable,
-        positions: Sequence[int],
-        outside: Sequence[Buffer] = (),
-        within: "Program | None" = None,
-    ) -> None:
-        self._executable = executable
-        offsets, size = place_temporaries(executable.plan, positions, set(outside))
-        if within is not None and size > within._size:
-            # Packing is greedy, so fewer buffers can take more room than all of them did.
-            offsets, size = {buffer: within._offsets[buffer] for buffer in offsets}, within._size
-        self._offsets: dict[Buffer, int] = offsets
-        self._size: int = size
-        # The scheduler moves the workspace up to a cache line.
-        self.workspace_size = size and size + CACHE_LINE - 1
+    def __init__(self, executable: Executable, schedule: Schedule) -> None:
+        positions, offsets = schedule.positions, schedule.offsets
         table: dict[Buffer, int] = {}
         words = [len(positions)]
         for position in positions:

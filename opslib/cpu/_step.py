@@ -23,7 +23,7 @@ import numpy as np
 
 from .._arrays import CACHE_LINE, round_up
 from .._lowering.formula import Formula
-from .._lowering.plan import Buffer, Plan, Tensor
+from .._lowering.plan import Buffer, Plan, Tensor, Written
 from .._tensor_info import UINT8, DType
 from .codegen import Ptr, Span, Strip, Target, VectorFormula, compiler, system
 
@@ -34,10 +34,6 @@ _CYCLES_PER_THREAD = 12_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
 _CYCLES_PER_CHUNK = 40_000
 _MAX_CHUNKS_PER_THREAD = 16
-
-
-class Written(NamedTuple):
-    tensor: Tensor
 
 
 class Scratch(NamedTuple):
@@ -156,6 +152,10 @@ class Step:
     units: int
     threads: int
     chunks: int
+
+    @property
+    def recipe(self) -> object:
+        return self.routine.description, self.params, self.units
 
     @property
     def scratch(self) -> Buffer:

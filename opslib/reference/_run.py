@@ -20,7 +20,8 @@ def run(op: Operator, inputs: Mapping[str, Any], /, **infos: Request) -> dict[st
     resolved = resolve(op, described | infos)
     arrays = {slot: np.array(as_array(tensor), order="C") for slot, tensor in inputs.items()}
     wanted = {slot: info for slot, info in resolved.items() if slot not in op._slots.outputs}
-    Signature(name_of(op), wanted, (), (), 0).check([arrays])
+    signature = Signature(name_of(op), wanted, (), (), 0)
+    signature.check(signature.merge([arrays]))
     return evaluate(op, resolved, arrays)
 
 

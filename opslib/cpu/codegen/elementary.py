@@ -15,11 +15,19 @@ _EXP = (0.4999923, 0.16667116, 0.041890297, 0.008312521)
 _EXPM1 = (0.49999997, 0.16666543, 0.0416672, 0.008366541, 0.0013882526)
 # (2 atanh(s) / s - 2) / s^2, in s^2, for s <= 1/3: 4.6e-9.
 _ATANH = (0.6666641, 0.40021703, 0.279991, 0.28024676)
-# P(Z > x) e^(x^2 / 2) / t, in t = 1 / (1 + 0.3 x), for x <= 13.3: 1.3e-7.
+# P(Z > x) e^(x^2 / 2) / t, in t = 1 / (1 + 0.35 x), for x <= 13.3: 1.5e-6.
 _NORMAL_TAIL = (
-    *(0.119625166, 0.12081686, 0.09952329, 0.12984268),
-    *(-0.056094527, 0.20896316, -0.15871279, 0.03603611),
+    0.13977519,
+    0.1369668,
+    0.14222291,
+    0.012474395,
+    0.20475571,
+    -0.17910853,
+    0.042912822,
 )
+# tanh(x) / x as a quotient, in x^2, for x <= 8.2: 8.7e-9.
+_TANH_ABOVE = (1, 0.13434537, 0.0035595265, 2.1683167e-05, 1.4903168e-08)
+_TANH_BELOW = (1, 0.46767867, 0.02611917, 0.00033910462, 8.3963994e-07)
 
 # ln(2) in two parts, the first so short that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
@@ -39,7 +47,10 @@ def _reduce(x: Vec) -> tuple[Vec, Vec]:
     """Splits ``x`` into ``n ln(2) + r``. Gives bits that end in ``n + 127``, and ``r``."""
     shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
-    return shifted.bits_as(INT32), multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    if current_target().has_fma:
+        # The product is not rounded, and float32's ln(2) happens to be off by only 2e-9.
+        return shifted.bits_as(INT32), multiply_add(n, -math.log(2), x)
+    return shifted.bits_as(INT32), x - n * _LN2_HIGH - n * _LN2_LOW
 
 
 def _power_of_two(biased: Vec) -> Vec:
@@ -69,6 +80,16 @@ def expm1_nonpositive(x: Vec) -> Vec:
     return multiply_add(multiply_add(_polynomial(r, _EXPM1) * r, r, r), power, power - 1)
 
 
+def _within(x: Vec, bound: float) -> Vec:
+    return minimum(Vec.full(bound, FLOAT32, 1), maximum(Vec.full(-bound, FLOAT32, 1), x))
+
+
+def tanh(x: Vec) -> Vec:
+    # Out there the quotient has passed 1, so the result is exactly 1.
+    x = _within(x, 9)
+    return _within(x * _polynomial(x * x, _TANH_ABOVE) / _polynomial(x * x, _TANH_BELOW), 1)
+
+
 def log1p_unit(x: Vec) -> Vec:
     """``log(1 + x)`` for ``x`` from 0 to 1."""
     s = x / (x + 2)
@@ -85,7 +106,7 @@ def log_from_one(x: Vec) -> Vec:
 
 def normal_tail(x: Vec) -> Vec:
     """The chance that a standard normal variable exceeds a non-negative ``x``."""
-    t = 1 / multiply_add(x, 0.3, 1)
+    t = 1 / multiply_add(x, 0.35, 1)
     return _polynomial(t, _NORMAL_TAIL) * t * exp_nonpositive(x * x * -0.5)
 
 

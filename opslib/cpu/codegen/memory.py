@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from ..._arrays import CACHE_LINE
 from ..._tensor_info import BOOL, INT32, INT64, UINT8, DType
 from .control import loop
 from .session import POINTER, VOID, builder, call, current_target, stack_slot
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
+
+_STREAM_DISTANCE = 2048
 
 
 class Strip(NamedTuple):
@@ -121,6 +124,14 @@ class Ptr:
         """Asks for the line in cache ``level``. Any address will do: a prefetch never faults."""
         read, locality, data = (ir.IntType(32)(flag) for flag in (0, 4 - level, 1))
         call("llvm.prefetch.p0", VOID, self.ir, read, locality, data)
+
+    def prefetch_stream(self, count: int) -> None:
+        """For a loop that reads ``count`` elements from here, and so on upward.
+
+        With much arithmetic between its loads, a loop outruns the hardware's own prefetching.
+        """
+        for offset in range(0, count * self.dtype.itemsize - CACHE_LINE + 1, CACHE_LINE):
+            (self.as_type(UINT8) + (_STREAM_DISTANCE + offset)).prefetch(level=1)
 
 
 def _needs_mask(strip: Strip) -> bool:

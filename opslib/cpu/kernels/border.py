@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._lowering.plan import Written
 from ..._lowering.tasks import Border
 from ..._tensor_info import UINT8
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import Index, Ptr, Scalar, Span, Strip, Vec, loop, strips, when, where
 from ..codegen.values import scalar
 from ._indexing import coordinates

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.box_tasks import BoxDecoding
+from ..._lowering.plan import Written
 from ..._tensor_info import INT32, INT64
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import (
     Ptr,
     Scalar,

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..._arrays import ceil_div
+from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, collapse, count, dense_strides
 from ..._lowering.tasks import Copy
 from ..._tensor_info import UINT8, DType
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import (
     Index,
     Ptr,

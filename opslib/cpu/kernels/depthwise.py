@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._lowering.formula import Expr, Formula, setting, trace
-from ..._lowering.plan import Tensor, temporary
+from ..._lowering.epilogues import widening
+from ..._lowering.formula import Expr, setting, trace
+from ..._lowering.plan import Tensor, Written, temporary
 from ..._lowering.tasks import Copy, Map, Product
-from ..._tensor_info import FLOAT32, FLOATS, INT16, INT32, DType, TensorInfo
-from .._step import CpuPlan, Units, Written
+from ..._tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
+from .._step import CpuPlan, Units
 from ..codegen import (
     Index,
     Ptr,
@@ -41,17 +42,11 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
         f"depthwise, {walk.tile} cells a tile",
         depthwise,
         *(task.src, weights, task.bias, Written(task.dst)),
-        _widening(task.src.dtype, task.src_zero_point),
+        widening(task.src.dtype, task.src_zero_point),
         *task.epilogue,
         Units(images * task.rows.outputs, cycles),
         walk=walk,
     )
-
-
-def _widening(dtype: DType, zero_point: int) -> Formula:
-    if dtype in FLOATS:
-        return trace(lambda x: x.to(FLOAT32), dtype)
-    return trace(lambda x: x.to(INT32) - setting(zero_point, INT32), dtype)
 
 
 def _pack(plan: CpuPlan, task: Product) -> Tensor:

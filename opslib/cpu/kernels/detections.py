@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._lowering.box_tasks import Suppression
-from ..._lowering.plan import Tensor
+from ..._lowering.plan import Tensor, Written
 from ..._tensor_info import FLOAT32, INT32, INT64, UINT64
-from .._step import CpuPlan, Scratch, Units, Written
+from .._step import CpuPlan, Scratch, Units
 from ..codegen import Ptr, Scalar, Span, Strip, Var, VectorFormula, loop, minimum, when
 from ..codegen.values import scalar
 from ._ranking import entry_of, keep_best, position_of

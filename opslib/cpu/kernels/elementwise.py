@@ -4,9 +4,10 @@ import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.formula import cost
+from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, broadcast_strides, collapse, count, dense_strides
 from ..._lowering.tasks import Map
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, loop, minimum, when
 from ._indexing import offsets, open_ended, rows_of
 
@@ -52,7 +53,7 @@ def _lanes(task: Map, target: Target) -> int:
     """Elements a pass: a whole register of the narrowest tensor, and more for a short formula."""
     narrowest = min(tensor.dtype.itemsize for tensor in (*task.sources, task.dst))
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
-    registers = 4 if cost(task.formula.code) <= 8 else 1 if widest == 1 else 2
+    registers = 4 if cost(task.formula.code) <= 8 else 2
     return max(target.vector_bytes // narrowest, registers * target.vector_bytes // widest)
 
 
@@ -85,6 +86,9 @@ def map_rows(
             out.store(strip, formula(*(x.load(strip) if one is None else one for x, one in pairs)))
 
         with loop(part.begin, minimum(part.end, whole_strips)) as index:
+            for x, one in zip(rows, fixed, strict=True):
+                if one is None:
+                    (x + index * lanes).prefetch_stream(lanes)
             compute(Strip.whole(index * lanes, lanes))
         if remainder:
             with when(part.end > whole_strips):

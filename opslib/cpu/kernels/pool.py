@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..._lowering.folds import identity
+from ..._lowering.plan import Written
 from ..._lowering.tasks import Pool
 from ..._tensor_info import FLOAT32
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import Index, Ptr, Span, Strip, Vec, VectorFormula, overlapping_strips
 from ..codegen.values import scalar
-from ._folds import COMBINE, identity
+from ._folds import COMBINE
 from ._sliding import Place, Walk, real_taps, slide
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
     images, _, _, channels = task.src.shape
     register = plan.target.vector_bytes // task.load.dtype.itemsize
-    lanes = min(2 * register, 1 << channels.bit_length() - 1)
+    overlap = task.columns.reach > task.columns.stride
+    lanes = min((2 if overlap else 4) * register, 1 << channels.bit_length() - 1)
     taps = task.rows.taps * task.columns.taps
     plan.step(
         f"sliding {task.fold}",
@@ -24,7 +27,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         Units(
             images * task.rows.outputs, task.dst.info.size / min(register, channels) * (taps + 2)
         ),
-        walk=Walk.of(task.rows, task.columns, channels, channels, most=4),
+        walk=Walk.of(task.rows, task.columns, channels, channels, most=4 if overlap else 1),
         fold=task.fold,
         lanes=lanes,
         count_padding=task.count_padding,

@@ -1,15 +1,15 @@
 """Reductions over any set of axes, in one pass over the input."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..._arrays import ceil_div
+from ..._lowering.folds import identity
 from ..._lowering.formula import trace
-from ..._lowering.plan import temporary
+from ..._lowering.plan import Written, temporary
 from ..._lowering.strides import Dim, collapse, count, dense_strides
 from ..._lowering.tasks import Reduction
 from ..._tensor_info import INT32, TensorInfo
-from .._step import CpuPlan, Scratch, Units, Written
+from .._step import CpuPlan, Scratch, Units
 from ..codegen import (
     Index,
     Ptr,
@@ -26,7 +26,7 @@ from ..codegen import (
     when,
 )
 from ..codegen.values import scalar
-from ._folds import COMBINE, combine_all, identity
+from ._folds import COMBINE, combine_all
 from ._indexing import coordinates, offsets, open_ended, rows_of
 
 # A reduction with fewer units than this is cut into parts, whose results are reduced in turn.
@@ -40,11 +40,7 @@ _ROWS_AT_ONCE = 8
 
 def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
     shape = task.src.shape
-    kept_shape = [1 if axis in task.axes else size for axis, size in enumerate(shape)]
-    dst_strides = [
-        0 if n in task.axes else step for n, step in enumerate(dense_strides(kept_shape))
-    ]
-    dims = collapse(shape, dense_strides(shape), dst_strides) or [Dim(1, (1, 1))]
+    dims = collapse(shape, dense_strides(shape), task.dst_strides) or [Dim(1, (1, 1))]
     across = dims[-1].strides[1] != 0
     width = dims.pop().size
     kept = [Dim(size, (read,)) for size, (read, write) in dims if write]
@@ -86,8 +82,7 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         )
 
     if parts > 1:
-        as_is = trace(lambda partial, position: partial, total, INT32)
-        plan_reduction(plan, replace(task, src=dst, axes=frozenset({0}), load=as_is))
+        plan_reduction(plan, task.of_partial_results(dst))
 
 
 def _share(total: int, part: Index, parts: int) -> tuple[Index, Index]:
@@ -123,6 +118,7 @@ def reduce_rows(
 
         def add(row: Scalar, strip: Strip) -> None:
             x = src + start + offsets(row, folded, 1)[0]
+            (x + strip.offset).prefetch_stream(strip.length)
             values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
             totals.value = combine(strip.masked(values, nothing), totals.value)
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.box_tasks import RoiSampling
+from ..._lowering.plan import Written
 from ..._tensor_info import FLOAT32, INT32, INT64
-from .._step import CpuPlan, Scratch, Units, Written
+from .._step import CpuPlan, Scratch, Units
 from ..codegen import (
     Ptr,
     Scalar,

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..._lowering.box_tasks import Gather, Ranking
+from ..._lowering.plan import Written
 from ..._tensor_info import INT32, INT64, UINT64
-from .._step import CpuPlan, Scratch, Units, Written
+from .._step import CpuPlan, Scratch, Units
 from ..codegen import Ptr, Scalar, Span, Strip, VectorFormula, loop, strips
 from ._indexing import rows_of
 from ._ranking import entry_of, keep_best, position_of, sort_best_first

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..._arrays import ceil_div
+from ..._arrays import CACHE_LINE, ceil_div
+from ..._lowering.plan import Written
 from ..._lowering.tasks import Normalization
 from ..._tensor_info import FLOAT32, FLOAT64, DType
-from .._step import CpuPlan, Units, Written
+from .._step import CpuPlan, Units
 from ..codegen import (
     Ptr,
     Scalar,
@@ -75,6 +76,7 @@ def softmax_rows(
             gather=Vec.fold,
             lanes=lanes,
             total=_sum_type(width // lanes),
+            following=width,
             log=log,
         )
 
@@ -108,6 +110,7 @@ def softmax_columns(
                 gather=lambda lanes, combine: lanes,
                 lanes=lanes,
                 total=_sum_type(height),
+                following=lanes,
                 log=log,
             )
 
@@ -126,6 +129,7 @@ def _normalize(
     gather: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
     lanes: int,
     total: DType,
+    following: int,
     log: bool,
 ) -> None:
     """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
@@ -148,6 +152,9 @@ def _normalize(
     sums = Var(Vec.full(0, total, lanes))
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
+        # This pass is bound by arithmetic, which leaves time to fetch what comes next.
+        for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
+            (x + strip.offset + (following + line)).prefetch(level=2)
         if keeps_weights:
             y.store(strip, weights)
         sums.value += weights.to(total)

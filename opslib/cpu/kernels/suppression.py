@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..._lowering.box_tasks import Suppression
-from ..._lowering.plan import temporary
+from ..._lowering.plan import Written, temporary
 from ..._tensor_info import FLOAT32, INT32, INT64, UINT64, TensorInfo
-from .._step import CpuPlan, Scratch, Units, Written
+from .._step import CpuPlan, Scratch, Units
 from ..codegen import (
     Ptr,
     Scalar,

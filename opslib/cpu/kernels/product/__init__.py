@@ -1,8 +1,9 @@
 """Convolution, fully connected and matrix products: one tiled kernel for all of them."""
 
+from ...._lowering.plan import Written
 from ...._lowering.strides import Dim
 from ...._lowering.tasks import Product
-from ..._step import CpuPlan, Scratch, Units, Written
+from ..._step import CpuPlan, Scratch, Units
 from .._indexing import open_ended
 from ..depthwise import plan_depthwise, suits_depthwise
 from .arithmetic import choose_arithmetic

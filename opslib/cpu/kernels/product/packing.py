@@ -1,9 +1,9 @@
 """Packing weights into panels, in the order in which tiles read them."""
 
-from ...._lowering.plan import Tensor, temporary
+from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
 from ...._tensor_info import INT32, TensorInfo
-from ..._step import CpuPlan, Units, Written
+from ..._step import CpuPlan, Units
 from ...codegen import (
     Ptr,
     Scalar,

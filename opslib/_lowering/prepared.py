@@ -1,0 +1,100 @@
+"""The variants of a plan that prepared constants give: what runs when, and on which memory."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._arrays import CACHE_LINE
+from .._errors import PackError, listing
+from .._pack import Snapshot
+from .plan import Buffer, Plan
+from .schedule import Folding, fold_constants, place_temporaries
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Some of a plan's steps, and the offsets of their temporaries from a cache line."""
+
+    positions: Sequence[int]
+    offsets: dict[Buffer, int]
+    nbytes: int
+
+    @property
+    def workspace_size(self) -> int:
+        """With room to move a caller's workspace up to a cache line."""
+        return self.nbytes and self.nbytes + CACHE_LINE - 1
+
+
+class Preparation(NamedTuple):
+    """Of the ``kept`` buffers, the schedule computes the temporaries. Slots are to be copied."""
+
+    kept: tuple[Buffer, ...]
+    schedule: Schedule
+    layout: str
+
+
+class Kept(NamedTuple):
+    """A buffer that a run finds at ``position`` in the snapshot that is in ``slot``."""
+
+    buffer: Buffer
+    slot: str
+    position: int
+
+
+class Schedules:
+    """Worked out when first needed. That compiles nothing, and keeps nothing of any pack."""
+
+    def __init__(self, plan: Plan[Any], owner: str, place: str) -> None:
+        """Snapshots serve only kernels of the same ``place``, such as a target or a context."""
+        self._plan, self._owner, self._place = plan, owner, place
+        self.whole = self._placed(range(len(plan.steps)), ())
+        self._preparations: dict[frozenset[str], Preparation] = {}
+        self._runs: dict[frozenset[frozenset[str]], Schedule] = {frozenset(): self.whole}
+
+    def preparation(self, slots: frozenset[str]) -> Preparation:
+        if slots not in self._preparations:
+            folding = fold_constants(self._plan, slots)
+            schedule = self._placed(folding.steps, set(folding.kept))
+            preparation = Preparation(folding.kept, schedule, self._layout(folding))
+            self._preparations.setdefault(slots, preparation)
+        return self._preparations[slots]
+
+    def for_run(self, snapshots: Iterable[Snapshot]) -> tuple[Schedule, list[Kept]]:
+        kept, groups = [], set()
+        for snapshot in snapshots:
+            buffers, _, layout = self.preparation(snapshot.slots)
+            if snapshot.layout != layout:
+                raise PackError(
+                    f"{self._owner}: slot {listing(sorted(snapshot.slots))} was prepared in "
+                    "another kernel's layout; call prepare on this kernel"
+                )
+            slot = min(snapshot.slots)
+            kept += [Kept(buffer, slot, position) for position, buffer in enumerate(buffers)]
+            groups.add(snapshot.slots)
+
+        if (key := frozenset(groups)) not in self._runs:
+            done = {n for slots in groups for n in self.preparation(slots).schedule.positions}
+            remaining = [position for position in self.whole.positions if position not in done]
+            schedule = self._placed(remaining, {each.buffer for each in kept})
+            if schedule.nbytes > self.whole.nbytes:
+                # Packing is greedy, so fewer buffers can take more room than all of them did.
+                offsets = {buffer: self.whole.offsets[buffer] for buffer in schedule.offsets}
+                schedule = Schedule(remaining, offsets, self.whole.nbytes)
+            self._runs.setdefault(key, schedule)
+        return self._runs[key], kept
+
+    def _placed(self, positions: Sequence[int], outside: Collection[Buffer]) -> Schedule:
+        return Schedule(positions, *place_temporaries(self._plan, positions, outside))
+
+    def _layout(self, folding: Folding) -> str:
+        """A tag that two kernels share only if they would prepare the same bytes."""
+        numbers: dict[Buffer, int] = {}
+
+        def names(buffers: Iterable[Buffer]) -> list[object]:
+            return [(b.slot, numbers.setdefault(b, len(numbers))) for b in buffers]
+
+        steps = [self._plan.steps[position] for position in folding.steps]
+        recipes = [(step.recipe, names(step.reads + step.writes)) for step in steps]
+        kept = names(folding.kept), [buffer.nbytes for buffer in folding.kept]
+        return hashlib.sha256(repr((self._place, recipes, kept)).encode()).hexdigest()
