@@ -13,7 +13,7 @@ from resnet import resnet50
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from opslib import TensorInfo, cpu, ops
+from opslib import DeviceError, TensorInfo, cl, cpu, ops
 
 MODEL = "microsoft/resnet-50"
 FILES = ["config.json", "model.safetensors"]
@@ -63,15 +63,16 @@ def main() -> None:
         metavar="FOLDER",
         help=f"holds {' and '.join(FILES)} of {MODEL}; by default they come from the hub",
     )
-    parser.add_argument("--threads", type=int, help="by default, one for each usable CPU")
+    parser.add_argument("--backend", type=str.lower, choices=["cpu", "cl"], default="cpu")
+    parser.add_argument("--threads", type=int, help="for cpu; by default, one for each usable CPU")
     options = parser.parse_args()
 
     try:
         images = [read_photo(path.expanduser()) for path in options.photos]
-        backend = cpu.Backend(threads=options.threads)
+        backend = cl.Backend() if options.backend == "cl" else cpu.Backend(threads=options.threads)
         folder = options.model or Path(snapshot_download(MODEL, allow_patterns=FILES))
         classifier = Classifier(folder.expanduser(), backend)
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, DeviceError, SafetensorError) as error:
         parser.exit(1, f"classify: {error}\n")
     except KeyError as error:
         parser.exit(1, f"classify: the model lacks {error}; it must be laid out like {MODEL}\n")

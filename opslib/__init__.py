@@ -12,7 +12,7 @@ from ._tensor_info import OutputInfo, QuantizationInfo, TensorInfo
 from ._window import Window
 
 if TYPE_CHECKING:
-    from . import cpu, ops, reference
+    from . import cl, cpu, ops, reference
 
 __all__ = [
     "ConfigError",
@@ -27,6 +27,7 @@ __all__ = [
     "TensorInfo",
     "TensorPack",
     "Window",
+    "cl",
     "cpu",
     "ops",
     "reference",

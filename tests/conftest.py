@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from opslib import cpu
+from opslib import DeviceError, cl, cpu
 from opslib.cpu import _step
 
 settings.register_profile(
@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-BACKENDS = {"cpu": cpu}
+BACKENDS = {"cpu": cpu, "cl": cl}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,9 +30,19 @@ def private_code_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def cl_backend():
+    try:
+        return cl.Backend()
+    except DeviceError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
-    return BACKENDS[request.param].Backend()
+    return request.getfixturevalue("cl_backend") if request.param == "cl" else cpu.Backend()
 
 
 @pytest.fixture

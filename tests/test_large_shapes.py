@@ -39,9 +39,13 @@ OTHERS = {
     "large cells": (ops.Pad([(1, 2), (0, 0)], mode="reflect"), (5, 1001)),
 }
 
-BACKENDS = [
-    pytest.param(lambda n, t=t: cpu.Backend(threads=n, target=t), id=t) for t in cpu.targets()
-]
+
+@pytest.fixture(params=[*cpu.targets(), "cl"])
+def backends(request):
+    """Backends that must all give the same bytes."""
+    if request.param == "cl":
+        return [request.getfixturevalue("cl_backend")]
+    return [cpu.Backend(threads=threads, target=request.param) for threads in (1, 3)]
 
 
 def random_case(op, dtype, dst=None, **shapes):
@@ -57,29 +61,27 @@ def random_case(op, dtype, dst=None, **shapes):
     return testing.Case(op, inputs, **infos, dst=dst)
 
 
-def check(make_backend, case):
-    kernel, twin = (make_backend(n).configure(case.op, **case.infos) for n in (1, 3))
-    testing.check_kernel(kernel, case, twins=[twin])
+def check(backends, case):
+    kernel, *twins = (backend.configure(case.op, **case.infos) for backend in backends)
+    testing.check_kernel(kernel, case, twins=twins)
 
 
-@pytest.mark.parametrize("make_backend", BACKENDS)
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8"])
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_products(name, dtype, make_backend):
+def test_products(name, dtype, backends):
     op, *shapes = PRODUCTS[name]
     dst = OutputInfo(dtype, QuantizationInfo(1.1, 20)) if "int" in dtype else None
     check(
-        make_backend,
+        backends,
         random_case(op, dtype, dst, **dict(zip(op._slots.inputs, shapes, strict=False))),
     )
 
 
-@pytest.mark.parametrize("make_backend", BACKENDS)
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("name", OTHERS)
-def test_other_operators(name, dtype, make_backend):
+def test_other_operators(name, dtype, backends):
     op, shape = OTHERS[name]
-    check(make_backend, random_case(op, dtype, src=shape))
+    check(backends, random_case(op, dtype, src=shape))
 
 
 def test_convolution_copies_no_more_than_a_band_of_its_input():

@@ -1,6 +1,7 @@
 """The public property suite, on every operator and every target that this machine can run."""
 
 import pytest
+from hypothesis import settings
 
 from opslib import cpu, testing
 from opslib.testing._cases import FAMILIES
@@ -24,9 +25,7 @@ GROUPS = {
 }
 
 
-@pytest.mark.usefixtures("eager_threads")
-@pytest.mark.parametrize("target", cpu.targets())
-@pytest.mark.parametrize(
+each_family = pytest.mark.parametrize(
     ("operator", "dtypes"),
     [
         pytest.param(operator, dtypes, id=f"{operator.__name__}-{group}")
@@ -35,8 +34,18 @@ GROUPS = {
         if any(dtype.name in dtypes for dtype in family.dtypes)
     ],
 )
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@each_family
 def test_cpu(operator, dtypes, target):
-    twins = [cpu.Backend(threads=threads, target=target) for threads in (2, 5)]
-    testing.check_backend(
-        cpu.Backend(threads=1, target=target), operator, dtypes=dtypes, twins=twins
-    )
+    first, *twins = (cpu.Backend(threads=threads, target=target) for threads in (1, 2, 5))
+    testing.check_backend(first, operator, dtypes=dtypes, twins=twins)
+
+
+@each_family
+def test_cl(operator, dtypes, cl_backend):
+    # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
+    examples = settings().max_examples // 2
+    testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples)

@@ -192,7 +192,7 @@ def evaluate(
             values.append((inputs if primitive == "input" else settings)[payload])
         elif primitive == "literal":
             values.append(primitives[primitive](payload, dtype))
-        elif primitive in ("convert", "bits_as"):
+        elif primitive in ("convert", "bits_as", "saturate_to_byte"):
             values.append(primitives[primitive](*operands, dtype))
         else:
             values.append(primitives[primitive](*operands))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._arrays import Array
-from .._tensor_info import FLOAT32, FLOAT64, INT32, DType, TensorInfo, scales, zero_points
+from .._tensor_info import BYTES, FLOAT32, FLOAT64, INT32, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
 from .activations import activate
 from .formula import Expr, at_least, clamp, setting, where
@@ -59,7 +59,12 @@ def round_to_code(steps: Expr, zero_point: Expr, dtype: DType) -> Expr:
     else:
         # After adding this, the float's low bits are the rounded integer.
         rounded = (steps + 1.5 * 2**23).bits_as(INT32)
-    return rounded.to(dtype) + zero_point.to(dtype)
+        zero_point -= 0x4B400000
+    return (
+        saturate(rounded + zero_point, dtype)
+        if dtype in BYTES
+        else (rounded + zero_point).to(dtype)
+    )
 
 
 def code_limits(dtype: DType) -> tuple[int, int]:
@@ -104,6 +109,8 @@ def stored_value_away(real: Expr, info: TensorInfo) -> Expr:
 def saturate(x: Expr, dtype: DType) -> Expr:
     """Converts to an integer type, toward zero. NaN gives 0, and excess the nearest bound."""
     codes = np.iinfo(dtype)
+    if x.dtype == INT32 and dtype in BYTES:
+        return x.apply("saturate_to_byte", dtype=dtype)
     if x.dtype.kind != "f":
         own = np.iinfo(x.dtype)
         return clamp(x, max(own.min, codes.min), min(own.max, codes.max)).to(dtype)

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 from ..._lowering.formula import Instruction, cost, evaluate
 from ..._tensor_info import FLOAT64, INT32, DType
 from . import elementary
 from .session import current_target
-from .shuffles import look_up
+from .shuffles import Table, saturating_bytes
 from .values import Vec, minimum, multiply_add, scalar, where
 
 
@@ -59,16 +59,17 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,
     "normal_tail": elementary.normal_tail,
-    "look_up": look_up,
+    "look_up": operator.getitem,
+    "saturate_to_byte": saturating_bytes,
 }
 
 
-@dataclass(frozen=True)
 class VectorFormula:
     """A formula inside a kernel: calling it emits its code."""
 
-    code: Sequence[Instruction]
-    settings: Sequence[Vec]
+    def __init__(self, code: Sequence[Instruction], settings: Sequence[Vec]) -> None:
+        self.code = code
+        self.settings: list[Any] = [x if x.lanes == 1 else Table(x) for x in settings]
 
     @property
     def dtype(self) -> DType:
@@ -81,4 +82,5 @@ class VectorFormula:
 
     def __call__(self, *inputs: Vec) -> Vec:
         lanes = max(value.lanes for value in inputs)
-        return evaluate(self.code, _PRIMITIVES, self.settings, inputs).broadcast(lanes)
+        result: Vec = evaluate(self.code, _PRIMITIVES, self.settings, inputs)
+        return result.broadcast(lanes)

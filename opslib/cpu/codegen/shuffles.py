@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from ..._tensor_info import INT8
+import numpy as np
+
+from ..._tensor_info import INT8, INT16, INT32, DType
+from .memory import Ptr, Strip
 from .session import call, current_target
-from .values import Vec, concat
+from .values import Vec, concat, maximum, minimum
 
 # x86 shuffles are cheap within each 16 bytes of a register, and dearer across them.
 _BLOCK_BYTES = 16
@@ -51,26 +54,59 @@ def deinterleave(mixed: Vec, count: int) -> list[Vec]:
     return [mixed.shuffle(range(first, mixed.lanes, count)) for first in range(count)]
 
 
-def look_up(table: Vec, indices: Vec) -> Vec:
-    """``table[indices]``, for a table of 256 bytes and uint8 indices."""
-    width = min(current_target().vector_bytes, max(indices.lanes, _BLOCK_BYTES))
-    padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
-    blocks = [table.part(start, 16).bits_as(INT8) for start in range(0, 256, 16)]
-    method = _look_up_x86 if current_target().is_x86 else _look_up_neon
-    parts = [method(blocks, padded.part(start, width)) for start in range(0, padded.lanes, width)]
-    return concat(parts).part(0, indices.lanes).bits_as(table.dtype)
+def saturating_bytes(x: Vec, dtype: DType) -> Vec:
+    """int32 as uint8 or int8, with excess going to the nearest bound."""
+    target = current_target()
+    if not target.is_x86 or target.vector_bytes == 16 or x.lanes != target.vector_bytes:
+        codes = np.iinfo(dtype)
+        return minimum(maximum(x, codes.min), codes.max).to(dtype)
+
+    # Packing works within 16 bytes. LLVM would restore the order after each round, not just once.
+    def pack(name: str, low: Vec, high: Vec, result: DType) -> Vec:
+        intrinsic = f"avx2.{name}" if target.vector_bytes == 32 else f"avx512.{name}.512"
+        packed = Vec.full(0, result, 2 * low.lanes)
+        return packed.like(call(f"llvm.x86.{intrinsic}", packed.ir.type, low.ir, high.ir))
+
+    a, b, c, d = (x.part(start, target.lanes) for start in range(0, x.lanes, target.lanes))
+    halves = pack("packssdw", a, b, INT16), pack("packssdw", c, d, INT16)
+    words = pack("packsswb" if dtype == INT8 else "packuswb", *halves, dtype).bits_as(INT32)
+    order = (block + part for part in range(4) for block in range(0, words.lanes, 4))
+    return words.shuffle(order).bits_as(dtype)
 
 
-def _look_up_x86(blocks: list[Vec], indices: Vec) -> Vec:
+class Table:
+    """256 bytes, brought once into the form that the target looks them up in."""
+
+    def __init__(self, entries: Vec) -> None:
+        self._dtype, target = entries.dtype, current_target()
+        blocks = [entries.part(start, 16).bits_as(INT8) for start in range(0, 256, 16)]
+        if target.is_x86:
+            differences = (b ^ blocks[n - 1] if n % 8 else b for n, b in enumerate(blocks))
+            lanes = [lane % 16 for lane in range(target.vector_bytes)]
+            blocks = [difference.shuffle(lanes) for difference in differences]
+        # The prefetch pins the blocks in memory. Otherwise LLVM works them out again in the loop.
+        self._blocks = Ptr.on_stack(INT8, 16 * target.vector_bytes)
+        for n, block in enumerate(blocks):
+            self._blocks.store(Strip.whole(n * block.lanes, block.lanes), block)
+        self._blocks.prefetch(level=1)
+
+    def __getitem__(self, indices: Vec) -> Vec:
+        width = current_target().vector_bytes
+        padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
+        blocks = [self._blocks.load(Strip.whole(n * width, width)) for n in range(16)]
+        method = _look_up_x86 if current_target().is_x86 else _look_up_neon
+        parts = [method(blocks, padded.part(at, width)) for at in range(0, padded.lanes, width)]
+        return concat(parts).part(0, indices.lanes).bits_as(self._dtype)
+
+
+def _look_up_x86(differences: list[Vec], indices: Vec) -> Vec:
     # pshufb gives zero for a negative index. Counting down by 16 therefore visits every block up
     # to the right one, and the differences between those blocks add up to it.
     name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[indices.lanes]
     result = Vec.full(0, INT8, indices.lanes)
-    for half, remaining in ((blocks[:8], indices), (blocks[8:], indices ^ -128)):
-        for position, block in enumerate(half):
-            difference = block ^ half[position - 1] if position else block
-            repeated = difference.shuffle(lane % 16 for lane in range(indices.lanes))
-            picked = call(f"llvm.x86.{name}", result.ir.type, repeated.ir, remaining.ir)
+    for half, remaining in ((differences[:8], indices), (differences[8:], indices ^ -128)):
+        for difference in half:
+            picked = call(f"llvm.x86.{name}", result.ir.type, difference.ir, remaining.ir)
             result ^= result.like(picked)
             remaining = remaining.intrinsic("ssub.sat", 16)
     return result

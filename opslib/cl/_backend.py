@@ -1,0 +1,74 @@
+"""The choice of queue, and with it of device, that kernels are configured for."""
+
+from dataclasses import replace
+
+import pyopencl
+
+from .. import _backend
+from .._arguments import boolean, parse, refusal
+from .._errors import DeviceError
+from .._lowering.lower import lower_kernel
+from .._lowering.schedule import place_temporaries
+from .._operator import Infos, Operator
+from .._tensor_info import FLOAT64
+from ..ops import Cast
+from ._devices import Device, default_queue, driver
+from ._kernel import ClKernel
+from ._programs import Programs
+from ._step import ClPlan
+from .kernels import KERNELS
+
+
+class Backend(_backend.Backend[ClPlan]):
+    """Configures kernels for the device and context of ``queue``, which is also where they run.
+
+    ``allow_tf32`` permits, and never obliges, products of float32 at a lower precision.
+    """
+
+    def __init__(
+        self, *, queue: pyopencl.CommandQueue | None = None, allow_tf32: bool = False
+    ) -> None:
+        if queue is not None and not isinstance(queue, pyopencl.CommandQueue):
+            raise refusal("cl.Backend", "queue", "a pyopencl.CommandQueue", queue)
+        self._allow_tf32 = parse("cl.Backend", "allow_tf32", boolean, allow_tf32)
+        self._queue = default_queue() if queue is None else queue
+        with driver("cl.Backend"):
+            self._device = Device.of(self._queue.device)
+
+    @property
+    def queue(self) -> pyopencl.CommandQueue:
+        return self._queue
+
+    @property
+    def allow_tf32(self) -> bool:
+        return self._allow_tf32
+
+    def _plan(self, op: Operator, infos: Infos, device: Device | None = None) -> ClPlan:
+        plan = ClPlan(KERNELS, device=device or self._device)
+        most = plan.device.allocation_bytes
+        fitting = f"at most the {most} bytes that {plan.device.name} can allocate at once"
+        for slot, info in infos.items():
+            if info.nbytes > most:
+                raise op._error(slot, expected=fitting, got=info)
+            if isinstance(op, Cast) and info.dtype == FLOAT64 and not plan.device.has_float64:
+                expected = f"of a type other than float64, which {plan.device.name} lacks"
+                raise op._error(slot, expected=expected, got=info)
+        lower_kernel(plan, op, infos)
+        if (size := place_temporaries(plan, range(len(plan.steps)), ())[1]) > most:
+            raise op._error("workspace", expected=fitting, got=size)
+        return plan
+
+    def _compile(self, op: Operator, infos: Infos, plan: ClPlan) -> ClKernel:
+        with driver(repr(op)):
+            programs = Programs.of(self._queue)
+            while True:
+                built = [programs.build(step.source, plan.device.options) for step in plan.steps]
+                # A kernel that needs many registers may allow smaller groups than its device.
+                if all(program.largest_group >= plan.device.group for program in built):
+                    return ClKernel(op, infos, plan, built, self._queue)
+                if plan.device.group == 1:
+                    raise DeviceError(f"{op}: {plan.device.name} cannot run its kernel")
+                plan = self._plan(op, infos, replace(plan.device, group=plan.device.group // 2))
+
+    def __repr__(self) -> str:
+        return f"<cl.Backend on {self._device.name}>"

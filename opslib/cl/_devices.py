@@ -1,0 +1,126 @@
+"""Finding devices, and what is assumed of them. Every device quirk is decided here."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyopencl
+
+from .._errors import DeviceError
+
+_INSTALL = (
+    "install your GPU's OpenCL driver, or a CPU one with: pip install 'pyopencl[pocl]'. "
+    "If one is installed, OCL_ICD_VENDORS can name the folder of its .icd file"
+)
+
+
+@dataclass(frozen=True)
+class Device:
+    """What kernels are planned for."""
+
+    name: str
+    is_gpu: bool
+    compute_units: int
+    # The work-items of every work-group: a power of two.
+    group: int
+    local_bytes: int
+    allocation_bytes: int
+    has_float64: bool
+    options: str
+
+    @staticmethod
+    def of(device: pyopencl.Device) -> "Device":
+        largest = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
+        exact = device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        return Device(
+            name=device.name.strip(),
+            is_gpu=_is_gpu(device),
+            compute_units=device.max_compute_units,
+            group=1 << largest.bit_length() - 1,
+            local_bytes=device.local_mem_size,
+            allocation_bytes=device.max_mem_alloc_size,
+            has_float64="cl_khr_fp64" in device.extensions.split(),
+            options="-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact),
+        )
+
+
+def _is_gpu(device: pyopencl.Device) -> bool:
+    # A simulator may claim to be every type of device at once.
+    kinds = pyopencl.device_type
+    return bool(device.type & kinds.GPU and not device.type & kinds.CPU)
+
+
+class Process:
+    """A driver's threads do not survive a fork, so a child that used them would hang."""
+
+    has_started = False
+    is_forked = False
+
+
+def _after_fork() -> None:
+    Process.is_forked = Process.has_started
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def check_process() -> None:
+    if Process.is_forked:
+        raise DeviceError(
+            "cl: OpenCL cannot be used after a fork from a process that has used it; "
+            "start workers with the 'spawn' method, or fork first"
+        )
+    Process.has_started = True
+
+
+@contextmanager
+def driver(owner: str) -> Iterator[None]:
+    """Around calls into the driver."""
+    check_process()
+    try:
+        yield
+    except pyopencl.Error as error:
+        raise DeviceError(f"{owner}: {error}") from error
+
+
+def all_devices() -> list[pyopencl.Device]:
+    """The best first: GPUs with memory of their own, other GPUs, and then the rest."""
+    check_process()
+    try:
+        platforms = pyopencl.get_platforms()
+    except pyopencl.Error:
+        platforms = []
+
+    def merit(device: pyopencl.Device) -> tuple[bool, bool, int]:
+        speed = device.max_compute_units * device.max_clock_frequency
+        return _is_gpu(device), not device.host_unified_memory, speed
+
+    with driver("cl"):
+        devices = [device for platform in platforms for device in platform.get_devices()]
+        usable = (device for device in devices if device.available and device.compiler_available)
+        return sorted(usable, key=merit, reverse=True)
+
+
+def default_device() -> pyopencl.Device:
+    if not (devices := all_devices()):
+        raise DeviceError(f"cl: no OpenCL device was found; {_INSTALL}")
+    if not (wish := os.environ.get("PYOPENCL_CTX", "").strip()):
+        return devices[0]
+    try:
+        return pyopencl.choose_devices(interactive=False, answers=wish.split(":"))[0]
+    except (RuntimeError, pyopencl.Error) as error:
+        names = ", ".join(f"{device.platform.name}:{device.name}" for device in devices)
+        raise DeviceError(f"cl: PYOPENCL_CTX={wish!r} fits none of {names} ({error})") from None
+
+
+_default_queue: list[pyopencl.CommandQueue] = []
+_choosing = threading.Lock()
+
+
+def default_queue() -> pyopencl.CommandQueue:
+    with driver("cl"), _choosing:
+        if not _default_queue:
+            _default_queue.append(pyopencl.CommandQueue(pyopencl.Context([default_device()])))
+    return _default_queue[0]

@@ -1,0 +1,104 @@
+"""Element-wise formulas as OpenCL C functions."""
+
+import math
+
+from .._lowering.formula import Formula
+from .._tensor_info import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
+
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "shift_left": "<<"}
+
+_PRIMITIVES = {
+    "where": "{0} ? {1} : {2}",
+    "multiply_add": "fma({0}, {1}, {2})",
+    "divide": "{0} / {1}",
+    "divide_by_setting": "{0} / {1}",
+    # Some drivers stop just short of 1.
+    "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
+    "floor_divide": "floor_divide({0}, {1})",
+    "floor": "floor({0})",
+    "round": "rint({0})",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "shift_right": "{0} >> {1}",
+    "less": "{0} < {1}",
+    "equal": "{0} == {1}",
+    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
+    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "sqrt": "sqrt({0})",
+    "copy_sign": "copysign({0}, {1})",
+    "exp": "exp({0})",
+    "exp_nonpositive": "exp_nonpositive({0})",
+    "expm1_nonpositive": "expm1({0})",
+    "log1p_unit": "log1p({0})",
+    "normal_tail": "normal_tail({0})",
+    "look_up": "{0}[{1}]",
+}
+
+
+def c_type(dtype: DType) -> str:
+    """float16 is only stored, so it is 16 plain bits. ``wide_float`` is double if it can be."""
+    if dtype in (FLOAT32, FLOAT64):
+        return "float" if dtype == FLOAT32 else "wide_float"
+    return "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
+
+
+def c_literal(value: float, dtype: DType) -> str:
+    if dtype.kind != "f":
+        return f"({c_type(dtype)}){int(value) % 2**64:#x}UL"
+    if not math.isfinite(value):
+        return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}[str(float(value))]
+    return float(dtype.type(value)).hex() + "f" * (dtype == FLOAT32)
+
+
+def c_function(name: str, formula: Formula) -> str:
+    """Defines ``name(params, inputs...)``. Its settings are fields of ``params``."""
+    lines, names = [], []
+    for number, (primitive, dtype, positions, payload) in enumerate(formula.code):
+        if primitive in ("input", "setting"):
+            names.append(f"x{payload}" if primitive == "input" else f"params->{name}_{payload}")
+            continue
+        operands = [names[position] for position in positions]
+        if primitive == "literal":
+            value = c_literal(payload, dtype)
+        elif primitive == "convert":
+            value = _conversion(operands[0], formula.code[positions[0]].dtype, dtype)
+        else:
+            value = _expression(primitive, operands, dtype)
+        names.append(f"v{number}")
+        lines.append(f"    const {c_type(dtype)} v{number} = {value};\n")
+
+    parameters = "".join(f", {c_type(dtype)} x{n}" for n, dtype in enumerate(formula.inputs))
+    return (
+        f"#define {name}_t {c_type(formula.dtype)}\n"
+        f"static inline {name}_t {name}(PARAMS{parameters}) {{\n"
+        f"{''.join(lines)}    return {names[-1]};\n}}\n"
+    )
+
+
+def _conversion(x: str, source: DType, target: DType) -> str:
+    if source == FLOAT16:
+        x = f"from_half({x})"
+    if target == FLOAT16:
+        return f"wide_to_half({x})" if source == FLOAT64 else f"to_half((float){x})"
+    return f"{x} != 0" if target == BOOL else f"({c_type(target)}){x}"
+
+
+def _expression(primitive: str, operands: list[str], dtype: DType) -> str:
+    is_float = dtype.kind == "f"
+    # Signed overflow is undefined in C, and formulas count on it wrapping.
+    unsigned = "" if is_float else "(ulong)" if dtype.itemsize == 8 else "(uint)"
+    x = operands[0]
+    if primitive in _OPERATORS:
+        return f"{unsigned}{x} {_OPERATORS[primitive]} {unsigned}{operands[1]}"
+    if primitive == "negate":
+        return f"-{unsigned}{x}"
+    if primitive == "abs":
+        return f"fabs({x})" if is_float else f"abs({x})"
+    if primitive == "saturate_to_byte":
+        return f"convert_{c_type(dtype)}_sat({x})"
+    if primitive == "bits_as":
+        return f"as_{c_type(dtype)}({x})"
+    return _PRIMITIVES[primitive].format(*operands)

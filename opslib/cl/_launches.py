@@ -1,0 +1,135 @@
+"""Putting a schedule's steps on a queue."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pyopencl
+
+from .._arrays import CACHE_LINE
+from .._lowering.plan import Buffer
+from .._lowering.prepared import Schedule
+from ._programs import Built
+from ._step import Step
+
+# A buffer, or None for an empty tensor, and an offset in bytes.
+Place = tuple[Any, int]
+
+# Held for a whole run. A kernel object stores its arguments, and a queue's runs share its scratch.
+enqueuing = threading.Lock()
+
+_SCRATCH = object()
+_MAX_IMPLIED_EVENTS = 64
+
+
+class Launch(NamedTuple):
+    """A step that is ready to be enqueued. What it keeps on the device comes from infos alone."""
+
+    kernel: pyopencl.Kernel
+    work: tuple[int]
+    group: tuple[int]
+    params: pyopencl.Buffer
+    buffers: tuple[Buffer, ...]
+    constants: tuple[Any, ...]
+    only_moves: bool
+
+    @staticmethod
+    def of(step: Step, built: Built, group: int, context: pyopencl.Context) -> "Launch":
+        def uploaded(data: bytes) -> pyopencl.Buffer:
+            flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
+            return pyopencl.Buffer(context, flags, hostbuf=data)
+
+        return Launch(
+            built.kernel,
+            (step.groups * group,),
+            (group,),
+            uploaded(step.params),
+            tuple(tensor for tensor in step.tensors if isinstance(tensor, Buffer)),
+            tuple(n for x in step.tensors if isinstance(x, bytes) for n in (uploaded(x), 0)),
+            step.only_moves,
+        )
+
+
+class Lane:
+    """What goes with a queue: the scratch of runs that bring no workspace, and its last events."""
+
+    def __init__(self, queue: pyopencl.CommandQueue) -> None:
+        unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.identity = queue.context.int_ptr, queue.device.int_ptr
+        self.is_ordered = not queue.properties & unordered
+        # By id. Waiting costs host time, and an in-order queue need not wait for its own events.
+        self.implied: dict[int, pyopencl.Event] = {}
+        self.scratch: pyopencl.Buffer | None = None
+        self.scratch_bytes = 0
+        self.scratch_events: list[pyopencl.Event] = []
+
+    @staticmethod
+    def of(queue: pyopencl.CommandQueue) -> "Lane":
+        # A queue cannot be weakly referenced, so what should go with it is kept on it.
+        kept = vars(queue)
+        lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
+        return lane
+
+    def reserve(self, queue: pyopencl.CommandQueue, nbytes: int) -> pyopencl.Buffer:
+        if nbytes > self.scratch_bytes:
+            self.scratch = pyopencl.Buffer(queue.context, pyopencl.mem_flags.READ_WRITE, nbytes)
+            self.scratch_bytes = nbytes
+        return self.scratch
+
+
+class Run:
+    """A schedule with its arguments, all but the queue's scratch."""
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        schedule: Schedule,
+        places: Mapping[Buffer, Place],
+        workspace: Place | None,
+        histories: Sequence[list[pyopencl.Event]],
+    ) -> None:
+        self._histories = tuple(histories)
+        self._scratch_bytes = 0 if workspace else schedule.workspace_size
+        memory, start = workspace or (_SCRATCH, 0)
+        start += -start % CACHE_LINE
+        temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
+        self._launches = []
+        for position in schedule.positions:
+            kernel, work, group, params, buffers, constants, only_moves = launches[position]
+            tensors = [temporaries.get(buffer) or places[buffer] for buffer in buffers]
+            if not (only_moves and tensors[0] == tensors[1]):
+                arguments = params, *(part for place in tensors for part in place), *constants
+                self._launches.append((kernel, work, group, arguments))
+
+    def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
+        """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
+        histories, event, implied = self._histories, None, lane.implied
+        with enqueuing:
+            if self._scratch_bytes:
+                scratch = lane.reserve(queue, self._scratch_bytes)
+                histories += (lane.scratch_events,)
+            for history in histories:
+                for earlier in history:
+                    if id(earlier) not in implied:
+                        waits.append(earlier)
+
+            for kernel, work, group, arguments in self._launches:
+                if self._scratch_bytes:
+                    kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
+                else:
+                    kernel.set_args(*arguments)
+                event = pyopencl.enqueue_nd_range_kernel(queue, kernel, work, group, None, waits)
+                waits = [] if lane.is_ordered else [event]
+            if event is None:
+                event = pyopencl.enqueue_marker(queue, wait_for=waits)
+            if lane.is_ordered:
+                if len(implied) >= _MAX_IMPLIED_EVENTS:
+                    implied.clear()
+                implied[id(event)] = event
+            # This event follows all that the histories held. Array.add_event would block instead,
+            # once an array has a dozen.
+            for history in histories:
+                history[:] = (event,)
+        # Another queue may wait for the event only once it has been flushed.
+        queue.flush()
+        return event

@@ -1,0 +1,170 @@
+"""Steps: one launch of a kernel from a ``.cl`` file, and the definitions that go before it.
+
+    given to `ClPlan.step`        seen in OpenCL C
+    tensors={"src": ...}          ``src``, a pointer to ``src_t``; ``HAS_src`` unless it is None
+    formulas={"finish": ...}      ``finish(params, ...)``, which returns ``finish_t``
+    sizes={"WIDTH": 3}            ``WIDTH``, an ``index_t``; for a list, ``WIDTH(n)``
+    LANES=4                       ``LANES``, a constant
+
+Sizes are passed as data, so that many shapes share one program. For large work on a GPU they are
+compiled in instead, which turns divisions into multiplications.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array, ceil_div
+from .._lowering.formula import Formula
+from .._lowering.plan import Buffer, Plan, Tensor, Written
+from .._tensor_info import FLOAT32, FLOAT64, INT32, INT64, MAX_RANK, DType
+from ._devices import Device
+from ._formulas import c_function, c_type
+
+_ELEMENTS_WORTH_SPECIALISING = 2**16
+
+Argument = Tensor | Written | Array | None
+Size = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    source: str
+    params: bytes
+    # Buffers of the plan, and constant arrays as their bytes.
+    tensors: tuple[Buffer | bytes, ...]
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    groups: int
+    # A plain copy, which has nothing to do if both sides are the same bytes.
+    only_moves: bool = False
+
+    @property
+    def recipe(self) -> object:
+        constants = [tensor for tensor in self.tensors if isinstance(tensor, bytes)]
+        return self.source, self.params, constants, self.groups
+
+
+@cache
+def _text(name: str) -> str:
+    return (resources.files(__package__) / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
+
+
+@dataclass(kw_only=True)
+class ClPlan(Plan[Step]):
+    device: Device
+
+    def groups_for(self, items: int) -> int:
+        return ceil_div(items, self.device.group)
+
+    def specialises(self, elements: int) -> bool:
+        return self.device.is_gpu and elements >= _ELEMENTS_WORTH_SPECIALISING
+
+    def step(
+        self,
+        label: str,
+        files: str,
+        *,
+        groups: int,
+        tensors: Mapping[str, Argument],
+        formulas: Mapping[str, Formula | None] = {},
+        sizes: Mapping[str, Size] = {},
+        only_moves: bool = False,
+        **defines: object,
+    ) -> None:
+        """``files`` names the ``.cl`` files to join, of which the last has the kernel."""
+        written = {name: x.tensor for name, x in tensors.items() if isinstance(x, Written)}
+        read = {name: x for name, x in tensors.items() if isinstance(x, Tensor)}
+        arrays = {name: x for name, x in tensors.items() if isinstance(x, np.ndarray)}
+        planned = read | written
+        present = {name: formula for name, formula in formulas.items() if formula is not None}
+
+        largest = max(tensor.buffer.nbytes // tensor.dtype.itemsize for tensor in planned.values())
+        numbers = [abs(int(n)) for size in sizes.values() for n in np.ravel(size)]
+        # Half of int's range is left for the sums of positions and strides.
+        index = INT32 if max(largest, groups * self.device.group, *numbers) < 2**30 else INT64
+        size_macros, fields = _sizes(sizes, index, baked=self.specialises(largest))
+        for name, formula in present.items():
+            fields |= {f"{name}_{n}": self._held(x) for n, x in enumerate(formula.settings)}
+        declaration, params = _struct(fields)
+
+        macros = {
+            "GROUP": self.device.group,
+            "index_t": c_type(index),
+            "wide_float": "double" if self.device.has_float64 else "float",
+            "HAS_DOUBLE": int(self.device.has_float64),
+            **_tensor_macros({n: x.dtype for n, x in (planned | arrays).items()}, written),
+            **{f"HAS_{name}": 1 for name in present},
+            **size_macros,
+            **defines,
+        }
+        source = [
+            *(f"#define {name} {value}\n" for name, value in macros.items()),
+            _text("common"),
+            declaration,
+            *(c_function(name, formula) for name, formula in present.items()),
+            *map(_text, files.split()),
+        ]
+        constants = (self._held(array).tobytes() for array in arrays.values())
+        self.steps.append(
+            Step(
+                label,
+                "".join(source),
+                params,
+                (*(tensor.buffer for tensor in planned.values()), *constants),
+                tuple(tensor.buffer for tensor in read.values()),
+                tuple(tensor.buffer for tensor in written.values()),
+                groups,
+                only_moves,
+            )
+        )
+
+    def _held(self, array: Array) -> Array:
+        """The array as ``wide_float`` has it, if it is float64."""
+        if array.dtype != FLOAT64 or self.device.has_float64:
+            return array
+        with np.errstate(over="ignore"):
+            return array.astype(FLOAT32)
+
+
+def _tensor_macros(dtypes: Mapping[str, DType], written: Mapping[str, Any]) -> dict[str, object]:
+    macros: dict[str, object] = {}
+    for name, dtype in dtypes.items():
+        macros |= {f"{name}_t": c_type(dtype), f"HAS_{name}": 1}
+    roles = [f"{'OUTPUT' if name in written else 'INPUT'}({name})" for name in dtypes]
+    macros["TENSORS"] = ", ".join(roles)
+    macros["OPEN_TENSORS"] = " ".join(f"OPEN({name})" for name in dtypes)
+    return macros
+
+
+def _sizes(
+    sizes: Mapping[str, Size], index: DType, *, baked: bool
+) -> tuple[dict[str, object], dict[str, Array]]:
+    """A macro for each size, and the fields of ``params`` that those macros read."""
+    macros: dict[str, object] = {}
+    fields: dict[str, Array] = {}
+    for name, size in sizes.items():
+        if isinstance(size, Sequence):
+            choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(size))
+            macro, constant, field = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
+            # Lists of every length share a program. The longest has an axis for a complex number.
+            value = np.array([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
+        else:
+            macro, constant, field, value = name, str(size), name.lower(), np.array(size, index)
+        macros[macro] = f"((index_t){constant})" if baked else f"(params->{field})"
+        if not baked:
+            fields[name.lower()] = value
+    return macros, fields
+
+
+def _struct(fields: Mapping[str, Array]) -> tuple[str, bytes]:
+    # With the widest fields first, C puts no padding between them.
+    ordered = sorted(fields.items(), key=lambda field: -field[1].itemsize)
+    members = (f"{c_type(x.dtype)} {name}{f'[{x.size}]' if x.ndim else ''};" for name, x in ordered)
+    data = b"".join(x.tobytes() for _, x in ordered)
+    return f"struct Params {{ {' '.join(members)} char end; }};\n", data + bytes(8)

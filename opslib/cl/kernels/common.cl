@@ -1,0 +1,104 @@
+// What every kernel starts with. The macros that come before it are described in cl/_step.py.
+
+// Quantized results must not depend on whether a compiler fuses a product with a sum.
+#pragma OPENCL FP_CONTRACT OFF
+#if HAS_DOUBLE
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define PARAMS __global const struct Params *restrict params
+#define INPUT(name) __global const name##_t *name, ulong name##_offset
+#define OUTPUT(name) __global name##_t *name, ulong name##_offset
+#define OPEN(name) name += name##_offset / sizeof(*name);
+#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run(PARAMS, TENSORS)
+
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+// For values that are never negative. Unsigned division by a constant takes fewer instructions.
+#define JOINED(a, b) a##b
+#define JOIN(a, b) JOINED(a, b)
+#define DIV(a, b) ((index_t)((JOIN(u, index_t))(a) / (JOIN(u, index_t))(b)))
+#define MOD(a, b) ((index_t)((JOIN(u, index_t))(a) % (JOIN(u, index_t))(b)))
+
+// Moves the first `count` of `lanes` elements between global memory and a private array: as one
+// vector if the address allows. Tensors may start anywhere, and vloadn would never dare.
+#define IS_VECTOR(type, lanes, at, count) \
+    ((count) >= (lanes) && (size_t)(at) % ((lanes) * sizeof(type)) == 0)
+#define LOAD(type, lanes, values, address, count) do { \
+    __global const type *at_ = (address); \
+    if (IS_VECTOR(type, lanes, at_, count)) { \
+        union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
+        both_.vector = *(__global const JOIN(type, lanes) *)at_; \
+        UNROLLED(i_, lanes) (values)[i_] = both_.elements[i_]; \
+    } else { \
+        UNROLLED(i_, lanes) (values)[i_] = i_ < (count) ? at_[i_] : 0; \
+    } \
+} while (0)
+#define STORE(type, lanes, address, values, count) do { \
+    __global type *at_ = (address); \
+    if (IS_VECTOR(type, lanes, at_, count)) { \
+        union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
+        UNROLLED(i_, lanes) both_.elements[i_] = (values)[i_]; \
+        *(__global JOIN(type, lanes) *)at_ = both_.vector; \
+    } else { \
+        UNROLLED(i_, lanes) if (i_ < (count)) at_[i_] = (values)[i_]; \
+    } \
+} while (0)
+
+// Runs the statement for each axis of a flat index, with `at` as the position on axis `d`.
+#define FOR_AXES(index, rank, SIZE_OF, statement) do { \
+    index_t rest_ = (index); \
+    for (int d = (rank) - 1; d >= 0; --d) { \
+        const index_t at = d ? MOD(rest_, SIZE_OF(d)) : rest_; \
+        if (d) rest_ = DIV(rest_, SIZE_OF(d)); \
+        statement; \
+    } \
+} while (0)
+
+// Combines `value` over a team of work-items, a power of two of them, whose local ids are
+// `spacing` apart. Every member gets the result. The whole work-group must come here.
+#define TEAM_FOLD(value, shared, member, team, spacing, COMBINE) do { \
+    const int me_ = get_local_id(0); \
+    (shared)[me_] = (value); \
+    barrier(CLK_LOCAL_MEM_FENCE); \
+    for (int half_ = (team) / 2; half_ > 0; half_ /= 2) { \
+        if ((member) < half_) \
+            (shared)[me_] = COMBINE((shared)[me_], (shared)[me_ + half_ * (spacing)]); \
+        barrier(CLK_LOCAL_MEM_FENCE); \
+    } \
+    (value) = (shared)[me_ - (member) * (spacing)]; \
+    barrier(CLK_LOCAL_MEM_FENCE); \
+} while (0)
+#define PLUS(a, b) ((a) + (b))
+
+static inline float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
+
+static inline ushort to_half(float x) {
+    ushort bits;
+    vstore_half_rte(x, 0, (half *)&bits);
+    return bits;
+}
+
+// Rounds to an odd float first, so that the second rounding does no harm. Drivers differ in
+// whether vstore_half rounds a double once or twice.
+static inline ushort wide_to_half(wide_float x) {
+    const float nearest = (float)x;
+    const int truncated = as_int(nearest) - (fabs((wide_float)nearest) > fabs(x));
+    return to_half(as_float(truncated | ((wide_float)nearest != x)));
+}
+
+static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }
+
+// The CPU's fit of P(Z > x), which takes half the time of erfc.
+static inline float normal_tail(float x) {
+    const float t = 1 / fma(x, 0.35f, 1.0f);
+    const float high = fma(fma(fma(0.042912822f, t, -0.17910853f), t, 0.20475571f), t, 0.012474395f);
+    const float fit = fma(fma(fma(high, t, 0.14222291f), t, 0.1369668f), t, 0.13977519f);
+    return fit * t * exp_nonpositive(x * x * -0.5f);
+}
+
+static inline int floor_divide(int a, int b) {
+    if (b == 0 || b == -1) return b ? sub_sat(0, a) : 0;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}

@@ -1,0 +1,49 @@
+"""Any formula over broadcast or strided tensors."""
+
+from collections.abc import Sequence
+
+from ..._arrays import Array, ceil_div
+from ..._lowering.formula import Formula
+from ..._lowering.plan import Tensor, Written
+from ..._lowering.strides import Dim, broadcast_strides, collapse, count
+from ..._lowering.tasks import Map
+from .._step import Argument, ClPlan, Size
+
+
+def plan_map(plan: ClPlan, task: Map) -> None:
+    strides = [broadcast_strides(source.shape, task.dst.info.ndim) for source in task.sources]
+    dims = collapse(task.dst.shape, *strides)
+    plan_rows(plan, "element-wise", task.formula, task.sources, task.dst, dims)
+
+
+def plan_rows(
+    plan: ClPlan,
+    label: str,
+    formula: Formula,
+    sources: Sequence[Tensor | Array],
+    dst: Tensor,
+    dims: Sequence[Dim],
+    *,
+    only_moves: bool = False,
+) -> None:
+    """``dims`` cover ``dst`` in order, and have a stride for each source."""
+    *outer, row = dims or [Dim(1, (1,) * len(sources))]
+    lanes = max(4, 16 // max(tensor.dtype.itemsize for tensor in (*sources, dst)))
+    items = count(outer) * ceil_div(row.size, lanes)
+    tensors: dict[str, Argument] = {"dst": Written(dst)}
+    sizes: dict[str, Size] = {"ITEMS": items, "WIDTH": row.size, "RANK": len(outer)}
+    sizes["SIZE"] = [dim.size for dim in outer]
+    for n, source in enumerate(sources):
+        tensors[f"src{n}"] = source
+        sizes |= {f"STRIDE{n}": [dim.strides[n] for dim in outer], f"STEP{n}": row.strides[n]}
+    plan.step(
+        label,
+        "elementwise",
+        groups=plan.groups_for(items),
+        tensors=tensors,
+        formulas={"formula": formula},
+        sizes=sizes,
+        only_moves=only_moves,
+        LANES=lanes,
+        **{"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))},
+    )

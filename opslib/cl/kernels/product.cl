@@ -1,0 +1,162 @@
+// Convolution and matrix products as an implicit GEMM: pixels by filters, summed over the depth.
+//
+// A work-group owns a tile of the output. It stages SLAB steps of both operands in local memory,
+// already converted, and fetches the next slab into registers while it multiplies this one.
+// A work-item owns ROWS x COLUMNS sums, in blocks of 4 x 4 that lie a whole team apart, so that
+// neighbouring work-items read neighbouring vectors.
+
+#define DOWN (GROUP / ACROSS)
+#define TILE_PIXELS (DOWN * ROWS)
+#define TILE_FILTERS (ACROSS * COLUMNS)
+#define SLAB 16
+#define SRC_QUADS CEIL_DIV(TILE_PIXELS * SLAB / 4, GROUP)
+#define WEIGHT_QUADS CEIL_DIV(TILE_FILTERS * SLAB / 4, GROUP)
+#define DEPTH (TAPS_DOWN * TAPS_ACROSS * GROUP_CHANNELS)
+
+typedef widen_src_t number;
+typedef JOIN(widen_src_t, 4) number4;
+
+typedef struct {
+    index_t image, top, left;
+} Window;
+
+static inline Window window_of(PARAMS, index_t pixel) {
+    const index_t row = DIV(pixel, OUTPUTS_ACROSS);
+    const Window window = {
+        DIV(row, OUTPUTS_DOWN) * HEIGHT,
+        MOD(row, OUTPUTS_DOWN) * STRIDE_DOWN - BEFORE_DOWN,
+        MOD(pixel, OUTPUTS_ACROSS) * STRIDE_ACROSS - BEFORE_ACROSS,
+    };
+    return window;
+}
+
+// Where step `k` of a window's sum is in src, or -1 in the padding and beyond the depth.
+static inline index_t position_of(PARAMS, Window window, index_t k) {
+    const index_t tap = DIV(k, max(GROUP_CHANNELS, (index_t)1));
+    const index_t y = window.top + DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
+    const index_t x = window.left + MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
+    const bool inside = !IS_PADDED || (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH);
+    if (k >= DEPTH || !inside) return -1;
+    return ((window.image + y) * WIDTH + x) * CHANNELS + (k - tap * GROUP_CHANNELS);
+}
+
+static inline number4 fetch_src(PARAMS, __global const src_t *src, Window window, index_t k) {
+    number values[4] = {0, 0, 0, 0};
+    if (GROUP_CHANNELS % 4 == 0) {
+        const index_t position = position_of(params, window, k);
+        if (position >= 0) {
+            src_t stored[4];
+            LOAD(src_t, 4, stored, src + position, 4);
+            UNROLLED(i, 4) values[i] = widen_src(params, stored[i]);
+        }
+    } else {
+        UNROLLED(i, 4) {
+            const index_t position = position_of(params, window, k + i);
+            if (position >= 0) values[i] = widen_src(params, src[position]);
+        }
+    }
+    return (number4)(values[0], values[1], values[2], values[3]);
+}
+
+static inline number4 fetch_weights(
+    PARAMS, __global const weights_t *weights, index_t k, index_t filter
+) {
+    if (k >= DEPTH || filter >= GROUP_FILTERS) return (number4)0;
+    weights_t stored[4];
+    const index_t count = GROUP_FILTERS % 4 ? GROUP_FILTERS - filter : 4;
+    LOAD(weights_t, 4, stored, weights + k * FILTERS + filter, count);
+    number values[4];
+    UNROLLED(i, 4) values[i] = widen_weight(params, stored[i]);
+    return (number4)(values[0], values[1], values[2], values[3]);
+}
+
+#define SPREAD(quad, values, n) \
+    (values[4 * n] = quad.x, values[4 * n + 1] = quad.y, \
+     values[4 * n + 2] = quad.z, values[4 * n + 3] = quad.w)
+
+KERNEL {
+    OPEN_TENSORS
+    // The spare vector spreads the transposing stores over the banks.
+    __local number4 src_slab[SLAB][TILE_PIXELS / 4 + 1];
+    __local number4 weight_slab[SLAB][TILE_FILTERS / 4];
+
+    const index_t tiles_across = CEIL_DIV(GROUP_FILTERS, TILE_FILTERS);
+    const index_t tiles_down = CEIL_DIV(PIXELS, TILE_PIXELS);
+    index_t rest = get_group_id(0);
+    const index_t first_filter = MOD(rest, tiles_across) * TILE_FILTERS;
+    rest = DIV(rest, tiles_across);
+    const index_t group = MOD(rest, GROUPS);
+    rest = DIV(rest, GROUPS);
+    const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS, matrix = DIV(rest, tiles_down);
+    FOR_AXES(matrix, RANK, SIZE, (src += at * SRC_STRIDE(d), weights += at * WEIGHTS_STRIDE(d)));
+    src += group * GROUP_CHANNELS;
+    weights += group * GROUP_FILTERS;
+
+    const int me = get_local_id(0), across = me % ACROSS, down = me / ACROSS;
+    // Rows beyond the last pixel repeat it. They are summed, but never stored.
+    Window windows[SRC_QUADS];
+    UNROLLED(q, SRC_QUADS)
+        windows[q] = window_of(params, min(first_pixel + (q * GROUP + me) / (SLAB / 4), PIXELS - 1));
+
+    number totals[ROWS][COLUMNS];
+    UNROLLED(j, COLUMNS) {
+        const index_t filter = first_filter + (j / 4 * ACROSS + across) * 4 + j % 4;
+        const number first = FIRST_TOTAL(group * GROUP_FILTERS + min(filter, GROUP_FILTERS - 1));
+        UNROLLED(i, ROWS) totals[i][j] = first;
+    }
+
+    number4 next_src[SRC_QUADS], next_weights[WEIGHT_QUADS];
+#define FETCH(start) \
+    UNROLLED(q, SRC_QUADS) \
+        next_src[q] = fetch_src(params, src, windows[q], start + (q * GROUP + me) % (SLAB / 4) * 4); \
+    UNROLLED(q, WEIGHT_QUADS) { \
+        const int quad = (q * GROUP + me) % (TILE_FILTERS / 4 * SLAB); \
+        const index_t filter = first_filter + quad % (TILE_FILTERS / 4) * 4; \
+        next_weights[q] = fetch_weights(params, weights, start + quad / (TILE_FILTERS / 4), filter); \
+    }
+    FETCH(0)
+
+    for (index_t k = 0; k < DEPTH; k += SLAB) {
+        UNROLLED(q, SRC_QUADS) {
+            const int pixel = (q * GROUP + me) / (SLAB / 4), step = (q * GROUP + me) % (SLAB / 4) * 4;
+            number values[4];
+            SPREAD(next_src[q], values, 0);
+            if (pixel < TILE_PIXELS)
+                UNROLLED(i, 4) ((__local number *)src_slab[step + i])[pixel] = values[i];
+        }
+        UNROLLED(q, WEIGHT_QUADS) {
+            const int quad = q * GROUP + me;
+            if (quad < TILE_FILTERS / 4 * SLAB)
+                weight_slab[quad / (TILE_FILTERS / 4)][quad % (TILE_FILTERS / 4)] = next_weights[q];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        FETCH(k + SLAB)
+        SLAB_UNROLLING
+        for (int step = 0; step < SLAB; ++step) {
+            number a[ROWS], b[COLUMNS];
+            UNROLLED(n, ROWS / 4) {
+                const number4 quad = src_slab[step][n * DOWN + down];
+                SPREAD(quad, a, n);
+            }
+            UNROLLED(n, COLUMNS / 4) {
+                const number4 quad = weight_slab[step][n * ACROSS + across];
+                SPREAD(quad, b, n);
+            }
+            UNROLLED(i, ROWS) UNROLLED(j, COLUMNS) totals[i][j] = MULTIPLY_ADD(a[i], b[j], totals[i][j]);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+
+    UNROLLED(i, ROWS) UNROLLED(n, COLUMNS / 4) {
+        const index_t pixel = first_pixel + (i / 4 * DOWN + down) * 4 + i % 4;
+        const index_t filter = first_filter + (n * ACROSS + across) * 4;
+        if (pixel < PIXELS && filter < GROUP_FILTERS) {
+            const index_t own = group * GROUP_FILTERS + filter;
+            const int count = GROUP_FILTERS % 4 ? min(GROUP_FILTERS - filter, (index_t)4) : 4;
+            dst_t results[4];
+            UNROLLED(j, 4) results[j] = FINISHED(totals[i][4 * n + j], own + min(j, count - 1));
+            STORE(dst_t, 4, dst + (matrix * PIXELS + pixel) * FILTERS + own, results, count);
+        }
+    }
+}

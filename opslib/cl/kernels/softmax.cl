@@ -1,0 +1,50 @@
+// Softmax along an axis of LENGTH, whose elements are INNER apart. A work-item keeps its first
+// HELD elements in registers, and reads any others again for each pass. dst may be src.
+
+// This may miss a NaN, but the sum will not.
+#define LARGER(a, b) fmax(a, b)
+#define FOR_HELD UNROLLED(i, HELD) if (member + i * TEAM < length)
+#define FOR_OTHERS _Pragma("unroll 4") for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
+#define RESULT(exponent, weight) finish(params, IS_LOG ? (exponent) - correction : (weight) * correction)
+
+KERNEL {
+    OPEN_TENSORS
+    __local float shared[GROUP];
+    const index_t line = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
+    const index_t length = line < LINES ? LENGTH : 0;
+    const index_t start = length ? DIV(line, INNER) * LENGTH * INNER + MOD(line, INNER) : 0;
+    src += start;
+    dst += start;
+
+    float held[HELD], peak = -INFINITY;
+    UNROLLED(i, HELD) {
+        const index_t at = member + i * TEAM;
+        held[i] = at < length ? load(params, src[at * INNER]) : -INFINITY;
+    }
+    UNROLLED(i, HELD) peak = LARGER(peak, held[i]);
+    FOR_OTHERS peak = LARGER(peak, load(params, src[at * INNER]));
+    TEAM_FOLD(peak, shared, member, TEAM, SPACING, LARGER);
+
+    // Subtracting the peak keeps every exponent at or below zero, so exp cannot overflow.
+    float sum = 0, lost = 0;
+    FOR_HELD {
+        const float exponent = scaled(params, held[i] - peak), weight = exp_nonpositive(exponent);
+        held[i] = IS_LOG ? exponent : weight;
+        sum += weight;
+    }
+    FOR_OTHERS {
+        // A long sum carries its rounding error along, so that it does not drift.
+        const float weight = exp_nonpositive(scaled(params, load(params, src[at * INNER]) - peak));
+        const float before = sum;
+        sum += weight - lost;
+        lost = (sum - before) - (weight - lost);
+    }
+    TEAM_FOLD(sum, shared, member, TEAM, SPACING, PLUS);
+
+    const float correction = IS_LOG ? log(sum) : 1 / sum;
+    FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], held[i]);
+    FOR_OTHERS {
+        const float exponent = scaled(params, load(params, src[at * INNER]) - peak);
+        dst[at * INNER] = RESULT(exponent, exp_nonpositive(exponent));
+    }
+}

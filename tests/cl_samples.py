@@ -1,0 +1,89 @@
+"""A small case of every OpenCL kernel. As a script, it checks them on the default device."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, ops, testing
+from opslib.cl import _step
+
+from .helpers import noise
+
+
+def _codes(*shape):
+    return np.random.default_rng(0).integers(-128, 128, shape).astype(np.int8)
+
+
+def _int8_conv(op, weights):
+    inputs = {
+        "src": _codes(1, 6, 7, 6),
+        "weights": _codes(*weights),
+        "bias": np.arange(weights[0], dtype=np.int32),
+    }
+    infos = {
+        slot: TensorInfo.of(inputs[slot], QuantizationInfo(0.1, 3)) for slot in ("src", "weights")
+    }
+    return testing.Case(op, inputs, **infos, dst=OutputInfo("int8", QuantizationInfo(5)))
+
+
+def _proposals():
+    inputs = {
+        "scores": noise(2, 5, 7, 2),
+        "deltas": np.zeros((2, 5, 7, 8), np.float32),
+        "anchors": np.float32([[0, 0, 15, 15], [0, 0, 31, 15]]),
+        "image_sizes": np.float32([[40, 56], [33, 41]]),
+    }
+    op = ops.GenerateProposals(
+        1 / 8, pre_nms_limit=40, post_nms_limit=9, iou_threshold=0.41, min_size=2
+    )
+    return testing.Case(op, inputs)
+
+
+def _many_classes():
+    corners = np.arange(30, dtype=np.float32)[:, None] * 20 + np.float32([0, 0, 9, 9] * 4)
+    return testing.Case(
+        ops.BoxNms(limit=7, method="linear"), {"scores": noise(30, 4), "boxes": corners}
+    )
+
+
+SAMPLES = {
+    "broadcast": testing.Case(ops.Binary("mul"), {"lhs": noise(3, 1, 7), "rhs": noise(5, 1)}),
+    "transpose": testing.Case(ops.Permute((0, 2, 1)), {"src": noise(2, 60, 61)}),
+    "pad": testing.Case(ops.Pad([(2, 1), (0, 0)], mode="reflect"), {"src": noise(4, 5)}),
+    "conv": testing.Case(
+        ops.Conv2d(padding=1), {"src": noise(1, 5, 5, 4), "weights": noise(9, 3, 3, 4)}
+    ),
+    "int8 conv": _int8_conv(ops.Conv2d(2, padding=1, groups=2, rounding="double"), (10, 2, 3, 3)),
+    "depthwise": _int8_conv(ops.Conv2d(padding=1, groups=6), (12, 3, 3, 1)),
+    "pool": testing.Case(
+        ops.Pool2d("avg", size=3, stride=1, padding=1), {"src": noise(1, 5, 4, 5)}
+    ),
+    "reduce in parts": testing.Case(ops.Reduce("mean", axes=0), {"src": noise(4200, 5)}),
+    "argmax": testing.Case(ops.Reduce("argmax", axes=(0, 2)), {"src": noise(3, 4, 50)}),
+    "softmax": testing.Case(ops.Softmax(), {"src": noise(3, 1100)}),
+    "proposals": _proposals(),
+    "soft suppression": _many_classes(),
+    "roi align": testing.Case(
+        ops.RoiAlign(2),
+        {"src": noise(1, 5, 6, 5), "rois": np.float32([[0, -3, 1, 9, 4], [7, 0, 0, 1, 1]])},
+    ),
+}
+
+
+def posing_as(backend, **limits):
+    """The backend, planning as for a device with other limits."""
+    other = cl.Backend(queue=backend.queue)
+    other._device = replace(other._device, **limits)
+    return other
+
+
+def check(backend, case):
+    testing.check_outputs(case, backend.configure(case.op, **case.infos)(case.inputs))
+
+
+if __name__ == "__main__":
+    print(cl.Backend())
+    _step._ELEMENTS_WORTH_SPECIALISING = 0
+    for sample in SAMPLES.values():
+        for is_gpu in (False, True):
+            check(posing_as(cl.Backend(), is_gpu=is_gpu), sample)

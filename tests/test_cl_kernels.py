@@ -1,0 +1,100 @@
+"""The OpenCL kernels on devices unlike this one, under Oclgrind, and beside the CPU's."""
+
+import os
+import shutil
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opslib import TensorInfo, cpu, ops, testing
+from opslib._operator import resolve
+from opslib.cl import _programs, _step
+from opslib.cl.kernels import product
+
+from .cl_samples import SAMPLES, check, posing_as
+from .helpers import noise, python
+
+
+@pytest.fixture
+def always_specialised(monkeypatch):
+    monkeypatch.setattr(_step, "_ELEMENTS_WORTH_SPECIALISING", 0)
+
+
+def test_the_samples_use_every_file_of_kernels(cl_backend):
+    plans = (cl_backend._plan(case.op, resolve(case.op, case.infos)) for case in SAMPLES.values())
+    sources = [step.source for plan in plans for step in plan.steps]
+    files = [f for f in resources.files("opslib.cl.kernels").iterdir() if f.name.endswith(".cl")]
+    assert len(files) > 10
+    assert [f.name for f in files if not any(f.read_text() in source for source in sources)] == []
+
+
+@pytest.mark.usefixtures("always_specialised")
+@pytest.mark.parametrize("name", SAMPLES)
+def test_on_a_small_gpu_without_float64(cl_backend, name):
+    limits = {"is_gpu": True, "group": 32, "local_bytes": 16384, "has_float64": False}
+    check(posing_as(cl_backend, **limits, compute_units=1), SAMPLES[name])
+
+
+def test_float64_tensors_need_a_device_that_has_them(cl_backend):
+    lacking = posing_as(cl_backend, has_float64=False)
+    assert "float64" in lacking.validate(ops.Cast("float64"), src=TensorInfo((1,), "int8")).reason
+    check(lacking, testing.Case(ops.Permute((1, 0)), {"src": noise(3, 4).astype(np.float64) / 3}))
+
+
+@pytest.mark.usefixtures("always_specialised")
+@pytest.mark.parametrize(
+    "tile", product.TILES, ids=lambda tile: "x".join(map(str, tile.shape(256)))
+)
+def test_every_tile(cl_backend, monkeypatch, tile):
+    monkeypatch.setattr(product, "TILES", [tile])
+    inputs = {"src": noise(2, 12, 13, 8), "weights": noise(134, 3, 3, 8), "bias": noise(134)}
+    check(posing_as(cl_backend, is_gpu=True), testing.Case(ops.Conv2d(padding=1), inputs))
+
+
+@pytest.mark.parametrize(
+    "op", [ops.Pool2d("max", size=3, stride=1), ops.Conv2d(padding=1, groups=24)]
+)
+def test_runs_of_windows_on_a_gpu(cl_backend, op):
+    inputs = dict(zip(op._slots.inputs, [noise(1, 63, 50, 24), noise(24, 3, 3, 1)], strict=False))
+    check(posing_as(cl_backend, is_gpu=True, compute_units=1), testing.Case(op, inputs))
+
+
+def test_a_kernel_may_allow_smaller_groups_than_its_device(cl_backend, monkeypatch):
+    monkeypatch.setattr(_programs.Built, "largest_group", 64)
+    case = SAMPLES["conv"]
+    kernel = cl_backend.configure(case.op, **case.infos)
+    assert {launch.group for launch in kernel._launches} == {(64,)}
+    testing.check_outputs(case, kernel(case.inputs))
+
+
+@pytest.mark.parametrize(
+    "operator", [ops.Conv2d, ops.MatMul, ops.Pool2d, ops.Activation, ops.Permute, ops.Pad]
+)
+@settings(max_examples=settings().max_examples // 2)
+@given(data=st.data())
+def test_integers_are_the_same_bytes_as_on_the_cpu(cl_backend, operator, data):
+    case = data.draw(testing.cases(operator, dtypes=["uint8", "int8"]))
+    on_cpu, on_cl = (b.configure(case.op, **case.infos)(case.inputs) for b in (cpu, cl_backend))
+    np.testing.assert_array_equal(on_cl, on_cpu)
+
+
+def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
+    if (program := shutil.which("oclgrind")) is None:
+        assert not os.environ.get("CI"), "oclgrind is missing"
+        pytest.skip("needs oclgrind")
+    (library,) = Path(program).resolve().parents[1].glob("lib/**/liboclgrind-rt-icd.so")
+    log = tmp_path / "findings"
+    output = python(
+        "import runpy; runpy.run_module('tests.cl_samples', run_name='__main__')",
+        OCL_ICD_VENDORS=library,
+        PYOPENCL_CTX="oclgrind",
+        PYOPENCL_NO_CACHE=1,
+        OCLGRIND_DATA_RACES=1,
+        OCLGRIND_LOG=log,
+    )
+    assert "Oclgrind" in output
+    assert log.read_text() == ""
