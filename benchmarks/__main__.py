@@ -1,6 +1,7 @@
 """Races opslib against its peers, and prints the ratio to the fastest one for each case."""
 
 import argparse
+import math
 import statistics
 
 from opslib import TensorPack, cpu
@@ -73,7 +74,8 @@ def main() -> None:
             header = "".join(f"{name:>12}" for name in ("opslib", *options.peers))
             print(f"{'median microseconds (! wrong answer)':40}{header}   ratio")
             cases = (case for case in SUITES[suite]() if options.only in case.name)
-            if ratios := [race(case, backend, options.peers) for case in cases]:
+            results = [race(case, backend, options.peers) for case in cases]
+            if ratios := [ratio for ratio in results if not math.isnan(ratio)]:
                 mean = statistics.geometric_mean(ratios)
                 print(f"geometric mean {mean:.2f}, worst {min(ratios):.2f}, best {max(ratios):.2f}")
 

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -183,7 +184,12 @@ def test_device_memory_goes_with_its_owner(cl_backend):
     gc.disable()
     try:
         del buffers, constants, kernel, queue
-        assert [buffer.reference_count for buffer in watched] == [1, 1, 1]
+        # A driver may let go of a finished command's buffers a moment after it reports the end.
+        for _ in range(500):
+            if (counts := [buffer.reference_count for buffer in watched]) == [1, 1, 1]:
+                break
+            time.sleep(0.01)
+        assert counts == [1, 1, 1]
     finally:
         gc.enable()
 

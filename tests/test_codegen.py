@@ -124,6 +124,7 @@ def test_activations_are_accurate_at_every_magnitude(target, function, relative_
     np.testing.assert_allclose(actual, expected, rtol=relative_error, atol=1e-35)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @each_target
 def test_every_float16_converts_both_ways(target):
     backend = cpu.Backend(target=target)

@@ -34,6 +34,12 @@ class Device:
     def of(device: pyopencl.Device) -> "Device":
         largest = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
         exact = device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = ["-cl-std=CL1.2", "-w"]
+        if exact:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if device.platform.name == "Oclgrind":
+            # Its optimiser emits intrinsics that its simulator lacks.
+            options.append("-cl-opt-disable")
         return Device(
             name=device.name.strip(),
             is_gpu=_is_gpu(device),
@@ -42,7 +48,7 @@ class Device:
             local_bytes=device.local_mem_size,
             allocation_bytes=device.max_mem_alloc_size,
             has_float64="cl_khr_fp64" in device.extensions.split(),
-            options="-cl-std=CL1.2 -w" + " -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact),
+            options=" ".join(options),
         )
 
 

@@ -147,7 +147,10 @@ class ClKernel(Kernel):
         return copies
 
     def _lane_of(self, queue: object) -> Lane:
-        if isinstance(queue, pyopencl.CommandQueue) and (lane := Lane.of(queue)).identity == self._lane.identity:
+        if (
+            isinstance(queue, pyopencl.CommandQueue)
+            and (lane := Lane.of(queue)).identity == self._lane.identity
+        ):
             return lane
         raise PackError(
             f"{name_of(self.op)}: queue must be a CommandQueue on the kernel's context and device, "

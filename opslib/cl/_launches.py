@@ -90,7 +90,7 @@ class Run:
     ) -> None:
         self._histories = tuple(histories)
         self._scratch_bytes = 0 if workspace else schedule.workspace_size
-        memory, start = workspace or (_SCRATCH, 0)
+        memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
         temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
         self._launches = []

@@ -95,6 +95,7 @@ class ClPlan(Plan[Step]):
 
         macros = {
             "GROUP": self.device.group,
+            "IS_SPECIALISED": int(self.specialises(largest)),
             "index_t": c_type(index),
             "wide_float": "double" if self.device.has_float64 else "float",
             "HAS_DOUBLE": int(self.device.has_float64),

@@ -12,11 +12,11 @@ KERNEL {
     const index_t cell = DIV(item, strips), first = MOD(item, strips) * LANES;
 
     index_t source = first;
-    bool inside = true;
+    int inside = 1;
     FOR_AXES(cell, RANK, PADDED, {
         const index_t own = MIRRORS ? mirrored(at - BEFORE(d), SIZE(d), REPEATS_EDGE) : at - BEFORE(d);
-        inside = inside && own >= 0 && own < SIZE(d);
-        source += inside ? own * STRIDE(d) : 0;
+        inside &= (own >= 0) & (own < SIZE(d));
+        source += clamp(own, (index_t)0, SIZE(d)) * STRIDE(d);
     });
     src_t values[LANES];
     if (inside) LOAD(src_t, LANES, values, src + source, CELL - first);

@@ -47,9 +47,15 @@
 } while (0)
 
 // Runs the statement for each axis of a flat index, with `at` as the position on axis `d`.
+// Unrolled for a rank that is data, the padding kernel gave wrong results on NVIDIA's driver 580.
+#if IS_SPECIALISED
+#define AXES_UNROLLING
+#else
+#define AXES_UNROLLING _Pragma("unroll 1")
+#endif
 #define FOR_AXES(index, rank, SIZE_OF, statement) do { \
     index_t rest_ = (index); \
-    for (int d = (rank) - 1; d >= 0; --d) { \
+    AXES_UNROLLING for (int d = (rank) - 1; d >= 0; --d) { \
         const index_t at = d ? MOD(rest_, SIZE_OF(d)) : rest_; \
         if (d) rest_ = DIV(rest_, SIZE_OF(d)); \
         statement; \
