@@ -7,12 +7,13 @@ from typing import Generic, TypeVar
 from ._errors import ConfigError
 from ._kernel import Kernel
 from ._operator import Infos, Operator, Request, resolve
+from ._pickling import Pickled
 
 PlanT = TypeVar("PlanT")
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Pickled):
     """The answer of ``validate``: true, or false with the ``reason``."""
 
     reason: str = ""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._arguments import Parser, parse, refusal, short
 from ._errors import ConfigError, listing, unknown_slot
+from ._pickling import Pickled
 from ._tensor_info import OutputInfo, TensorInfo, set_fields
 
 Infos = dict[str, TensorInfo]
@@ -30,7 +31,7 @@ def parameter(parser: Parser[Any], default: Any = MISSING) -> Any:
 
 
 @dataclass(frozen=True, repr=False)
-class Operator:
+class Operator(Pickled):
     """An operator's parameters, its slots and its rules."""
 
     if TYPE_CHECKING:

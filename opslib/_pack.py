@@ -11,6 +11,7 @@ import numpy as np
 from ._arguments import ExpectedError
 from ._arrays import Array, address_of, as_array, is_device_array
 from ._errors import PackError
+from ._pickling import Pickled
 from ._tensor_info import DType, TensorInfo
 
 # Unlike an id, a serial number is never used twice, so it can key a cache without a reference.
@@ -120,7 +121,7 @@ def read_entry(owner: str, slot: object, tensor: object) -> Entry:
         raise PackError(f"{owner}: slot {slot!r} must hold {error}, got {got}") from None
 
 
-class TensorPack(Immutable, Mapping[str, Any]):
+class TensorPack(Immutable, Pickled, Mapping[str, Any]):
     """An immutable mapping from slot name to tensor, which keeps its tensors alive.
 
     Addresses and metadata are read here, once. The tensors' contents are free to change.
@@ -171,9 +172,9 @@ class TensorPack(Immutable, Mapping[str, Any]):
     def __hash__(self) -> int:
         return hash(frozenset((slot, id(tensor)) for slot, tensor in self.items()))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _constructor_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # A copy has other addresses, so it must read them afresh.
-        return TensorPack, (self._tensors,)
+        return (self._tensors,), {}
 
     def __repr__(self) -> str:
         def shown(entry: Entry) -> str:

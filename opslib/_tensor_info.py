@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from . import _arguments as arguments
 from ._arguments import ExpectedError, is_sequence, parse, refusal, several, short
 from ._arrays import as_array, is_device_array
+from ._pickling import Pickled
 
 MAX_RANK = 16
 MAX_BYTES = 2**46
@@ -48,7 +49,7 @@ def set_fields(frozen: object, **values: object) -> None:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class QuantizationInfo:
+class QuantizationInfo(Pickled):
     """A stored ``q`` means ``scale * (q - zero_point)``; per channel along ``axis`` if given.
 
     Scales are rounded to float32. Per channel, both fields are tuples with one entry a channel.
@@ -99,7 +100,7 @@ def _quantization(value: Any) -> QuantizationInfo | None:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class TensorInfo:
+class TensorInfo(Pickled):
     """The shape, dtype and quantization of a dense tensor, in NumPy's axis order."""
 
     shape: tuple[int, ...]
@@ -169,7 +170,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class OutputInfo:
+class OutputInfo(Pickled):
     """An output whose shape is to be inferred, along with whatever is left out here."""
 
     dtype: DType | None

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ._arguments import integer_in, parse
+from ._pickling import Pickled
 from ._tensor_info import set_fields
 
 _LARGEST = 2**63 - 1
 
 
 @dataclass(frozen=True)
-class Window:
+class Window(Pickled):
     """The units from ``start`` up to ``stop``. Each unit writes its own part of the outputs."""
 
     start: int

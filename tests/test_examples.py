@@ -32,8 +32,10 @@ def photos():
     return shared_file("models/photos")
 
 
-def test_classify_names_real_photos(photos):
-    lines = python(EXAMPLES / "classify.py", photos / "cat.png", photos / "coffee.png").splitlines()
+def test_classify_names_real_photos(photos, backend):
+    name = "cpu" if isinstance(backend, cpu.Backend) else "cl"
+    files = photos / "cat.png", photos / "coffee.png"
+    lines = python(EXAMPLES / "classify.py", "--backend", name, *files).splitlines()
     assert len(lines) == 12
     assert lines[0].endswith(" ms")
     assert "cat" in lines[1]

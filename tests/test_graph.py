@@ -112,3 +112,17 @@ def test_a_run_is_one_native_call():
     object.__setattr__(kernel, "_run", lambda *arguments: calls.append(native(*arguments)))
     np.testing.assert_allclose(kernel(x=noise(4, 5)).sum(axis=1), 1, rtol=1e-6)
     assert len(calls) == 1
+
+
+def test_a_window_still_covers_everything_when_the_last_step_is_prepared_away(backend):
+    nodes = [
+        Node(TANH, src="x", dst="y"),
+        Node(TANH, src="constant", dst="folded"),
+        Node(ADD, lhs="folded", rhs="empty", dst="nothing"),
+    ]
+    inputs = {"x": noise(999), "constant": noise(1), "empty": noise(0)}
+    case = testing.Case(Graph(nodes), inputs)
+    kernel, y = backend.configure(case.op, **case.infos), np.zeros(999, np.float32)
+    pack = {"x": inputs["x"], "empty": noise(0), "y": y, "nothing": noise(0)}
+    kernel.run_op(kernel.prepare(constant=noise(1)), pack, window=kernel.window)
+    np.testing.assert_allclose(y, case.expected["y"], rtol=1e-6)

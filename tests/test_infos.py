@@ -5,10 +5,20 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, Window, cpu, ops
+from opslib import (
+    ConfigError,
+    OpslibError,
+    OutputInfo,
+    QuantizationInfo,
+    TensorInfo,
+    Window,
+    cpu,
+    ops,
+    testing,
+)
 
 from .helpers import floats, python
 
@@ -122,13 +132,29 @@ def test_bad_configurations_name_their_cause(backend, op, infos, message):
     assert status.reason == str(raised.value)
 
 
-def test_values_are_frozen_and_survive_pickling():
+def test_values_are_frozen():
     op = ops.Conv2d(2, activation="relu6")
     for value in (op, TensorInfo((2,), "int8", QuantizationInfo(0.1, 1)), Window(0, 2)):
-        assert pickle.loads(pickle.dumps(value)) == value
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(value, dataclasses.fields(value)[0].name, 1)
     assert repr(op) == "Conv2d(stride=(2, 2), activation=Activation('relu6'))"
+
+
+@settings(max_examples=200)
+@given(testing.cases())
+def test_values_survive_pickling(case):
+    assert pickle.loads(pickle.dumps((case.op, case.infos))) == (case.op, case.infos)
+
+
+def test_pickles_of_format_1_open_and_newer_ones_are_refused():
+    stored = (
+        b"copslib._pickling\nrestore\n(I1\nVopslib.ops.Softmax\n(t(dVaxis\nI0\nsVbeta\nF2.0\n"
+        b"sVlog\nI01\nstR."
+    )
+    assert pickle.loads(stored) == ops.Softmax(0, beta=2, log=True)
+    assert ops.Softmax().__reduce__()[1][:2] == (1, "opslib.ops.Softmax")
+    with pytest.raises(OpslibError, match="needs a newer opslib"):
+        pickle.loads(stored.replace(b"(I1", b"(I2"))
 
 
 @given(st.integers(0, 9), st.integers(0, 40), st.integers(1, 50))

@@ -17,8 +17,8 @@ from ._program import Executable, Program, Words, address_in
 from ._runtime import runtime
 from ._step import CpuPlan
 
-# As the end of a window: all units, shared among the threads.
-_SHARED = -1
+# As the end of a window: all units, on the calling thread or shared among the threads.
+_ALL, _SHARED = 2**62, -1
 
 
 class _ThreadScratch(threading.local):
@@ -83,9 +83,7 @@ class CpuKernel(Kernel):
         if window is None:
             self._run(address, workspace, 0, _SHARED)
         elif part := self._checked_window(window):
-            whole = part == self.window
-            stop = self._executable.plan.steps[-1].units if whole else part.stop
-            self._run(address, workspace, part.start, stop)
+            self._run(address, workspace, part.start, _ALL if part == self.window else part.stop)
 
     def _bind(self, packs: tuple[Pack, ...], key: Hashable) -> tuple[object, _Call]:
         entries: dict[str, Any] = self._signature.merge(packs)

@@ -235,7 +235,7 @@ def _emit_run() -> None:
                 atomic_store(pool + _Pool.BUSY, 0)
             with when(~shared.value):
                 partial = (end >= 0) & number.eq(program[0] - 1)
-                stop = where(partial, end, step[StepRecord.UNITS])
+                stop = minimum(where(partial, end, 2**62), step[StepRecord.UNITS])
                 _run_units(step, tensors, scratch, where(partial, begin, 0), stop)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import ConfigError, listing, unknown_slot
 from .._operator import Infos, Operator, Request, Slots, name_of, resolve
+from .._pickling import Pickled
 from .._tensor_info import OutputInfo, TensorInfo, set_fields
 from ._dataflow import Application, Dataflow, Name
 
@@ -18,7 +19,7 @@ Wire = str | tuple[str, TensorInfo | OutputInfo] | None
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Node:
+class Node(Pickled):
     """An operator with a tensor name on each slot. An output may also be ``(name, info)``."""
 
     op: Operator
@@ -48,9 +49,12 @@ class Node:
     def _names(self, *, written: bool) -> list[str]:
         return [name for slot, name in self.names if (slot in self.op._slots.outputs) == written]
 
-    def __repr__(self) -> str:
+    def _constructor_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         infos = dict(self.infos)
-        wires = (f"{s}={(name, infos[s]) if s in infos else name!r}" for s, name in self.names)
+        return (self.op,), {s: (name, infos[s]) if s in infos else name for s, name in self.names}
+
+    def __repr__(self) -> str:
+        wires = (f"{slot}={wire!r}" for slot, wire in self._constructor_arguments()[1].items())
         return f"Node({self.op}, {', '.join(wires)})"
 
 
@@ -178,6 +182,9 @@ class Graph(Operator):
 
     def _in_place(self, infos: Infos) -> tuple[tuple[str, str], ...]:
         return self._dataflow(infos).in_place(infos)
+
+    def _constructor_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self.nodes,), {"outputs": dict(self.outputs)}
 
     def __repr__(self) -> str:
         inputs, outputs = (listing(slots, most=4) for slots in self._slots[:2])
