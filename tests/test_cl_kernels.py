@@ -6,11 +6,12 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import pyopencl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import TensorInfo, cpu, ops, testing
+from opslib import TensorInfo, cl, cpu, ops, testing
 from opslib._operator import resolve
 from opslib.cl import _programs, _step
 from opslib.cl.kernels import product
@@ -64,7 +65,9 @@ def test_runs_of_windows_on_a_gpu(cl_backend, op):
 
 
 def test_a_kernel_may_allow_smaller_groups_than_its_device(cl_backend, monkeypatch):
-    monkeypatch.setattr(_programs.Built, "largest_group", 64)
+    build = _programs.Built
+    monkeypatch.setattr(_programs, "Built", lambda kernel, largest_group: build(kernel, 64))
+    cl_backend = cl.Backend(queue=pyopencl.CommandQueue(cl_backend.queue.context))
     case = SAMPLES["conv"]
     kernel = cl_backend.configure(case.op, **case.infos)
     assert {launch.group for launch in kernel._launches} == {(64,)}

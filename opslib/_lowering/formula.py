@@ -146,7 +146,7 @@ _COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0}
 _COSTS |= {
     "exp": 18,
     "tanh": 15,
-    "divide_by_setting": 3,
+    "round_to_byte": 3,
     "exp_nonpositive": 12,
     "expm1_nonpositive": 12,
     "normal_tail": 24,
@@ -192,7 +192,7 @@ def evaluate(
             values.append((inputs if primitive == "input" else settings)[payload])
         elif primitive == "literal":
             values.append(primitives[primitive](payload, dtype))
-        elif primitive in ("convert", "bits_as", "saturate_to_byte"):
+        elif primitive in ("convert", "bits_as", "saturate_to_byte", "round_to_byte"):
             values.append(primitives[primitive](*operands, dtype))
         else:
             values.append(primitives[primitive](*operands))

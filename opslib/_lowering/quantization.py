@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from .._arrays import Array
-from .._tensor_info import BYTES, FLOAT32, FLOAT64, INT32, DType, TensorInfo, scales, zero_points
+from .._tensor_info import BYTES, FLOAT32, INT32, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
 from .activations import activate
-from .formula import Expr, at_least, clamp, setting, where
+from .formula import Expr, at_least, at_most, clamp, setting, where
 
 
 def centered(stored: Expr, info: TensorInfo, dtype: DType = INT32) -> Expr:
@@ -30,14 +30,7 @@ def stored_value(real: Expr, info: TensorInfo, fused: Fused = None) -> Expr:
         return activate(real, fused).to(info.dtype)
     if clamp_range(fused) is None:
         real, fused = activate(real, fused), None
-    scale, zero_point = scales(info), int(zero_points(info))
-    if not 2**-40 < scale < 2**40:
-        return code_of(zero_if_nan(real / setting(scale, FLOAT32)), info, fused)
-    # Clamped first, nothing can overflow, and a backend may divide by way of the reciprocal.
-    bounds = (setting((code - zero_point) * scale, FLOAT32) for code in code_range(info, fused))
-    divisor = setting(scale, FLOAT32), setting(1 / scale, FLOAT32)
-    steps = clamp(zero_if_nan(real), *bounds).apply("divide_by_setting", *divisor)
-    return round_to_code(steps, setting(zero_point, INT32), info.dtype)
+    return code_of(zero_if_nan(real / setting(scales(info), FLOAT32)), info, fused)
 
 
 def zero_if_nan(x: Expr) -> Expr:
@@ -48,23 +41,21 @@ def code_of(steps: Expr, info: TensorInfo, clamping: Fused = None) -> Expr:
     """Quantizes a float that is already in units of the scale, and is not NaN."""
     low, high = code_range(info, clamping)
     zero_point = int(zero_points(info))
-    bounds = (setting(code - zero_point, steps.dtype) for code in (low, high))
-    return round_to_code(clamp(steps, *bounds), setting(zero_point, INT32), info.dtype)
+    steps = at_most(steps, setting(high - zero_point, steps.dtype))
+    if clamping is not None or not _rounding_saturates(steps, info.dtype):
+        steps = at_least(steps, setting(low - zero_point, steps.dtype))
+    return round_to_code(steps, setting(zero_point, INT32), info.dtype)
+
+
+def _rounding_saturates(steps: Expr, dtype: DType) -> bool:
+    return steps.dtype == FLOAT32 and dtype in BYTES
 
 
 def round_to_code(steps: Expr, zero_point: Expr, dtype: DType) -> Expr:
     """Rounds ties to even, then adds the zero point. The result must fit ``dtype``."""
-    if steps.dtype == FLOAT64:
-        rounded = steps.apply("round").to(INT32)
-    else:
-        # After adding this, the float's low bits are the rounded integer.
-        rounded = (steps + 1.5 * 2**23).bits_as(INT32)
-        zero_point -= 0x4B400000
-    return (
-        saturate(rounded + zero_point, dtype)
-        if dtype in BYTES
-        else (rounded + zero_point).to(dtype)
-    )
+    if _rounding_saturates(steps, dtype):
+        return steps.apply("round_to_byte", zero_point, dtype=dtype)
+    return (steps.apply("round").to(INT32) + zero_point).to(dtype)
 
 
 def code_limits(dtype: DType) -> tuple[int, int]:

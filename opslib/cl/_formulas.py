@@ -13,7 +13,6 @@ _PRIMITIVES = {
     "where": "{0} ? {1} : {2}",
     "multiply_add": "fma({0}, {1}, {2})",
     "divide": "{0} / {1}",
-    "divide_by_setting": "{0} / {1}",
     # Some drivers stop just short of 1.
     "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
     "floor_divide": "floor_divide({0}, {1})",
@@ -99,6 +98,8 @@ def _expression(primitive: str, operands: list[str], dtype: DType) -> str:
         return f"fabs({x})" if is_float else f"abs({x})"
     if primitive == "saturate_to_byte":
         return f"convert_{c_type(dtype)}_sat({x})"
+    if primitive == "round_to_byte":
+        return f"convert_{c_type(dtype)}_sat((int)rint(fmax({x}, -1024.0f)) + {operands[1]})"
     if primitive == "bits_as":
         return f"as_{c_type(dtype)}({x})"
     return _PRIMITIVES[primitive].format(*operands)

@@ -105,8 +105,8 @@ class ClKernel(Kernel):
         on_device = {slot: view for slot, view in views.items() if view.context is not None}
         given = {slot: (view.memory, view.offset) for slot, view in on_device.items()}
         places |= {b: given[slot] for slot, b in self._slot_buffers.items() if slot in given}
-        histories = [view.array.events for view in on_device.values()]
-        return Run(self._launches, schedule, places, given.get(WORKSPACE), histories)
+        arrays = [view.array for view in on_device.values()]
+        return Run(self._launches, schedule, places, given.get(WORKSPACE), arrays)
 
     def _run_and_wait(
         self,

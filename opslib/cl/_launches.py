@@ -9,6 +9,7 @@ import pyopencl
 from .._arrays import CACHE_LINE
 from .._lowering.plan import Buffer
 from .._lowering.prepared import Schedule
+from .._pack import serial_numbers
 from ._programs import Built
 from ._step import Step
 
@@ -18,6 +19,7 @@ Place = tuple[Any, int]
 # Held for a whole run. A kernel object stores its arguments, and a queue's runs share its scratch.
 enqueuing = threading.Lock()
 
+_enqueue_kernel = pyopencl.enqueue_nd_range_kernel
 _SCRATCH = object()
 _MAX_IMPLIED_EVENTS = 64
 
@@ -25,7 +27,7 @@ _MAX_IMPLIED_EVENTS = 64
 class Launch(NamedTuple):
     """A step that is ready to be enqueued. What it keeps on the device comes from infos alone."""
 
-    kernel: pyopencl.Kernel
+    program: Built
     work: tuple[int]
     group: tuple[int]
     params: pyopencl.Buffer
@@ -40,7 +42,7 @@ class Launch(NamedTuple):
             return pyopencl.Buffer(context, flags, hostbuf=data)
 
         return Launch(
-            built.kernel,
+            built,
             (step.groups * group,),
             (group,),
             uploaded(step.params),
@@ -86,24 +88,26 @@ class Run:
         schedule: Schedule,
         places: Mapping[Buffer, Place],
         workspace: Place | None,
-        histories: Sequence[list[pyopencl.Event]],
+        arrays: Sequence[Any],
     ) -> None:
-        self._histories = tuple(histories)
+        self._histories = tuple(array.events for array in arrays)
+        queues = {array.queue for array in arrays}
+        self._home = queues.pop() if len(queues) == 1 else None
         self._scratch_bytes = 0 if workspace else schedule.workspace_size
         memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
         temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
         self._launches = []
         for position in schedule.positions:
-            kernel, work, group, params, buffers, constants, only_moves = launches[position]
+            program, work, group, params, buffers, constants, only_moves = launches[position]
             tensors = [temporaries.get(buffer) or places[buffer] for buffer in buffers]
             if not (only_moves and tensors[0] == tensors[1]):
                 arguments = params, *(part for place in tensors for part in place), *constants
-                self._launches.append((kernel, work, group, arguments))
+                self._launches.append((program, work, group, arguments, next(serial_numbers)))
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
-        histories, event, implied = self._histories, None, lane.implied
+        histories, event, implied, scratch = self._histories, None, lane.implied, None
         with enqueuing:
             if self._scratch_bytes:
                 scratch = lane.reserve(queue, self._scratch_bytes)
@@ -112,13 +116,16 @@ class Run:
                 for earlier in history:
                     if id(earlier) not in implied:
                         waits.append(earlier)
+            if waits:
+                _flush_others(queue, waits)
 
-            for kernel, work, group, arguments in self._launches:
-                if self._scratch_bytes:
+            for program, work, group, arguments, serial in self._launches:
+                kernel = program.kernel
+                if self._scratch_bytes or program.arguments != serial:
+                    program.arguments = -1
                     kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
-                else:
-                    kernel.set_args(*arguments)
-                event = pyopencl.enqueue_nd_range_kernel(queue, kernel, work, group, None, waits)
+                    program.arguments = serial
+                event = _enqueue_kernel(queue, kernel, work, group, None, waits)
                 waits = [] if lane.is_ordered else [event]
             if event is None:
                 event = pyopencl.enqueue_marker(queue, wait_for=waits)
@@ -130,6 +137,14 @@ class Run:
             # once an array has a dozen.
             for history in histories:
                 history[:] = (event,)
-        # Another queue may wait for the event only once it has been flushed.
-        queue.flush()
+        # The arrays' own queue may wait for the event only once this one has been flushed.
+        if queue is not self._home:
+            queue.flush()
         return event
+
+
+def _flush_others(queue: pyopencl.CommandQueue, events: Sequence[pyopencl.Event]) -> None:
+    """OpenCL lets a queue wait only for commands that their own queue has flushed."""
+    for event in events:
+        if (other := event.command_queue) is not None and other != queue:
+            other.flush()

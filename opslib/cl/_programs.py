@@ -2,8 +2,8 @@
 
 import threading
 import warnings
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import pyopencl
@@ -11,9 +11,12 @@ import pyopencl
 _building = threading.Lock()
 
 
-class Built(NamedTuple):
+@dataclass(slots=True)
+class Built:
     kernel: pyopencl.Kernel
     largest_group: int
+    # The serial number of the arguments that the kernel has now.
+    arguments: int = -1
 
 
 class Programs:

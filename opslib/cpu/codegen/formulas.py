@@ -7,8 +7,8 @@ from typing import Any
 from ..._lowering.formula import Instruction, cost, evaluate
 from ..._tensor_info import FLOAT64, INT32, DType
 from . import elementary
-from .session import current_target
-from .shuffles import Table, saturating_bytes
+from .narrowing import round_to_byte, saturate_to_byte
+from .shuffles import Table
 from .values import Vec, minimum, multiply_add, scalar, where
 
 
@@ -16,14 +16,6 @@ def _floor_divide(a: Vec, b: Vec) -> Vec:
     # No vector unit divides integers, but the float64 quotient of two int32 floors correctly.
     quotient = (a.to(FLOAT64) / b.to(FLOAT64)).intrinsic("floor")
     return minimum(where(b.eq(0), 0, quotient), 2**31 - 1).to(INT32)
-
-
-def _divide_by_setting(x: Vec, divisor: Vec, reciprocal: Vec) -> Vec:
-    if not current_target().has_fma:
-        return x / divisor
-    # Corrected by its exact remainder, this estimate rounds just as a division does.
-    estimate = x * reciprocal
-    return multiply_add(multiply_add(estimate, -divisor, x), reciprocal, estimate)
 
 
 _PRIMITIVES: dict[str, Callable[..., Vec]] = {
@@ -36,7 +28,6 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "multiply": operator.mul,
     "multiply_add": multiply_add,
     "divide": operator.truediv,
-    "divide_by_setting": _divide_by_setting,
     "floor_divide": _floor_divide,
     "tanh": elementary.tanh,
     "floor": lambda x: x.intrinsic("floor"),
@@ -60,7 +51,8 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "log1p_unit": elementary.log1p_unit,
     "normal_tail": elementary.normal_tail,
     "look_up": operator.getitem,
-    "saturate_to_byte": saturating_bytes,
+    "saturate_to_byte": saturate_to_byte,
+    "round_to_byte": round_to_byte,
 }
 
 

@@ -1,13 +1,12 @@
 """Rearranging lanes: transposition, interleaving and table look-up."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
-import numpy as np
-
-from ..._tensor_info import INT8, INT16, INT32, DType
+from ..._tensor_info import INT8
 from .memory import Ptr, Strip
 from .session import call, current_target
-from .values import Vec, concat, maximum, minimum
+from .values import Vec, concat
 
 # x86 shuffles are cheap within each 16 bytes of a register, and dearer across them.
 _BLOCK_BYTES = 16
@@ -54,26 +53,6 @@ def deinterleave(mixed: Vec, count: int) -> list[Vec]:
     return [mixed.shuffle(range(first, mixed.lanes, count)) for first in range(count)]
 
 
-def saturating_bytes(x: Vec, dtype: DType) -> Vec:
-    """int32 as uint8 or int8, with excess going to the nearest bound."""
-    target = current_target()
-    if not target.is_x86 or target.vector_bytes == 16 or x.lanes != target.vector_bytes:
-        codes = np.iinfo(dtype)
-        return minimum(maximum(x, codes.min), codes.max).to(dtype)
-
-    # Packing works within 16 bytes. LLVM would restore the order after each round, not just once.
-    def pack(name: str, low: Vec, high: Vec, result: DType) -> Vec:
-        intrinsic = f"avx2.{name}" if target.vector_bytes == 32 else f"avx512.{name}.512"
-        packed = Vec.full(0, result, 2 * low.lanes)
-        return packed.like(call(f"llvm.x86.{intrinsic}", packed.ir.type, low.ir, high.ir))
-
-    a, b, c, d = (x.part(start, target.lanes) for start in range(0, x.lanes, target.lanes))
-    halves = pack("packssdw", a, b, INT16), pack("packssdw", c, d, INT16)
-    words = pack("packsswb" if dtype == INT8 else "packuswb", *halves, dtype).bits_as(INT32)
-    order = (block + part for part in range(4) for block in range(0, words.lanes, 4))
-    return words.shuffle(order).bits_as(dtype)
-
-
 class Table:
     """256 bytes, brought once into the form that the target looks them up in."""
 
@@ -93,23 +72,28 @@ class Table:
     def __getitem__(self, indices: Vec) -> Vec:
         width = current_target().vector_bytes
         padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
-        blocks = [self._blocks.load(Strip.whole(n * width, width)) for n in range(16)]
-        method = _look_up_x86 if current_target().is_x86 else _look_up_neon
-        parts = [method(blocks, padded.part(at, width)) for at in range(0, padded.lanes, width)]
-        return concat(parts).part(0, indices.lanes).bits_as(self._dtype)
+        parts = [padded.part(start, width) for start in range(0, padded.lanes, width)]
+        blocks = (self._blocks.load(Strip.whole(n * width, width)) for n in range(16))
+        if current_target().is_x86:
+            results = _look_up_x86(blocks, parts)
+        else:
+            results = list(map(partial(_look_up_neon, list(blocks)), parts))
+        return concat(results).part(0, indices.lanes).bits_as(self._dtype)
 
 
-def _look_up_x86(differences: list[Vec], indices: Vec) -> Vec:
+def _look_up_x86(differences: Iterable[Vec], parts: list[Vec]) -> list[Vec]:
     # pshufb gives zero for a negative index. Counting down by 16 therefore visits every block up
     # to the right one, and the differences between those blocks add up to it.
-    name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[indices.lanes]
-    result = Vec.full(0, INT8, indices.lanes)
-    for half, remaining in ((differences[:8], indices), (differences[8:], indices ^ -128)):
-        for difference in half:
-            picked = call(f"llvm.x86.{name}", result.ir.type, difference.ir, remaining.ir)
-            result ^= result.like(picked)
-            remaining = remaining.intrinsic("ssub.sat", 16)
-    return result
+    lanes = parts[0].lanes
+    name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[lanes]
+    results, remaining = [Vec.full(0, INT8, lanes)] * len(parts), parts
+    for number, difference in enumerate(differences):
+        if number == 8:
+            remaining = [part ^ -128 for part in parts]
+        picked = (call(f"llvm.x86.{name}", x.ir.type, difference.ir, x.ir) for x in remaining)
+        results = [result ^ result.like(x) for result, x in zip(results, picked, strict=True)]
+        remaining = [x.intrinsic("ssub.sat", 16) for x in remaining]
+    return results
 
 
 def _look_up_neon(blocks: list[Vec], indices: Vec) -> Vec:

@@ -48,7 +48,9 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
 
     total = task.load.dtype
     register = plan.target.vector_bytes // total.itemsize
-    band = min(width, _BAND_BYTES // total.itemsize) if across else 1
+    # While a tensor fits the cache, narrow bands give the threads units at no cost.
+    fits = task.src.info.nbytes <= plan.target.l2_bytes
+    band = min(width, _BAND_BYTES // (4 if fits else 1) // total.itemsize) if across else 1
     units = count(kept) * (ceil_div(width, band) if across else 1)
     parts = 1
     if units < _ENOUGH_UNITS:
