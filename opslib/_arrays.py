@@ -15,9 +15,14 @@ CACHE_LINE = 64
 
 
 def as_array(tensor: Any) -> Array:
-    """A view of the tensor's own memory, never a copy."""
-    if isinstance(tensor, np.ndarray | np.generic):
+    """A view of the tensor's own memory."""
+    if isinstance(tensor, np.ndarray):
         return np.asarray(tensor)
+    if isinstance(tensor, np.generic):
+        # Read-only, since a result that is written into a scalar would be lost.
+        return np.frombuffer(tensor.tobytes(), tensor.dtype).reshape(())
+    if getattr(tensor, "is_neg", bool)():
+        raise ExpectedError("a tensor without a pending negation (resolve_neg makes one)")
     if hasattr(tensor, "__dlpack__"):
         try:
             return np.from_dlpack(tensor)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 from ._arrays import aligned_empty
 from ._errors import PackError
@@ -157,6 +157,9 @@ class Kernel(Immutable, ABC):
             f"{name_of(self.op)}: window must be a part of {self.window}, got {window!r}; "
             "take it from kernel.window.split"
         )
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a kernel cannot be pickled; pickle its op and infos, and configure again")
 
     def __copy__(self) -> "Kernel":
         return self

@@ -90,7 +90,8 @@ class Signature:
             fault = f"must be aligned to {dtype.alignment} bytes, got address {tensor.address:#x}"
             raise self._error(slot, fault, "pass a copy, or move it in its buffer")
         if written and not tensor.writable:
-            raise self._error(slot, "is written, but is read-only", "pass a writable array")
+            remedy = "pass a writable array" + ", such as y[i, ...]" * (not tensor.shape)
+            raise self._error(slot, "is written, but is read-only", remedy)
 
     def _check_prepared(self, slot: str, entry: Prepared) -> None:
         if slot != entry.slot or slot in self.outputs or entry.info != self.infos[slot]:

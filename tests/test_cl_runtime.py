@@ -282,3 +282,30 @@ def test_info_lists_what_this_machine_has(cl_backend):
     assert lines[2].endswith("/some/where")
     (default,) = (line for line in lines if line.endswith("[default]"))
     assert cl_backend.queue.device.name.strip() in default
+
+
+@pytest.mark.usefixtures("cl_backend")
+def test_a_run_does_not_wait_for_an_upload():
+    # In a process of its own, which an alarm can end if the run does wait.
+    code = """
+    import pyopencl.array, signal
+    queue, kernel = cl.Backend().queue, absolute(cl)
+    y, gate = pyopencl.array.empty(queue, 1, np.float32), pyopencl.UserEvent(queue.context)
+    y.add_event(pyopencl.enqueue_copy(queue, y.data, x, wait_for=[gate], is_blocking=False))
+    signal.alarm(60)
+    for _ in range(3):
+        kernel.run_op({"src": y, "dst": y})
+    gate.set_status(pyopencl.command_execution_status.COMPLETE)
+    print(y.get())
+    """
+    assert python(TRY_BOTH + code) == "[2.]\n"
+
+
+def test_a_strided_input_is_read_only_after_its_producer(cl_backend, queue):
+    absolute = cl_backend.configure(ops.Activation("abs"), src=floats(4))
+    x, ones = (put(cl_backend.queue, np.full(8, value, np.float32)) for value in (0, -1))
+    gate = pyopencl.UserEvent(queue.context)
+    filled = pyopencl.enqueue_copy(queue, x.data, ones.data, wait_for=[gate])
+    queue.flush()
+    threading.Timer(0.1, gate.set_status, [COMPLETE]).start()
+    assert absolute(src=x[::2], wait_for=iter([filled])).get().tolist() == [1] * 4

@@ -126,3 +126,9 @@ def test_a_window_still_covers_everything_when_the_last_step_is_prepared_away(ba
     pack = {"x": inputs["x"], "empty": noise(0), "y": y, "nothing": noise(0)}
     kernel.run_op(kernel.prepare(constant=noise(1)), pack, window=kernel.window)
     np.testing.assert_allclose(y, case.expected["y"], rtol=1e-6)
+
+
+def test_an_outputs_quantization_reaches_back_through_reshapes(backend):
+    graph = chain(ops.Quantize(), ops.Flatten(), ops.Reshape(-1))
+    kernel = backend.configure(graph, x=floats(2, 1), y=OutputInfo("uint8", QuantizationInfo(0.5)))
+    assert kernel(x=np.float32([[1], [3]])).tolist() == [2, 6]

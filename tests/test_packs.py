@@ -234,3 +234,21 @@ def test_the_same_infos_in_another_layout_do_not_fit():
     )
     with pytest.raises(PackError, match="another kernel's layout"):
         plain(transposing.prepare(rhs=square), lhs=square)
+
+
+def test_a_numpy_scalar_is_an_input_but_no_output(backend):
+    negate = backend.configure(ops.Activation("linear", alpha=-1), src=floats())
+    y = np.float32([1, 2])
+    with pytest.raises(
+        PackError, match=r"read-only; pass a writable array, such as y\[i, \.\.\.\]"
+    ):
+        negate.run_op({"src": y[0], "dst": y[1]})
+    negate.run_op({"src": y[0], "dst": y[1, ...]})
+    assert y.tolist() == [1, -1]
+
+
+def test_a_negation_that_dlpack_would_drop_is_refused():
+    tensor = Exported(noise(2))
+    tensor.is_neg = lambda: True
+    with pytest.raises(PackError, match="resolve_neg"):
+        TensorPack(src=tensor)

@@ -177,9 +177,13 @@ class ClKernel(Kernel):
             def on_device(info: TensorInfo) -> Any:
                 return pyopencl.array.empty(chosen, info.shape, info.dtype)
 
-            views = (entry for entry in entries.values() if isinstance(entry, TensorView))
+            views = [entry for entry in entries.values() if isinstance(entry, TensorView)]
+            waits = self._checked_events(wait_for)
+            if not all(view.contiguous and view.aligned for view in views):
+                # Such an input is read right away, so whatever produces it must be done.
+                pyopencl.enqueue_marker(chosen, wait_for=waits).wait()
             allocate = on_device if any(view.context is not None for view in views) else None
-            return self._call(entries, allocate, queue=chosen, wait_for=wait_for)
+            return self._call(entries, allocate, queue=chosen, wait_for=waits)
 
     def _made_dense(self, view: TensorView) -> Any:
         if view.context is None:

@@ -108,6 +108,7 @@ class Run:
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
         histories, event, implied, scratch = self._histories, None, lane.implied, None
+        transfers = []
         with enqueuing:
             if self._scratch_bytes:
                 scratch = lane.reserve(queue, self._scratch_bytes)
@@ -116,6 +117,8 @@ class Run:
                 for earlier in history:
                     if id(earlier) not in implied:
                         waits.append(earlier)
+                        if _guards_host_memory(earlier):
+                            transfers.append((history, earlier))
             if waits:
                 _flush_others(queue, waits)
 
@@ -137,10 +140,18 @@ class Run:
             # once an array has a dozen.
             for history in histories:
                 history[:] = (event,)
+            for history, transfer in transfers:
+                history.insert(0, transfer)
         # The arrays' own queue may wait for the event only once this one has been flushed.
         if queue is not self._home:
             queue.flush()
         return event
+
+
+def _guards_host_memory(event: pyopencl.Event) -> bool:
+    """Such an event waits for its transfer when it is dropped, so it must stay in its array."""
+    complete = pyopencl.command_execution_status.COMPLETE
+    return isinstance(event, pyopencl.NannyEvent) and event.command_execution_status > complete
 
 
 def _flush_others(queue: pyopencl.CommandQueue, events: Sequence[pyopencl.Event]) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from .._errors import ConfigError, listing, unknown_slot
 from .._operator import Infos, Operator, Request, Slots, name_of, resolve
 from .._pickling import Pickled
-from .._tensor_info import OutputInfo, TensorInfo, set_fields
+from .._tensor_info import OutputInfo, TensorInfo, is_per_channel, set_fields
 from ._dataflow import Application, Dataflow, Name
+from .reshape import Flatten, Reshape
 
 MAX_NODES = 100_000
 MAX_NESTING = 64
@@ -142,6 +143,12 @@ class Graph(Operator):
         """Each node with its infos. What is asked of an output slot is asked of its writer."""
         known = {slot: given[slot] for slot in self._slots.inputs}
         asked = {name: given[slot] for slot, name in self.outputs if given[slot] != OutputInfo()}
+        for node in reversed(self.nodes):
+            # A reshape cannot change a type, so it passes the request on to its own source.
+            wires = dict(node.names)
+            request = asked.get(wires["dst"]) if isinstance(node.op, Reshape | Flatten) else None
+            if request is not None and not is_per_channel(request):
+                asked.setdefault(wires["src"], OutputInfo(request.dtype, request.quantization))
         for number, node in enumerate(self.nodes):
             own = dict(node.infos)
             requests = {s: known.get(name, own.get(s, asked.get(name))) for s, name in node.names}

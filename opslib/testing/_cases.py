@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
 from .. import ops
+from .._arguments import parse, several
 from .._errors import ConfigError
 from .._operator import Operator, Request, resolve
 from .._tensor_info import (
@@ -23,6 +23,7 @@ from .._tensor_info import (
     REALS,
     UINT16,
     DType,
+    element_type,
 )
 from ._case import Case
 from ._strategies import tensor_infos
@@ -68,7 +69,7 @@ def kinds_and_dtypes(
         kind for kind in operators if not isinstance(kind, type) or kind not in FAMILIES
     ]:
         raise ConfigError(f"cases: expected operator classes, such as ops.Conv2d, got {unknown[0]}")
-    wanted = DTYPES if dtypes is None else [np.dtype(dtype) for dtype in dtypes]
+    wanted = DTYPES if dtypes is None else parse("cases", "dtypes", several(element_type), dtypes)
     pairs = [
         (k, dtype) for k in operators or FAMILIES for dtype in FAMILIES[k].dtypes if dtype in wanted
     ]

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
+from .._arguments import parse, several
 from .._arrays import Array
 from .._tensor_info import DTYPES, QUANTIZED, QuantizationInfo, TensorInfo, element_type
 
@@ -58,7 +59,7 @@ def tensor_infos(
     quantized: bool | None = None,
 ) -> TensorInfo:
     """Infos of one of ``dtypes``. Where it can carry one, ``quantized`` asks for a quantization."""
-    dtype = np.dtype(draw(st.sampled_from(dtypes)))
+    dtype = draw(st.sampled_from(parse("tensor_infos", "dtypes", several(element_type), dtypes)))
     shape = shapes() if shape is None else shape
     drawn = draw(shape) if isinstance(shape, st.SearchStrategy) else shape
     if dtype in QUANTIZED and (draw(st.booleans()) if quantized is None else quantized):

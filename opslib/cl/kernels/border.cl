@@ -14,7 +14,8 @@ KERNEL {
     index_t source = first;
     int inside = 1;
     FOR_AXES(cell, RANK, PADDED, {
-        const index_t own = MIRRORS ? mirrored(at - BEFORE(d), SIZE(d), REPEATS_EDGE) : at - BEFORE(d);
+        const index_t shifted = at - BEFORE(d);
+        const index_t own = MIRRORS ? mirrored(shifted, SIZE(d), REPEATS_EDGE) : shifted;
         inside &= (own >= 0) & (own < SIZE(d));
         source += clamp(own, (index_t)0, SIZE(d)) * STRIDE(d);
     });

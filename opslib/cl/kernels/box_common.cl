@@ -2,7 +2,8 @@
 
 // The arguments that an image's row of image_sizes adds to a formula.
 #if SIZE_WIDTH == 3
-#define SIZE_OF(image) , image_sizes[3 * (image)], image_sizes[3 * (image) + 1], image_sizes[3 * (image) + 2]
+#define SIZE_OF(image) \
+    , image_sizes[3 * (image)], image_sizes[3 * (image) + 1], image_sizes[3 * (image) + 2]
 #elif SIZE_WIDTH == 2
 #define SIZE_OF(image) , image_sizes[2 * (image)], image_sizes[2 * (image) + 1]
 #else

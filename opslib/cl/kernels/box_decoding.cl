@@ -13,6 +13,6 @@ KERNEL {
 #else
     const int image = 0;
 #endif
-    if (image < 0) dst[item] = 0;
-    else dst[item] = decode(params, column, ends[0], ends[2], changes[0], changes[2] SIZE_OF(image));
+    dst[item] = image < 0 ? 0
+        : decode(params, column, ends[0], ends[2], changes[0], changes[2] SIZE_OF(image));
 }

@@ -99,8 +99,8 @@ static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : ex
 // The CPU's fit of P(Z > x), which takes half the time of erfc.
 static inline float normal_tail(float x) {
     const float t = 1 / fma(x, 0.35f, 1.0f);
-    const float high = fma(fma(fma(0.042912822f, t, -0.17910853f), t, 0.20475571f), t, 0.012474395f);
-    const float fit = fma(fma(fma(high, t, 0.14222291f), t, 0.1369668f), t, 0.13977519f);
+    float fit = fma(fma(fma(0.042912822f, t, -0.17910853f), t, 0.20475571f), t, 0.012474395f);
+    fit = fma(fma(fma(fit, t, 0.14222291f), t, 0.1369668f), t, 0.13977519f);
     return fit * t * exp_nonpositive(x * x * -0.5f);
 }
 

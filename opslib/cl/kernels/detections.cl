@@ -49,8 +49,8 @@ KERNEL {
         const index_t label = group + ALL_CLASSES - CLASSES;
         rois[out * 5] = store_image(params, image);
         for (int n = 0; n < 4; ++n) {
-            const float coordinate = load_coordinate(params, boxes[(row * ALL_CLASSES + label) * 4 + n]);
-            rois[out * 5 + 1 + n] = store_coordinate(params, coordinate);
+            const boxes_t stored = boxes[(row * ALL_CLASSES + label) * 4 + n];
+            rois[out * 5 + 1 + n] = store_coordinate(params, load_coordinate(params, stored));
         }
         roi_scores[out] = store_score(params, kept_scores[place]);
         labels[out] = label;

@@ -5,5 +5,6 @@ KERNEL {
     const index_t item = get_global_id(0);
     if (item >= ITEMS) return;
     const index_t row = DIV(item, WIDTH);
-    dst[item] = src[(DIV(row, ROWS_A_SET) * SET_STRIDE + positions[row]) * WIDTH + MOD(item, WIDTH)];
+    const index_t source = DIV(row, ROWS_A_SET) * SET_STRIDE + positions[row];
+    dst[item] = src[source * WIDTH + MOD(item, WIDTH)];
 }

@@ -93,10 +93,12 @@ KERNEL {
     weights += group * GROUP_FILTERS;
 
     const int me = get_local_id(0), across = me % ACROSS, down = me / ACROSS;
+    // The pixel and the first step of the quads of src that this work-item stages.
+#define ROW_OF(q) ((q * GROUP + me) / (SLAB / 4))
+#define STEP_OF(q) ((q * GROUP + me) % (SLAB / 4) * 4)
     // Rows beyond the last pixel repeat it. They are summed, but never stored.
     Window windows[SRC_QUADS];
-    UNROLLED(q, SRC_QUADS)
-        windows[q] = window_of(params, min(first_pixel + (q * GROUP + me) / (SLAB / 4), PIXELS - 1));
+    UNROLLED(q, SRC_QUADS) windows[q] = window_of(params, min(first_pixel + ROW_OF(q), PIXELS - 1));
 
     number totals[ROWS][COLUMNS];
     UNROLLED(j, COLUMNS) {
@@ -107,18 +109,18 @@ KERNEL {
 
     number4 next_src[SRC_QUADS], next_weights[WEIGHT_QUADS];
 #define FETCH(start) \
-    UNROLLED(q, SRC_QUADS) \
-        next_src[q] = fetch_src(params, src, windows[q], start + (q * GROUP + me) % (SLAB / 4) * 4); \
+    UNROLLED(q, SRC_QUADS) next_src[q] = fetch_src(params, src, windows[q], start + STEP_OF(q)); \
     UNROLLED(q, WEIGHT_QUADS) { \
         const int quad = (q * GROUP + me) % (TILE_FILTERS / 4 * SLAB); \
         const index_t filter = first_filter + quad % (TILE_FILTERS / 4) * 4; \
-        next_weights[q] = fetch_weights(params, weights, start + quad / (TILE_FILTERS / 4), filter); \
+        const index_t step = start + quad / (TILE_FILTERS / 4); \
+        next_weights[q] = fetch_weights(params, weights, step, filter); \
     }
     FETCH(0)
 
     for (index_t k = 0; k < DEPTH; k += SLAB) {
         UNROLLED(q, SRC_QUADS) {
-            const int pixel = (q * GROUP + me) / (SLAB / 4), step = (q * GROUP + me) % (SLAB / 4) * 4;
+            const int pixel = ROW_OF(q), step = STEP_OF(q);
             number values[4];
             SPREAD(next_src[q], values, 0);
             if (pixel < TILE_PIXELS)
@@ -143,7 +145,8 @@ KERNEL {
                 const number4 quad = weight_slab[step][n * ACROSS + across];
                 SPREAD(quad, b, n);
             }
-            UNROLLED(i, ROWS) UNROLLED(j, COLUMNS) totals[i][j] = MULTIPLY_ADD(a[i], b[j], totals[i][j]);
+            UNROLLED(i, ROWS) UNROLLED(j, COLUMNS)
+                totals[i][j] = MULTIPLY_ADD(a[i], b[j], totals[i][j]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

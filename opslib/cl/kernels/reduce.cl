@@ -23,10 +23,11 @@ KERNEL {
         for (; position + (IN_FLIGHT - 1) * TEAM < end; position += IN_FLIGHT * TEAM) {
             load_t terms[IN_FLIGHT];
             UNROLLED(i, IN_FLIGHT) terms[i] = term(params, src, position + i * TEAM);
-            UNROLLED(i, IN_FLIGHT - 1) terms[IN_FLIGHT - 1] = COMBINE(terms[IN_FLIGHT - 1], terms[i]);
-            total = COMBINE(total, terms[IN_FLIGHT - 1]);
+            UNROLLED(i, IN_FLIGHT - 1) terms[0] = COMBINE(terms[0], terms[i + 1]);
+            total = COMBINE(total, terms[0]);
         }
-        for (; position < end; position += TEAM) total = COMBINE(total, term(params, src, position));
+        for (; position < end; position += TEAM)
+            total = COMBINE(total, term(params, src, position));
     }
     TEAM_FOLD(total, shared, member, TEAM, SPACING, COMBINE);
     if (output < OUTPUTS && member == 0) dst[part * OUTPUTS + output] = finish(params, total);

@@ -6,7 +6,9 @@ typedef struct {
     int first, stop;
 } Samples;
 
-static inline Samples samples_of(index_t bin, float start, float size, float count, index_t extent) {
+static inline Samples samples_of(
+    index_t bin, float start, float size, float count, index_t extent
+) {
     Samples samples = {0, 0, (float)extent, 0, 0};
     if (count > 0) {
         // A bin of negative size has the same samples as its mirror image. NaN takes the bound.
@@ -50,10 +52,12 @@ KERNEL {
             const float x = position_of(across, j);
             for (int corner = 0; x >= 0 && corner < 4; ++corner) {
                 const float below = y - floor(y), beside = x - floor(x);
-                const float weight = (corner / 2 ? below : 1 - below) * (corner % 2 ? beside : 1 - beside);
+                const int lower = corner / 2, right = corner % 2;
+                const float weight = (lower ? below : 1 - below) * (right ? beside : 1 - beside);
                 // A cell without weight may lie outside the image.
                 if (weight == 0) continue;
-                const index_t cell = (image * HEIGHT + (index_t)y + corner / 2) * WIDTH + (index_t)x + corner % 2;
+                const index_t row = image * HEIGHT + (index_t)y + lower;
+                const index_t cell = row * WIDTH + (index_t)x + right;
                 src_t values[4];
                 LOAD(src_t, 4, values, src + cell * CHANNELS + first, CHANNELS - first);
                 UNROLLED(n, 4) totals[n] = fma(load(params, values[n]), weight * share, totals[n]);

@@ -9,7 +9,9 @@
 #endif
 
 // How many of a window's taps lie from `low` up to `high`.
-static inline index_t taps_within(index_t start, index_t taps, index_t dilation, index_t low, index_t high) {
+static inline index_t taps_within(
+    index_t start, index_t taps, index_t dilation, index_t low, index_t high
+) {
     const index_t first = CEIL_DIV(max(low - start, (index_t)0), dilation);
     return min(CEIL_DIV(high - start, dilation), taps) - first;
 }
@@ -42,7 +44,8 @@ KERNEL {
             const index_t x = left + v * DILATION_ACROSS;
 #ifdef HAS_weights
             weights_t factors[LANES];
-            LOAD(weights_t, LANES, factors, weights + (u * TAPS_ACROSS + v) * FILTERS + first, count);
+            const index_t tap = u * TAPS_ACROSS + v;
+            LOAD(weights_t, LANES, factors, weights + tap * FILTERS + first, count);
 #endif
             UNROLLED(r, RUN) {
                 // Rows beyond the last repeat it, and are not stored.
@@ -52,7 +55,8 @@ KERNEL {
                 __global const src_t *cell = src + (y * WIDTH + x) * CHANNELS;
                 src_t values[LANES];
                 if (FILTERS == CHANNELS) LOAD(src_t, LANES, values, cell + first, count);
-                else UNROLLED(i, LANES) values[i] = cell[DIV(first + min(i, count - 1), FILTERS / CHANNELS)];
+                else UNROLLED(i, LANES)
+                    values[i] = cell[DIV(first + min(i, count - 1), FILTERS / CHANNELS)];
                 UNROLLED(i, LANES) {
 #ifdef HAS_weights
                     const total_t factor = widen_weight(params, factors[i]);
@@ -73,7 +77,8 @@ KERNEL {
         UNROLLED(i, LANES) results[i] = FINISHED(totals[r][i], first + min(i, count - 1));
 #else
         const index_t top = row * STRIDE_DOWN - BEFORE_DOWN;
-        const float cells = (float)taps_within(top, TAPS_DOWN, DILATION_DOWN, COUNTED(0), COUNTED(1))
+        const float cells =
+            (float)taps_within(top, TAPS_DOWN, DILATION_DOWN, COUNTED(0), COUNTED(1))
             * taps_within(left, TAPS_ACROSS, DILATION_ACROSS, COUNTED(2), COUNTED(3));
         UNROLLED(i, LANES) results[i] = finish(params, totals[r][i], cells);
 #endif

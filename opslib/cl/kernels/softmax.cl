@@ -4,8 +4,10 @@
 // This may miss a NaN, but the sum will not.
 #define LARGER(a, b) fmax(a, b)
 #define FOR_HELD UNROLLED(i, HELD) if (member + i * TEAM < length)
-#define FOR_OTHERS _Pragma("unroll 4") for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
-#define RESULT(exponent, weight) finish(params, IS_LOG ? (exponent) - correction : (weight) * correction)
+#define FOR_OTHERS \
+    _Pragma("unroll 4") for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
+#define RESULT(exponent, weight) \
+    finish(params, IS_LOG ? (exponent) - correction : (weight) * correction)
 
 KERNEL {
     OPEN_TENSORS

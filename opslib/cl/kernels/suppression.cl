@@ -41,7 +41,8 @@ KERNEL {
 #if IS_SOFT
                 score = rival(params, chosen.x, chosen.y, chosen.z, chosen.w, BOX(row), score);
 #else
-                if (rival(params, chosen.x, chosen.y, chosen.z, chosen.w, BOX(row))) score = -INFINITY;
+                if (rival(params, chosen.x, chosen.y, chosen.z, chosen.w, BOX(row)))
+                    score = -INFINITY;
 #endif
             }
             live[row] = score;
