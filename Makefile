@@ -7,10 +7,10 @@ demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 test-long: .venv/.dev
-	$(BIN)/pytest -n auto --hypothesis-profile long
+	$(BIN)/pytest -n auto --dist worksteal --hypothesis-profile long
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

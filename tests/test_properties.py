@@ -41,11 +41,14 @@ each_family = pytest.mark.parametrize(
 @each_family
 def test_cpu(operator, dtypes, target):
     first, *twins = (cpu.Backend(threads=threads, target=target) for threads in (1, 2, 5))
-    testing.check_backend(first, operator, dtypes=dtypes, twins=twins)
+    # The lesser targets share one allowance, so that a CPU with many takes no longer.
+    sharers = 1 if target == cpu.targets()[-1] else len(cpu.targets()) - 1
+    examples = settings().max_examples // sharers
+    testing.check_backend(first, operator, dtypes=dtypes, twins=twins, examples=examples)
 
 
 @each_family
 def test_cl(operator, dtypes, cl_backend):
     # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
-    examples = settings().max_examples // 2
+    examples = settings().max_examples // 4
     testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples)
