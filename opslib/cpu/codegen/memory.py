@@ -82,6 +82,14 @@ class Ptr:
     def _stored(self) -> DType:
         return UINT8 if self.dtype == BOOL else self.dtype
 
+    def opaque(self) -> "Ptr":
+        """The same address, with its origin hidden from LLVM. This emits no instruction.
+
+        Analysing many addresses of a deep loop nest can take LLVM most of its compile time.
+        """
+        signature = ir.FunctionType(POINTER, [POINTER])
+        return Ptr(builder().asm(signature, "", "=r,0", [self.ir], side_effect=False), self.dtype)
+
     def as_type(self, dtype: DType) -> "Ptr":
         return Ptr(self.ir, dtype)
 

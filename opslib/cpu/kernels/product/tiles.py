@@ -167,7 +167,7 @@ class _Panel:
             with when(slab > 0):
                 for total, strip in parked():
                     total.value = self.partial_sums.load(strip)
-        self._accumulate(sums, self._rows(pixel), slab, tile)
+        self._accumulate(sums, pixel, slab, tile)
         if self.finish.is_long:
             park()
             return
@@ -187,18 +187,17 @@ class _Panel:
             starts.append(start)
         return starts
 
-    def _rows(self, pixel: Scalar) -> list[Ptr]:
-        origin, (down, across), _ = self.cells
+    def _rows(self, pixel: Scalar) -> list[Index]:
+        """The offsets of a tile's rows: constants from its first row on, if they are even."""
+        down, across = self.cells.output_steps
         height, columns = self.tiling.tile_height, self.tiling.columns.outputs
         if self.tiling.down.largest == 1 or down == columns * across:
-            return [origin + pixel * across + row * across for row in range(height)]
+            return [row * across for row in range(height)]
         gap = down - columns * across
         pixels = [pixel + row for row in range(height)]
-        return [origin + (n * across + n // columns * gap) for n in pixels]
+        return [n * across + n // columns * gap for n in pixels]
 
-    def _accumulate(
-        self, sums: list[list[Var]], rows: list[Ptr], slab: Scalar, tile: Scalar
-    ) -> None:
+    def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Scalar, tile: Scalar) -> None:
         tiling, panels = self.tiling, self.tiling.panels
         first_segment = slab // tiling.slabs_per_segment * tiling.slab_segments
         first_word = slab % tiling.slabs_per_segment * tiling.slab_words
@@ -216,11 +215,17 @@ class _Panel:
         slab_start = body + (first_segment * panels.run_words + first_word) * row_elements
         ahead = Var(segments * words * (panels.width * 4) + tile * ceil_div(slab_bytes, tiles))
 
+        rows = self._rows(pixel)
         with loop(segments) as index:
             down, across = coordinates(first_segment + index, (0, segments_across))
             tap = down * self.cells.tap_steps[0] + across * self.cells.tap_steps[1]
-            inputs = [row + (tap + first_word * panels.word) for row in rows]
-            weights = slab_start + index * (panels.run_words * row_elements)
+            origin = self.cells.origin + (tap + first_word * panels.word)
+            if isinstance(rows[-1], int):
+                origin = (origin + pixel * self.cells.output_steps[1]).opaque()
+                inputs = [origin + row for row in rows]
+            else:
+                inputs = [(origin + row).opaque() for row in rows]
+            weights = (slab_start + index * (panels.run_words * row_elements)).opaque()
             with loop(0, words, unroll) as word:
                 position = word * panels.word
                 _add_products(
