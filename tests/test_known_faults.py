@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from opslib import ConfigError, OutputInfo, PackError, QuantizationInfo, TensorInfo, cpu, ops
+from opslib import (
+    ConfigError,
+    OutputInfo,
+    PackError,
+    QuantizationInfo,
+    TensorInfo,
+    cpu,
+    ops,
+    reference,
+)
 
 from .helpers import Quantized, described, floats, noise, python, run
 
@@ -510,3 +519,33 @@ def test_refusals_do_not_depend_on_assertions():
     """
     message = "Softmax: src must be a tensor with an axis 3, got TensorInfo((2,), 'float32')"
     assert python(code, PYTHONOPTIMIZE=1).splitlines() == [message] * 2
+
+
+def test_quantizing_divides_exactly_at_every_tie(backend):
+    rng = np.random.default_rng(0)
+    for scale in np.float32([0.1, 0.25, 3e-38, 2e37, *np.exp(rng.uniform(-20, 20, 20))]):
+        with np.errstate(over="ignore"):
+            ties = np.arange(-140.5, 140, dtype=np.float32) * scale
+            near = (ties.view(np.int32) + np.arange(-6, 7, dtype=np.int32)[:, None]).view("f4")
+            far = np.outer([-scale, scale], np.geomspace(1e2, 1e9, 4000)).astype(np.float32)
+        # Alone among zeros, so that no neighbour sends its vector down the slow path.
+        src = np.zeros((near.size + far.size, 67), np.float32)
+        src[:, 0] = np.concatenate([near.ravel(), far.ravel()])
+        dst = OutputInfo("int8", QuantizationInfo(scale, rng.integers(-128, 128)))
+        expected = reference.run(ops.Quantize(), {"src": src}, dst=dst)["dst"]
+        np.testing.assert_array_equal(run(backend, ops.Quantize(), dst, src=src), expected)
+
+
+@pytest.mark.parametrize("source", ["uint8", "int8"])
+@pytest.mark.parametrize("target", ["uint8", "int8"])
+def test_requantizing_is_exact_for_every_code(backend, source, target):
+    rng = np.random.default_rng(0)
+
+    def zero_point(dtype):
+        return np.iinfo(dtype).min + rng.integers(256)
+
+    for ratio in [0.5, 1, 1.5, 1e-9, 3.999, *np.exp(rng.uniform(-7, 2, 300))]:
+        src = Quantized(np.arange(300).astype(source), source, 0.03 * ratio, zero_point(source))
+        dst = OutputInfo(target, QuantizationInfo(0.03, zero_point(target)))
+        expected = reference.run(ops.Quantize(), {"src": src.array}, src=src.info, dst=dst)["dst"]
+        np.testing.assert_array_equal(run(backend, ops.Quantize(), dst, src=src), expected)

@@ -147,6 +147,8 @@ _COSTS |= {
     "exp": 18,
     "tanh": 15,
     "round_to_byte": 3,
+    "divide_to_byte": 7,
+    "rescale_to_byte": 6,
     "exp_nonpositive": 12,
     "expm1_nonpositive": 12,
     "normal_tail": 24,
@@ -192,7 +194,7 @@ def evaluate(
             values.append((inputs if primitive == "input" else settings)[payload])
         elif primitive == "literal":
             values.append(primitives[primitive](payload, dtype))
-        elif primitive in ("convert", "bits_as", "saturate_to_byte", "round_to_byte"):
+        elif primitive in ("convert", "bits_as") or primitive.endswith("_to_byte"):
             values.append(primitives[primitive](*operands, dtype))
         else:
             values.append(primitives[primitive](*operands))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
-from .._tensor_info import FLOAT32, INT32, UINT8, TensorInfo, scales, zero_points
+from .._tensor_info import FLOAT32, INT16, INT32, UINT8, UINT16, TensorInfo, scales, zero_points
 from .formula import Expr, Formula, clamp, evaluate, setting, trace
 from .quantization import code_limits, quantize_away, quantize_even, saturate
 
@@ -51,15 +51,9 @@ def requantization(src: TensorInfo, dst: TensorInfo) -> Formula:
     with np.errstate(all="ignore"):
         reals = (codes - zero_points(src)).astype(np.float32) * scales(src)
         table = quantize_even(reals, dst)
-    if (line := _line_through(codes, table, float(scales(src)) / float(scales(dst)))) is None:
-        return trace(lambda stored: _look_up(stored, codes, table), src.dtype)
-    slope, intercept = (setting(value, INT32) for value in line)
-    return trace(
-        lambda stored: saturate(
-            (stored.to(INT32) * slope + intercept) >> _FRACTION_BITS, dst.dtype
-        ),
-        src.dtype,
-    )
+    ratio = float(scales(src)) / float(scales(dst))
+    line = ratio < 4 and (_narrow_line(codes, table, ratio) or _wide_line(codes, table, ratio))
+    return trace(line or (lambda stored: _look_up(stored, codes, table)), src.dtype)
 
 
 def _look_up(stored: Expr, codes: Array, table: Array) -> Expr:
@@ -69,13 +63,41 @@ def _look_up(stored: Expr, codes: Array, table: Array) -> Expr:
     return setting(table, table.dtype).apply("look_up", stored.bits_as(UINT8))
 
 
-def _line_through(codes: Array, table: Array, ratio: float) -> tuple[int, int] | None:
-    """A fixed-point line that gives exactly the table once it is floored and saturated."""
-    if ratio >= 4:
-        return None
-    x, y, slope = codes.astype(np.int64), table.astype(np.int64), round(ratio * 2**_FRACTION_BITS)
-    lowest, highest = code_limits(table.dtype)
+def _intercepts(x: Array, table: Array, slope: int, bits: int) -> range:
+    """Those for which ``(slope * x + intercept) >> bits``, saturated, is exactly the table."""
+    y, (lowest, highest) = table.astype(np.int64), code_limits(table.dtype)
+    rise, limit = slope * x.astype(np.int64), 2 ** (bits + 10) + 2 ** (bits + 9)
     # Each entry bounds the intercept, on one side only if it is saturated.
-    at_least = ((y << _FRACTION_BITS) - slope * x)[y > lowest].max(initial=-(2**30))
-    below = ((y + 1 << _FRACTION_BITS) - slope * x)[y < highest].min(initial=2**30)
-    return (slope, int(at_least)) if at_least < below else None
+    at_least = ((y << bits) - rise)[y > lowest].max(initial=-limit)
+    return range(at_least, ((y + 1 << bits) - rise)[y < highest].min(initial=limit))
+
+
+def _wide_line(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
+    slope = round(ratio * 2**_FRACTION_BITS)
+    if not (intercepts := _intercepts(codes, table, slope, _FRACTION_BITS)):
+        return None
+    factor, term = setting(slope, INT32), setting(intercepts[len(intercepts) // 2], INT32)
+    return lambda x: saturate((x.to(INT32) * factor + term) >> _FRACTION_BITS, table.dtype)
+
+
+def _narrow_line(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
+    """As `_wide_line` in 16-bit arithmetic, which is twice as fast and suits most ratios."""
+    shift = min(8 - math.frexp(ratio)[1], 15)
+    nearest, lowest = round(ratio * 2 ** (8 + shift)), code_limits(codes.dtype)[0]
+    # A code becomes the upper byte of a word. The lower byte fine-tunes the intercept.
+    x, lower = (codes.astype(np.int64) - lowest) << 8, np.arange(256)
+    for slope in range(max(nearest - 3, 0), min(nearest + 4, 2**16)):
+        intercepts = _intercepts(x, table, slope, 16 + shift)
+        terms = (intercepts.stop - 1 - lower * slope) >> 16
+        wholes, fractions = terms >> shift, terms % 2**shift
+        fits = ((0xFF00 + lower) * slope >> 16) + fractions < 2**16
+        for n in np.flatnonzero(fits & (lower * slope + (terms << 16) >= intercepts.start)):
+            operands = (
+                setting(lower[n], UINT8),
+                *(setting(value, UINT16) for value in (slope, fractions[n], shift)),
+                setting(wholes[n], INT16),
+            )
+            return lambda code: (code.bits_as(UINT8) ^ -lowest).apply(
+                "rescale_to_byte", *operands, dtype=table.dtype
+            )
+    return None

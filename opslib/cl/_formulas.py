@@ -36,6 +36,13 @@ _PRIMITIVES = {
     "look_up": "{0}[{1}]",
 }
 
+_TO_BYTE = {
+    "saturate_to_byte": "{0}",
+    "round_to_byte": "(int)rint(fmax({0}, -1024.0f)) + {1}",
+    "divide_to_byte": "({0} == {0} ? (int)rint(clamp({0} / {1}, -1024.0f, 1024.0f)) : 0) + {4}",
+    "rescale_to_byte": "(int)(((((uint){0} << 8 | {1}) * {2} >> 16) + {3}) >> {4}) + {5}",
+}
+
 
 def c_type(dtype: DType) -> str:
     """float16 is only stored, so it is 16 plain bits. ``wide_float`` is double if it can be."""
@@ -96,10 +103,8 @@ def _expression(primitive: str, operands: list[str], dtype: DType) -> str:
         return f"-{unsigned}{x}"
     if primitive == "abs":
         return f"fabs({x})" if is_float else f"abs({x})"
-    if primitive == "saturate_to_byte":
-        return f"convert_{c_type(dtype)}_sat({x})"
-    if primitive == "round_to_byte":
-        return f"convert_{c_type(dtype)}_sat((int)rint(fmax({x}, -1024.0f)) + {operands[1]})"
+    if primitive in _TO_BYTE:
+        return f"convert_{c_type(dtype)}_sat({_TO_BYTE[primitive].format(*operands)})"
     if primitive == "bits_as":
         return f"as_{c_type(dtype)}({x})"
     return _PRIMITIVES[primitive].format(*operands)

@@ -64,10 +64,12 @@ def loop_while(condition: Callable[[], Scalar]) -> Iterator[None]:
 
 
 @contextmanager
-def when(condition: Scalar) -> Iterator[None]:
+def when(condition: Scalar, *, rarely: bool = False) -> Iterator[None]:
     code = builder()
     body, done = code.append_basic_block(), code.append_basic_block()
-    code.cbranch(condition.ir, body, done)
+    branch = code.cbranch(condition.ir, body, done)
+    if rarely:
+        branch.set_weights([1, 1000])
     code.position_at_end(body)
     yield
     code.branch(done)

@@ -6,8 +6,7 @@ from typing import Any
 
 from ..._lowering.formula import Instruction, cost, evaluate
 from ..._tensor_info import FLOAT64, INT32, DType
-from . import elementary
-from .narrowing import round_to_byte, saturate_to_byte
+from . import elementary, narrowing
 from .shuffles import Table
 from .values import Vec, minimum, multiply_add, scalar, where
 
@@ -51,8 +50,10 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "log1p_unit": elementary.log1p_unit,
     "normal_tail": elementary.normal_tail,
     "look_up": operator.getitem,
-    "saturate_to_byte": saturate_to_byte,
-    "round_to_byte": round_to_byte,
+    "saturate_to_byte": narrowing.saturate_to_byte,
+    "round_to_byte": narrowing.round_to_byte,
+    "divide_to_byte": narrowing.divide_to_byte,
+    "rescale_to_byte": narrowing.rescale_to_byte,
 }
 
 

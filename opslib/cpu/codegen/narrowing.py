@@ -1,10 +1,15 @@
-"""From 32-bit lanes to bytes, with excess going to the nearest bound."""
+"""From wider lanes to bytes, with excess going to the nearest bound."""
 
 import numpy as np
 
-from ..._tensor_info import INT8, INT16, INT32, DType
+from ..._tensor_info import INT8, INT16, INT32, UINT16, UINT32, DType
+from .control import Var, when
 from .session import call, current_target
-from .values import Vec, concat, maximum, minimum, scalar
+from .shuffles import BLOCK_BYTES, zip_order
+from .values import Vec, concat, maximum, minimum, multiply_add, scalar, where
+
+# After adding this, a float's low bits are the rounded integer.
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
 def saturate_to_byte(x: Vec, dtype: DType) -> Vec:
@@ -17,12 +22,56 @@ def saturate_to_byte(x: Vec, dtype: DType) -> Vec:
 def round_to_byte(steps: Vec, zero_point: Vec, dtype: DType) -> Vec:
     """Rounds ties to even, and adds the zero point. ``steps`` is below 2^15, and is not NaN."""
     if not _fills_four_registers(steps) or zero_point.lanes > 1:
-        # After adding this, a float's low bits are the rounded integer.
-        bits = (maximum(steps, -1024) + 1.5 * 2**23).bits_as(INT32)
-        return saturate_to_byte(bits + (zero_point - 0x4B400000), dtype)
+        return _byte_in(maximum(steps, -1024) + _ROUNDER, zero_point, dtype)
     # Anything too far below zero becomes the least int32, which saturates as it should.
     rounded = concat([_nearest_integers(part) for part in _registers(steps)])
     return _packed(rounded, zero_point.to(INT16), dtype)
+
+
+def divide_to_byte(
+    x: Vec, scale: Vec, below: Vec, above: Vec, zero_point: Vec, dtype: DType
+) -> Vec:
+    """Quantizes as dividing by ``scale`` does, given reciprocals on either side of its own.
+
+    Both nearly always round to the same integer, and then the quotient between them does too.
+    """
+
+    def divided() -> Vec:
+        steps = where(x.eq(x), x / scale, 0)
+        return minimum(maximum(steps, -1024), 1024) + _ROUNDER
+
+    if not current_target().has_fma:
+        return _byte_in(divided(), zero_point, dtype)
+    rounded = Var(multiply_add(x, below, _ROUNDER))
+    gaps = (rounded.value - multiply_add(x, above, _ROUNDER)).bits_as(INT32)
+    with when(gaps.any(), rarely=True):
+        rounded.value = divided()
+    return _byte_in(rounded.value, zero_point, dtype)
+
+
+def rescale_to_byte(
+    x: Vec, lower: Vec, slope: Vec, fraction: Vec, shift: Vec, whole: Vec, dtype: DType
+) -> Vec:
+    """``((((x << 8 | lower) * slope >> 16) + fraction) >> shift) + whole``, in 16 bits."""
+
+    def line(words: Vec) -> Vec:
+        high = (words.to(UINT32) * slope.broadcast(words.lanes).to(UINT32) >> 16).to(UINT16)
+        return (high + fraction >> shift).bits_as(INT16) + whole
+
+    def register(codes: Vec) -> Vec:
+        # Unpacking and packing both work within 16 bytes, so the order comes back by itself.
+        orders = (zip_order(codes.lanes, 1, BLOCK_BYTES, upper) for upper in (False, True))
+        halves = (lower.broadcast(codes.lanes).shuffle(order, codes) for order in orders)
+        return _pack(*(line(half.bits_as(UINT16)) for half in halves), dtype)
+
+    width = current_target().vector_bytes
+    if _can_pack() and x.lanes % width == 0:
+        return concat([register(x.part(start, width)) for start in range(0, x.lanes, width)])
+    return saturate_to_byte(line(x.to(UINT16) << 8 | lower.to(UINT16)), dtype)
+
+
+def _byte_in(rounded: Vec, zero_point: Vec, dtype: DType) -> Vec:
+    return saturate_to_byte(rounded.bits_as(INT32) + (zero_point - _ROUNDER_BITS), dtype)
 
 
 def _nearest_integers(x: Vec) -> Vec:
@@ -34,9 +83,12 @@ def _nearest_integers(x: Vec) -> Vec:
     return zeros.like(call(name, zeros.ir.type, x.ir, zeros.ir, every_lane, current_rounding))
 
 
+def _can_pack() -> bool:
+    return current_target().is_x86 and current_target().vector_bytes > 16
+
+
 def _fills_four_registers(x: Vec) -> bool:
-    target = current_target()
-    return target.is_x86 and target.vector_bytes > 16 and x.lanes == target.vector_bytes
+    return _can_pack() and x.dtype.itemsize == 4 and x.lanes == current_target().vector_bytes
 
 
 def _registers(x: Vec) -> list[Vec]:
@@ -44,17 +96,18 @@ def _registers(x: Vec) -> list[Vec]:
     return [x.part(start, lanes) for start in range(0, x.lanes, lanes)]
 
 
+def _pack(low: Vec, high: Vec, dtype: DType) -> Vec:
+    """Two registers as one of half as wide elements, in turns of 16 bytes of each."""
+    name = {INT16: "packssdw", INT8: "packsswb"}.get(dtype, "packuswb")
+    intrinsic = f"avx2.{name}" if current_target().vector_bytes == 32 else f"avx512.{name}.512"
+    packed = Vec.full(0, dtype, 2 * low.lanes)
+    return packed.like(call(f"llvm.x86.{intrinsic}", packed.ir.type, low.ir, high.ir))
+
+
 def _packed(x: Vec, offset: Vec | int, dtype: DType) -> Vec:
-    """Packing works within 16 bytes. LLVM would restore the order after each round, not once."""
-
-    def pack(name: str, low: Vec, high: Vec, result: DType) -> Vec:
-        intrinsic = f"avx2.{name}" if x.lanes == 32 else f"avx512.{name}.512"
-        packed = Vec.full(0, result, 2 * low.lanes)
-        return packed.like(call(f"llvm.x86.{intrinsic}", packed.ir.type, low.ir, high.ir))
-
+    """LLVM would restore the order after each round of packing, not once."""
     a, b, c, d = _registers(x)
-    low, high = (pack("packssdw", *pair, INT16) for pair in ((a, b), (c, d)))
-    low, high = (half.intrinsic("sadd.sat", offset) for half in (low, high))
-    words = pack("packsswb" if dtype == INT8 else "packuswb", low, high, dtype).bits_as(INT32)
+    low, high = (_pack(*pair, INT16).intrinsic("sadd.sat", offset) for pair in ((a, b), (c, d)))
+    words = _pack(low, high, dtype).bits_as(INT32)
     order = (block + part for part in range(4) for block in range(0, words.lanes, 4))
     return words.shuffle(order).bits_as(dtype)

@@ -9,13 +9,13 @@ from .session import call, current_target
 from .values import Vec, concat
 
 # x86 shuffles are cheap within each 16 bytes of a register, and dearer across them.
-_BLOCK_BYTES = 16
+BLOCK_BYTES = 16
 
 
 def transpose(rows: Sequence[Vec]) -> list[Vec]:
     """The columns of a square matrix whose side is a power of two."""
     side = len(rows)
-    block = min(side, _BLOCK_BYTES // rows[0].dtype.itemsize)
+    block = min(side, BLOCK_BYTES // rows[0].dtype.itemsize)
     within = [_zip_rounds(rows[top : top + block], 1, block) for top in range(0, side, block)]
     across = [_zip_rounds(parts, block, side) for parts in zip(*within, strict=True)]
     return [across[column % block][column // block] for column in range(side)]
@@ -26,14 +26,14 @@ def _zip_rounds(rows: Sequence[Vec], grain: int, span: int) -> list[Vec]:
     lanes, half = rows[0].lanes, len(rows) // 2
     for _ in range(len(rows).bit_length() - 1):
         rows = [
-            a.shuffle(_zip_order(lanes, grain, span, upper), b)
+            a.shuffle(zip_order(lanes, grain, span, upper), b)
             for a, b in zip(rows[:half], rows[half:], strict=True)
             for upper in (False, True)
         ]
     return list(rows)
 
 
-def _zip_order(lanes: int, grain: int, span: int, upper: bool) -> list[int]:
+def zip_order(lanes: int, grain: int, span: int, upper: bool) -> list[int]:
     return [
         operand + start + upper * span // 2 + group + lane
         for start in range(0, lanes, span)

@@ -121,6 +121,13 @@ class Vec:
     def sum(self) -> "Vec":
         return self.fold(Vec.__add__)
 
+    def any(self) -> "Vec":
+        """Whether any lane of an integer vector is not zero."""
+        if self.lanes == 1:
+            return self.ne(0)
+        bits = call(f"llvm.vector.reduce.or.{self.suffix}", ir_type(self.dtype), self.ir)
+        return Vec(bits, self.dtype).ne(0)
+
     def lane_mask(self) -> "Vec":
         """A bool vector as an int64, in which bit ``i`` is lane ``i``."""
         bits = builder().bitcast(self.ir, ir.IntType(self.lanes))
