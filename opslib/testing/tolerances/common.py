@@ -1,0 +1,73 @@
+"""The allowances and intervals that the rules of all operators are made of."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import reference
+from ..._arrays import Array
+from ...ops.activation import Fused, clamp_range, fused_form
+from ...reference.elementwise import activate
+from ...reference.values import Value
+from .._case import Case
+
+EPSILON = 2.0**-23
+FUNCTION_ERROR = 2e-5
+NEGLIGIBLE = 1e-30
+
+
+class Interval(NamedTuple):
+    low: Array
+    high: Array
+    # Where NaN is right although the reference is a number, or the other way round.
+    undecided: Array | bool = False
+
+
+def within(case: Case, slot: str, error: Array | float) -> Interval:
+    """The reference, give or take ``error`` and a float's rounding to its type."""
+    expected = case.expected[slot]
+    exact = expected.astype(np.float64)
+    if expected.dtype.kind != "f":
+        return Interval(exact - error, exact + error)
+    error = error + np.nan_to_num(np.abs(np.spacing(expected)).astype(np.float64), posinf=0)
+    return Interval(exact - error, exact + error)
+
+
+def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
+    error = np.where(np.isfinite(exact), error, 0)
+    results = np.array([activate(exact + shift, fused) for shift in (-error, 0, error)])
+    low, high = np.fmin.reduce(results), np.fmax.reduce(results)
+    op = fused_form(fused)
+    if op is not None and clamp_range(op) is None:
+        # Only alpha * x + beta can cancel.
+        floor = NEGLIGIBLE + (2 * EPSILON * abs(op.beta or 0) if op.function == "linear" else 0)
+        low = np.where(np.isfinite(low), low - FUNCTION_ERROR * np.abs(low) - floor, low)
+        high = np.where(np.isfinite(high), high + FUNCTION_ERROR * np.abs(high) + floor, high)
+    dtype, nans = case.infos["dst"].dtype, np.isnan(results)
+    return Interval(low.astype(dtype), high.astype(dtype), nans.any(axis=0) & ~nans.all(axis=0))
+
+
+def in_float32(case: Case, change: Callable[[Array], Array] = np.asarray, **settings: Any) -> Array:
+    """The reference of a float case without its activation, on changed inputs."""
+    if hasattr(case.op, "activation"):
+        settings["activation"] = None
+    inputs = {slot: np.asarray(change(x.astype(np.float32))) for slot, x in case.inputs.items()}
+    return reference.run(replace(case.op, **settings), inputs)["dst"].astype(np.float64)
+
+
+def magnitude(x: Array) -> Array:
+    return np.where(np.isfinite(x), np.abs(x), 0)
+
+
+def real_magnitude(case: Case, slot: str) -> Array:
+    return magnitude(Value(case.inputs[slot], case.infos[slot]).real)
+
+
+def is_float(case: Case) -> bool:
+    return case.infos["dst"].dtype.kind == "f"
+
+
+def one_step_if_quantized(case: Case) -> Interval | None:
+    return within(case, "dst", 1) if case.infos["dst"].quantization else None
