@@ -62,7 +62,8 @@ def rescale_to_byte(
         # Unpacking and packing both work within 16 bytes, so the order comes back by itself.
         orders = (zip_order(codes.lanes, 1, BLOCK_BYTES, upper) for upper in (False, True))
         halves = (lower.broadcast(codes.lanes).shuffle(order, codes) for order in orders)
-        return _pack(*(line(half.bits_as(UINT16)) for half in halves), dtype)
+        low, high = (line(half.bits_as(UINT16)) for half in halves)
+        return _pack(low, high, dtype)
 
     width = current_target().vector_bytes
     if _can_pack() and x.lanes % width == 0:
