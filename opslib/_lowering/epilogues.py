@@ -1,6 +1,7 @@
 """What happens to a finished sum of products on its way to the output."""
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -9,14 +10,24 @@ from .._arrays import Array
 from .._tensor_info import FLOAT32, FLOATS, INT32, INT64, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
 from .formula import Expr, Formula, clamp, literal, setting, trace, where
+from .plan import Tensor
 from .quantization import code_of, code_range, fixed_point, stored_value
+
+Extent = Literal["single", "filter", "element"]
 
 
 class Epilogue(NamedTuple):
-    """A formula of the sum and of one element from each per-channel array."""
+    """A formula of the sum and of one element from each operand.
+
+    An operand has a single element, or one for each filter, or one for each of the output's.
+    """
 
     formula: Formula
-    per_channel: tuple[Array, ...] = ()
+    operands: tuple[Array | Tensor, ...] = ()
+
+    def extents(self, filters: int) -> tuple[Extent, ...]:
+        by_size: dict[int, Extent] = {1: "single", filters: "filter"}
+        return tuple(by_size.get(math.prod(x.shape), "element") for x in self.operands)
 
 
 def widening(dtype: DType, zero_point: int) -> Formula:

@@ -6,8 +6,19 @@ from typing import Any
 from .. import ops
 from .._operator import Infos, Operator
 from ..ops.proposals import BestAnchors, FirstColumns
-from . import boxes, conversions, elementwise, movement, pooling, products, reductions, suppression
-from .plan import Buffer, Plan, Reuse, Tensor
+from . import (
+    boxes,
+    conversions,
+    elementwise,
+    movement,
+    pooling,
+    products,
+    rearranging,
+    reductions,
+    suppression,
+)
+from .graphs import list_tasks
+from .plan import Buffer, Plan, Tensor
 
 
 def lower_kernel(plan: Plan[Any], op: Operator, infos: Infos) -> None:
@@ -23,23 +34,7 @@ def lower(plan: Plan[Any], op: Operator, tensors: Mapping[str, Tensor]) -> None:
 
 
 def lower_graph(plan: Plan[Any], graph: ops.Graph, /, **tensors: Tensor) -> None:
-    flow = graph._dataflow({slot: tensor.info for slot, tensor in tensors.items()})
-    buffers = {name: tensors[slot].buffer for slot, name in (flow.inputs | flow.direct).items()}
-    for step in flow.applications:
-        for slot, name in step.wires.items():
-            if name not in buffers:
-                buffers[name] = Buffer(step.infos[slot].nbytes)
-        lower(
-            plan,
-            step.op,
-            {s: Tensor(buffers[name], step.infos[s]) for s, name in step.wires.items()},
-        )
-        for source, target in step.in_place():
-            reuse = Reuse(buffers[source], after=len(plan.steps))
-            plan.reuse.setdefault(buffers[target], []).append(reuse)
-    for slot, name in flow.copied.items():
-        dst = tensors[slot]
-        lower(plan, ops.Reshape(dst.shape), {"src": Tensor(buffers[name], dst.info), "dst": dst})
+    list_tasks(graph, tensors, lower).hand_to(plan)
 
 
 def lower_proposals(plan: Plan[Any], op: ops.GenerateProposals, /, **tensors: Tensor) -> None:
@@ -54,6 +49,13 @@ _LOWERINGS: dict[type, Callable[..., None]] = {
     ops.Binary: elementwise.lower_binary,
     ops.BoxNms: suppression.lower_box_nms,
     ops.BoxTransform: boxes.lower_box_transform,
+    ops.BroadcastTo: rearranging.lower_broadcast,
+    ops.Concat: rearranging.lower_concat,
+    ops.DepthToSpace: rearranging.lower_blocks,
+    ops.SpaceToDepth: rearranging.lower_blocks,
+    ops.Slice: rearranging.lower_slice,
+    ops.Split: rearranging.lower_split,
+    ops.Tile: rearranging.lower_tile,
     ops.Cast: conversions.lower_cast,
     ops.ComputeAnchors: boxes.lower_anchors,
     ops.Conv2d: products.lower_conv,

@@ -18,10 +18,11 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A buffer, seen as a dense tensor."""
+    """A buffer from ``offset`` bytes on, seen as a dense tensor."""
 
     buffer: Buffer
     info: TensorInfo
+    offset: int = 0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -33,7 +34,12 @@ class Tensor:
 
     def viewed(self, shape: Sequence[int], dtype: DType | None = None) -> "Tensor":
         """The same bytes under another shape or dtype, without a quantization."""
-        return Tensor(self.buffer, TensorInfo(shape, self.dtype if dtype is None else dtype))
+        info = TensorInfo(shape, self.dtype if dtype is None else dtype)
+        return Tensor(self.buffer, info, self.offset)
+
+    def shifted(self, elements: int) -> "Tensor":
+        """For a task that is given strides, or that keeps to a part of the buffer."""
+        return Tensor(self.buffer, self.info, self.offset + elements * self.dtype.itemsize)
 
 
 class Written(NamedTuple):
@@ -73,6 +79,15 @@ class Reuse(NamedTuple):
     after: int
 
 
+class Layer(NamedTuple):
+    """What the steps of one task of a graph are for, and how much they have to do."""
+
+    name: str
+    steps: range
+    flops: int
+    nbytes: int
+
+
 @dataclass
 class Plan(Generic[StepT]):
     # The backend's way to turn each type of task into steps.
@@ -81,6 +96,7 @@ class Plan(Generic[StepT]):
     reuse: dict[Buffer, list[Reuse]] = field(default_factory=dict)
     # Positions of the steps that only bring weights into a kernel's layout.
     packing_steps: set[int] = field(default_factory=set)
+    layers: list[Layer] = field(default_factory=list)
 
     @property
     def working_steps(self) -> list[StepT]:

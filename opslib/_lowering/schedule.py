@@ -1,5 +1,6 @@
 """Constant folding and memory planning: which steps run when, and where temporaries live."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,16 +18,17 @@ class Folding:
 
 
 def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
-    """Finds the steps that depend on nothing but ``slots`` and write no output."""
+    """Finds the steps that depend on nothing but ``slots``, and write temporaries of their own."""
     computed: set[Buffer] = set()
+    writers = Counter(buffer for step in plan.steps for buffer in step.writes)
 
     def is_constant(buffer: Buffer) -> bool:
         return buffer in computed or buffer.slot in slots
 
     folded, kept = [], {}
     for position, step in enumerate(plan.steps):
-        writes_output = any(buffer.slot is not None for buffer in step.writes)
-        if step.reads and all(map(is_constant, step.reads)) and not writes_output:
+        is_private = all(buffer.slot is None and writers[buffer] == 1 for buffer in step.writes)
+        if step.reads and all(map(is_constant, step.reads)) and is_private:
             folded.append(position)
             computed.update(step.writes)
         else:

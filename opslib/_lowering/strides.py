@@ -16,6 +16,11 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def pitched_strides(shape: Sequence[int], pitch: int | None) -> tuple[int, ...]:
+    """As `dense_strides`, but with ``pitch`` elements from one row to the next if it is given."""
+    return dense_strides(shape if pitch is None else (*shape[:-1], pitch))
+
+
 def broadcast_strides(shape: Sequence[int], rank: int) -> tuple[int, ...]:
     """The strides of a dense tensor that is broadcast to ``rank`` axes."""
     pairs = zip(shape, dense_strides(shape), strict=True)
@@ -32,6 +37,11 @@ def collapse(shape: Sequence[int], *strides: Sequence[int]) -> list[Dim]:
             size *= dims.pop().size
         dims.append(Dim(size, steps))
     return dims
+
+
+def in_rows(dims: Sequence[Dim], tensors: int) -> list[Dim]:
+    """With a last axis that is dense in the last tensor, even if it must be one element long."""
+    return [*dims] if dims and dims[-1].strides[-1] == 1 else [*dims, Dim(1, (1,) * tensors)]
 
 
 def count(dims: Sequence[Dim]) -> int:

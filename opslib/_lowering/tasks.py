@@ -2,6 +2,9 @@
 
 A backend implements these, and knows nothing of layouts, activations or quantization. Those of the
 detection operators are in `box_tasks`.
+
+A task with a ``pitch`` writes a part of a wider tensor: the rows of ``dst``, along its last axis,
+start that many elements apart.
 """
 
 from dataclasses import dataclass, replace
@@ -25,18 +28,20 @@ class Map:
     formula: Formula
     sources: tuple[Tensor | Array, ...]
     dst: Tensor
+    pitch: int | None = None
 
 
 @dataclass(frozen=True)
 class Copy:
     """Fills ``dst`` from ``src``, which is read with one stride, in elements, for each axis.
 
-    A dense copy onto its own bytes moves nothing.
+    A stride may be zero or negative. A dense copy onto its own bytes moves nothing.
     """
 
     src: Tensor
     dst: Tensor
     strides: tuple[int, ...]
+    pitch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ class Product:
     depth_is_last: bool = True
     src_zero_point: int = 0
     weights_zero_point: int = 0
+    pitch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ class Pool:
     load: Formula
     finish: Formula
     count_padding: bool
+    pitch: int | None = None
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Launch(NamedTuple):
     work: tuple[int]
     group: tuple[int]
     params: pyopencl.Buffer
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[tuple[Buffer, int], ...]
     constants: tuple[Any, ...]
     only_moves: bool
 
@@ -46,8 +46,8 @@ class Launch(NamedTuple):
             (step.groups * group,),
             (group,),
             uploaded(step.params),
-            tuple(tensor for tensor in step.tensors if isinstance(tensor, Buffer)),
-            tuple(n for x in step.tensors if isinstance(x, bytes) for n in (uploaded(x), 0)),
+            step.tensors,
+            tuple(n for x in step.constants for n in (uploaded(x), 0)),
             step.only_moves,
         )
 
@@ -100,7 +100,8 @@ class Run:
         self._launches = []
         for position in schedule.positions:
             program, work, group, params, buffers, constants, only_moves = launches[position]
-            tensors = [temporaries.get(buffer) or places[buffer] for buffer in buffers]
+            starts = ((temporaries.get(buffer) or places[buffer], n) for buffer, n in buffers)
+            tensors = [(memory, start + n) for (memory, start), n in starts]
             if not (only_moves and tensors[0] == tensors[1]):
                 arguments = params, *(part for place in tensors for part in place), *constants
                 self._launches.append((program, work, group, arguments, next(serial_numbers)))

@@ -36,8 +36,9 @@ class Step:
     label: str
     source: str
     params: bytes
-    # Buffers of the plan, and constant arrays as their bytes.
-    tensors: tuple[Buffer | bytes, ...]
+    # Buffers of the plan, each with an offset in bytes.
+    tensors: tuple[tuple[Buffer, int], ...]
+    constants: tuple[bytes, ...]
     reads: tuple[Buffer, ...]
     writes: tuple[Buffer, ...]
     groups: int
@@ -46,8 +47,7 @@ class Step:
 
     @property
     def recipe(self) -> object:
-        constants = [tensor for tensor in self.tensors if isinstance(tensor, bytes)]
-        return self.source, self.params, constants, self.groups
+        return self.source, self.params, self.constants, self.groups, [n for _, n in self.tensors]
 
 
 @cache
@@ -111,13 +111,13 @@ class ClPlan(Plan[Step]):
             *(c_function(name, formula) for name, formula in present.items()),
             *map(_text, files.split()),
         ]
-        constants = (self._held(array).tobytes() for array in arrays.values())
         self.steps.append(
             Step(
                 label,
                 "".join(source),
                 params,
-                (*(tensor.buffer for tensor in planned.values()), *constants),
+                tuple((tensor.buffer, tensor.offset) for tensor in planned.values()),
+                tuple(self._held(array).tobytes() for array in arrays.values()),
                 tuple(tensor.buffer for tensor in read.values()),
                 tuple(tensor.buffer for tensor in written.values()),
                 groups,

@@ -32,7 +32,7 @@ class Program:
 
     def __init__(self, executable: Executable, schedule: Schedule) -> None:
         positions, offsets = schedule.positions, schedule.offsets
-        table: dict[Buffer, int] = {}
+        table: dict[tuple[Buffer, int], int] = {}
         words = [len(positions)]
         for position in positions:
             step = executable.plan.steps[position]
@@ -47,14 +47,18 @@ class Program:
                 StepRecord.TENSOR_COUNT: len(step.tensors),
             }
             words += [fields[field] or 0 for field in sorted(fields)]
-            for buffer in step.tensors:
-                inside = buffer in offsets
-                words.append(~offsets[buffer] if inside else table.setdefault(buffer, len(table)))
+            for buffer, start in step.tensors:
+                if buffer in offsets:
+                    words.append(~(offsets[buffer] + start))
+                else:
+                    words.append(table.setdefault((buffer, start), len(table)))
         self._pool_address = runtime().pool_address
         self._table = tuple(table)
         self._words = array("q", words)
 
     def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int]) -> Words:
         """The scheduler's record of a run on these addresses."""
-        addresses = [outside[b] if b in outside else slots[str(b.slot)] for b in self._table]
+        addresses = [
+            (outside[b] if b in outside else slots[str(b.slot)]) + n for b, n in self._table
+        ]
         return array("q", [address_in(self._words), self._pool_address, *addresses])

@@ -95,7 +95,7 @@ def _receive(parameter: Any, *native: Any) -> Any:
 class _Arguments:
     """Lays a step's arguments out in its tensor table, its params and its scratch."""
 
-    tensors: list[Buffer] = field(default_factory=list)
+    tensors: list[tuple[Buffer, int]] = field(default_factory=list)
     reads: list[Buffer] = field(default_factory=list)
     writes: list[Buffer] = field(default_factory=list)
     params: bytes = b""
@@ -128,7 +128,7 @@ class _Arguments:
 
     def _tensor(self, tensor: Tensor, role: list[Buffer]) -> tuple[Any, ...]:
         role.append(tensor.buffer)
-        self.tensors.append(tensor.buffer)
+        self.tensors.append((tensor.buffer, tensor.offset))
         return "tensor", len(self.tensors) - 1, tensor.dtype
 
     def _value(self, value: Any) -> tuple[Any, ...]:
@@ -145,7 +145,8 @@ class Step:
     routine: Routine
     label: str
     params: bytes
-    tensors: tuple[Buffer, ...]
+    # Each is a buffer and an offset in bytes.
+    tensors: tuple[tuple[Buffer, int], ...]
     reads: tuple[Buffer, ...]
     # The scratch of all threads is a temporary like any other, and the last of these.
     writes: tuple[Buffer, ...]
@@ -155,7 +156,7 @@ class Step:
 
     @property
     def recipe(self) -> object:
-        return self.routine.description, self.params, self.units
+        return self.routine.description, self.params, self.units, [n for _, n in self.tensors]
 
     @property
     def scratch(self) -> Buffer:

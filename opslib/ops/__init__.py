@@ -3,6 +3,7 @@
 from .._operator import Operator
 from .activation import Activation
 from .binary import Binary
+from .blocks import DepthToSpace, SpaceToDepth
 from .boxes import BoxNms, BoxTransform, ComputeAnchors
 from .conv import Conv2d
 from .convert import Cast, Dequantize, Quantize
@@ -15,16 +16,21 @@ from .proposals import GenerateProposals
 from .reduce import Reduce
 from .reshape import Flatten, Reshape
 from .roi_align import RoiAlign
+from .slicing import Concat, Slice, Split
 from .softmax import Softmax
+from .tile import BroadcastTo, Tile
 
 __all__ = [
     "Activation",
     "Binary",
     "BoxNms",
     "BoxTransform",
+    "BroadcastTo",
     "Cast",
     "ComputeAnchors",
+    "Concat",
     "Conv2d",
+    "DepthToSpace",
     "Dequantize",
     "Flatten",
     "FullyConnected",
@@ -41,5 +47,9 @@ __all__ = [
     "Reduce",
     "Reshape",
     "RoiAlign",
+    "Slice",
     "Softmax",
+    "SpaceToDepth",
+    "Split",
+    "Tile",
 ]

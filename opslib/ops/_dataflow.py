@@ -15,6 +15,8 @@ class Application(NamedTuple):
     op: Operator
     wires: dict[str, Name]
     infos: Infos
+    # The name that its own graph has for its first output.
+    label: str
 
     def names(self, *, written: bool) -> list[Name]:
         outputs = self.op._slots.outputs

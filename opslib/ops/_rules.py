@@ -45,6 +45,12 @@ def require_type(
     raise op._error(slot, expected=", or ".join(kinds), got=info)
 
 
+def require_movable(op: Operator, slot: str, info: TensorInfo) -> None:
+    """Any element of ``info`` keeps its meaning in another place."""
+    if is_per_channel(info):
+        raise op._error(slot, expected="plain, or quantized per tensor", got=info)
+
+
 def require_rank(op: Operator, slot: str, info: TensorInfo, rank: int, axes: str) -> None:
     if info.ndim != rank:
         raise op._error(slot, expected=f"of rank {rank}, {axes}", got=info)

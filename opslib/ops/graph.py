@@ -183,7 +183,7 @@ class Graph(Operator):
                 inner = {slot: wires[slot] for slot in node.op._slots.inputs}
                 wires |= node.op._inline(node_infos, inner, (*path, number), into)
             else:
-                into.append(Application(node.op, wires, node_infos))
+                into.append(Application(node.op, wires, node_infos, node._names(written=True)[0]))
             names |= {name: wires[slot] for slot, name in node.names}
         return {slot: names[name] for slot, name in self.outputs}
 

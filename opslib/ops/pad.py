@@ -9,7 +9,8 @@ import numpy as np
 
 from .._arguments import ExpectedError, choice, is_sequence, non_negative, number, several
 from .._operator import Infos, Operator, Slots, parameter
-from .._tensor_info import BOOL, OutputInfo, TensorInfo, is_per_channel
+from .._tensor_info import BOOL, OutputInfo, TensorInfo
+from ._rules import require_movable
 
 Mode = Literal["constant", "reflect", "symmetric"]
 
@@ -45,8 +46,7 @@ class Pad(Operator):
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
         if src.ndim != len(self.widths):
             raise self._error("src", expected=f"of rank {len(self.widths)}, like widths", got=src)
-        if is_per_channel(src):
-            raise self._error("src", expected="plain, or quantized per tensor", got=src)
+        require_movable(self, "src", src)
         if src.quantization is None and src.dtype.kind in "biu":
             codes = None if src.dtype == BOOL else np.iinfo(src.dtype)
             low, high = (codes.min, codes.max) if codes else (0, 1)

@@ -1,11 +1,14 @@
 """Operators that only move elements."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import ops
 from .._arrays import Array
 from .._tensor_info import TensorInfo
 from .values import Value, store
+from .windows import to_nhwc
 
 
 def reshape(op: ops.Operator, src: Value, dst: TensorInfo) -> Array:
@@ -25,4 +28,45 @@ def pad(op: ops.Pad, src: Value, dst: TensorInfo) -> Array:
     result = np.full(dst.shape, fill, dst.dtype)
     spans = zip(op.widths, src.info.shape, strict=True)
     result[tuple(slice(ends[0], ends[0] + size) for ends, size in spans)] = src.stored
+    return result
+
+
+def slice_of(op: ops.Slice, src: Value, dst: TensorInfo) -> Array:
+    slices: Any = op.slices
+    return src.stored[tuple(slice(*bounds) for bounds in slices)]
+
+
+def concat(op: ops.Concat, dst: TensorInfo, **sources: Value) -> Array:
+    def converted(part: Value) -> Array:
+        agrees = (part.info.dtype, part.info.quantization) == (dst.dtype, dst.quantization)
+        return part.stored if agrees else store(part.real, dst)
+
+    return np.concatenate([converted(part) for part in sources.values()], op.axis)
+
+
+def split(op: ops.Split, src: Value, **outputs: TensorInfo) -> tuple[Array, ...]:
+    cuts = op.parts if isinstance(op.parts, int) else np.cumsum(op.parts)[:-1]
+    return tuple(np.split(src.stored, cuts, op.axis))
+
+
+def tile(op: ops.Tile, src: Value, dst: TensorInfo) -> Array:
+    return np.tile(src.stored, op.repeats)
+
+
+def broadcast(op: ops.BroadcastTo, src: Value, dst: TensorInfo) -> Array:
+    return np.broadcast_to(src.stored, op.shape)
+
+
+def blocks(op: ops.DepthToSpace | ops.SpaceToDepth, src: Value, dst: TensorInfo) -> Array:
+    result = np.empty(dst.shape, dst.dtype)
+    source, target = to_nhwc(src.stored, op.layout), to_nhwc(result, op.layout)
+    cells, channels = op.size**2, min(source.shape[-1], target.shape[-1])
+    for cell in range(cells if result.size else 0):
+        in_space = np.s_[:, cell // op.size :: op.size, cell % op.size :: op.size]
+        run = slice(cell * channels, (cell + 1) * channels)
+        in_depth = np.s_[..., run if op.order == "dcr" else slice(cell, None, cells)]
+        if isinstance(op, ops.DepthToSpace):
+            target[in_space] = source[in_depth]
+        else:
+            target[in_depth] = source[in_space]
     return result

@@ -1,6 +1,7 @@
 """The table of strategies: valid and invalid cases for every operator."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from hypothesis import reject
@@ -42,6 +43,13 @@ FAMILIES: dict[type[Operator], Family] = {
     ops.Binary: Family(elementwise.binary, (*FLOATS, *QUANTIZED, INT32)),
     ops.BoxNms: Family(detection.box_nms, FLOATS + BYTES),
     ops.BoxTransform: Family(detection.box_transform, (*FLOATS, UINT16)),
+    ops.BroadcastTo: Family(movement.broadcast, DTYPES),
+    ops.Concat: Family(movement.concat, DTYPES),
+    ops.DepthToSpace: Family(partial(movement.blocks, ops.DepthToSpace), DTYPES),
+    ops.SpaceToDepth: Family(partial(movement.blocks, ops.SpaceToDepth), DTYPES),
+    ops.Slice: Family(movement.slice_of, DTYPES),
+    ops.Split: Family(movement.split, DTYPES),
+    ops.Tile: Family(movement.tile, DTYPES),
     ops.Cast: Family(elementwise.cast, REALS),
     ops.ComputeAnchors: Family(detection.compute_anchors, (*FLOATS, INT16)),
     ops.Conv2d: Family(products.conv, FLOATS + BYTES),

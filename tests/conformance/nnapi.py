@@ -121,7 +121,46 @@ def transpose(call):
     return call.run(ops.Permute(call.get("perm") or range(call.output.ndim)[::-1]))
 
 
+def concatenation(call):
+    parts = [name for name in call.operands if name != "axis"]
+    tensors = {f"src{n}": call.tensor(name) for n, name in enumerate(parts)}
+    return call.run(ops.Concat(call["axis"], count=len(parts)), **tensors)
+
+
+def split(call):
+    src, info = call.tensor("input")
+    kernel = call.backend.configure(ops.Split(call["num_splits"], axis=call["axis"]), src=info)
+    return kernel(src=src) if len(kernel.outputs) > 1 else [kernel(src=src)]
+
+
+def sized_slice(call):
+    spans = zip(call["begin"], call["size"], strict=True)
+    return call.run(ops.Slice([(start, None if n < 0 else start + n) for start, n in spans]))
+
+
+def strided_slice(call):
+    slices = []
+    for axis, bounds in enumerate(zip(call["begin"], call["end"], call["strides"], strict=True)):
+        start, stop, step = bounds
+        masked = [call[f"{name}_mask"] >> axis & 1 for name in ("begin", "end")]
+        slices.append((None if masked[0] else start, None if masked[1] else stop, step))
+    (result,) = call.run(ops.Slice(slices))
+    shrunk = [axis for axis in range(result.ndim) if call["shrink_axis_mask"] >> axis & 1]
+    return [np.atleast_1d(result.squeeze(tuple(shrunk)))]
+
+
+def blocks(kind, call):
+    return call.run(kind(call["block_size"], layout="nchw" if call.get("nchw") else "nhwc"))
+
+
 OPERATIONS = {
+    "CONCATENATION": concatenation,
+    "SPLIT": split,
+    "SLICE": sized_slice,
+    "STRIDED_SLICE": strided_slice,
+    "TILE": lambda call: call.run(ops.Tile(call["multiples"])),
+    "DEPTH_TO_SPACE": partial(blocks, ops.DepthToSpace),
+    "SPACE_TO_DEPTH": partial(blocks, ops.SpaceToDepth),
     "CONV_2D": conv,
     "DEPTHWISE_CONV_2D": conv,
     "GROUPED_CONV_2D": conv,

@@ -17,9 +17,9 @@ KERNEL {
     const int count = WIDTH % LANES ? min(WIDTH - column, (index_t)LANES) : LANES;
 
     FOR_SOURCES(DECLARE)
-    FOR_AXES(row, RANK, SIZE, FOR_SOURCES(ADVANCE));
+    FOR_AXES(row, RANK, SIZE, FOR_SOURCES(ADVANCE) dst += at * DST_STRIDE(d));
     FOR_SOURCES(FETCH)
     dst_t results[LANES];
     UNROLLED(i, LANES) results[i] = formula(params FOR_SOURCES(ELEMENT));
-    STORE(dst_t, LANES, dst + row * WIDTH + column, results, count);
+    STORE(dst_t, LANES, dst + column, results, count);
 }

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from ..._arrays import Array, ceil_div
 from ..._lowering.formula import Formula
 from ..._lowering.plan import Tensor, Written
-from ..._lowering.strides import Dim, broadcast_strides, collapse, count
+from ..._lowering.strides import Dim, broadcast_strides, collapse, count, in_rows, pitched_strides
 from ..._lowering.tasks import Map
 from .._step import Argument, ClPlan, Size
 
 
 def plan_map(plan: ClPlan, task: Map) -> None:
     strides = [broadcast_strides(source.shape, task.dst.info.ndim) for source in task.sources]
-    dims = collapse(task.dst.shape, *strides)
+    dims = collapse(task.dst.shape, *strides, pitched_strides(task.dst.shape, task.pitch))
     plan_rows(plan, "element-wise", task.formula, task.sources, task.dst, dims)
 
 
@@ -26,13 +26,14 @@ def plan_rows(
     *,
     only_moves: bool = False,
 ) -> None:
-    """``dims`` cover ``dst`` in order, and have a stride for each source."""
-    *outer, row = dims or [Dim(1, (1,) * len(sources))]
+    """``dims`` cover ``dst`` in order, and have a stride for each source and then for it."""
+    *outer, row = in_rows(dims, len(sources) + 1)
     lanes = max(4, 16 // max(tensor.dtype.itemsize for tensor in (*sources, dst)))
     items = count(outer) * ceil_div(row.size, lanes)
     tensors: dict[str, Argument] = {"dst": Written(dst)}
     sizes: dict[str, Size] = {"ITEMS": items, "WIDTH": row.size, "RANK": len(outer)}
     sizes["SIZE"] = [dim.size for dim in outer]
+    sizes["DST_STRIDE"] = [dim.strides[-1] for dim in outer]
     for n, source in enumerate(sources):
         tensors[f"src{n}"] = source
         sizes |= {f"STRIDE{n}": [dim.strides[n] for dim in outer], f"STEP{n}": row.strides[n]}

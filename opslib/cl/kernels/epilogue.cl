@@ -12,4 +12,4 @@
 #define FIRST_TOTAL(filter) 0
 #endif
 
-#define FINISHED(total, filter) finish(params, total PER_CHANNEL(filter))
+#define FINISHED(total, pixel, filter) finish(params, total OPERANDS(pixel, filter))

@@ -7,7 +7,7 @@ import numpy as np
 from ..._arrays import ceil_div
 from ..._lowering.formula import trace
 from ..._lowering.plan import Tensor, Written
-from ..._lowering.strides import Dim, collapse, count, dense_strides
+from ..._lowering.strides import Dim, collapse, count, dense_strides, pitched_strides
 from ..._lowering.tasks import Border, Copy
 from .._step import ClPlan
 from .elementwise import plan_rows
@@ -26,8 +26,9 @@ def plan_copy(plan: ClPlan, task: Copy) -> None:
     src, dst = _as_words(task.src.viewed(task.src.shape, task.dst.dtype)), _as_words(task.dst)
     words = dst.shape[1]
     shape = (*task.dst.shape, words)
-    dims = collapse(shape, (*(n * words for n in task.strides), 1), dense_strides(shape))
-    across = [dim for dim in dims[:-1] if dim.strides[0] == 1]
+    sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
+    dims = collapse(shape, *((*(stride * words for stride in side), 1) for side in sides))
+    across = [dim for dim in dims[:-1] if dim.strides[0] == 1 == dims[-1].strides[1]]
     if across and min(across[-1].size, dims[-1].size) >= _MIN_TRANSPOSED_SIDE:
         dims.remove(across[-1])
         _plan_transposition(plan, src, dst, dims[:-1], dims[-1], across[-1])

@@ -158,8 +158,10 @@ KERNEL {
             const index_t own = group * GROUP_FILTERS + filter;
             const int count = GROUP_FILTERS % 4 ? min(GROUP_FILTERS - filter, (index_t)4) : 4;
             dst_t results[4];
-            UNROLLED(j, 4) results[j] = FINISHED(totals[i][4 * n + j], own + min(j, count - 1));
-            STORE(dst_t, 4, dst + (matrix * PIXELS + pixel) * FILTERS + own, results, count);
+            const index_t row = matrix * PIXELS + pixel;
+            UNROLLED(j, 4)
+                results[j] = FINISHED(totals[i][4 * n + j], row, own + min(j, count - 1));
+            STORE(dst_t, 4, dst + row * PITCH + own, results, count);
         }
     }
 }

@@ -12,6 +12,7 @@ from .._step import ClPlan
 from .sliding import plan_depthwise, window_sizes
 
 _SLAB = 16
+_INDICES = {"single": "0", "filter": "filter", "element": "(pixel) * FILTERS + filter"}
 
 
 class Tile(NamedTuple):
@@ -56,6 +57,7 @@ def plan_product(plan: ClPlan, task: Product) -> None:
             "PIXELS": pixels,
             "CHANNELS": channels,
             "FILTERS": filters,
+            "PITCH": task.pitch or filters,
             "GROUPS": task.groups,
             "GROUP_CHANNELS": channels // task.groups,
             "GROUP_FILTERS": filters // task.groups,
@@ -86,7 +88,8 @@ def _depth_first(plan: ClPlan, task: Product) -> Tensor:
 
 def _operands(plan: ClPlan, task: Product) -> dict[str, Any]:
     """The arguments of a step that are the same for both kinds of convolution."""
-    per_channel = {f"channel{n}": array for n, array in enumerate(task.epilogue.per_channel)}
+    operands = {f"operand{n}": x for n, x in enumerate(task.epilogue.operands)}
+    extents = zip(operands, task.epilogue.extents(task.dst.shape[-1]), strict=True)
     weights = _depth_first(plan, task)
     return {
         "tensors": {
@@ -95,7 +98,7 @@ def _operands(plan: ClPlan, task: Product) -> dict[str, Any]:
             "bias": task.bias,
             "dst": Written(task.dst),
         }
-        | per_channel,
+        | operands,
         "formulas": {
             "widen_src": widening(task.src.dtype, task.src_zero_point),
             "widen_weight": widening(weights.dtype, task.weights_zero_point),
@@ -103,7 +106,7 @@ def _operands(plan: ClPlan, task: Product) -> dict[str, Any]:
             "finish": task.epilogue.formula,
         },
         "IS_FLOAT": int(task.src.dtype in FLOATS),
-        "PER_CHANNEL(filter)": "".join(f", {name}[filter]" for name in per_channel),
+        "OPERANDS(pixel, filter)": "".join(f", {name}[{_INDICES[x]}]" for name, x in extents),
     }
 
 

@@ -72,9 +72,10 @@ KERNEL {
     UNROLLED(r, RUN) {
         const index_t row = first_row + r;
         if (row >= OUTPUTS_DOWN) break;
+        const index_t pixel = (image * OUTPUTS_DOWN + row) * OUTPUTS_ACROSS + column;
         dst_t results[LANES];
 #ifdef HAS_weights
-        UNROLLED(i, LANES) results[i] = FINISHED(totals[r][i], first + min(i, count - 1));
+        UNROLLED(i, LANES) results[i] = FINISHED(totals[r][i], pixel, first + min(i, count - 1));
 #else
         const index_t top = row * STRIDE_DOWN - BEFORE_DOWN;
         const float cells =
@@ -82,7 +83,6 @@ KERNEL {
             * taps_within(left, TAPS_ACROSS, DILATION_ACROSS, COUNTED(2), COUNTED(3));
         UNROLLED(i, LANES) results[i] = finish(params, totals[r][i], cells);
 #endif
-        const index_t pixel = (image * OUTPUTS_DOWN + row) * OUTPUTS_ACROSS + column;
-        STORE(dst_t, LANES, dst + pixel * FILTERS + first, results, count);
+        STORE(dst_t, LANES, dst + pixel * PITCH + first, results, count);
     }
 }

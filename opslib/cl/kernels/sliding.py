@@ -30,7 +30,7 @@ def _plan_sliding(
     run = 4 if plan.specialises(task.dst.info.size) and plenty and task.rows.stride == 1 else 1
     items = images * ceil_div(height, run) * width * ceil_div(filters, _LANES)
     sizes |= {"ITEMS": items, "CHANNELS": task.src.shape[-1], "FILTERS": filters}
-    sizes |= window_sizes(task.rows, task.columns)
+    sizes |= window_sizes(task.rows, task.columns) | {"PITCH": task.pitch or filters}
     plan.step(
         label, files, groups=plan.groups_for(items), sizes=sizes, LANES=_LANES, RUN=run, **rest
     )

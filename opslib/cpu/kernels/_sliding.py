@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from ..._arrays import ceil_div
+from ..._lowering.tasks import Pool, Product
 from ...ops._sliding import Axis
 from ..codegen import (
     Index,
@@ -22,6 +23,7 @@ from ..codegen import (
     maximum,
     minimum,
 )
+from ._epilogue import Finish
 from ._indexing import coordinates
 
 # Beyond these, writing out every tap of every border tile would make too much code.
@@ -34,13 +36,16 @@ class Place(NamedTuple):
 
     row: Scalar
     column: Index
+    # Counted through all images.
+    pixel: Scalar
     real_taps: Index
 
 
 class Fold(Protocol):
     """What is done with the cells of each window, for one strip of output channels."""
 
-    finish: VectorFormula
+    @property
+    def finish(self) -> VectorFormula | Finish: ...
 
     def strips(self) -> Iterator[Strip]: ...
 
@@ -60,13 +65,17 @@ class Walk(NamedTuple):
     columns: Axis
     src_channels: int
     dst_channels: int
+    dst_pitch: int
     tile: int
 
     @staticmethod
-    def of(rows: Axis, columns: Axis, src_channels: int, dst_channels: int, *, most: int) -> "Walk":
+    def of(task: Pool | Product, *, most: int) -> "Walk":
         """A walk in tiles of at most ``most`` outputs, as equal as they can be."""
-        tile = ceil_div(columns.outputs, ceil_div(columns.outputs, most))
-        return Walk(rows, columns, src_channels, dst_channels, tile)
+        width, channels = task.columns.outputs, task.dst.shape[-1]
+        tile = ceil_div(width, ceil_div(width, most))
+        return Walk(
+            task.rows, task.columns, task.src.shape[-1], channels, task.pitch or channels, tile
+        )
 
 
 def real_taps(axis: Axis, output: Index, *, padded: bool = False) -> tuple[Index, Index]:
@@ -95,7 +104,8 @@ def slide(src: Ptr, dst: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
         image, row = coordinates(unit, (0, rows.outputs))
         line = _Line(
             src + image * (rows.size * columns.size * walk.src_channels),
-            dst + unit * (columns.outputs * walk.dst_channels),
+            dst,
+            unit * columns.outputs,
             row,
             walk,
             fold,
@@ -114,8 +124,11 @@ def slide(src: Ptr, dst: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
 class _Line:
     """Emits parts of one output row."""
 
-    def __init__(self, image: Ptr, out: Ptr, row: Scalar, walk: Walk, fold: Fold) -> None:
-        self.image, self.out, self.row, self.walk, self.fold = image, out, row, walk, fold
+    def __init__(
+        self, image: Ptr, dst: Ptr, first_pixel: Scalar, row: Scalar, walk: Walk, fold: Fold
+    ) -> None:
+        self.image, self.row, self.walk, self.fold = image, row, walk, fold
+        self.first_pixel, self.out = first_pixel, dst + first_pixel * walk.dst_pitch
         self.first_tap, self.end_tap = real_taps(walk.rows, row)
 
     def border(self, begin: int, end: int, unrolled: bool) -> None:
@@ -187,5 +200,6 @@ class _Line:
         return self.image + (y * columns.size + x) * self.walk.src_channels
 
     def _store(self, column: Index, strip: Strip, total: Vec, taps_across: Index) -> None:
-        place = Place(self.row, column, (self.end_tap - self.first_tap) * taps_across)
-        self.fold.store(self.out + column * self.walk.dst_channels, strip, total, place)
+        taps = (self.end_tap - self.first_tap) * taps_across
+        place = Place(self.row, column, self.first_pixel + column, taps)
+        self.fold.store(self.out + column * self.walk.dst_pitch, strip, total, place)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.plan import Written
-from ..._lowering.strides import Dim, collapse, count, dense_strides
+from ..._lowering.strides import Dim, collapse, count, pitched_strides
 from ..._lowering.tasks import Copy
 from ..._tensor_info import UINT8, DType
 from .._step import CpuPlan, Units
@@ -27,14 +27,15 @@ from ._indexing import coordinates, offsets, open_ended, rows_of
 
 BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
+_MAX_PICKING_STEP = 4
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
     # In bytes, an element is one more axis, and any dtype is the same problem.
     itemsize = task.dst.dtype.itemsize
     shape = (*task.dst.shape, itemsize)
-    strides = (*(stride * itemsize for stride in task.strides), 1)
-    dims = collapse(shape, strides, dense_strides(shape))
+    sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
+    dims = collapse(shape, *((*(stride * itemsize for stride in side), 1) for side in sides))
     run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
     cycles = task.dst.info.nbytes / BYTES_PER_CYCLE
 
@@ -47,7 +48,9 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         return
 
     contiguous = [dim for dim in dims[:-1] if dim.strides[0] == run]
-    if run in (1, 2, 4, 8) and contiguous and all(dim.strides[0] % run == 0 for dim in dims):
+    in_words = run in (1, 2, 4, 8) and dims[-1].strides[1] == run
+    in_words &= all(stride % run == 0 for dim in dims for stride in dim.strides)
+    if in_words and contiguous:
         dims.remove(contiguous[-1])
         *outer, rows, columns = (
             Dim(size, (read // run, write // run))
@@ -71,6 +74,20 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         return
 
     *outer, inner = dims
+    lanes, step = plan.target.vector_bytes // run, inner.strides[0] // run
+    if in_words and abs(step) <= _MAX_PICKING_STEP and inner.size >= lanes // 2:
+        plan.step(
+            "strided copy",
+            copy_picked,
+            *tensors(np.dtype(f"u{run}")),
+            Units(count(outer) * ceil_div(inner.size, lanes), 2 * cycles),
+            outer=open_ended([Dim(size, (x // run, y // run)) for size, (x, y) in outer]),
+            width=inner.size,
+            step=step,
+            lanes=lanes,
+        )
+        return
+
     units = Units(count(dims), cycles + 2 * count(dims))
     plan.step(
         "strided copy",
@@ -110,7 +127,29 @@ def copy_runs(
     with rows_of(units, inner.size) as (row, part):
         read, write = offsets(row, outer, 2)
         with loop(part) as index:
-            copy_run(src + read + index * inner.strides[0], dst + write + index * run, run)
+            x, y = src + read + index * inner.strides[0], dst + write + index * inner.strides[1]
+            copy_run(x, y, run)
+
+
+def copy_picked(
+    src: Ptr, dst: Ptr, units: Span, *, outer: tuple[Dim, ...], width: int, step: int, lanes: int
+) -> None:
+    """A unit is a vector of a row, which is shuffled out of all the elements that it spans."""
+    with rows_of(units, ceil_div(width, lanes)) as (row, part):
+        read, write = offsets(row, outer, 2)
+
+        def pick(first: Index, length: int) -> None:
+            reach = (length - 1) * step
+            lowest, span = min(reach, 0), abs(reach) + 1
+            strip = Strip(read + first * step + lowest, span, 1 << (span - 1).bit_length())
+            picked = src.load(strip).shuffle(n * step - lowest for n in range(length))
+            dst.store(Strip.whole(write + first, length), picked)
+
+        with loop(part.begin, minimum(part.end, width // lanes)) as index:
+            pick(index * lanes, lanes)
+        if width % lanes:
+            with when(part.end > width // lanes):
+                pick(width - width % lanes, width % lanes)
 
 
 def copy_transposed(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._lowering.epilogues import widening
+from ..._lowering.epilogues import Extent, widening
 from ..._lowering.formula import Expr, setting, trace
 from ..._lowering.plan import Tensor, Written, temporary
 from ..._lowering.tasks import Copy, Map, Product
@@ -20,6 +20,7 @@ from ..codegen import (
     overlapping_strips,
 )
 from ..codegen.dot import dot
+from ._epilogue import Finish
 from ._sliding import Place, Walk, slide
 
 
@@ -30,13 +31,13 @@ def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
 
 
 def plan_depthwise(plan: CpuPlan, task: Product) -> None:
-    images, _, _, channels = task.src.shape
+    images = task.src.shape[0]
     _, filters, taps = task.weights.shape
     with plan.packing():
         weights = _pack(plan, task)
     # The sums of a tile, one row of weights and a few cells must fit in the registers.
     most = max(1, min(8, plan.target.registers - task.columns.taps - 3))
-    walk = Walk.of(task.rows, task.columns, channels, filters, most=most)
+    walk = Walk.of(task, most=most)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
         f"depthwise, {walk.tile} cells a tile",
@@ -46,6 +47,7 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
         *task.epilogue,
         Units(images * task.rows.outputs, cycles),
         walk=walk,
+        extents=task.epilogue.extents(filters),
     )
 
 
@@ -76,13 +78,15 @@ def depthwise(
     bias: Ptr | None,
     dst: Ptr,
     widen: VectorFormula,
-    finish: VectorFormula,
-    per_channel: tuple[Ptr, ...],
+    formula: VectorFormula,
+    operands: tuple[Ptr, ...],
     units: Span,
     *,
     walk: Walk,
+    extents: tuple[Extent, ...],
 ) -> None:
-    slide(src, dst, units, walk, _Filtering(walk, weights, bias, widen, finish, per_channel))
+    finish = Finish(formula, operands, extents, walk.dst_channels)
+    slide(src, dst, units, walk, _Filtering(walk, weights, bias, widen, finish))
 
 
 @dataclass
@@ -91,8 +95,7 @@ class _Filtering:
     weights: Ptr
     bias: Ptr | None
     widen: VectorFormula
-    finish: VectorFormula
-    per_channel: tuple[Ptr, ...]
+    finish: Finish
 
     @property
     def multiplier(self) -> int:
@@ -124,4 +127,4 @@ class _Filtering:
         return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
 
     def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None:
-        cell.store(strip, self.finish(total, *(values.load(strip) for values in self.per_channel)))
+        cell.store(strip, self.finish.of(strip)(total, place.pixel))

@@ -5,7 +5,7 @@ import numpy as np
 from ..._arrays import ceil_div
 from ..._lowering.formula import cost
 from ..._lowering.plan import Written
-from ..._lowering.strides import Dim, broadcast_strides, collapse, count, dense_strides
+from ..._lowering.strides import Dim, broadcast_strides, collapse, count, in_rows, pitched_strides
 from ..._lowering.tasks import Map
 from .._step import CpuPlan, Units
 from ..codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, loop, minimum, when
@@ -15,7 +15,7 @@ from ._indexing import offsets, open_ended, rows_of
 def plan_map(plan: CpuPlan, task: Map) -> None:
     shape = task.dst.shape
     strides = [broadcast_strides(source.shape, len(shape)) for source in task.sources]
-    dims = collapse(shape, *strides, dense_strides(shape)) or [Dim(1, (1,) * (len(strides) + 1))]
+    dims = in_rows(collapse(shape, *strides, pitched_strides(shape, task.pitch)), len(strides) + 1)
     *outer, row = dims
     lanes = _lanes(task, plan.target)
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)

@@ -27,7 +27,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         Units(
             images * task.rows.outputs, task.dst.info.size / min(register, channels) * (taps + 2)
         ),
-        walk=Walk.of(task.rows, task.columns, channels, channels, most=4 if overlap else 1),
+        walk=Walk.of(task, most=4 if overlap else 1),
         fold=task.fold,
         lanes=lanes,
         count_padding=task.count_padding,

@@ -10,6 +10,7 @@ from .._strategies import tensors
 # Every step keeps this shape, so that any tensor may feed any slot, and a run compiles little.
 _SIDE = 6
 _SHAPE = (1, _SIDE, _SIDE, _SIDE)
+_CONSTANTS = {"weights": (_SIDE, 3, 3, _SIDE), "gains": (_SIDE,)}
 
 
 def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
@@ -18,7 +19,8 @@ def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
     def pick() -> str:
         return draw(st.sampled_from(names[::-1]))
 
-    steps = ["tanh", "add", "view", "conv", "softmax", "permute", "copy"] + ["nested"] * depth
+    steps = ["tanh", "add", "view", "conv", "softmax", "permute", "copy", "join", "gain"]
+    steps += ["nested"] * depth
     for step in draw(st.lists(st.sampled_from(steps), min_size=1, max_size=7)):
         if step == "add":
             result = builder.add(ops.Binary("add"), lhs=pick(), rhs=pick())
@@ -27,9 +29,16 @@ def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
         elif step == "conv":
             conv = ops.Conv2d(padding="same", activation="tanh")
             result = builder.add(conv, src=pick(), weights="weights")
+        elif step == "gain":
+            result = builder.add(ops.Binary("mul"), lhs=pick(), rhs="gains")
+        elif step == "join":
+            axis, start = draw(st.sampled_from([3, 1])), draw(st.sampled_from([2, _SIDE]))
+            both = builder.add(ops.Concat(axis), src0=pick(), src1=pick())
+            middle = ops.Slice([slice(None)] * axis + [slice(start, start + _SIDE)])
+            result = builder.add(middle, src=both)
         elif step == "nested":
             inner = _graph(draw, depth - 1)
-            wires = {slot: slot if slot == "weights" else pick() for slot in inner._slots.inputs}
+            wires = {slot: slot if slot in _CONSTANTS else pick() for slot in inner._slots.inputs}
             result = builder.add(inner, **wires)
         else:
             unary = {
@@ -48,8 +57,8 @@ def graph(draw: st.DrawFn, dtype: DType) -> Case:
     op = _graph(draw, depth=1)
     inputs = {}
     for slot in op._slots.inputs:
-        shape = (_SIDE, 3, 3, _SIDE) if slot == "weights" else _SHAPE
+        shape = _CONSTANTS.get(slot, _SHAPE)
         # Small weights keep a chain of convolutions from magnifying rounding errors.
-        scale = 2**-6 if slot == "weights" else 1
+        scale = 2**-6 if slot in _CONSTANTS else 1
         inputs[slot] = draw(tensors(TensorInfo(shape, dtype), extremes=False)) * scale
     return Case(op, inputs)

@@ -21,7 +21,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
 
-    images = task.dst.shape[0]
+    images, _, _, filters = task.dst.shape
     cycles = task.dst.info.size * (tiling.panels.words + 4) / (2 * plan.target.lanes)
     batch = [Dim(axis.size, (axis.src_stride, axis.weights_stride)) for axis in task.batch]
     plan.step(
@@ -35,4 +35,6 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         Units(images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8),
         tiling=tiling,
         batch=open_ended(batch),
+        extents=task.epilogue.extents(filters),
+        pitch=task.pitch or filters,
     )

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div
+from ...._lowering.epilogues import Extent
 from ...._lowering.strides import Dim
 from ...._tensor_info import FLOAT32, INT32, UINT8
 from ...codegen import (
@@ -25,6 +26,7 @@ from ...codegen import (
     when,
 )
 from ...codegen.dot import dot
+from .._epilogue import Finish
 from .._indexing import coordinates, offsets, rows_of
 from .tiling import Tiling
 
@@ -44,18 +46,20 @@ def multiply(
     dst: Ptr,
     convert: VectorFormula,
     padding: Scalar,
-    finish: VectorFormula,
-    per_channel: tuple[Ptr, ...],
+    formula: VectorFormula,
+    operands: tuple[Ptr, ...],
     band: Ptr,
     partial_sums: Ptr,
     units: Span,
     *,
     tiling: Tiling,
     batch: tuple[Dim, ...],
+    extents: tuple[Extent, ...],
+    pitch: int,
 ) -> None:
     """A unit is one panel of one block."""
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
-    all_filters = panels.groups * panels.filters
+    finish = Finish(formula, operands, extents, panels.groups * panels.filters)
     with rows_of(units, panels.total) as (block, block_panels):
         image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
         (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
@@ -64,7 +68,7 @@ def multiply(
         if tiling.band:
             tiling.band.fill(band, x, convert, padding, corner=(top, left), extent=(high, wide))
         cells = _band_cells(band, tiling) if tiling.band else _image_cells(x, top, left, tiling)
-        y = dst + ((image * rows.outputs + top) * columns.outputs + left) * all_filters
+        pixel = (image * rows.outputs + top) * columns.outputs + left
 
         with loop(block_panels) as index:
             group, within = coordinates(index, (0, panels.per_group))
@@ -84,9 +88,9 @@ def multiply(
                     ),
                     packed + (weight_set * panels.total + index) * (panels.size * panels.word),
                     None if bias is None else bias + first,
-                    y + first,
-                    finish,
-                    [values + first for values in per_channel],
+                    dst + (pixel * pitch + first),
+                    pitch,
+                    finish.moved(pixel, first),
                     partial_sums,
                 ).run(pixels=high * wide)
 
@@ -119,8 +123,8 @@ class _Panel:
     weights: Ptr
     bias: Ptr | None
     out: Ptr
-    finish: VectorFormula
-    per_channel: list[Ptr]
+    pitch: int
+    finish: Finish
     partial_sums: Ptr
 
     @property
@@ -241,7 +245,7 @@ class _Panel:
                     ahead.value += fetch_bytes
 
     def _store(self, sums: list[list[Vec]], pixel: Scalar) -> None:
-        panels, strips = self.tiling.panels, self.strips
+        strips = self.strips
         # Narrow results are packed more cheaply from several vectors at once.
         together = 1 if self.out.dtype.itemsize == 4 else 4 if len(strips) == 4 else 2
         for first in range(0, len(strips), together):
@@ -249,11 +253,10 @@ class _Panel:
             strip = Strip(
                 parts[0].offset, sum(p.length for p in parts), sum(p.lanes for p in parts)
             )
-            operands = [values.load(strip) for values in self.per_channel]
+            finish = self.finish.of(strip)
             for row, totals in enumerate(sums):
                 total = concat(totals[first : first + together])
-                out = self.out + (pixel + row) * (panels.groups * panels.filters)
-                out.store(strip, self.finish(total, *operands))
+                (self.out + (pixel + row) * self.pitch).store(strip, finish(total, pixel + row))
 
 
 def _add_products(

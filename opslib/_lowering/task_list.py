@@ -1,0 +1,129 @@
+"""A graph's tasks, held back from the backend so that they can be improved together."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from .plan import Buffer, Layer, Plan, Reuse, Tensor
+from .tasks import Map, Product
+
+
+def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A task, or one of its fields, with each tensor in it replaced."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, tuple):
+        items = [with_tensors(item, change) for item in value]
+        return getattr(value, "_make", tuple)(items)
+    if hasattr(value, "dst"):
+        fields = {name: with_tensors(field, change) for name, field in vars(value).items()}
+        return dataclasses.replace(value, **fields)
+    return value
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, tuple):
+            yield from _tensors_in(value)
+
+
+@dataclass(eq=False)
+class Entry:
+    task: Any
+    position: int
+    layer: str
+    is_packing: bool
+    # The (read, written) buffers that may be the same memory.
+    in_place: tuple[tuple[Buffer, Buffer], ...] = ()
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return list(_tensors_in(x for name, x in vars(self.task).items() if name != "dst"))
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return list(_tensors_in([self.task.dst]))
+
+
+class TaskList(Plan[Any]):
+    """Takes the place of a backend's plan while the operators of a graph are lowered."""
+
+    def __init__(self, slots: Iterable[Buffer], shared: Iterable[tuple[Buffer, Buffer]]) -> None:
+        """``shared`` has the (input, output) slots that a caller may give the same memory."""
+        super().__init__({})
+        self.layer = ""
+        self.entries: dict[int, Entry] = {}
+        self.readers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
+        self.writers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
+        self.overwriters: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
+        for source, target in shared:
+            self.overwriters[source].add(target)
+        self.overwriting = set().union(*self.overwriters.values())
+        self._slots = set(slots)
+        self._is_packing = False
+
+    def add(self, task: object) -> None:
+        entry = Entry(task, len(self.entries), self.layer, self._is_packing)
+        self.entries[entry.position] = entry
+        self._index(entry, set.add)
+
+    @contextmanager
+    def packing(self) -> Iterator[None]:
+        outer, self._is_packing = self._is_packing, True
+        yield
+        self._is_packing = outer
+
+    def remove(self, entry: Entry) -> None:
+        self._index(entry, set.discard)
+        del self.entries[entry.position]
+
+    def change(self, entry: Entry, task: object) -> None:
+        self._index(entry, set.discard)
+        entry.task, entry.in_place = task, ()
+        self._index(entry, set.add)
+
+    def _index(self, entry: Entry, update: Callable[[set[Entry], Entry], None]) -> None:
+        for tensors, users in ((entry.reads, self.readers), (entry.writes, self.writers)):
+            for tensor in tensors:
+                update(users[tensor.buffer], entry)
+
+    def is_private(self, tensor: Tensor) -> bool:
+        """Whether it is the whole of a temporary that nothing outside this list knows."""
+        return tensor.buffer not in self._slots and _is_whole(tensor)
+
+    def hand_to(self, plan: Plan[Any]) -> None:
+        for entry in self.entries.values():
+            first = len(plan.steps)
+            with plan.packing() if entry.is_packing else nullcontext():
+                plan.add(entry.task)
+            steps = range(first, len(plan.steps))
+            for source, target in entry.in_place or _map_in_place(entry):
+                plan.reuse.setdefault(target, []).append(Reuse(source, after=steps.stop))
+            nbytes = sum(tensor.info.nbytes for tensor in entry.reads + entry.writes)
+            plan.layers.append(Layer(entry.layer, steps, _flops(entry.task), nbytes))
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.info.nbytes == tensor.buffer.nbytes and not tensor.offset
+
+
+def _map_in_place(entry: Entry) -> Iterator[tuple[Buffer, Buffer]]:
+    if not isinstance(entry.task, Map) or not _is_whole(dst := entry.task.dst):
+        return
+    sources = entry.reads
+    alike = [x for x in sources if (x.info.size, x.info.nbytes) == (dst.info.size, dst.info.nbytes)]
+    for buffer in (x.buffer for x in alike):
+        if all(x in alike and _is_whole(x) for x in sources if x.buffer is buffer):
+            yield buffer, dst.buffer
+
+
+def _flops(task: object) -> int:
+    if not isinstance(task, Product):
+        return 0
+    return 2 * math.prod(task.dst.shape[:-1]) * math.prod(task.weights.shape[1:])
