@@ -1,0 +1,174 @@
+"""The normalizations, and running sums."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._arguments import FLOAT32_MAX
+from .._tensor_info import FLOAT32, FLOAT64, FLOATS, TensorInfo, scales
+from ..ops._rules import channels_last
+from ..ops.activation import Fused
+from ..ops.cumsum import CumSum
+from ..ops.normalization import BatchNorm, GroupNorm, L2Normalize, LayerNorm, LocalResponseNorm
+from .formula import Expr, at_least, at_most, literal, setting, trace
+from .line_tasks import Coefficients, GroupStatistics, Response, Scan, Standardization, Statistics
+from .plan import Plan, Tensor, temporary
+from .quantization import centered, stored_value
+from .tasks import Map
+
+# A longer group would leave the cache between two passes, and is better shared among threads.
+_LONGEST_FUSED_GROUP = 2**16
+
+
+def _lines(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    axis %= len(shape)
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _channel_axis(layout: str) -> int:
+    return -1 if layout == "nhwc" else 1
+
+
+def _widened(plan: Plan[Any], weights: Tensor, shape: Sequence[int]) -> Tensor:
+    """The weights as float32, broadcast to ``shape``."""
+    if weights.dtype == FLOAT32 and weights.info.size == math.prod(shape):
+        return weights.viewed(shape)
+    wide = temporary(TensorInfo(shape, FLOAT32))
+    source = weights.viewed(weights.shape[-len(shape) :])
+    with plan.packing():
+        plan.add(Map(trace(lambda x: x.to(FLOAT32), weights.dtype), (source,), wide))
+    return wide
+
+
+def _reciprocal(x: Expr) -> Expr:
+    return literal(1, x.dtype) / x
+
+
+def _deviation(variance: Expr, epsilon: float) -> Expr:
+    return (variance + setting(epsilon, variance.dtype)).apply("sqrt")
+
+
+def _by_variance(src: Tensor, terms: int, epsilon: float, *, center: bool = True) -> Statistics:
+    def factor(squares: Expr) -> Expr:
+        return _reciprocal(_deviation(squares * setting(1 / terms, FLOAT64), epsilon)).to(FLOAT32)
+
+    return Statistics(trace(lambda x: x.to(FLOAT32), src.dtype), center, trace(factor, FLOAT64))
+
+
+def _standardize(
+    plan: Plan[Any],
+    src: Tensor,
+    dst: Tensor,
+    lines: Sequence[int],
+    statistics: Statistics,
+    weights: Mapping[str, Tensor],
+) -> None:
+    finish = trace(lambda result: stored_value(result, dst.info), FLOAT32)
+    plan.add(Standardization(src.viewed(lines), dst.viewed(lines), statistics, finish, **weights))
+
+
+def lower_layer_norm(
+    plan: Plan[Any], op: LayerNorm, src: Tensor, dst: Tensor, **weights: Tensor
+) -> None:
+    normalized = src.shape[op.axis :]
+    length = math.prod(normalized)
+    rows = {s: _widened(plan, x, normalized).viewed((1, length)) for s, x in weights.items()}
+    statistics = _by_variance(src, length, op.epsilon, center=op.center)
+    _standardize(plan, src, dst, (src.info.size // length, length, 1), statistics, rows)
+
+
+def lower_l2_normalize(plan: Plan[Any], op: L2Normalize, src: Tensor, dst: Tensor) -> None:
+    # The scale of quantized elements cancels, except against epsilon.
+    def load(x: Expr) -> Expr:
+        return (centered(x, src.info) if src.info.quantization else x).to(FLOAT32)
+
+    def factor(squares: Expr) -> Expr:
+        least = setting(op.epsilon / float(scales(src.info)), FLOAT64)
+        inverse = _reciprocal(at_least(squares.apply("sqrt"), least))
+        # An infinite factor would turn a vector of zeros into NaN.
+        return at_most(inverse.to(FLOAT32), FLOAT32_MAX)
+
+    statistics = Statistics(trace(load, src.dtype), False, trace(factor, FLOAT64))
+    _standardize(plan, src, dst, _lines(src.shape, op.axis), statistics, {})
+
+
+def lower_group_norm(
+    plan: Plan[Any], op: GroupNorm, src: Tensor, dst: Tensor, **weights: Tensor
+) -> None:
+    images, *plane, channels = channels_last(src.shape, op.layout)
+    cells, groups = math.prod(plane), op.groups or channels
+    width = channels // groups
+    statistics = _by_variance(src, width * cells, op.epsilon)
+    weights = {s: _widened(plan, x, (channels,)) for s, x in weights.items()}
+    is_planar = op.layout == "nchw" or cells == 1
+    if is_planar and width * cells <= _LONGEST_FUSED_GROUP:
+        rows = {slot: x.viewed((groups, width)) for slot, x in weights.items()}
+        _standardize(plan, src, dst, (images * groups, width * cells, 1), statistics, rows)
+        return
+
+    outer, inner = (images * channels, 1) if is_planar else (images, channels)
+    src, dst = (x.viewed((outer, cells, inner)) for x in (src, dst))
+    found = Coefficients(*(temporary(TensorInfo((outer, 1, inner), FLOAT32)) for _ in range(3)))
+    scale, bias = weights.get("scale"), weights.get("bias")
+    plan.add(GroupStatistics(src, found, statistics, channels, width, scale, bias))
+    plan.add(_rescaling(src, found, dst))
+
+
+def lower_batch_norm(
+    plan: Plan[Any], op: BatchNorm, src: Tensor, dst: Tensor, mean: Tensor, **weights: Tensor
+) -> None:
+    lines = _lines(src.shape, _channel_axis(op.layout))
+    column = lines[1], 1
+
+    def gain_of(variance: Expr, scale: Expr | None = None) -> Expr:
+        deviation = _deviation(variance.to(FLOAT32), op.epsilon)
+        return _reciprocal(deviation) if scale is None else scale.to(FLOAT32) / deviation
+
+    gain = temporary(TensorInfo(column, FLOAT32))
+    sources = tuple(weights[s].viewed(column) for s in ("variance", "scale") if s in weights)
+    with plan.packing():
+        plan.add(Map(trace(gain_of, *(x.dtype for x in sources)), sources, gain))
+    coefficients = [_widened(plan, mean.viewed(column), column), gain]
+    if "bias" in weights:
+        coefficients.append(_widened(plan, weights["bias"].viewed(column), column))
+    plan.add(_rescaling(src.viewed(lines), coefficients, dst.viewed(lines), op.activation))
+
+
+def _rescaling(
+    src: Tensor, coefficients: Sequence[Tensor], dst: Tensor, fused: Fused = None
+) -> Map:
+    # Folding the mean into the shift would save a subtraction, and cancel where the mean is large.
+    def rescale(x: Expr, mean: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
+        x = x.to(FLOAT32) - mean
+        result = x * gain if shift is None else x.apply("multiply_add", gain, shift)
+        return stored_value(result, dst.info, fused)
+
+    sources = src, *coefficients
+    return Map(trace(rescale, *(x.dtype for x in sources)), sources, dst)
+
+
+def lower_local_response_norm(
+    plan: Plan[Any], op: LocalResponseNorm, src: Tensor, dst: Tensor
+) -> None:
+    def finish(x: Expr, squares: Expr) -> Expr:
+        alpha, bias = (setting(value, FLOAT32) for value in (op.alpha / op.size, op.bias))
+        base = squares.apply("multiply_add", alpha, bias)
+        return (x / _power(base, op.beta)).to(dst.dtype)
+
+    lines = _lines(src.shape, _channel_axis(op.layout))
+    before, after = (min(reach, lines[1] - 1) for reach in ((op.size - 1) // 2, op.size // 2))
+    formula = trace(finish, FLOAT32, FLOAT32)
+    plan.add(Response(src.viewed(lines), dst.viewed(lines), before, after, formula))
+
+
+def _power(base: Expr, exponent: float) -> Expr:
+    """Square roots serve for the usual exponents, at a fraction of the cost."""
+    root = base.apply("sqrt")
+    usual = {1.0: base, 0.5: root, 0.75: root * root.apply("sqrt")}
+    return usual.get(exponent, base.apply("power", setting(exponent, FLOAT32)))
+
+
+def lower_cumsum(plan: Plan[Any], op: CumSum, src: Tensor, dst: Tensor) -> None:
+    lines = _lines(src.shape, op.axis)
+    total = FLOAT64 if src.dtype in FLOATS else src.dtype
+    plan.add(Scan(src.viewed(lines), dst.viewed(lines), total, op.exclusive, op.reverse))
