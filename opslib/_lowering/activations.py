@@ -9,7 +9,22 @@ from collections.abc import Callable
 
 from .._tensor_info import FLOAT32
 from ..ops.activation import PARAMETERS, Fused, clamp_range, fused_form, settings_of
-from .formula import Expr, at_least, at_most, clamp, literal, setting, where
+from .formula import Expr, at_least, at_most, clamp, fitted, literal, polynomial, setting, where
+
+# Minimax fits for relative error, which is noted beside each.
+# P(Z > x) e^(x^2 / 2) / t, in t = 1 / (1 + 0.35 x), for x <= 13.3: 1.5e-6.
+_NORMAL_TAIL = (
+    0.13977519,
+    0.1369668,
+    0.14222291,
+    0.012474395,
+    0.20475571,
+    -0.17910853,
+    0.042912822,
+)
+# erf(x) / x as a quotient, in x^2, for x <= 4: 2.5e-8.
+_ERF_ABOVE = (1.1283791, 0.19354552, 0.05310182, 0.0038833679, 0.0002845671, 1.9867869e-06)
+_ERF_BELOW = (1, 0.50485784, 0.1153502, 0.015207297, 0.0011855783, 3.7420286e-05)
 
 
 def _logistic(x: Expr) -> Expr:
@@ -21,8 +36,22 @@ def _softplus(x: Expr) -> Expr:
     return at_least(x, 0) + (-abs(x)).apply("exp_nonpositive").apply("log1p_unit")
 
 
+def _erf(x: Expr) -> Expr:
+    size, square = abs(x), x * x
+    fit = size * (polynomial(square, _ERF_ABOVE) / polynomial(square, _ERF_BELOW))
+    # From 3.92 on, the nearest float32 is 1.
+    return fitted("erf", x, where(size > 3.92, 1, at_most(fit, 1)).apply("copy_sign", x))
+
+
+def _normal_tail(x: Expr) -> Expr:
+    """The chance that a standard normal variable exceeds a non-negative ``x``."""
+    t = 1 / x.apply("multiply_add", 0.35, 1)
+    fit = polynomial(t, _NORMAL_TAIL) * t * (x * x * -0.5).apply("exp_nonpositive")
+    return fitted("normal_tail", x, fit)
+
+
 def _gelu(x: Expr) -> Expr:
-    tail = abs(x).apply("normal_tail")
+    tail = _normal_tail(abs(x))
     return x * where(x < 0, tail, 1 - tail)
 
 
@@ -32,6 +61,7 @@ def _gelu_tanh(x: Expr) -> Expr:
     return x * _logistic(x * (gain + gain * 0.044715 * (x * x)))
 
 
+_PRIMITIVES = ("sqrt", "floor", "ceil", "round", "exp", "expm1", "log", "log1p", "sin", "cos")
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "linear": lambda x, alpha, beta: x.apply("multiply_add", alpha, beta),
     "leaky_relu": lambda x, alpha: where(x > 0, x, alpha * x),
@@ -45,7 +75,12 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "gelu_tanh": _gelu_tanh,
     "abs": abs,
     "square": lambda x: x * x,
-    "sqrt": lambda x: x.apply("sqrt"),
+    "rsqrt": lambda x: 1 / x.apply("sqrt"),
+    "reciprocal": lambda x: 1 / x,
+    "neg": lambda x: -x,
+    "sign": lambda x: where(abs(x) > 0, literal(1, x.dtype).apply("copy_sign", x), x),
+    "erf": _erf,
+    "hard_sigmoid": lambda x, alpha, beta: clamp(x.apply("multiply_add", alpha, beta), 0, 1),
 }
 
 
@@ -57,6 +92,8 @@ def activate(x: Expr, fused: Fused) -> Expr:
         return x if high == math.inf else at_most(x, setting(high, FLOAT32))
     activation = fused_form(fused)
     assert activation is not None
+    if activation.function in _PRIMITIVES:
+        return x.apply(activation.function)
     defaults = PARAMETERS.get(activation.function, {})
     # As a literal, a default factor of one costs nothing.
     settings = {

@@ -32,10 +32,12 @@ class Accumulation(NamedTuple):
 def accumulation(
     kind: str, src: TensorInfo, terms: int, float_sums: DType = FLOAT64
 ) -> Accumulation:
-    """An accumulator that is wide enough for ``terms`` elements. Integer sums are exact."""
+    """An accumulator wide enough for ``terms`` elements. Integer sums are exact; int64 wraps."""
     if kind in ("max", "min"):
         dtype = FLOAT32 if src.dtype in FLOATS else UINT8 if src.dtype == BOOL else src.dtype
         return Accumulation("max" if kind == "max" else "min", lambda x: x.to(dtype))
+    if src.dtype == INT64:
+        return Accumulation("prod" if kind == "prod" else "sum", lambda x: x)
     if kind == "prod":
         exact = src.quantization is None
         return Accumulation("prod", lambda x: (x if exact else real_value(x, src)).to(FLOAT64))

@@ -60,6 +60,9 @@ class Expr:
     def __truediv__(self, other: "Operand") -> "Expr":
         return self.apply("divide", other)
 
+    def __rtruediv__(self, other: float) -> "Expr":
+        return literal(other, self.dtype) / self
+
     def __and__(self, other: "Operand") -> "Expr":
         return self.apply("and", other)
 
@@ -74,6 +77,9 @@ class Expr:
 
     def __rshift__(self, other: "Operand") -> "Expr":
         return self.apply("shift_right", other)
+
+    def __invert__(self) -> "Expr":
+        return self ^ (True if self.dtype == BOOL else -1)
 
     def __neg__(self) -> "Expr":
         return self.apply("negate")
@@ -121,6 +127,19 @@ def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
     return at_most(at_least(x, low), high)
 
 
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The constant term comes first."""
+    result = literal(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.apply("multiply_add", x, coefficient)
+    return result
+
+
+def fitted(primitive: str, x: Expr, fit: Expr) -> Expr:
+    """A function of ``x`` that backends compute as ``fit``, and an exact trace leaves whole."""
+    return Expr(primitive, x.dtype, (x,), payload=fit)
+
+
 class Instruction(NamedTuple):
     primitive: str
     dtype: DType
@@ -145,13 +164,21 @@ class Formula:
 _COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0}
 _COSTS |= {
     "exp": 18,
+    "expm1": 19,
+    "log": 26,
+    "log1p": 33,
+    "sin": 20,
+    "cos": 20,
+    "power": 90,
+    "integer_power": 30,
+    "quotient": 12,
+    "remainder": 50,
     "tanh": 15,
     "round_to_byte": 3,
     "divide_to_byte": 7,
     "rescale_to_byte": 6,
     "exp_nonpositive": 12,
     "expm1_nonpositive": 12,
-    "normal_tail": 24,
     "look_up": 48,
 }
 
@@ -161,12 +188,14 @@ def cost(code: Sequence[Instruction]) -> int:
     return sum(_COSTS.get(instruction.primitive, 1) for instruction in code)
 
 
-def trace(function: Callable[..., Expr], *dtypes: DType) -> Formula:
+def trace(function: Callable[..., Expr], *dtypes: DType, exact: bool = False) -> Formula:
     code: list[Instruction] = []
     settings: list[Array] = []
     positions: dict[Expr, int] = {}
 
     def visit(expr: Expr) -> int:
+        if isinstance(expr.payload, Expr) and not exact:
+            return visit(expr.payload)
         if expr not in positions:
             operands, payload = tuple(map(visit, expr.operands)), expr.payload
             if expr.primitive == "setting":

@@ -6,10 +6,20 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from .._tensor_info import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, TensorInfo, scales
+from .._tensor_info import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    OutputInfo,
+    TensorInfo,
+    scales,
+)
 from .folds import accumulation, store_selected
 from .formula import Expr, Formula, literal, setting, trace, where
-from .plan import Plan, Tensor
+from .plan import Plan, Tensor, temporary
 from .quantization import code_of, saturate, zero_if_nan
 from .tasks import Fold, Map, Reduction
 
@@ -18,7 +28,10 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
     axes = op._folded_axes(src.info)
     terms = math.prod(src.shape[axis] for axis in axes)
     if op.kind in ("argmax", "argmin"):
-        plan.add(Reduction(src, dst, axes, *_arg_formulas(op.kind, src.info)))
+        kind: str = op.kind
+        if src.dtype == INT64:
+            src, kind = _best_marked(plan, op, src), "argmax"
+        plan.add(Reduction(src, dst, axes, *_arg_formulas(kind, src.info)))
         return
 
     kind = {"any": "max", "all": "min", "mean": "sum"}.get(op.kind, op.kind)
@@ -32,8 +45,18 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         plan.add(Reduction(src, dst, axes, way.fold, load, finish))
 
 
+def _best_marked(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
+    """True where an element is the best of its fold: int64 leaves a key no room for a position."""
+    extreme = ops.Reduce("max" if op.kind == "argmax" else "min", axes=op.axes, keepdims=True)
+    best = temporary(extreme._infer(src.info, OutputInfo())["dst"])
+    marks = temporary(TensorInfo(src.shape, BOOL))
+    lower_reduce(plan, extreme, src, best)
+    plan.add(Map(trace(Expr.eq, INT64, INT64), (src, best), marks))
+    return marks
+
+
 def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo) -> Expr:
-    if kind in ("max", "min") or dst.dtype == BOOL:
+    if kind in ("max", "min") or dst.dtype in (BOOL, INT64):
         return store_selected(total, src, dst)
     if kind == "sum" and dst.dtype == INT32:
         return saturate(total, INT32)

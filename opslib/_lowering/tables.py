@@ -24,12 +24,23 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "negate": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "copy_sign": np.copysign,
     "less": np.less,
     "where": np.where,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
     "exp_nonpositive": np.exp,
     "expm1_nonpositive": np.expm1,
     "log1p_unit": np.log1p,
+    "erf": np.vectorize(math.erf),
     "normal_tail": np.vectorize(lambda x: math.erfc(x / math.sqrt(2)) / 2),
 }
 
@@ -37,7 +48,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
 def tabulate(function: Callable[[Expr], Expr], src: TensorInfo, dst: TensorInfo) -> Formula:
     """A formula from stored ``src`` to stored ``dst`` elements, for a function of reals."""
     codes = np.arange(256, dtype=np.uint8).view(src.dtype)
-    formula = trace(function, FLOAT32)
+    formula = trace(function, FLOAT32, exact=True)
     with np.errstate(all="ignore"):
         reals = (codes - zero_points(src)).astype(np.float32) * scales(src)
         results = evaluate(formula.code, _PRIMITIVES, formula.settings, [reals.astype(np.float64)])

@@ -15,8 +15,14 @@ _PRIMITIVES = {
     "divide": "{0} / {1}",
     # Some drivers stop just short of 1.
     "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
-    "floor_divide": "floor_divide({0}, {1})",
+    "quotient": "{0} / {1}",
+    "remainder": "fmod({0}, {1})",
+    "power": "pow({0}, {1})",
+    "integer_power": "integer_power({0}, {1})",
+    "sin": "sin({0})",
+    "cos": "cos({0})",
     "floor": "floor({0})",
+    "ceil": "ceil({0})",
     "round": "rint({0})",
     "and": "{0} & {1}",
     "or": "{0} | {1}",
@@ -29,10 +35,12 @@ _PRIMITIVES = {
     "sqrt": "sqrt({0})",
     "copy_sign": "copysign({0}, {1})",
     "exp": "exp({0})",
+    "expm1": "expm1({0})",
+    "log": "log({0})",
+    "log1p": "log1p({0})",
     "exp_nonpositive": "exp_nonpositive({0})",
     "expm1_nonpositive": "expm1({0})",
     "log1p_unit": "log1p({0})",
-    "normal_tail": "normal_tail({0})",
     "look_up": "{0}[{1}]",
 }
 
@@ -63,8 +71,12 @@ def c_function(name: str, formula: Formula) -> str:
     """Defines ``name(params, inputs...)``. Its settings are fields of ``params``."""
     lines, names = [], []
     for number, (primitive, dtype, positions, payload) in enumerate(formula.code):
-        if primitive in ("input", "setting"):
-            names.append(f"x{payload}" if primitive == "input" else f"params->{name}_{payload}")
+        if primitive == "input":
+            # As in NumPy, any byte but zero is true.
+            names.append(f"(x{payload} != 0)" if dtype == BOOL else f"x{payload}")
+            continue
+        if primitive == "setting":
+            names.append(f"params->{name}_{payload}")
             continue
         operands = [names[position] for position in positions]
         if primitive == "literal":

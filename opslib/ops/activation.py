@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from .._arguments import bound, choice, finite, optional, short
+from .._arguments import bound, choice, finite, number, optional, short
 from .._operator import ELEMENTWISE, Infos, Operator, parameter
-from .._tensor_info import FLOATS, INT32, OutputInfo, QuantizationInfo, TensorInfo, set_fields
+from .._tensor_info import FLOATS, REALS, OutputInfo, QuantizationInfo, TensorInfo, set_fields
 from ._rules import require_type, result_like
 
 Function = Literal[
@@ -30,7 +30,26 @@ Function = Literal[
     "abs",
     "square",
     "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "neg",
+    "sign",
+    "floor",
+    "ceil",
+    "round",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "erf",
+    "sin",
+    "cos",
+    "hard_sigmoid",
 ]
+
+INTEGERS = tuple(dtype for dtype in REALS if dtype.kind in "iu")
+# What plain integers take, besides the clamps.
+INTEGER_FUNCTIONS = ("abs", "square", "neg", "sign")
 
 # The parameters that each function takes, with their defaults.
 PARAMETERS: dict[str, dict[str, float]] = {
@@ -40,6 +59,7 @@ PARAMETERS: dict[str, dict[str, float]] = {
     "elu": {"alpha": 1.0},
     "tanh": {"alpha": 1.0, "beta": 1.0},
     "swish": {"alpha": 1.0},
+    "hard_sigmoid": {"alpha": finite(0.2), "beta": 0.5},
 }
 
 _CLAMPS = {
@@ -54,6 +74,12 @@ def _function_name(value: Any) -> str:
     return "identity" if value is None else choice(get_args(Function))(value)
 
 
+def _limit(value: Any) -> float:
+    """As `bound`, but an integer that is no float32 stays exact, for integer tensors."""
+    exact, rounded = number(value), bound(value)
+    return exact if isinstance(exact, int) and exact != rounded else rounded
+
+
 @dataclass(frozen=True, repr=False)
 class Activation(Operator):
     """``function`` of each element. With no function it is disabled, and copies."""
@@ -62,8 +88,8 @@ class Activation(Operator):
     _: KW_ONLY
     alpha: float | None = parameter(optional(finite), None)
     beta: float | None = parameter(optional(finite), None)
-    min: float | None = parameter(optional(bound), None)
-    max: float | None = parameter(optional(bound), None)
+    min: float | None = parameter(optional(_limit), None)
+    max: float | None = parameter(optional(_limit), None)
 
     _slots = ELEMENTWISE
 
@@ -81,19 +107,22 @@ class Activation(Operator):
             raise self._error("min", expected=f"at most max, {short(self.max)}", got=self.min)
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
-        keeps_integers = self.function in ("abs", "square") or clamp_range(self) is not None
-        require_type(self, "src", src, plain=(*FLOATS, INT32) if keeps_integers else FLOATS)
+        keeps_integers = self.function in INTEGER_FUNCTIONS or clamp_range(self) is not None
+        require_type(self, "src", src, plain=FLOATS + INTEGERS if keeps_integers else FLOATS)
         return {"dst": result_like(self, src, dst, src.shape, self._natural_quantization(src))}
 
     def _natural_quantization(self, src: TensorInfo) -> QuantizationInfo | None:
-        if src.quantization is None or self.function not in ("logistic", "tanh"):
+        from_zero = self.function in ("logistic", "hard_sigmoid")
+        around_zero = self.function in ("tanh", "erf", "sin", "cos")
+        if src.quantization is None or not (from_zero or around_zero):
             return src.quantization
-        # These two have a known range, so it takes all the codes. int16 stays symmetric.
+        # These have a known range, so it takes all the codes. int16 stays symmetric.
         codes = np.iinfo(src.dtype)
         count = 2**codes.bits
-        if self.function == "logistic" and src.dtype != np.int16:
+        if from_zero and src.dtype != np.int16:
             return QuantizationInfo(1 / count, codes.min)
-        return QuantizationInfo(abs(self.alpha or 1) * 2 / count, codes.min + count // 2)
+        peak = abs(self.alpha or 1) if self.function == "tanh" else 1
+        return QuantizationInfo(peak * 2 / count, codes.min + count // 2)
 
     def __repr__(self) -> str:
         defaults = PARAMETERS.get(self.function, {})

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 from .._arguments import boolean, choice, integer, optional, several
 from .._operator import Infos, Operator, Slots, parameter
-from .._tensor_info import BOOL, FLOATS, INT32, QUANTIZED, OutputInfo, TensorInfo
+from .._tensor_info import BOOL, FLOATS, INT32, INT64, QUANTIZED, OutputInfo, TensorInfo
 from ._rules import require_axis, require_type, result_like
 
 Kind = Literal["sum", "mean", "max", "min", "prod", "sum_squares", "any", "all", "argmax", "argmin"]
@@ -45,7 +45,9 @@ class Reduce(Operator):
             require_type(self, "src", src, plain=(BOOL,), quantized=())
         else:
             narrow = QUANTIZED if self.kind in _SELECTING else ()
-            require_type(self, "src", src, plain=(*FLOATS, INT32, *narrow))
+            wide = () if self.kind in ("mean", "sum_squares") else (INT64,)
+            logical = (BOOL,) if self.kind in ("max", "min") else ()
+            require_type(self, "src", src, plain=(*FLOATS, INT32, *wide, *narrow, *logical))
         axes = self._folded_axes(src)
         terms = math.prod(src.shape[axis] for axis in axes)
         if terms == 0 and self.kind in _SELECTING:

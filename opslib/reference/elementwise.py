@@ -1,4 +1,4 @@
-"""Activations and binary arithmetic."""
+"""Activations, binary arithmetic, comparison and selection."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,12 @@ import numpy as np
 
 from .. import ops
 from .._arrays import Array
-from .._tensor_info import INT32, TensorInfo
+from .._tensor_info import TensorInfo
 from ..ops.activation import Fused, clamp_range, fused_form, settings_of
+from ..ops.compare import Compare, Select
 from .values import Value, saturate, store
 
+_erf = np.vectorize(math.erf, otypes=[np.float64])
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
@@ -37,6 +39,21 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "abs": np.abs,
     "square": np.square,
     "sqrt": np.sqrt,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "reciprocal": np.reciprocal,
+    "neg": np.negative,
+    "sign": np.sign,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "exp": np.exp,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log1p": np.log1p,
+    "erf": _erf,
+    "sin": np.sin,
+    "cos": np.cos,
+    "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
 }
 
 
@@ -57,10 +74,33 @@ def narrow(codes: Array, info: TensorInfo, clamping: Fused) -> Array:
     return np.asarray(np.clip(codes, low, high))
 
 
+def _is_exact(info: TensorInfo) -> bool:
+    return info.dtype.kind != "f" and info.quantization is None
+
+
+def _activate_integers(x: Array, fused: Fused) -> Array:
+    """In Python's integers, which neither round nor overflow."""
+    if fused_form(fused) is None:
+        return x
+    exact = x.ravel().astype(object)
+    if (bounds := clamp_range(fused)) is None:
+        result = activate(exact, fused)
+    else:
+        low, high = (bound if math.isinf(bound) else round(bound) for bound in bounds)
+        result = np.clip(exact, low, high)
+    return saturate(result, x.dtype).reshape(x.shape)
+
+
 def activation(op: ops.Activation, src: Value, dst: TensorInfo) -> Array:
-    if dst.dtype == INT32:
-        return saturate(np.rint(activate(src.real, op)), INT32)
+    if _is_exact(dst):
+        return _activate_integers(src.stored, op)
     return store(activate(src.real, op), dst, ties_away=True)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    # Only the reciprocals of 1 and -1 do not truncate to zero.
+    inverse = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, inverse, np.power(base, np.maximum(exponent, 0)))
 
 
 _BINARY: dict[str, Callable[[Array, Array], Array]] = {
@@ -71,14 +111,41 @@ _BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "min": np.minimum,
     "max": np.maximum,
     "squared_difference": lambda a, b: np.square(a - b),
+    # np.power takes a square root for a lone exponent of 0.5, which is wrong for -0 and -inf.
+    "pow": np.float_power,
+    "prelu": lambda a, b: np.where(a > 0, a, a * b),
+    "mod": np.mod,
+    "fmod": np.fmod,
+}
+
+# NumPy's integers wrap, give 0 when divided by zero, and shift by any count.
+_INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = _BINARY | {
+    "div": np.floor_divide,
+    "trunc_div": lambda a, b: np.floor_divide(a - np.fmod(a, b), b),
+    "pow": _integer_power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
 }
 
 
 def binary(op: ops.Binary, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
-    if dst.dtype != INT32:
-        return store_activated(_BINARY[op.kind](lhs.real, rhs.real), dst, op.activation)
-    if op.kind == "div":
-        result = saturate(np.floor_divide(lhs.centered, rhs.centered), INT32)
-    else:
-        result = np.asarray(_BINARY[op.kind](lhs.centered, rhs.centered)).astype(INT32)
-    return saturate(np.rint(activate(result.astype(np.float64), op.activation)), INT32)
+    if _is_exact(dst):
+        result = _INTEGER_BINARY[op.kind](lhs.stored, rhs.stored)
+        return _activate_integers(np.asarray(result), op.activation)
+    # The activation sees a float32, which a power may well have overflowed.
+    result = np.asarray(_BINARY[op.kind](lhs.real, rhs.real), np.float32)
+    return store_activated(result.astype(np.float64), dst, op.activation)
+
+
+def compare(op: Compare, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
+    a, b = (x.real if x.info.quantization else x.stored for x in (lhs, rhs))
+    return np.asarray(getattr(np, op.relation)(a, b))
+
+
+def select(op: Select, condition: Value, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
+    if dst.quantization is None:
+        return np.where(condition.stored, lhs.stored, rhs.stored)
+    return store(np.where(condition.stored, lhs.real, rhs.real), dst)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import ops
 from .._arrays import Array
-from .._tensor_info import INT32, TensorInfo, scales, zero_points
+from .._tensor_info import INT32, INT64, TensorInfo, scales, zero_points
 from .values import Value, saturate, store
 
 _OF_ROWS: dict[str, Callable[[Array], Array]] = {
@@ -31,6 +31,9 @@ def reduce(op: ops.Reduce, src: Value, dst: TensorInfo) -> Array:
             src.info.quantization,
         )
         return picked.stored.astype(dst.dtype) if as_stored else store(picked.real, dst)
+
+    if dst.dtype == INT64:
+        return _OF_ROWS[op.kind](rows.stored).reshape(dst.shape)
 
     exact = rows.real if op.kind == "prod" else rows.centered * float(scales(src.info))
     result = _OF_ROWS[op.kind](exact).reshape(dst.shape)

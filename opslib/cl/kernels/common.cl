@@ -96,15 +96,8 @@ static inline ushort wide_to_half(wide_float x) {
 
 static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }
 
-// The CPU's fit of P(Z > x), which takes half the time of erfc.
-static inline float normal_tail(float x) {
-    const float t = 1 / fma(x, 0.35f, 1.0f);
-    float fit = fma(fma(fma(0.042912822f, t, -0.17910853f), t, 0.20475571f), t, 0.012474395f);
-    fit = fma(fma(fma(fit, t, 0.14222291f), t, 0.1369668f), t, 0.13977519f);
-    return fit * t * exp_nonpositive(x * x * -0.5f);
-}
-
-static inline int floor_divide(int a, int b) {
-    if (b == 0 || b == -1) return b ? sub_sat(0, a) : 0;
-    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+static inline ulong integer_power(ulong base, ulong exponent) {
+    ulong result = 1;
+    for (; exponent; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+    return result;
 }

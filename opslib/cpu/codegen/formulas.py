@@ -5,17 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._lowering.formula import Instruction, cost, evaluate
-from ..._tensor_info import FLOAT64, INT32, DType
-from . import elementary, narrowing
+from ..._tensor_info import DType
+from . import division, elementary, narrowing, trigonometry
 from .shuffles import Table
-from .values import Vec, minimum, multiply_add, scalar, where
-
-
-def _floor_divide(a: Vec, b: Vec) -> Vec:
-    # No vector unit divides integers, but the float64 quotient of two int32 floors correctly.
-    quotient = (a.to(FLOAT64) / b.to(FLOAT64)).intrinsic("floor")
-    return minimum(where(b.eq(0), 0, quotient), 2**31 - 1).to(INT32)
-
+from .values import Vec, multiply_add, scalar, where
 
 _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "literal": scalar,
@@ -27,9 +20,15 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "multiply": operator.mul,
     "multiply_add": multiply_add,
     "divide": operator.truediv,
-    "floor_divide": _floor_divide,
+    "quotient": division.quotient,
+    "remainder": division.remainder,
+    "power": elementary.power,
+    "integer_power": elementary.integer_power,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
     "tanh": elementary.tanh,
     "floor": lambda x: x.intrinsic("floor"),
+    "ceil": lambda x: x.intrinsic("ceil"),
     "round": lambda x: x.intrinsic("roundeven"),
     "negate": operator.neg,
     "abs": abs,
@@ -45,10 +44,12 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "copy_sign": lambda size, sign: size.intrinsic("copysign", sign),
     "exp": elementary.exp,
+    "expm1": elementary.expm1,
+    "log": elementary.log,
+    "log1p": elementary.log1p,
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,
-    "normal_tail": elementary.normal_tail,
     "look_up": operator.getitem,
     "saturate_to_byte": narrowing.saturate_to_byte,
     "round_to_byte": narrowing.round_to_byte,

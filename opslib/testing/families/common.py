@@ -1,5 +1,6 @@
 """Parameters that several operators share."""
 
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -15,9 +16,13 @@ from .._strategies import quantizations, tensor_infos
 layouts = st.sampled_from(get_args(Layout))
 
 
+# Steps, poles and waves turn the last bit of their argument into any number of quantized steps.
+_TOUCHY = ("floor", "ceil", "round", "sign", "reciprocal", "rsqrt", "log", "log1p", "sin", "cos")
+
+
 @st.composite
-def activations(draw: st.DrawFn) -> ops.Activation:
-    function = draw(st.sampled_from(get_args(Function)))
+def activations(draw: st.DrawFn, without: Sequence[str] = ()) -> ops.Activation:
+    function = draw(st.sampled_from([name for name in get_args(Function) if name not in without]))
     values = st.sampled_from([1.0, 0.5, 0.2, 3.0, -1.5])
     settings = {name: draw(values) for name in PARAMETERS.get(function, ()) if draw(st.booleans())}
     if settings.get("min", -np.inf) > settings.get("max", np.inf):
@@ -26,7 +31,7 @@ def activations(draw: st.DrawFn) -> ops.Activation:
 
 
 fused_clamps: st.SearchStrategy[Any] = st.sampled_from([None, "relu", "relu6"])
-fused_activations: st.SearchStrategy[Any] = st.one_of(fused_clamps, activations())
+fused_activations: st.SearchStrategy[Any] = st.one_of(fused_clamps, activations(without=_TOUCHY))
 
 
 def numeric(draw: st.DrawFn, dtype: DType, shape: Any = None) -> TensorInfo:

@@ -1,13 +1,17 @@
 """Cases of element-wise operators."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, get_args
 
+import numpy as np
 from hypothesis import strategies as st
 
 from ... import ops
+from ..._arrays import Array
 from ..._tensor_info import (
+    BOOL,
     FLOATS,
-    INT32,
     QUANTIZED,
     REALS,
     DType,
@@ -15,35 +19,92 @@ from ..._tensor_info import (
     QuantizationInfo,
     TensorInfo,
 )
-from ...ops.binary import Kind
+from ...ops.activation import INTEGER_FUNCTIONS
+from ...ops.binary import BOOL_KINDS, INTEGER_KINDS, Kind
+from ...ops.compare import Compare, Relation, Select
 from .._case import Case
 from .._strategies import quantizations, shapes, tensor_infos, tensors
 from .common import activations, fused_activations, fused_clamps, numeric, requantized
 
 
+def _plain_or_quantized(draw: st.DrawFn, dtype: DType) -> TensorInfo:
+    return draw(tensor_infos([dtype], quantized=draw(st.sampled_from([True, True, False]))))
+
+
+def _is_exact(info: TensorInfo) -> bool:
+    return info.dtype.kind != "f" and info.quantization is None
+
+
+@st.composite
+def _integer_clamps(draw: st.DrawFn) -> ops.Activation:
+    bounds = st.one_of(st.sampled_from([-np.inf, -2.5, 3.5, np.inf]), st.integers(-(2**63), 2**63))
+    low, high = sorted([draw(bounds), draw(bounds)])
+    return ops.Activation("clamp", min=low, max=high)
+
+
 def activation(draw: st.DrawFn, dtype: DType) -> Case:
-    src = numeric(draw, dtype)
-    if dtype == INT32:
-        functions: list[Any] = ["abs", "square", "relu", "relu6", "identity"]
-        return Case(ops.Activation(draw(st.sampled_from(functions))), {"src": draw(tensors(src))})
-    return Case(
-        draw(activations()), {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src)
-    )
+    src = _plain_or_quantized(draw, dtype)
+    functions: list[Any] = [*INTEGER_FUNCTIONS, "relu", "relu1", "relu6", "identity"]
+    of_integers = st.one_of(st.sampled_from(functions).map(ops.Activation), _integer_clamps())
+    op = draw(of_integers if _is_exact(src) else activations())
+    return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
+
+
+def _broadcast_to(draw: st.DrawFn, shape: tuple[int, ...]) -> tuple[int, ...]:
+    kept = [1 if draw(st.integers(0, 3)) == 3 else size for size in shape]
+    return tuple(kept[draw(st.one_of(st.just(0), st.integers(0, len(shape)))) :])
+
+
+def _operands(draw: st.DrawFn, like: TensorInfo) -> dict[str, TensorInfo]:
+    """Of one kind, and if quantized then each in its own way, more often than not."""
+    lhs, rhs = (replace(like, shape=_broadcast_to(draw, like.shape)) for _ in range(2))
+    if like.quantization and draw(st.integers(0, 3)):
+        rhs = numeric(draw, draw(st.sampled_from([like.dtype, *QUANTIZED])), rhs.shape)
+    return {"lhs": lhs, "rhs": rhs}
+
+
+def _contents(draw: st.DrawFn, infos: dict[str, TensorInfo]) -> dict[str, Array]:
+    return {slot: draw(tensors(info)) for slot, info in infos.items()}
 
 
 def binary(draw: st.DrawFn, dtype: DType) -> Case:
-    shape = draw(shapes())
+    like = _plain_or_quantized(draw, dtype)
+    kinds: Sequence[Any] = get_args(Kind)
+    if dtype == BOOL:
+        kinds, fused = BOOL_KINDS, None
+    elif _is_exact(like):
+        fused = draw(st.one_of(fused_clamps, _integer_clamps()))
+    else:
+        kinds, fused = [k for k in kinds if k not in INTEGER_KINDS], draw(fused_activations)
+    op = ops.Binary(draw(st.sampled_from(kinds)), activation=fused)
+    infos = _operands(draw, like)
+    inputs = _contents(draw, infos)
+    if dtype != BOOL and like.quantization is None and draw(st.booleans()):
+        # Small whole numbers make the telling exponents, divisors and counts of a shift.
+        inputs["rhs"] = _whole_below(inputs["rhs"], 8 * dtype.itemsize + 2)
+    return Case(op, inputs, **infos, dst=requantized(draw, like, required=True))
 
-    def operand() -> TensorInfo:
-        kept = [1 if draw(st.integers(0, 3)) == 3 else size for size in shape]
-        dropped = draw(st.one_of(st.just(0), st.integers(0, len(shape))))
-        return numeric(draw, dtype, kept[dropped:])
 
-    lhs, rhs = operand(), operand()
-    fused = fused_clamps if dtype == INT32 else fused_activations
-    op = ops.Binary(draw(st.sampled_from(get_args(Kind))), activation=draw(fused))
-    inputs = {"lhs": draw(tensors(lhs)), "rhs": draw(tensors(rhs))}
-    return Case(op, inputs, lhs=lhs, rhs=rhs, dst=requantized(draw, lhs, required=True))
+def _whole_below(x: Array, limit: int) -> Array:
+    return np.asarray(np.fmod(np.nan_to_num(x, posinf=0, neginf=0), limit) // 1, x.dtype)
+
+
+def compare(draw: st.DrawFn, dtype: DType) -> Case:
+    infos = _operands(draw, _plain_or_quantized(draw, dtype))
+    inputs = _contents(draw, infos)
+    if draw(st.booleans()):
+        # So that many are equal.
+        inputs = {slot: _whole_below(x, 3) for slot, x in inputs.items()}
+    return Case(Compare(draw(st.sampled_from(get_args(Relation)))), inputs, **infos)
+
+
+def select(draw: st.DrawFn, dtype: DType) -> Case:
+    """``dtype`` is that of the values, since the condition has only one."""
+    like = _plain_or_quantized(draw, dtype)
+    infos = {"condition": TensorInfo(_broadcast_to(draw, like.shape), BOOL)} | _operands(draw, like)
+    differ = replace(infos["rhs"], shape=like.shape) != like
+    dst = requantized(draw, like, required=differ)
+    return Case(Select(), _contents(draw, infos), **infos, dst=dst)
 
 
 def _any_quantization(draw: st.DrawFn, dtype: DType, shape: tuple[int, ...]) -> QuantizationInfo:

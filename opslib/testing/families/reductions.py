@@ -5,7 +5,7 @@ from typing import Any
 from hypothesis import strategies as st
 
 from ... import ops
-from ..._tensor_info import BOOL, FLOATS, DType
+from ..._tensor_info import BOOL, FLOATS, INT64, DType
 from ...ops._rules import in_layout
 from .._case import Case
 from .._strategies import rarely, shapes, sizes, tensors
@@ -40,7 +40,8 @@ def softmax(draw: st.DrawFn, dtype: DType) -> Case:
 
 def reduce(draw: st.DrawFn, dtype: DType) -> Case:
     selecting: list[Any] = ["max", "min", "argmax", "argmin"]
-    kinds = ["any", "all"] if dtype == BOOL else ["sum", "mean", "prod", "sum_squares", *selecting]
+    fewer = {BOOL: ["any", "all", "max", "min"], INT64: ["sum", "prod", *selecting]}
+    kinds = fewer.get(dtype, ["sum", "mean", "prod", "sum_squares", *selecting])
     kind: Any = draw(st.sampled_from(kinds))
     # A long product leaves float64's range on the way, at a point that depends on the order.
     most = 32 if kind == "prod" else 200_000 if rarely(draw) else 6000

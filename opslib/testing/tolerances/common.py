@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import reference
 from ..._arrays import Array
-from ...ops.activation import Fused, clamp_range, fused_form
+from ...ops.activation import Activation, Fused, clamp_range, fused_form
 from ...reference.elementwise import activate
 from ...reference.values import Value
 from .._case import Case
@@ -16,6 +16,8 @@ from .._case import Case
 EPSILON = 2.0**-23
 FUNCTION_ERROR = 2e-5
 NEGLIGIBLE = 1e-30
+
+_EXACT_FUNCTIONS = ("neg", "sign", "floor", "ceil", "round")
 
 
 class Interval(NamedTuple):
@@ -37,16 +39,26 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
 
 def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
     error = np.where(np.isfinite(exact), error, 0)
-    results = np.array([activate(exact + shift, fused) for shift in (-error, 0, error)])
+    # Adding an error of zero would lose the sign of -0.
+    arguments = (np.where(error > 0, exact + shift, exact) for shift in (-error, 0, error))
+    results = np.array([activate(x, fused) for x in arguments])
     low, high = np.fmin.reduce(results), np.fmax.reduce(results)
-    op = fused_form(fused)
-    if op is not None and clamp_range(op) is None:
+    nans = np.isnan(results)
+    undecided = nans.any(axis=0) & ~nans.all(axis=0)
+    op = fused_form(fused) or Activation()
+    if op.function in ("sin", "cos"):
+        # There may be a crest between the ends.
+        low, high = np.maximum(results[1] - error, -1), np.minimum(results[1] + error, 1)
+    if op.function in ("reciprocal", "rsqrt") and not isinstance(case.op, Activation):
+        undecided = undecided | (np.abs(exact) <= error)
+    if clamp_range(op) is None and op.function not in _EXACT_FUNCTIONS:
         # Only alpha * x + beta can cancel.
-        floor = NEGLIGIBLE + (2 * EPSILON * abs(op.beta or 0) if op.function == "linear" else 0)
+        cancels = op.function in ("linear", "hard_sigmoid")
+        floor = NEGLIGIBLE + (2 * EPSILON * abs(op.beta or 0) if cancels else 0)
         low = np.where(np.isfinite(low), low - FUNCTION_ERROR * np.abs(low) - floor, low)
         high = np.where(np.isfinite(high), high + FUNCTION_ERROR * np.abs(high) + floor, high)
-    dtype, nans = case.infos["dst"].dtype, np.isnan(results)
-    return Interval(low.astype(dtype), high.astype(dtype), nans.any(axis=0) & ~nans.all(axis=0))
+    dtype = case.infos["dst"].dtype
+    return Interval(low.astype(dtype), high.astype(dtype), undecided)
 
 
 def in_float32(case: Case, change: Callable[[Array], Array] = np.asarray, **settings: Any) -> Array:

@@ -4,7 +4,15 @@ import numpy as np
 
 from ... import ops
 from .._case import Case
-from .common import EPSILON, Interval, activated, in_float32, is_float, one_step_if_quantized
+from .common import (
+    EPSILON,
+    NEGLIGIBLE,
+    Interval,
+    activated,
+    in_float32,
+    is_float,
+    one_step_if_quantized,
+)
 
 
 def activation(case: Case, slot: str) -> Interval | None:
@@ -19,4 +27,7 @@ def binary(case: Case, slot: str) -> Interval | None:
     if not is_float(case):
         return one_step_if_quantized(case)
     exact = in_float32(case)
-    return activated(exact, 3 * EPSILON * np.abs(exact), case.op.activation, case)
+    # OpenCL allows its pow 16 units in the last place.
+    units = {"pow": 16, "mod": 0, "fmod": 0}.get(case.op.kind, 3)
+    error = units * EPSILON * np.abs(exact) + NEGLIGIBLE * (case.op.kind == "pow")
+    return activated(exact, error, case.op.activation, case)
