@@ -10,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, ops, testing
+from opslib.ops.postprocess import DetectionPostprocess
+from opslib.ops.roi_pool import RoiPool
 
 CONVENTIONS = "acl", "caffe2", "nnapi"
 EIGHTHS = QuantizationInfo(0.125)
@@ -232,6 +234,54 @@ def test_proposals_from_values_that_are_not_finite(backend, convention, slot):
             run(backend, op, **inputs)
 
 
+def test_roi_pool_rounds_corners_away_and_includes_both(backend):
+    src = -np.arange(1, 7, dtype=np.float32).reshape(1, 1, 6, 1)
+    rois = np.float32([[0, 0.5, 0, 2.5, 0], [0, 4, 0, 7, 0], [0, 3, 0, 1, 0]])
+    dst = run(backend, RoiPool((1, 2)), src=src, rois=rois)
+    assert dst.reshape(3, 2).tolist() == [[-2, -3], [-5, 0], [-4, -4]]
+
+
+def test_roi_pool_gives_zeros_for_rois_that_make_no_sense(backend):
+    rois = np.tile(np.float32([0, -1e7, -1e7, 1e7, 1e7]), (5, len(SPECIAL), 1))
+    for column in range(5):
+        rois[column, :, column] = SPECIAL
+    rois = np.float32([*rois.reshape(-1, 5), [0, -1e7, -1e7, 1e7, 1e7]])
+    dst = run(backend, RoiPool(1), src=np.ones((1, 2, 2, 1), np.float32), rois=rois)
+    assert dst.ravel().tolist() == [0] * (len(rois) - 1) + [1]
+
+
+def detect(backend, op, scores, anchors):
+    """The scores and classes that are found in one image, whose boxes are its anchors."""
+    inputs = {"scores": np.float32([scores]), "anchors": np.float32(anchors)}
+    deltas = np.zeros((1, len(anchors), 4), np.float32)
+    _, box_scores, classes, (count,) = run(backend, op, **inputs, deltas=deltas)
+    return list(zip(box_scores[0, :count].tolist(), classes[0, :count].tolist(), strict=True))
+
+
+@pytest.mark.parametrize(("convention", "kept"), [("tflite", [3, 2, 1]), ("nnapi", [3])])
+def test_postprocessing_conventions_differ_at_both_thresholds(backend, convention, kept):
+    op = DetectionPostprocess(0.5, score_threshold=1, convention=convention)
+    anchors = [[0, 0, 2, 2], [0, 0, 2, 1], [9, 9, 1, 1]]
+    assert detect(backend, op, [[9, 3], [9, 2], [9, 1]], anchors) == [(n, 0) for n in kept]
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, [(5, 0), (-1, 1)]),
+        ({"classes_per_box": 3, "first_label": 1}, [(5, 1), (2, 2), (-1, 2), (-2, 1)]),
+        ({"has_background": False}, [(9, 0), (9, 0)]),
+        ({"method": "regular"}, [(5, 0), (4, 1), (-1, 1), (-2, 0)]),
+        ({"method": "regular", "class_limit": 1}, [(5, 0), (4, 1)]),
+        ({"method": "regular", "limit": 3}, [(5, 0), (4, 1), (-1, 1)]),
+    ],
+)
+def test_postprocessing_methods(backend, settings, expected):
+    op = DetectionPostprocess(score_threshold=-math.inf, **settings)
+    anchors = [[0, 0, 2, 2], [0, 0, 2, 2], [9, 9, 1, 1]]
+    assert detect(backend, op, [[9, 5, 2], [9, 3, 4], [9, -2, -1]], anchors) == expected
+
+
 @pytest.mark.parametrize(
     ("build", "name"),
     [
@@ -244,6 +294,9 @@ def test_proposals_from_values_that_are_not_finite(backend, convention, slot):
         (lambda: ops.ComputeAnchors((1, 2, 3)), "size"),
         (lambda: ops.GenerateProposals(0), "spatial_scale"),
         (lambda: ops.GenerateProposals(min_size=-1), "min_size"),
+        (lambda: DetectionPostprocess(limit=0), "limit"),
+        (lambda: DetectionPostprocess(convention="acl"), "convention"),
+        (lambda: RoiPool(0), "size"),
         (lambda: ops.RoiAlign(7, sampling_ratio=-1), "sampling_ratio"),
     ],
 )
@@ -262,6 +315,12 @@ VALID = {
     ops.BoxNms(): {"scores": floats(3, 2), "boxes": floats(3, 8)},
     ops.RoiAlign(2): {"src": floats(1, 4, 4, 3), "rois": TensorInfo((2, 5), "float16")},
     ops.GenerateProposals(): {slot: TensorInfo.of(x) for slot, x in three_cells().items()},
+    RoiPool(2): {"src": floats(1, 4, 4, 3), "rois": floats(2, 5)},
+    DetectionPostprocess(): {
+        "scores": floats(1, 3, 2),
+        "deltas": floats(1, 3, 6),
+        "anchors": floats(3, 4),
+    },
 }
 
 
@@ -283,6 +342,12 @@ VALID = {
         (ops.GenerateProposals(), "anchors", floats(2, 4)),
         (ops.GenerateProposals(), "image_sizes", floats(2, 3)),
         (ops.GenerateProposals(), "rois", floats(4, 5)),
+        (RoiPool(2), "rois", floats(2, 4)),
+        (DetectionPostprocess(), "scores", floats(1, 3, 1)),
+        (DetectionPostprocess(), "deltas", floats(1, 3, 3)),
+        (DetectionPostprocess(), "deltas", floats(3, 4)),
+        (DetectionPostprocess(), "anchors", floats(2, 4)),
+        (DetectionPostprocess(), "anchors", TensorInfo((3, 4), "uint8")),
     ],
 )
 def test_bad_infos_are_refused(backend, op, slot, info):

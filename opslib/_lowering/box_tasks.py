@@ -1,4 +1,4 @@
-"""The tasks of the detection operators. Conventions and types are all inside their formulas.
+"""The tasks of selection and detection. Conventions and types are all inside their formulas.
 
 Where a formula takes ``*size``, that is the image's row of ``image_sizes`` as it is stored: two or
 three values, or none without that tensor. An ``image`` formula turns a stored batch index into an
@@ -8,16 +8,17 @@ int32 that is in range, or else is -1.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .._arrays import Array
 from .formula import Formula
 from .plan import Tensor
+from .strides import Dim
 
 
 @dataclass(frozen=True)
 class Ranking:
     """The positions of the largest ``load(element)`` in each row of ``src``, the largest first.
 
-    ``dst`` is int32, (rows, wanted). ``load`` gives a float32, never NaN. Ties, -0 and 0 among
-    them, go to the lower position.
+    ``dst`` is int32, (rows, wanted). ``load`` gives an int32. Ties go to the lower position.
     """
 
     src: Tensor
@@ -27,14 +28,20 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Gather:
-    """``dst[n, i] = src[n, positions[n, i]]``, for positions that are known to be in range.
+    """Fills ``dst`` with rows of ``width`` unsigned words of ``src``.
 
-    ``src`` is (sets, rows, width), and a single set serves every ``n``.
+    ``walk`` runs over those rows, with strides in ``src`` and in ``indices``. There lies an index
+    for each of ``axes``, which have strides in ``src`` too. A negative index counts from the end.
+    If one is out of range, every word of the row is ``fill``. ``src`` is not empty.
     """
 
     src: Tensor
-    positions: Tensor
+    indices: Tensor
     dst: Tensor
+    walk: tuple[Dim, ...]
+    width: int
+    axes: tuple[Dim, ...]
+    fill: Array
 
 
 @dataclass(frozen=True)
@@ -66,17 +73,19 @@ class Detections(NamedTuple):
 class Suppression:
     """Greedy selection among ``scores`` (rows, classes) and ``boxes`` (rows, 4 * classes).
 
-    Images take ``batch_splits`` rows each, in turn: never fewer than none, or more than are left.
-    In each image and each of ``classes``, the candidates are the rows whose ``load_score`` exceeds
-    ``score_threshold`` and whose four ``load_coordinate`` pass ``admits(*box, *size)``. The best
-    one is selected, the lower row of equals, up to ``limit`` times. After each selection:
+    Boxes of four columns serve all classes. Images take ``batch_splits`` rows each, in turn: never
+    fewer than none, or more than are left. In each image and each of ``classes``, the candidates
+    are the rows whose ``load_score`` passes ``is_eligible``, which -inf does not, and whose four
+    ``load_coordinate`` pass ``admits(*box, *size)``. The best one is selected, the lower row of
+    equals, up to ``class_limit`` times. After each selection:
 
     - unless ``is_soft``, those for which ``rival(*selected, *box)`` is true are gone;
     - if ``is_soft``, each score becomes ``rival(*selected, *box, score)``, and -inf is gone.
 
     An image then keeps its ``limit`` best, the earlier of equals. They are written in the order of
-    image, class and selection, a roi as ``store_image(int32)`` and four ``store_coordinate``. The
-    remaining rows are zeros, and their scores ``store_score(0)``.
+    image, class and selection, a roi as ``store_image(int32)`` and four ``store_coordinate``.
+    Unless ``is_packed``, each image has ``limit`` rows of its own. The remaining rows are zeros,
+    and their scores ``store_score(-inf)``.
     """
 
     scores: Tensor
@@ -85,16 +94,24 @@ class Suppression:
     image_sizes: Tensor | None
     dst: Detections
     classes: range
+    class_limit: int
     limit: int
-    score_threshold: float
     is_soft: bool
+    is_packed: bool
     load_score: Formula
     load_coordinate: Formula
+    is_eligible: Formula
     admits: Formula
     rival: Formula
     store_score: Formula
     store_coordinate: Formula
     store_image: Formula
+
+    @property
+    def box_strides(self) -> tuple[int, int]:
+        """The coordinates from one row's box to the next one's, and from one class's."""
+        width = self.boxes.shape[1]
+        return width, 0 if width == 4 else 4
 
 
 class Bins(NamedTuple):
@@ -126,3 +143,31 @@ class RoiSampling:
     columns: Bins
     load: Formula
     finish: Formula
+
+
+class Cells(NamedTuple):
+    """The cells of a bin on one axis, from ``first`` up to ``stop``. Both are within the image.
+
+    Each formula takes the bin's number and the roi's two stored ends, and gives an int32.
+    """
+
+    first: Formula
+    stop: Formula
+
+
+@dataclass(frozen=True)
+class RoiPooling:
+    """``dst[r, y, x] = finish(largest load(cell) of the bin)``, in NHWC. NaN is the largest.
+
+    That is ``zero`` without cells, and where ``image(rois[r, 0])`` is -1.
+    """
+
+    src: Tensor
+    rois: Tensor
+    dst: Tensor
+    image: Formula
+    rows: Cells
+    columns: Cells
+    load: Formula
+    finish: Formula
+    zero: Array

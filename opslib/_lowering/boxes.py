@@ -1,6 +1,7 @@
 """Anchors, the choice of the best ones, box decoding and RoiAlign."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,21 @@ from ..ops._sliding import pair
 from ..ops.boxes import cell_counts
 from ..ops.proposals import BestAnchors, FirstColumns
 from ..ops.roi_align import MAX_COORDINATE, sample_counts
-from .box_tasks import Bins, BoxDecoding, Gather, Ranking, RoiSampling
+from .box_tasks import Bins, BoxDecoding, RoiSampling
 from .formula import Expr, Formula, at_least, at_most, clamp, setting, trace, where
+from .gather import fill, take_rows
 from .movement import as_nhwc, written_as_nhwc
 from .plan import Plan, Tensor, temporary
 from .quantization import real_value, stored_value, stored_value_away
 from .tasks import Border, Copy, Map
+from .top_k import rank_scores
 
 
 def stored_coordinate(real: Expr, info: TensorInfo) -> Expr:
     return stored_value_away(real, info) if info.quantization else real.to(info.dtype)
 
 
-def _image_formula(rois: Tensor, images: int) -> Formula:
+def image_formula(rois: Tensor, images: int) -> Formula:
     def image(stored: Expr) -> Expr:
         index = stored.to(FLOAT32)
         below = where(index < setting(images, FLOAT32), index, -1)
@@ -64,21 +67,16 @@ def lower_best_anchors(
     batch_splits: Tensor,
 ) -> None:
     images, total, _ = scores.shape
-    counts = np.full(images, op.count, INT32)
-    plan.add(Map(trace(lambda count: count, INT32), (counts,), batch_splits))
+    fill(plan, batch_splits, op.count)
     if not op.count:
         return
 
-    def rank(stored: Expr) -> Expr:
-        score = real_value(stored, scores.info)
-        return where(score.eq(score), score, -math.inf)
-
-    best = temporary(TensorInfo((images, op.count), INT32))
-    plan.add(Ranking(scores.viewed((images, total)), best, trace(rank, scores.dtype)))
+    column = TensorInfo((images, total), scores.dtype, scores.info.quantization)
+    best = rank_scores(plan, replace(scores, info=column), op.count)
     boxes, padded = (temporary(TensorInfo((*best.shape, width), FLOAT32)) for width in (4, 5))
-    plan.add(Gather(scores, best, best_scores.viewed((*best.shape, 1))))
-    plan.add(Gather(deltas, best, best_deltas.viewed((*best.shape, 4))))
-    plan.add(Gather(anchors.viewed((1, total, 4)), best, boxes))
+    take_rows(plan, scores, best, best_scores)
+    take_rows(plan, deltas, best, best_deltas)
+    take_rows(plan, anchors.viewed((1, total, 4)), best, boxes)
 
     plan.add(Border(boxes, padded, (0, 0, 1), "constant", np.zeros((), FLOAT32)))
     batch_index = np.zeros((images, 1, 5), FLOAT32)
@@ -127,7 +125,7 @@ def lower_box_transform(
     if image_sizes is not None:
         size_types = [image_sizes.dtype] * image_sizes.shape[1]
         if boxes.shape[1] == 5:
-            image = _image_formula(boxes, image_sizes.shape[0])
+            image = image_formula(boxes, image_sizes.shape[0])
     formula = trace(decode, INT32, *[boxes.dtype] * 2, *[deltas.dtype] * 2, *size_types)
     shape = deltas.shape[0], deltas.shape[1] // 4, 4
     plan.add(
@@ -138,7 +136,7 @@ def lower_box_transform(
 def lower_roi_align(
     plan: Plan[Any], op: ops.RoiAlign, src: Tensor, rois: Tensor, dst: Tensor
 ) -> None:
-    image = _image_formula(rois, src.shape[0])
+    image = image_formula(rois, src.shape[0])
     rows, columns = (_bins(op, rois, axis) for axis in range(2))
     load = trace(lambda stored: real_value(stored, src.info), src.dtype)
     finish = trace(lambda mean: stored_value(mean, dst.info), FLOAT32)

@@ -41,13 +41,20 @@ class RoiAlign(Operator):
     _slots = Slots(inputs=("src", "rois"))
 
     def _infer(self, src: TensorInfo, rois: TensorInfo, dst: OutputInfo) -> Infos:
-        require_rank(self, "src", src, 4, self.layout.upper())
-        require_type(self, "src", src, quantized=BYTES)
-        require_boxes(self, "rois", rois, (5,), "(rois, 5): batch index, x1, y1, x2, y2")
-        images, height, width, channels = channels_last(src.shape, self.layout)
-        if not (0 < height < MAX_COORDINATE and 0 < width < MAX_COORDINATE):
-            expected = f"from 1 to {MAX_COORDINATE - 1:.0f} cells high and wide"
-            raise self._error("src", expected=expected, got=src)
-        require_indexable(self, "src", images, rois)
-        shape = in_layout((rois.shape[0], *pair(self.size), channels), self.layout)
-        return {"dst": result_like(self, src, dst, shape, src.quantization)}
+        return {"dst": binned_result(self, src, rois, dst, self.size, self.layout)}
+
+
+def binned_result(
+    op: Operator, src: TensorInfo, rois: TensorInfo, dst: OutputInfo, size: Pair, layout: Layout
+) -> TensorInfo:
+    """Checks a feature map and its rois, and gives ``size`` bins for each roi."""
+    require_rank(op, "src", src, 4, layout.upper())
+    require_type(op, "src", src, quantized=BYTES)
+    require_boxes(op, "rois", rois, (5,), "(rois, 5): batch index, x1, y1, x2, y2")
+    images, height, width, channels = channels_last(src.shape, layout)
+    if not (0 < height < MAX_COORDINATE and 0 < width < MAX_COORDINATE):
+        expected = f"from 1 to {MAX_COORDINATE - 1:.0f} cells high and wide"
+        raise op._error("src", expected=expected, got=src)
+    require_indexable(op, "src", images, rois)
+    shape = in_layout((rois.shape[0], *pair(size), channels), layout)
+    return result_like(op, src, dst, shape, src.quantization)

@@ -64,7 +64,7 @@ def box_transform(
     return store(result.reshape(dst.shape), dst, ties_away=True)
 
 
-def _ious(box: Array, others: Array, extra: int) -> Array:
+def ious_of(box: Array, others: Array, extra: int) -> Array:
     """In float32, which decides where areas overflow and which ratios equal a threshold."""
     low, high = np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])
     shared = np.maximum(high - low + extra, 0).prod(axis=1)
@@ -94,7 +94,7 @@ def _select(op: ops.BoxNms, scores: Array, boxes: Array, rows: Array) -> list[tu
         best = rows[np.argmax(scores[rows])]
         selected.append((best, scores[best]))
         rows = rows[rows != best]
-        ious = _ious(boxes[best], boxes[rows], int(not is_nnapi))
+        ious = ious_of(boxes[best], boxes[rows], int(not is_nnapi))
         overlaps = ious >= op.iou_threshold if is_nnapi else ious > op.iou_threshold
         if op.method == "hard":
             rows = rows[~overlaps]

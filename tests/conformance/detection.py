@@ -9,7 +9,7 @@ from opslib import TensorInfo, ops
 from .operands import array_of, info_of
 
 
-def _run(backend, op, tensors, **outputs):
+def run(backend, op, tensors, **outputs):
     """``tensors`` holds arrays, or (array, quantization) pairs."""
     pairs = {slot: x if isinstance(x, tuple) else (x, None) for slot, x in tensors.items()}
     infos = {slot: TensorInfo.of(*pair) for slot, pair in pairs.items()}
@@ -20,21 +20,21 @@ def _limit(value):
     return value if value > 0 else None
 
 
-def _tensor(operand):
+def tensor_of(operand):
     return array_of(operand), info_of(operand).quantization
 
 
-def _scalars(operands):
+def scalars_of(operands):
     return [operand["values"][0] for operand in operands]
 
 
-def _rois(boxes, batch_index):
-    corners, quantization = _tensor(boxes)
+def rois_of(boxes, batch_index):
+    corners, quantization = tensor_of(boxes)
     return np.column_stack([array_of(batch_index).astype(corners.dtype), corners]), quantization
 
 
 def _nnapi_proposals(backend, case):
-    ratio_h, ratio_w, before, after, iou_threshold, min_size, nchw = _scalars(case["inputs"][4:])
+    ratio_h, ratio_w, before, after, iou_threshold, min_size, nchw = scalars_of(case["inputs"][4:])
     op = ops.GenerateProposals(
         (1 / ratio_h, 1 / ratio_w),
         pre_nms_limit=_limit(before),
@@ -45,8 +45,8 @@ def _nnapi_proposals(backend, case):
         convention="nnapi",
     )
     slots = "scores", "deltas", "anchors", "image_sizes"
-    tensors = dict(zip(slots, map(_tensor, case["inputs"][:4]), strict=True))
-    rois, scores, count = _run(backend, op, tensors)
+    tensors = dict(zip(slots, map(tensor_of, case["inputs"][:4]), strict=True))
+    rois, scores, count = run(backend, op, tensors)
     found = count.sum()
     return [scores[:found], rois[:found, 1:], rois[:found, 0].astype(np.int32)]
 
@@ -54,16 +54,16 @@ def _nnapi_proposals(backend, case):
 def _nnapi_transform(backend, case):
     boxes, deltas, batch_index, image_sizes = case["inputs"]
     tensors = {
-        "boxes": _rois(boxes, batch_index),
-        "deltas": _tensor(deltas),
-        "image_sizes": _tensor(image_sizes),
+        "boxes": rois_of(boxes, batch_index),
+        "deltas": tensor_of(deltas),
+        "image_sizes": tensor_of(image_sizes),
     }
-    return [_run(backend, ops.BoxTransform("nnapi"), tensors)]
+    return [run(backend, ops.BoxTransform("nnapi"), tensors)]
 
 
 def _nnapi_nms(backend, case):
     scores, boxes, batch_index, *settings = case["inputs"]
-    score_threshold, limit, kernel, iou_threshold, sigma, min_score = _scalars(settings)
+    score_threshold, limit, kernel, iou_threshold, sigma, min_score = scalars_of(settings)
     op = ops.BoxNms(
         iou_threshold,
         score_threshold=score_threshold,
@@ -74,23 +74,23 @@ def _nnapi_nms(backend, case):
         convention="nnapi",
     )
     splits = np.bincount(array_of(batch_index)).astype(np.int32)
-    tensors = {"scores": _tensor(scores), "boxes": _tensor(boxes), "batch_splits": splits}
-    *results, count = _run(backend, op, tensors)
+    tensors = {"scores": tensor_of(scores), "boxes": tensor_of(boxes), "batch_splits": splits}
+    *results, count = run(backend, op, tensors)
     rois, kept_scores, classes, _ = (result[: count.sum()] for result in results)
     return [kept_scores, rois[:, 1:], classes, rois[:, 0].astype(np.int32)]
 
 
 def _nnapi_roi_align(backend, case):
     src, boxes, batch_index, *settings = case["inputs"]
-    height, width, ratio_h, ratio_w, samples_h, samples_w, nchw = _scalars(settings)
+    height, width, ratio_h, ratio_w, samples_h, samples_w, nchw = scalars_of(settings)
     op = ops.RoiAlign(
         (height, width),
         spatial_scale=(1 / ratio_h, 1 / ratio_w),
         sampling_ratio=(samples_h, samples_w),
         layout="nchw" if nchw else "nhwc",
     )
-    tensors = {"src": _tensor(src), "rois": _rois(boxes, batch_index)}
-    return [_run(backend, op, tensors, dst=info_of(case["outputs"][0]))]
+    tensors = {"src": tensor_of(src), "rois": rois_of(boxes, batch_index)}
+    return [run(backend, op, tensors, dst=info_of(case["outputs"][0]))]
 
 
 NNAPI = {
@@ -144,7 +144,7 @@ def _check_proposals(results, expected_rois, expected_scores, tolerance):
 
 def _check_anchors(backend, case, size, spatial_scale):
     op = ops.ComputeAnchors(size, spatial_scale=spatial_scale)
-    anchors = _run(backend, op, {"src": _arrays(case["inputs"])["anchors"]})
+    anchors = run(backend, op, {"src": _arrays(case["inputs"])["anchors"]})
     _assert_close(anchors, _arrays(case["outputs"])["all_anchors"], case["tolerance"])
 
 
@@ -173,7 +173,7 @@ def check_acl(backend, case):
         _check_acl_validation(backend, case, op)
         return
     sizes = np.float32([[params["im_height"], params["im_width"], params["im_scale"]]])
-    results = _run(backend, op, {**_arrays(case["inputs"]), "image_sizes": sizes})
+    results = run(backend, op, {**_arrays(case["inputs"]), "image_sizes": sizes})
     expected = _arrays(case["outputs"])
     assert results[2].tolist() == expected["num_valid_proposals"].tolist()
     _check_proposals(results, expected["proposals"], expected["scores"], case["tolerance"])
@@ -192,7 +192,7 @@ def _check_caffe2_nms(backend, case):
         }
     limit = _limit(params["topN"])
     op = ops.BoxNms(**settings, score_threshold=-math.inf, limit=limit, convention="caffe2")
-    _, scores, _, indices, (count,) = _run(
+    _, scores, _, indices, (count,) = run(
         backend, op, inputs | {"scores": inputs["scores"][:, None]}
     )
     assert indices[:count].tolist() == expected["keep"].tolist()
@@ -210,10 +210,10 @@ def check_caffe2(backend, case):
     elif case["op"] == "bbox_transform":
         cap = params["bbox_xform_clip"]
         op = ops.BoxTransform(convention, weights=params["weights"], max_size_delta=cap)
-        _assert_close(_run(backend, op, inputs), expected["boxes"], case["tolerance"])
+        _assert_close(run(backend, op, inputs), expected["boxes"], case["tolerance"])
     elif case["op"] == "generate_proposals":
         inputs["image_sizes"] = inputs.pop("im_info")
-        results = _run(backend, _proposals_op(params, params["nms_thresh"], convention), inputs)
+        results = run(backend, _proposals_op(params, params["nms_thresh"], convention), inputs)
         _check_proposals(results, expected["rois"], expected["rois_probs"], case["tolerance"])
     else:
         _check_caffe2_nms(backend, case)

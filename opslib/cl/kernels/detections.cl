@@ -23,8 +23,8 @@ KERNEL {
     const index_t image = get_group_id(0);
     FIND_ROWS(image, begin, end)
 
-    index_t first = 0, total = 0;
-    for (index_t n = 0; n <= image; ++n) {
+    index_t first = IS_PACKED ? 0 : image * LIMIT, total = 0;
+    for (index_t n = IS_PACKED ? 0 : image; n <= image; ++n) {
         first += min(total, LIMIT);
         total = 0;
         for (index_t group = 0; group < CLASSES; ++group) total += kept_counts[n * CLASSES + group];
@@ -48,20 +48,19 @@ KERNEL {
         const index_t row = kept_rows[place];
         const index_t label = group + ALL_CLASSES - CLASSES;
         rois[out * 5] = store_image(params, image);
-        for (int n = 0; n < 4; ++n) {
-            const boxes_t stored = boxes[(row * ALL_CLASSES + label) * 4 + n];
-            rois[out * 5 + 1 + n] = store_coordinate(params, load_coordinate(params, stored));
-        }
+        for (int n = 0; n < 4; ++n)
+            rois[out * 5 + 1 + n] = store_coordinate(params, COORDINATE(row, label, n));
         roi_scores[out] = store_score(params, kept_scores[place]);
         labels[out] = label;
         indices[out++] = row;
     });
 
     if (me == 0) counts[image] = min(total, LIMIT);
-    if (image < IMAGES - 1) return;
-    for (out = first + min(total, LIMIT) + me; out < CAPACITY; out += GROUP) {
+    if (IS_PACKED && image < IMAGES - 1) return;
+    const index_t stop = IS_PACKED ? CAPACITY : first + LIMIT;
+    for (out = first + min(total, LIMIT) + me; out < stop; out += GROUP) {
         for (int n = 0; n < 5; ++n) rois[out * 5 + n] = 0;
-        roi_scores[out] = store_score(params, 0);
+        roi_scores[out] = store_score(params, -INFINITY);
         labels[out] = indices[out] = 0;
     }
 }

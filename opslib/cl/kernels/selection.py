@@ -1,8 +1,10 @@
 """Ranking, gathering and non-maximum suppression."""
 
+from ..._arrays import ceil_div
 from ..._lowering.box_tasks import Gather, Ranking, Suppression
 from ..._lowering.formula import setting, trace
 from ..._lowering.plan import Written, temporary
+from ..._lowering.strides import count
 from ..._tensor_info import FLOAT32, INT32, UINT64, TensorInfo
 from .._step import ClPlan
 
@@ -11,6 +13,7 @@ _WAYS = 16
 
 def plan_ranking(plan: ClPlan, task: Ranking) -> None:
     src, (rows, width), run = task.src, task.src.shape, 1
+    wanted = task.dst.shape[1]
     while src is not task.dst:
         is_last = run * _WAYS >= width
         dst = task.dst if is_last else temporary(TensorInfo((rows, width), UINT64))
@@ -20,7 +23,7 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
             groups=plan.groups_for(rows * width),
             tensors={"src": src, "dst": Written(dst)},
             formulas={"load": task.load if run == 1 else None},
-            sizes={"ITEMS": rows * width, "WIDTH": width, "RUN": run, "KEPT": dst.shape[1]},
+            sizes={"ITEMS": rows * width, "WIDTH": width, "RUN": run, "WANTED": wanted},
             WAYS=_WAYS,
             IS_LAST=int(is_last),
             SIZE_WIDTH=0,
@@ -29,18 +32,26 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
 
 
 def plan_gather(plan: ClPlan, task: Gather) -> None:
-    sets, rows, width = task.src.shape
+    lanes = max(2, 16 // task.src.dtype.itemsize)
+    items = count(task.walk) * ceil_div(task.width, lanes)
     plan.step(
         "gather",
         "gather",
-        groups=plan.groups_for(task.dst.info.size),
-        tensors={"src": task.src, "positions": task.positions, "dst": Written(task.dst)},
+        groups=plan.groups_for(items),
+        tensors={"src": task.src, "indices": task.indices, "dst": Written(task.dst)},
+        formulas={"fill": trace(lambda: setting(task.fill, task.src.dtype))},
         sizes={
-            "ITEMS": task.dst.info.size,
-            "WIDTH": width,
-            "ROWS_A_SET": task.positions.shape[1],
-            "SET_STRIDE": rows if sets > 1 else 0,
+            "ITEMS": items,
+            "WIDTH": task.width,
+            "RANK": len(task.walk),
+            "SIZE": [dim.size for dim in task.walk],
+            "READ": [dim.strides[0] for dim in task.walk],
+            "LOOK_UP": [dim.strides[1] for dim in task.walk],
+            "DEPTH": len(task.axes),
+            "EXTENT": [dim.size for dim in task.axes],
+            "STRIDE": [dim.strides[0] for dim in task.axes],
         },
+        LANES=lanes,
     )
 
 
@@ -57,9 +68,9 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
         "ROWS": rows,
         "CLASSES": classes,
         "ALL_CLASSES": task.classes.stop,
-        "LIMIT": min(task.limit, rows * classes),
+        "ROW_STRIDE": task.box_strides[0],
+        "CLASS_STRIDE": task.box_strides[1],
     }
-    threshold = setting(task.score_threshold, FLOAT32)
     plan.step(
         "suppression",
         "box_common suppression",
@@ -74,11 +85,11 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
         formulas={
             "load_score": task.load_score,
             "load_coordinate": task.load_coordinate,
-            "exceeds": trace(lambda score: score > threshold, FLOAT32),
+            "is_eligible": task.is_eligible,
             "admits": task.admits,
             "rival": task.rival,
         },
-        sizes=sizes,
+        sizes=sizes | {"LIMIT": min(task.class_limit, rows)},
         IS_SOFT=int(task.is_soft),
         SIZE_WIDTH=task.image_sizes.shape[1] if task.image_sizes else 0,
     )
@@ -94,6 +105,12 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
             "store_score": task.store_score,
             "store_image": task.store_image,
         },
-        sizes=sizes | {"IMAGES": images, "CAPACITY": task.dst.rois.shape[0]},
+        sizes={
+            **sizes,
+            "LIMIT": min(task.limit, rows * classes),
+            "IMAGES": images,
+            "CAPACITY": task.dst.scores.info.size,
+        },
+        IS_PACKED=int(task.is_packed),
         SIZE_WIDTH=0,
     )

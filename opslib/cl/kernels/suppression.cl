@@ -2,8 +2,8 @@
 // candidate and rescores the others against it. A row belongs to one work-item throughout, so
 // only the winner passes between them. A candidate that is gone has a live score of -inf.
 
-#define COORDINATE(row, n) load_coordinate(params, boxes[((row) * ALL_CLASSES + label) * 4 + n])
-#define BOX(row) COORDINATE(row, 0), COORDINATE(row, 1), COORDINATE(row, 2), COORDINATE(row, 3)
+#define CORNER(row, n) COORDINATE(row, label, n), COORDINATE(row, label, n + 1)
+#define BOX(row) CORNER(row, 0), CORNER(row, 2)
 #define LARGER(a, b) max(a, b)
 
 KERNEL {
@@ -18,7 +18,8 @@ KERNEL {
     ulong best = 0;
     for (index_t row = begin + me; row < end; row += GROUP) {
         const float score = load_score(params, scores[row * ALL_CLASSES + label]);
-        const bool is_candidate = exceeds(params, score) && admits(params, BOX(row) SIZE_OF(image));
+        const bool is_candidate =
+            is_eligible(params, score) && admits(params, BOX(row) SIZE_OF(image));
         live[row] = is_candidate ? score : -INFINITY;
         if (is_candidate) best = max(best, key_of(score, row));
     }

@@ -15,8 +15,12 @@ _SELECTION_DIGITS = ((53, 11), (42, 11), (32, 10))
 def entry_of(score: Vec, position: Vec) -> Vec:
     """``score`` is a float32 other than NaN."""
     bits = (score + 0.0).bits_as(INT32)  # Adding zero turns -0 into 0.
-    key = bits ^ (~(bits >> 31) & 0x7FFFFFFF)
-    return key.bits_as(UINT32).to(UINT64) << 32 | position.to(UINT64)
+    return ranked_entry(bits ^ (bits >> 31 & 0x7FFFFFFF), position)
+
+
+def ranked_entry(rank: Vec, position: Vec) -> Vec:
+    """``rank`` is an int32, larger for a better entry."""
+    return (rank ^ 0x7FFFFFFF).bits_as(UINT32).to(UINT64) << 32 | position.to(UINT64)
 
 
 def position_of(entry: Vec) -> Vec:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,33 @@ from ..codegen import (
     where,
 )
 from ._ranking import entry_of, position_of, sort_best_first
-from .detections import plan_detections
+from .detections import box_at, plan_detections
+
+
+class _Contest(NamedTuple):
+    """The candidates of one class of one image, and the means to choose among them."""
+
+    entries: Ptr
+    candidates: Scalar
+    # Scratch for each coordinate of the boxes, and for their scores if those decay.
+    planes: Sequence[Ptr]
+    rival: VectorFormula
+    score_of: Callable[[Scalar], Scalar]
+    box_of: Callable[[Scalar], list[Scalar]]
+    kept_rows: Ptr
+    kept_scores: Ptr
+    kept: Var
+    limit: Scalar
+
+    def has_room(self) -> Scalar:
+        return self.kept.value < self.limit
+
+    def row_of(self, candidate: Scalar) -> Scalar:
+        return position_of(self.entries[candidate])
+
+    def select(self, row: Scalar, score: Scalar) -> None:
+        self.kept_rows[self.kept.value], self.kept_scores[self.kept.value] = row.to(INT32), score
+        self.kept.value += 1
 
 
 def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
@@ -41,7 +68,7 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
     # A class of an image lists what it selects in its own part of a row of these.
     kept_rows, kept_scores = (temporary(TensorInfo((classes, rows), t)) for t in (INT32, FLOAT32))
     kept_counts = temporary(TensorInfo((images, classes), INT32))
-    most = min(rows, task.limit)
+    most = min(rows, task.class_limit)
     # Whole vectors are written at the end of a plane, so it has one to spare.
     plane = Scratch((rows if task.is_soft else most) + plan.target.lanes, FLOAT32)
     plan.step(
@@ -49,11 +76,12 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
         suppress,
         (task.scores, task.boxes, task.image_sizes, starts),
         (Written(kept_rows), Written(kept_scores), Written(kept_counts)),
-        (task.load_score, task.load_coordinate, task.admits, task.rival),
-        *(np.float32(task.score_threshold), np.int64(task.limit), np.int64(rows)),
+        (task.load_score, task.load_coordinate, task.is_eligible, task.admits, task.rival),
+        *(np.int64(task.class_limit), np.int64(rows)),
         *(Scratch(rows, UINT64), Scratch(rows, UINT64), (plane,) * (4 + task.is_soft)),
         Units(images * classes, classes * rows * (10 + most / images / plan.target.lanes)),
         classes=task.classes,
+        box_strides=task.box_strides,
         size_width=task.image_sizes.shape[1] if task.image_sizes else 0,
         is_soft=task.is_soft,
     )
@@ -71,7 +99,6 @@ def suppress(
     inputs: tuple[Ptr, Ptr, Ptr | None, Ptr],
     outputs: tuple[Ptr, Ptr, Ptr],
     formulas: tuple[VectorFormula, ...],
-    score_threshold: Scalar,
     limit: Scalar,
     rows: Scalar,
     entries: Ptr,
@@ -80,12 +107,13 @@ def suppress(
     units: Span,
     *,
     classes: range,
+    box_strides: tuple[int, int],
     size_width: int,
     is_soft: bool,
 ) -> None:
     scores, boxes, image_sizes, starts = inputs
     kept_rows, kept_scores, kept_counts = outputs
-    load_score, load_coordinate, admits, rival = formulas
+    load_score, load_coordinate, is_eligible, admits, rival = formulas
     with loop(units) as unit:
         image, group = unit // len(classes), unit % len(classes)
         size = [image_sizes[image * size_width + n] for n in range(size_width) if image_sizes]
@@ -95,89 +123,67 @@ def suppress(
             return load_score(scores[row * classes.stop + label])
 
         def box_of(row: Scalar) -> list[Scalar]:
-            box = load_coordinate(boxes.load(Strip.whole((row * classes.stop + label) * 4, 4)))
+            box = load_coordinate(box_at(boxes, box_strides, row, label))
             return [box.part(n, 1) for n in range(4)]
 
         candidates = Var(0)
         with loop(first, starts[image + 1]) as row:
             score = score_of(row)
-            with when(score > score_threshold):
+            with when(is_eligible(score)):
                 entries[candidates.value] = entry_of(score, row)
                 candidates.value += admits(*box_of(row), *size).to(INT64)
 
-        kept = Var(0)
-
-        def select(row: Scalar, score: Scalar) -> None:
-            place = group * rows + first + kept.value
-            kept_rows[place], kept_scores[place] = row.to(INT32), score
-            kept.value += 1
-
-        if not is_soft:
+        lists = kept_rows + (group * rows + first), kept_scores + (group * rows + first)
+        contest = _Contest(
+            entries, candidates.value, planes, rival, score_of, box_of, *lists, Var(0), limit
+        )
+        if is_soft:
+            _choose_softly(contest)
+        else:
             sort_best_first(entries, spare, candidates.value)
-        choose = _choose_softly if is_soft else _choose
-        choose(entries, candidates.value, planes, rival, score_of, box_of, select, kept, limit)
-        kept_counts[unit] = kept.value.to(INT32)
+            _choose(contest)
+        kept_counts[unit] = contest.kept.value.to(INT32)
 
 
-def _choose(
-    entries: Ptr,
-    candidates: Scalar,
-    planes: Sequence[Ptr],
-    overlaps: VectorFormula,
-    score_of: Callable[[Scalar], Scalar],
-    box_of: Callable[[Scalar], list[Scalar]],
-    select: Callable[[Scalar, Scalar], None],
-    kept: Var,
-    limit: Scalar,
-) -> None:
+def _choose(contest: _Contest) -> None:
     """Tests each candidate against the boxes selected so far, so that the limit ends all work."""
-    lanes = current_target().lanes
+    lanes, planes, kept = current_target().lanes, contest.planes, contest.kept
     index = Var(0)
-    with loop_while(lambda: (index.value < candidates) & (kept.value < limit)):
-        row = position_of(entries[index.value])
-        box = box_of(row)
+    with loop_while(lambda: (index.value < contest.candidates) & contest.has_room()):
+        row = contest.row_of(index.value)
+        box = contest.box_of(row)
         tested, hits = Var(0), Var(0)
         with loop_while(lambda: (tested.value < kept.value) & hits.value.eq(0)):
             selected = (plane.load(Strip.whole(tested.value, lanes)) for plane in planes)
-            hits.value = overlaps(*selected, *box).lane_mask()
+            hits.value = contest.rival(*selected, *box).lane_mask()
             tested.value += lanes
         with when(hits.value.eq(0)):
             # Copies of the newest box fill the last vector, which therefore needs no mask.
             for plane, coordinate in zip(planes, box, strict=True):
                 plane.store(Strip.whole(kept.value, lanes), coordinate)
-            select(row, score_of(row))
+            contest.select(row, contest.score_of(row))
         index.value += 1
 
 
-def _choose_softly(
-    entries: Ptr,
-    candidates: Scalar,
-    planes: Sequence[Ptr],
-    decayed: VectorFormula,
-    score_of: Callable[[Scalar], Scalar],
-    box_of: Callable[[Scalar], list[Scalar]],
-    select: Callable[[Scalar, Scalar], None],
-    kept: Var,
-    limit: Scalar,
-) -> None:
+def _choose_softly(contest: _Contest) -> None:
     """Each selection rescores all candidates. Those that are gone stay in place, at -inf."""
-    lanes = current_target().lanes
+    lanes, planes, candidates = current_target().lanes, contest.planes, contest.candidates
     *corners, scores = planes
     with loop(candidates) as index:
-        row = position_of(entries[index])
-        for plane, value in zip(planes, (*box_of(row), score_of(row)), strict=True):
+        row = contest.row_of(index)
+        for plane, value in zip(planes, (*contest.box_of(row), contest.score_of(row)), strict=True):
             plane[index] = value
     for plane in planes:
         plane.store(Strip.whole(candidates, lanes), -math.inf if plane is scores else 0)
 
     best = Var(_best_of(scores.load, candidates))
-    with loop_while(lambda: (best.value >= 0) & (kept.value < limit)):
+    with loop_while(lambda: (best.value >= 0) & contest.has_room()):
         selected = [plane[best.value] for plane in corners]
-        select(position_of(entries[best.value]), scores[best.value])
+        contest.select(contest.row_of(best.value), scores[best.value])
         scores[best.value] = -math.inf
 
         def rescored(strip: Strip) -> Vec:
-            result = decayed(*selected, *(plane.load(strip) for plane in planes))
+            result = contest.rival(*selected, *(plane.load(strip) for plane in planes))
             scores.store(strip, result)
             return result
 

@@ -26,6 +26,8 @@ from ..._tensor_info import (
 from ...ops._boxes import EIGHTHS, Convention
 from ...ops._rules import in_layout
 from ...ops.boxes import Method
+from ...ops.postprocess import DetectionPostprocess
+from ...ops.roi_pool import RoiPool
 from ...reference.roi_align import sample_positions
 from ...reference.values import Value, store
 from .._case import Case
@@ -234,3 +236,50 @@ def roi_align(draw: st.DrawFn, dtype: DType) -> Case:
     # Whether a cell has no weight or a tiny one hangs on rounding, so all cells are finite.
     values = {"src": Value(draw(tensors(src, extremes=dtype not in FLOATS)), src), "rois": rois}
     return _case(op, values, dst=requantized(draw, src))
+
+
+def roi_pool(draw: st.DrawFn, dtype: DType) -> Case:
+    op = RoiPool(
+        (draw(st.integers(1, 4)), draw(st.integers(1, 7))),
+        spatial_scale=_spatial_scale(draw, 1 / 4, 0.3, 1),
+        layout=draw(layouts),
+    )
+    images, plane = _count(draw, st.integers(1, 3)), [draw(st.integers(1, 12)) for _ in range(2)]
+    src = numeric(draw, dtype, in_layout((images, *plane, draw(sizes)), op.layout))
+    boxes = _boxes(_rng(draw), _count(draw, st.integers(1, 9)), reach=24) - 6
+    rois = _spoil(draw, _rois(draw, boxes, images, _box_type(dtype)))
+    values = {"src": Value(draw(tensors(src)), src), "rois": rois}
+    return _case(op, values, dst=requantized(draw, src))
+
+
+def detection_postprocess(draw: st.DrawFn, dtype: DType) -> Case:
+    op = DetectionPostprocess(
+        _one_of(draw, 0.3, 0.5, 0.05),
+        score_threshold=_one_of(draw, 0, 0.5, -math.inf),
+        limit=_one_of(draw, 10, 1, 3, 100),
+        method=_one_of(draw, "fast", "regular"),
+        class_limit=_one_of(draw, 100, 1, 4),
+        classes_per_box=_one_of(draw, 1, 2, 5),
+        weights=_one_of(draw, (10, 10, 5, 5), (4, 5, 6, 7)),
+        has_background=draw(st.booleans()),
+        first_label=draw(st.integers(0, 1)),
+        convention=_one_of(draw, "tflite", "nnapi"),
+    )
+    rng, images, rows = _rng(draw), _count(draw, st.integers(1, 3)), _count(draw)
+    classes = op.has_background + _one_of(draw, 3, 1, 2, 20)
+    anchors = np.column_stack([rng.integers(0, 40, (rows, 2)), rng.integers(-1, 48, (rows, 2))]) / 2
+    deltas = rng.normal(0, 1.5, (images, rows, _one_of(draw, 4, 4, 7)))
+    steps = QuantizationInfo(0.05, 100)
+    values = {
+        "scores": _scores(draw, (images, rows, classes), dtype, _one_of(draw, 2**20, 8)),
+        "deltas": _spoil(draw, _stored(deltas, dtype, steps)),
+        "anchors": _stored(anchors, _one_of(draw, dtype, FLOAT32), QuantizationInfo(0.5, 2)),
+    }
+    stricter, laxer = (
+        _case(replace(op, iou_threshold=op.iou_threshold + nudge), values).expected
+        for nudge in (-1e-4, 1e-4)
+    )
+    if any(stricter[slot].tobytes() != laxer[slot].tobytes() for slot in stricter):
+        # Boxes that are their anchors are exact.
+        values["deltas"] = _stored(np.zeros_like(deltas), dtype, steps)
+    return _case(op, values)

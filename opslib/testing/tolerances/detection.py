@@ -61,6 +61,16 @@ def proposals(case: Case, slot: str) -> Interval | None:
     return Interval(low, high)
 
 
+def postprocess(case: Case, slot: str) -> Interval | None:
+    """Only boxes are computed. A corner's error goes by its box, and by the anchor it came from."""
+    if slot != "boxes":
+        return None
+    reach = magnitude(case.expected[slot].astype(np.float64)).max(axis=-1, keepdims=True)
+    is_found = np.arange(reach.shape[1]) < case.expected["count"][:, None]
+    reach += real_magnitude(case, "anchors").max(initial=0) * is_found[..., None]
+    return within(case, slot, 32 * EPSILON * reach)
+
+
 def roi_align(case: Case, slot: str) -> Interval | None:
     """A sample's position is rounded, which moves it along the slope between two cells."""
     assert isinstance(case.op, ops.RoiAlign)

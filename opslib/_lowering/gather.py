@@ -1,0 +1,105 @@
+"""The gathers, which differ only in their strides."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Array
+from .._tensor_info import zero_points
+from ..ops import gather as ops
+from .box_tasks import Gather
+from .formula import trace
+from .plan import Plan, Tensor
+from .strides import Dim, collapse, dense_strides
+from .tasks import Map
+
+
+def lower_gather(
+    plan: Plan[Any], op: ops.Gather, src: Tensor, indices: Tensor, dst: Tensor
+) -> None:
+    batch_dims, axis = op._axes(src.info, indices.info)
+    batch, outer = math.prod(src.shape[:batch_dims]), math.prod(src.shape[batch_dims:axis])
+    size, width = src.shape[axis], math.prod(src.shape[axis + 1 :])
+    count = math.prod(indices.shape[batch_dims:])
+    walk = [
+        Dim(batch, (outer * size * width, count)),
+        Dim(outer, (size * width, 0)),
+        Dim(count, (0, 1)),
+        Dim(width, (1, 0)),
+    ]
+    gather(plan, src, indices, dst, walk, [(size, width)])
+
+
+def lower_gather_elements(
+    plan: Plan[Any], op: ops.GatherElements, src: Tensor, indices: Tensor, dst: Tensor
+) -> None:
+    take_along(plan, src, indices, dst, op.axis)
+
+
+def lower_gather_nd(
+    plan: Plan[Any], op: ops.GatherNd, src: Tensor, indices: Tensor, dst: Tensor
+) -> None:
+    first, depth = op.batch_dims, indices.shape[-1]
+    count = math.prod(indices.shape[first:-1])
+    walk = [
+        Dim(math.prod(src.shape[:first]), (math.prod(src.shape[first:]), count * depth)),
+        Dim(count, (0, depth)),
+        Dim(math.prod(src.shape[first + depth :]), (1, 0)),
+    ]
+    axes = list(zip(src.shape, dense_strides(src.shape), strict=True))
+    gather(plan, src, indices, dst, walk, axes[first : first + depth])
+
+
+def take_along(plan: Plan[Any], src: Tensor, indices: Tensor, dst: Tensor, axis: int) -> None:
+    """As ``numpy.take_along_axis``."""
+    strides = list(dense_strides(src.shape))
+    indexed = src.shape[axis], strides[axis]
+    strides[axis] = 0
+    walk = collapse(indices.shape, strides, dense_strides(indices.shape))
+    gather(plan, src, indices, dst, walk, [indexed])
+
+
+def take_rows(
+    plan: Plan[Any], src: Tensor, indices: Tensor, dst: Tensor, first_column: int = 0
+) -> None:
+    """``dst[n, i] = src[n, indices[n, i], first_column:]``. A single ``src[0]`` serves every n."""
+    sets, rows, pitch = src.shape
+    images, count = indices.shape
+    walk = [
+        Dim(images, (rows * pitch if sets > 1 else 0, count)),
+        Dim(count, (0, 1)),
+        Dim(pitch - first_column, (1, 0)),
+    ]
+    gather(plan, src.shifted(first_column), indices, dst, walk, [(rows, pitch)])
+
+
+def gather(
+    plan: Plan[Any],
+    src: Tensor,
+    indices: Tensor,
+    dst: Tensor,
+    walk: Sequence[Dim],
+    axes: Sequence[tuple[int, int]],
+) -> None:
+    """Plans a `Gather` of any dtype. Its elements become words, a complex number two of them."""
+    word = np.dtype(f"u{src.dtype.alignment}")
+    words = src.dtype.itemsize // word.itemsize
+    zero = zero_points(src.info).astype(word)
+    src, dst = (x.viewed((x.info.size * words,), word) for x in (src, dst))
+    if not src.info.size:
+        fill(plan, dst, zero)
+        return
+    dims = collapse(
+        [*(dim.size for dim in walk), words],
+        [*(dim.strides[0] * words for dim in walk), 1],
+        [*(dim.strides[1] for dim in walk), 0],
+    )
+    width = dims.pop().size if dims and dims[-1].strides == (1, 0) else 1
+    indexed = tuple(Dim(size, (stride * words,)) for size, stride in axes)
+    plan.add(Gather(src, indices, dst, tuple(dims), width, indexed, zero))
+
+
+def fill(plan: Plan[Any], dst: Tensor, value: Array | int) -> None:
+    plan.add(Map(trace(lambda x: x, dst.dtype), (np.array(value, dst.dtype),), dst))

@@ -1,0 +1,50 @@
+"""The gathers and TopK, by NumPy's own indexing and sorting."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._arrays import Array
+from .._tensor_info import TensorInfo, zero_points
+from ..ops.gather import Gather, GatherElements, GatherNd
+from ..ops.top_k import TopK
+from .values import Value
+
+
+def _fetch(src: Value, positions: Sequence[Array], dst: TensorInfo) -> Array:
+    """The slices at ``positions``, which has an array for each leading axis. They broadcast."""
+    positions = np.broadcast_arrays(*(np.asarray(at, np.int64) for at in positions))
+    found = np.ones(positions[0].shape, bool)
+    for at, size in zip(positions, src.info.shape, strict=False):
+        found &= (-size <= at) & (at < size)
+    shape = found.shape + src.info.shape[len(positions) :]
+    result = np.full(shape, zero_points(src.info), dst.dtype)
+    result[found] = src.stored[tuple(at[found] for at in positions)]
+    return result
+
+
+def gather(op: Gather, src: Value, indices: Value, dst: TensorInfo) -> Array:
+    axis, shape = op.axis % src.info.ndim, indices.info.shape
+    batch, own = shape[: op.batch_dims], shape[op.batch_dims :]
+    leading = np.indices(src.info.shape[:axis] + own, sparse=True)[:axis]
+    chosen = indices.stored.reshape(batch + (1,) * (axis - len(batch)) + own)
+    return _fetch(src, [*leading, chosen], dst)
+
+
+def gather_elements(op: GatherElements, src: Value, indices: Value, dst: TensorInfo) -> Array:
+    positions = list(np.indices(dst.shape, sparse=True))
+    positions[op.axis] = indices.stored
+    return _fetch(src, positions, dst)
+
+
+def gather_nd(op: GatherNd, src: Value, indices: Value, dst: TensorInfo) -> Array:
+    batch = np.indices(indices.info.shape[:-1], sparse=True)[: op.batch_dims]
+    return _fetch(src, [*batch, *np.moveaxis(indices.stored, -1, 0)], dst)
+
+
+def top_k(op: TopK, src: Value, values: TensorInfo, indices: TensorInfo) -> tuple[Array, ...]:
+    # Equal elements share a level, and NaN has the highest.
+    levels = np.unique(src.stored, return_inverse=True)[1].reshape(src.info.shape)
+    order = np.argsort(-levels if op.largest else levels, axis=op.axis, kind="stable")
+    best = order.take(np.arange(op.k), axis=op.axis)
+    return np.take_along_axis(src.stored, best, op.axis), best.astype(np.int32)
