@@ -12,7 +12,7 @@ from ._tensor_info import OutputInfo, QuantizationInfo, TensorInfo
 from ._window import Window
 
 if TYPE_CHECKING:
-    from . import cl, cpu, ops, reference
+    from . import cl, cpu, interop, ops, reference
 
 __all__ = [
     "ConfigError",
@@ -29,6 +29,7 @@ __all__ = [
     "Window",
     "cl",
     "cpu",
+    "interop",
     "ops",
     "reference",
 ]

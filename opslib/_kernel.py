@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from ._arrays import aligned_empty
 from ._errors import PackError
@@ -25,6 +25,16 @@ from ._window import Window
 Pack = Mapping[str, Any]
 
 _MAX_CALLS_PER_PACK = 256
+
+
+class LayerRun(NamedTuple):
+    """A part of a graph's run, which is done when ``run`` returns."""
+
+    name: str
+    algorithm: str
+    flops: int
+    nbytes: int
+    run: Callable[[], object]
 
 
 class Kernel(Immutable, ABC):
@@ -140,6 +150,10 @@ class Kernel(Immutable, ABC):
 
     @abstractmethod
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot: ...
+
+    def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
+        """A run of a graph on host arrays, in parts that can be timed one by one."""
+        raise NotImplementedError
 
     @staticmethod
     def _remember(packs: tuple[Any, ...], key: Hashable, call: object) -> None:

@@ -48,6 +48,25 @@ def set_fields(frozen: object, **values: object) -> None:
         object.__setattr__(frozen, name, value)
 
 
+def _scales(value: Any) -> tuple[float, ...]:
+    # A model has tens of thousands of these, too many to parse one by one.
+    if isinstance(value, tuple | list) and set(map(type, value)) == {float}:
+        value = np.array(value)
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            rounded = value.astype(np.float32)
+        if ((rounded > 0) & (rounded < np.inf)).all():
+            return tuple(rounded.tolist())
+    return several(arguments.positive_finite)(value)
+
+
+def _zero_points(value: Any) -> tuple[int, ...]:
+    if isinstance(value, tuple | list) and set(map(type, value)) == {int}:
+        several(arguments.integer)((min(value), max(value)))
+        return tuple(value)
+    return several(arguments.integer)(value)
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class QuantizationInfo(Pickled):
     """A stored ``q`` means ``scale * (q - zero_point)``; per channel along ``axis`` if given.
@@ -66,8 +85,8 @@ class QuantizationInfo(Pickled):
         axis: int | None = None,
     ) -> None:
         owner = "QuantizationInfo"
-        scales = parse(owner, "scale", several(arguments.positive_finite), scale)
-        zeros = parse(owner, "zero_point", several(arguments.integer), zero_point)
+        scales = parse(owner, "scale", _scales, scale)
+        zeros = parse(owner, "zero_point", _zero_points, zero_point)
         axis = parse(owner, "axis", arguments.optional(arguments.integer), axis)
         if axis is None:
             if len(scales) != 1 or len(zeros) != 1:

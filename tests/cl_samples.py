@@ -62,6 +62,33 @@ SAMPLES = {
     "argmax": testing.Case(ops.Reduce("argmax", axes=(0, 2)), {"src": noise(3, 4, 50)}),
     "softmax": testing.Case(ops.Softmax(), {"src": noise(3, 1100)}),
     "proposals": _proposals(),
+    "layer norm": testing.Case(
+        ops.LayerNorm(), {"src": noise(3, 1100) + 50, "scale": noise(1100), "bias": noise(1100)}
+    ),
+    "group norm": testing.Case(
+        ops.GroupNorm(3), {"src": noise(2, 300, 21) + 50, "scale": noise(21), "bias": noise(21)}
+    ),
+    "local response": testing.Case(ops.LocalResponseNorm(4, alpha=1), {"src": noise(3, 5, 7)}),
+    "running sums": testing.Case(
+        ops.CumSum(exclusive=True, reverse=True), {"src": noise(1100, 5).astype(np.float16)}
+    ),
+    "bilinear": testing.Case(ops.Resize((5, 7)), {"src": noise(2, 3, 4, 3)}),
+    "nearest": testing.Case(ops.Resize((5, 3), mode="nearest"), {"src": _codes(1, 3, 4, 8)}),
+    "transposed conv": testing.Case(
+        ops.ConvTranspose2d(2, padding=1, output_padding=(0, 3)),
+        {"src": noise(2, 3, 2, 2), "weights": noise(5, 2, 3, 2), "bias": noise(5)},
+    ),
+    "roi pool": testing.Case(
+        ops.RoiPool(2),
+        {"src": noise(1, 5, 6, 5), "rois": np.float32([[0, -3, 1, 9, 4], [7, 0, 0, 1, 1]])},
+    ),
+    "gather": testing.Case(
+        ops.GatherNd(), {"src": noise(3, 4, 5), "indices": np.int64([[2, -1], [3, 0], [0, -5]])}
+    ),
+    "postprocess": testing.Case(
+        ops.DetectionPostprocess(method="regular", limit=12),
+        {"scores": noise(2, 9, 3), "deltas": noise(2, 9, 4), "anchors": abs(noise(9, 4))},
+    ),
     "soft suppression": _many_classes(),
     "roi align": testing.Case(
         ops.RoiAlign(2),

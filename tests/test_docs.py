@@ -31,14 +31,15 @@ COLUMNS = {
     "uint16 q": [("uint16", QuantizationInfo(0.125))],
     "int32": [("int32", None)],
     "bool": [("bool", None)],
-    "int64, float64": [("int64", None), ("float64", None)],
+    "int64": [("int64", None)],
+    "float64": [("float64", None)],
 }
 
 # For each operator, some forms and the shapes of its inputs. One form must take the type.
 IMAGE = (1, 2, 2, 4)
 SAMPLES = [
     ([ops.Activation("relu")], {"src": IMAGE}),
-    ([ops.Binary("add")], {"lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.Binary("add"), ops.Binary("and")], {"lhs": IMAGE, "rhs": IMAGE}),
     ([ops.BoxNms()], {"scores": (3, 1), "boxes": (3, 4)}),
     ([ops.BoxTransform()], {"boxes": (3, 4), "deltas": (3, 4)}),
     ([ops.Cast("int8")], {"src": IMAGE}),
@@ -60,7 +61,31 @@ SAMPLES = [
     ([ops.Reshape(-1)], {"src": IMAGE}),
     ([ops.RoiAlign(2)], {"src": IMAGE, "rois": (3, 5)}),
     ([ops.Softmax()], {"src": IMAGE}),
+    ([ops.BatchNorm()], {"src": IMAGE, "mean": (4,), "variance": (4,)}),
+    ([ops.BroadcastTo(IMAGE)], {"src": IMAGE}),
+    ([ops.Compare("less")], {"lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.Concat()], {"src0": IMAGE, "src1": IMAGE}),
+    ([ops.ConvTranspose2d()], {"src": IMAGE, "weights": IMAGE}),
+    ([ops.CumSum()], {"src": IMAGE}),
+    ([ops.DepthToSpace(2)], {"src": IMAGE}),
+    ([ops.DetectionPostprocess()], {"scores": (1, 3, 2), "deltas": (1, 3, 4), "anchors": (3, 4)}),
+    ([ops.Gather()], {"src": IMAGE, "indices": (3,)}),
+    ([ops.GatherElements()], {"src": IMAGE, "indices": IMAGE}),
+    ([ops.GatherNd()], {"src": IMAGE, "indices": (3,)}),
+    ([ops.GroupNorm()], {"src": IMAGE}),
+    ([ops.L2Normalize()], {"src": IMAGE}),
+    ([ops.LayerNorm()], {"src": IMAGE}),
+    ([ops.LocalResponseNorm(3)], {"src": IMAGE}),
+    ([ops.Resize(3), ops.Resize(3, mode="nearest")], {"src": IMAGE}),
+    ([ops.RoiPool(2)], {"src": IMAGE, "rois": (3, 5)}),
+    ([ops.Select()], {"condition": IMAGE, "lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.Slice([])], {"src": IMAGE}),
+    ([ops.SpaceToDepth(2)], {"src": IMAGE}),
+    ([ops.Split(1)], {"src": IMAGE}),
+    ([ops.Tile([2])], {"src": (3,)}),
+    ([ops.TopK(1)], {"src": IMAGE}),
 ]
+OWN_TYPES = {"condition": "bool", "indices": "int32"}
 # In a quantized operator, these have a type of their own.
 BOX_TYPES = {
     "boxes": "uint16",
@@ -73,6 +98,9 @@ BOX_TYPES = {
 
 def accepts(backend, forms, shapes, dtype, quantization):
     infos = {slot: TensorInfo(shape, dtype, quantization) for slot, shape in shapes.items()}
+    infos |= {
+        slot: TensorInfo(shapes[slot], own) for slot, own in OWN_TYPES.items() if slot in shapes
+    }
     others = {
         slot: TensorInfo(shapes[slot], BOX_TYPES[slot], quantization)
         for slot in list(shapes)[1:]
@@ -90,7 +118,7 @@ def accepts(backend, forms, shapes, dtype, quantization):
 
 def type_table(backends):
     rows = [["Operator", *COLUMNS], ["---"] * (len(COLUMNS) + 1)]
-    for forms, shapes in SAMPLES:
+    for forms, shapes in sorted(SAMPLES, key=lambda sample: type(sample[0][0]).__name__):
         cells = [
             ", ".join(
                 name

@@ -92,12 +92,30 @@ class OnnxModel:
                 return self.node("Gelu", src, approximate="tanh")
             case "square":
                 return self.node("Mul", src, src)
+            case "hard_sigmoid":
+                return self.node("HardSigmoid", src, alpha=op.alpha, beta=op.beta)
+            case "rsqrt":
+                return self.node("Reciprocal", self.node("Sqrt", src))
+            case "expm1":
+                return self.node("Sub", self.node("Exp", src), self.constant(1))
+            case "log1p":
+                return self.node("Log", self.node("Add", src, self.constant(1)))
         return self.node(plain.get(op.function, op.function.title()), src)
 
     def _binary(self, op: ops.Binary, lhs: str, rhs: str) -> str:
         if op.kind == "squared_difference":
             difference = self.node("Sub", lhs, rhs)
             return self.node("Mul", difference, difference)
+        if op.kind == "prelu":
+            above = self.node("Greater", lhs, self.constant(0))
+            return self.node("Where", above, lhs, self.node("Mul", lhs, rhs))
+        if op.kind in ("mod", "fmod"):
+            rest = self.node("Mod", lhs, rhs, fmod=1)
+            if op.kind == "fmod":
+                return rest
+            signs = self.node("Mul", self.node("Sign", rest), rhs)
+            opposed = self.node("Less", signs, self.constant(0))
+            return self.node("Where", opposed, self.node("Add", rest, rhs), rest)
         return self.node(op.kind.title(), lhs, rhs)
 
     def _window(self, op: Any, size: Any) -> dict[str, Any]:

@@ -14,12 +14,13 @@ from .._tensor_info import (
     INT32,
     INT64,
     UINT8,
+    UINT32,
     DType,
     TensorInfo,
     scales,
 )
 from ..ops.activation import Fused, clamp_range
-from .formula import Expr, Formula, clamp, setting, trace
+from .formula import Expr, Formula, clamp, setting, trace, where
 from .quantization import centered, code_of, code_range, real_value, stored_value
 from .tasks import Fold
 
@@ -68,6 +69,17 @@ def identity(fold: str, dtype: DType) -> float:
 def combining(fold: Fold, dtype: DType) -> Formula:
     primitive = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}[fold]
     return trace(lambda a, b: a.apply(primitive, b), dtype, dtype)
+
+
+def rank_of(x: Expr) -> Expr:
+    """An int32 that sorts as ``x`` does, with NaN above all."""
+    if x.dtype not in FLOATS:
+        return x.to(INT32) ^ -(2**31) if x.dtype == UINT32 else x.to(INT32)
+    real = x.to(FLOAT32)
+    bits = real.bits_as(INT32)
+    # From sign and magnitude to two's complement, in which -0 equals 0.
+    sign = bits >> 31
+    return where(real.eq(real), (bits & 0x7FFFFFFF ^ sign) - sign, 2**31 - 1)
 
 
 def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:

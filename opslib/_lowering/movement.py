@@ -47,7 +47,7 @@ def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) ->
     plan.add(Copy(src, dst, tuple(strides[axis] for axis in order)))
 
 
-def _keeps_bytes(shape: Sequence[int], order: Sequence[int]) -> bool:
+def keeps_bytes(shape: Sequence[int], order: Sequence[int]) -> bool:
     moving = [axis for axis in order if shape[axis] != 1]
     return moving == sorted(moving) or 0 in shape
 
@@ -55,7 +55,7 @@ def _keeps_bytes(shape: Sequence[int], order: Sequence[int]) -> bool:
 def permuted(plan: Plan[Any], src: Tensor, order: Sequence[int]) -> Tensor:
     """The elements of ``src`` with their axes reordered, copied only if they must be."""
     shape = [src.shape[axis] for axis in order]
-    if _keeps_bytes(src.shape, order):
+    if keeps_bytes(src.shape, order):
         return src.viewed(shape)
     dst = temporary(TensorInfo(shape, src.dtype))
     _permute(plan, src, dst, order)
@@ -70,7 +70,7 @@ def as_nhwc(plan: Plan[Any], src: Tensor, layout: str) -> Tensor:
 def written_as_nhwc(plan: Plan[Any], dst: Tensor, layout: str) -> Iterator[Tensor]:
     """An NHWC tensor to write, whose contents end up in ``dst``."""
     shape = channels_last(dst.shape, layout)
-    if _keeps_bytes(dst.shape, channels_last(range(4), layout)):
+    if keeps_bytes(dst.shape, channels_last(range(4), layout)):
         yield dst.viewed(shape)
         return
     nhwc = temporary(TensorInfo(shape, dst.dtype))

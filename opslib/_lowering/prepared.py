@@ -1,12 +1,13 @@
 """The variants of a plan that prepared constants give: what runs when, and on which memory."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from .._arrays import CACHE_LINE
 from .._errors import PackError, listing
+from .._kernel import LayerRun
 from .._pack import Snapshot
 from .plan import Buffer, Plan
 from .schedule import Folding, fold_constants, place_temporaries
@@ -83,6 +84,17 @@ class Schedules:
                 schedule = Schedule(remaining, offsets, self.whole.nbytes)
             self._runs.setdefault(key, schedule)
         return self._runs[key], kept
+
+    def by_layer(
+        self, schedule: Schedule, bind: Callable[[Schedule], Callable[[], object]]
+    ) -> list[LayerRun]:
+        runs, remaining = [], set(schedule.positions)
+        for name, steps, flops, nbytes in self._plan.layers:
+            if positions := [position for position in steps if position in remaining]:
+                labels = ", ".join(dict.fromkeys(self._plan.steps[n].label for n in positions))
+                run = bind(replace(schedule, positions=positions))
+                runs.append(LayerRun(name, labels, flops, nbytes, run))
+        return runs
 
     def _placed(self, positions: Sequence[int], outside: Collection[Buffer]) -> Schedule:
         return Schedule(positions, *place_temporaries(self._plan, positions, outside))

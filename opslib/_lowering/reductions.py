@@ -17,8 +17,8 @@ from .._tensor_info import (
     TensorInfo,
     scales,
 )
-from .folds import accumulation, store_selected
-from .formula import Expr, Formula, literal, setting, trace, where
+from .folds import accumulation, rank_of, store_selected
+from .formula import Expr, Formula, literal, setting, trace
 from .plan import Plan, Tensor, temporary
 from .quantization import code_of, saturate, zero_if_nan
 from .tasks import Fold, Map, Reduction
@@ -76,13 +76,9 @@ def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:
     """The largest of keys that hold a rank above, and the complement of a position below."""
 
     def rank(x: Expr) -> Expr:
-        if src.dtype not in FLOATS:
-            return x.to(INT32) if kind == "argmax" else x.to(INT32) ^ -1
-        # Adding zero makes -0 equal to 0. Flipping the other bits of a negative float leaves an
-        # integer that sorts as the float does.
-        real = x.to(FLOAT32) + 0 if kind == "argmax" else 0 - x.to(FLOAT32)
-        bits = real.bits_as(INT32)
-        return where(real.eq(real), bits ^ (bits >> 31 & 0x7FFFFFFF), 2**31 - 1)
+        if kind == "argmax":
+            return rank_of(x)
+        return rank_of(-x.to(FLOAT32)) if src.dtype in FLOATS else rank_of(x) ^ -1
 
     def key(x: Expr, position: Expr) -> Expr:
         return rank(x).to(INT64) << 32 | (literal(2**31 - 1, INT32) - position).to(INT64)

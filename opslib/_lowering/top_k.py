@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from .._tensor_info import FLOAT32, FLOATS, INT32, UINT32, UINT64, TensorInfo
+from .._tensor_info import INT32, UINT32, UINT64, TensorInfo
 from ..ops.top_k import TopK
 from .box_tasks import Ranking
+from .folds import rank_of
 from .formula import Expr, setting, trace, where
 from .gather import take_along
 from .movement import permuted
@@ -36,26 +37,15 @@ def _rank(plan: Plan[Any], src: Tensor, dst: Tensor, largest: bool) -> None:
         plan.add(Ranking(rows, positions, trace(lambda x: rank(x) ^ flip, src.dtype)))
 
     if src.dtype.itemsize <= 4:
-        rank_by(_rank_of, src, dst)
+        rank_by(rank_of, src, dst)
         return
     # A ranking is stable, so one by the high halves may follow one by the low halves.
     order, best = (temporary(TensorInfo(x.shape, INT32)) for x in (src, dst))
     ordered, high = temporary(src.info), UINT32 if src.dtype == UINT64 else INT32
-    rank_by(lambda x: _rank_of(x.to(UINT32)), src, order)
+    rank_by(lambda x: rank_of(x.to(UINT32)), src, order)
     take_along(plan, src, order, ordered, 1)
-    rank_by(lambda x: _rank_of((x >> 32).to(high)), ordered, best)
+    rank_by(lambda x: rank_of((x >> 32).to(high)), ordered, best)
     take_along(plan, order, best, dst, 1)
-
-
-def _rank_of(x: Expr) -> Expr:
-    """An int32 that sorts as ``x`` does, with NaN above all."""
-    if x.dtype not in FLOATS:
-        return x.to(INT32) ^ -(2**31) if x.dtype == UINT32 else x.to(INT32)
-    real = x.to(FLOAT32)
-    bits = real.bits_as(INT32)
-    # From sign and magnitude to two's complement, in which -0 equals 0.
-    sign = bits >> 31
-    return where(real.eq(real), (bits & 0x7FFFFFFF ^ sign) - sign, 2**31 - 1)
 
 
 def lowest_if_nan(score: Expr) -> Expr:
@@ -67,6 +57,6 @@ def rank_scores(plan: Plan[Any], scores: Tensor, count: int) -> Tensor:
     *outer, width = scores.shape
     rows = scores.viewed((math.prod(outer), width))
     best = temporary(TensorInfo((rows.shape[0], count), INT32))
-    rank = trace(lambda x: _rank_of(lowest_if_nan(real_value(x, scores.info))), scores.dtype)
+    rank = trace(lambda x: rank_of(lowest_if_nan(real_value(x, scores.info))), scores.dtype)
     plan.add(Ranking(rows, best, rank))
     return best

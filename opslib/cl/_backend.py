@@ -10,6 +10,7 @@ from .._errors import DeviceError
 from .._lowering.lower import lower_kernel
 from .._lowering.schedule import place_temporaries
 from .._operator import Infos, Operator
+from .._progress import watcher
 from .._tensor_info import FLOAT64
 from ..ops import Cast
 from ._devices import Device, default_queue, driver
@@ -62,7 +63,8 @@ class Backend(_backend.Backend[ClPlan]):
         with driver(repr(op)):
             programs = Programs.of(self._queue)
             while True:
-                built = [programs.build(step.source, plan.device.options) for step in plan.steps]
+                steps = watcher.get()(plan.steps)
+                built = [programs.build(step.source, plan.device.options) for step in steps]
                 # A kernel that needs many registers may allow smaller groups than its device.
                 if all(program.largest_group >= plan.device.group for program in built):
                     return ClKernel(op, infos, plan, built, self._queue)

@@ -1,7 +1,7 @@
 """A configured OpenCL kernel: from packs to launches."""
 
 import weakref
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ import pyopencl
 import pyopencl.array
 
 from .._errors import DeviceError, PackError
-from .._kernel import Kernel, Pack
+from .._kernel import Kernel, LayerRun, Pack
 from .._lowering.plan import Buffer
 from .._lowering.prepared import Schedule, Schedules
 from .._operator import Infos, Operator, name_of
@@ -145,6 +145,20 @@ class ClKernel(Kernel):
             cleanup.callback(copy.release)
             copies[slot] = copy
         return copies
+
+    def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
+        queue = self._queue
+        on_device = {slot: pyopencl.array.to_device(queue, x) for slot, x in arrays.items()}
+        entries: dict[str, Any] = self._signature.merge((prepared, on_device))
+        schedule, kept = self._schedules.for_run(self._signature.check(entries))
+        views = {slot: entries[slot] for slot in arrays}
+        places = {b: (entries[slot].snapshot.buffers[n].memory, 0) for b, slot, n in kept}
+
+        def bind(part: Schedule) -> Callable[[], object]:
+            run = self._bound(part, views, places)
+            return lambda: run.enqueue(queue, self._lane, []).wait()
+
+        return self._schedules.by_layer(schedule, bind)
 
     def _lane_of(self, queue: object) -> Lane:
         if (

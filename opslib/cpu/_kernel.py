@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._arrays import address_of, aligned_empty
-from .._kernel import Kernel, Pack
-from .._lowering.prepared import Schedule, Schedules
+from .._kernel import Kernel, LayerRun, Pack
+from .._lowering.prepared import Kept, Schedule, Schedules
 from .._operator import Infos, Operator, name_of
-from .._pack import Snapshot, TensorView
+from .._pack import Snapshot, TensorPack, TensorView
 from .._pack_checks import WORKSPACE
 from .._tensor_info import UINT8, set_fields
 from .._window import Window
@@ -88,16 +88,31 @@ class CpuKernel(Kernel):
     def _bind(self, packs: tuple[Pack, ...], key: Hashable) -> tuple[object, _Call]:
         entries: dict[str, Any] = self._signature.merge(packs)
         schedule, prepared = self._schedules.for_run(self._signature.check(entries))
-        record = self._program(schedule).call(
-            {slot: view.address for slot, view in entries.items() if isinstance(view, TensorView)},
-            {kept: entries[slot].snapshot.buffers[n].address for kept, slot, n in prepared},
-        )
+        record = self._record(schedule, entries, prepared)
         if WORKSPACE in entries:
             call = record, address_in(record), entries[WORKSPACE].address, 0
         else:
             call = record, address_in(record), 0, schedule.workspace_size
         self._remember(packs, key, call)
         return entries, call
+
+    def _record(self, schedule: Schedule, entries: dict[str, Any], prepared: list[Kept]) -> Words:
+        return self._program(schedule).call(
+            {slot: view.address for slot, view in entries.items() if isinstance(view, TensorView)},
+            {kept: entries[slot].snapshot.buffers[n].address for kept, slot, n in prepared},
+        )
+
+    def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
+        entries = self._signature.merge((prepared, arrays))
+        schedule, kept = self._schedules.for_run(self._signature.check(entries))
+        workspace = aligned_empty((schedule.workspace_size,), UINT8)
+
+        def bind(part: Schedule) -> Callable[[], object]:
+            record = self._record(part, entries, kept)
+            arguments = address_in(record), address_of(workspace), 0, _SHARED
+            return lambda alive=(record, workspace, entries): self._run(*arguments)  # type: ignore[misc]
+
+        return self._schedules.by_layer(schedule, bind)
 
     def _program(self, schedule: Schedule) -> Program:
         if schedule not in self._programs:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from .._lowering.plan import Buffer
 from .._lowering.prepared import Schedule
+from .._progress import watcher
 from ._runtime import runtime
 from ._scheduler import StepRecord
 from ._step import CpuPlan
@@ -23,7 +24,7 @@ class Executable:
 
     def __init__(self, plan: CpuPlan) -> None:
         self.plan = plan
-        self._code = [step.routine.load(plan.target) for step in plan.steps]
+        self._code = [step.routine.load(plan.target) for step in watcher.get()(plan.steps)]
         self.functions = [code.address("step") for code in self._code]
 
 

@@ -15,8 +15,29 @@ from .._tensor_info import (
     scales,
     zero_points,
 )
-from ._rules import names, quantized_result, require_type
+from ._rules import channels_last, names, quantized_result, require_rank, require_type
 from .activation import Fused
+
+
+def require_filters(
+    op: Operator, src: TensorInfo, weights: TensorInfo, layout: str, groups: int
+) -> None:
+    """The shapes are those of images, and of filters for their channels."""
+    order = "OHWI" if layout == "nhwc" else "OIHW"
+    require_rank(op, "src", src, 4, layout.upper())
+    require_rank(op, "weights", weights, 4, order)
+    channels = channels_last(src.shape, layout)[-1]
+    filters, height, width, depth = channels_last(weights.shape, layout)
+    if channels % groups or filters % groups:
+        expected = f"a divisor of the {channels} input and the {filters} output channels"
+        raise op._error("groups", expected=expected, got=groups)
+    if depth * groups != channels:
+        expected = (
+            f"{order} with I = {channels // groups}, for {channels} input channels and {groups=}"
+        )
+        raise op._error("weights", expected=expected, got=weights)
+    if not height or not width:
+        raise op._error("weights", expected="at least one cell high and wide", got=weights)
 
 
 def product_result(

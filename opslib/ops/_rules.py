@@ -1,11 +1,15 @@
 """Rules about dtypes, quantization and axes that several operators share."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from .._arguments import choice
+import numpy as np
+
+from .._arguments import choice, number
 from .._operator import Operator
 from .._tensor_info import (
+    BOOL,
     FLOATS,
     QUANTIZED,
     DType,
@@ -49,6 +53,20 @@ def require_movable(op: Operator, slot: str, info: TensorInfo) -> None:
     """Any element of ``info`` keeps its meaning in another place."""
     if is_per_channel(info):
         raise op._error(slot, expected="plain, or quantized per tensor", got=info)
+
+
+def fill_value(value: Any) -> float:
+    # One NaN object, so that operators which hold it compare equal.
+    return math.nan if math.isnan(result := number(value)) else result
+
+
+def require_storable(op: Operator, name: str, value: float, info: TensorInfo) -> None:
+    """Floats and quantized types round a real value. Plain integers must hold it exactly."""
+    if info.quantization is None and info.dtype.kind in "biu":
+        codes = None if info.dtype == BOOL else np.iinfo(info.dtype)
+        low, high = (codes.min, codes.max) if codes else (0, 1)
+        if not (low <= value <= high and value == int(value)):
+            raise op._error(name, expected=f"a value of {info.dtype}", got=value)
 
 
 def require_rank(op: Operator, slot: str, info: TensorInfo, rank: int, axes: str) -> None:

@@ -8,14 +8,13 @@ from .._arguments import non_negative, positive, several
 from .._arrays import ceil_div
 from .._operator import Infos, Operator, Slots, parameter
 from .._tensor_info import OutputInfo, TensorInfo
-from ._products import product_result
+from ._products import product_result, require_filters
 from ._rules import (
     Layout,
     Rounding,
     channels_last,
     in_layout,
     layout_name,
-    require_rank,
     rounding_name,
 )
 from ._sliding import Padding, Pair, padding_form, pair
@@ -88,23 +87,10 @@ class ConvTranspose2d(Operator):
     def _infer(
         self, src: TensorInfo, weights: TensorInfo, dst: OutputInfo, bias: TensorInfo | None = None
     ) -> Infos:
-        order = "OHWI" if self.layout == "nhwc" else "OIHW"
-        require_rank(self, "src", src, 4, self.layout.upper())
-        require_rank(self, "weights", weights, 4, order)
-        images, *_, channels = channels_last(src.shape, self.layout)
+        require_filters(self, src, weights, self.layout, self.groups)
+        if 0 in channels_last(src.shape, self.layout)[1:3]:
+            raise self._error("src", expected="at least one cell high and wide", got=src)
         filters, *_, depth = channels_last(weights.shape, self.layout)
-        if channels % self.groups or filters % self.groups:
-            expected = f"a divisor of the {channels} input and the {filters} output channels"
-            raise self._error("groups", expected=expected, got=self.groups)
-        if depth * self.groups != channels:
-            expected = (
-                f"{order} with I = {channels // self.groups}, "
-                f"for {channels} input channels and groups={self.groups}"
-            )
-            raise self._error("weights", expected=expected, got=weights)
-        for slot, info in ("src", src), ("weights", weights):
-            if 0 in channels_last(info.shape, self.layout)[1:3]:
-                raise self._error(slot, expected="at least one cell high and wide", got=info)
         rows, columns = self._axes(src, weights)
         result = product_result(
             self,
@@ -112,7 +98,7 @@ class ConvTranspose2d(Operator):
             weights,
             bias,
             dst,
-            shape=in_layout((images, rows.outputs, columns.outputs, filters), self.layout),
+            shape=in_layout((src.shape[0], rows.outputs, columns.outputs, filters), self.layout),
             terms=depth * math.prod(ceil_div(x.taps, x.period) for x in (rows, columns)),
             channel_axis=0,
             activation=self.activation,

@@ -1,16 +1,13 @@
 """Padding of any axes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
-import numpy as np
-
-from .._arguments import ExpectedError, choice, is_sequence, non_negative, number, several
+from .._arguments import ExpectedError, choice, is_sequence, non_negative, several
 from .._operator import Infos, Operator, Slots, parameter
-from .._tensor_info import BOOL, OutputInfo, TensorInfo
-from ._rules import require_movable
+from .._tensor_info import OutputInfo, TensorInfo
+from ._rules import fill_value, require_movable, require_storable
 
 Mode = Literal["constant", "reflect", "symmetric"]
 
@@ -22,11 +19,6 @@ def _widths(value: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(map(several(non_negative, 2), value))
 
 
-def _fill(value: Any) -> float:
-    # One NaN object, so that operators which hold it compare equal.
-    return math.nan if math.isnan(result := number(value)) else result
-
-
 @dataclass(frozen=True, repr=False)
 class Pad(Operator):
     """Adds (before, after) cells to each axis, as ``numpy.pad``. ``value`` is a real number."""
@@ -34,7 +26,7 @@ class Pad(Operator):
     widths: Sequence[Sequence[int]] = parameter(_widths)
     _: KW_ONLY
     mode: Mode = parameter(choice(get_args(Mode)), "constant")
-    value: float = parameter(_fill, 0)
+    value: float = parameter(fill_value, 0)
 
     _slots = Slots()
 
@@ -47,11 +39,7 @@ class Pad(Operator):
         if src.ndim != len(self.widths):
             raise self._error("src", expected=f"of rank {len(self.widths)}, like widths", got=src)
         require_movable(self, "src", src)
-        if src.quantization is None and src.dtype.kind in "biu":
-            codes = None if src.dtype == BOOL else np.iinfo(src.dtype)
-            low, high = (codes.min, codes.max) if codes else (0, 1)
-            if not (low <= self.value <= high and self.value == int(self.value)):
-                raise self._error("value", expected=f"a value of {src.dtype}", got=self.value)
+        require_storable(self, "value", self.value, src)
         for size, ends in zip(src.shape, self.widths, strict=True):
             most = max(0, size - (self.mode == "reflect"))
             if self.mode != "constant" and max(ends) > most:

@@ -18,19 +18,20 @@ from .._arguments import (
 )
 from .._arrays import Array
 from .._operator import Infos, Operator, Slots, parameter
-from .._tensor_info import BOOL, FLOATS, REALS, OutputInfo, TensorInfo
+from .._tensor_info import FLOATS, REALS, OutputInfo, TensorInfo
 from ._boxes import Scale
 from ._rules import (
     Layout,
     channels_last,
+    fill_value,
     in_layout,
     layout_name,
     require_rank,
+    require_storable,
     require_type,
     result_like,
 )
 from ._sliding import Pair
-from .pad import _fill
 
 Mode = Literal["bilinear", "nearest"]
 Coordinates = Literal[
@@ -82,7 +83,7 @@ class Resize(Operator):
     scale: Scale | None = parameter(optional(several(positive_finite, 2)), None)
     nearest: Nearest = parameter(choice(get_args(Nearest)), "round_prefer_floor")
     region: Sequence[Sequence[float]] | None = parameter(optional(_region), None)
-    fill: float = parameter(_fill, 0.0)
+    fill: float = parameter(fill_value, 0.0)
     layout: Layout = parameter(layout_name, "nhwc")
     convention: Convention = parameter(choice(get_args(Convention)), "onnx")
 
@@ -100,11 +101,7 @@ class Resize(Operator):
         images, height, width, channels = channels_last(src.shape, self.layout)
         if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
             raise self._error("src", expected=f"from 1 to {MAX_SIDE} cells high and wide", got=src)
-        if self.region and src.quantization is None and src.dtype.kind != "f":
-            codes = None if src.dtype == BOOL else np.iinfo(src.dtype)
-            low, high = (codes.min, codes.max) if codes else (0, 1)
-            if not (low <= self.fill <= high and self.fill == int(self.fill)):
-                raise self._error("fill", expected=f"a value of {src.dtype}", got=self.fill)
+        require_storable(self, "fill", self.fill, src)
         shape = in_layout((images, *size_pair(self.size), channels), self.layout)
         return {"dst": result_like(self, src, dst, shape, src.quantization)}
 

@@ -10,7 +10,21 @@ from .._arrays import Array, as_array
 from .._operator import Infos, Operator, Request, name_of, resolve
 from .._pack_checks import Signature
 from .._tensor_info import TensorInfo
-from . import boxes, conversions, elementwise, movement, pooling, products, reductions, roi_align
+from . import (
+    boxes,
+    conversions,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    postprocess,
+    products,
+    reductions,
+    resampling,
+    roi_align,
+    roi_pool,
+    selection,
+)
 from .values import Value
 
 
@@ -48,24 +62,32 @@ def _graph(graph: ops.Graph, /, **slots: Value | TensorInfo) -> tuple[Array, ...
 # Each takes the operator, a Value for each input and a TensorInfo for each output.
 _REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
     ops.Activation: elementwise.activation,
+    ops.BatchNorm: normalization.batch_norm,
     ops.Binary: elementwise.binary,
     ops.BoxNms: boxes.box_nms,
     ops.BoxTransform: boxes.box_transform,
     ops.BroadcastTo: movement.broadcast,
-    ops.Concat: movement.concat,
-    ops.DepthToSpace: movement.blocks,
-    ops.SpaceToDepth: movement.blocks,
-    ops.Slice: movement.slice_of,
-    ops.Split: movement.split,
-    ops.Tile: movement.tile,
     ops.Cast: conversions.cast,
+    ops.Compare: elementwise.compare,
     ops.ComputeAnchors: boxes.compute_anchors,
+    ops.Concat: movement.concat,
     ops.Conv2d: products.conv,
+    ops.ConvTranspose2d: resampling.conv_transpose,
+    ops.CumSum: normalization.cumsum,
+    ops.DepthToSpace: movement.blocks,
     ops.Dequantize: conversions.requantize,
+    ops.DetectionPostprocess: postprocess.detection_postprocess,
     ops.Flatten: movement.reshape,
     ops.FullyConnected: products.fully_connected,
+    ops.Gather: selection.gather,
+    ops.GatherElements: selection.gather_elements,
+    ops.GatherNd: selection.gather_nd,
     ops.GenerateProposals: boxes.generate_proposals,
     ops.Graph: _graph,
+    ops.GroupNorm: normalization.group_norm,
+    ops.L2Normalize: normalization.l2_normalize,
+    ops.LayerNorm: normalization.layer_norm,
+    ops.LocalResponseNorm: normalization.local_response_norm,
     ops.MatMul: products.matmul,
     ops.Pad: movement.pad,
     ops.Permute: movement.permute,
@@ -73,6 +95,14 @@ _REFERENCES: dict[type, Callable[..., Array | tuple[Array, ...]]] = {
     ops.Quantize: conversions.requantize,
     ops.Reduce: reductions.reduce,
     ops.Reshape: movement.reshape,
+    ops.Resize: resampling.resize,
     ops.RoiAlign: roi_align.roi_align,
+    ops.RoiPool: roi_pool.roi_pool,
+    ops.Select: elementwise.select,
+    ops.Slice: movement.slice_of,
     ops.Softmax: pooling.softmax,
+    ops.SpaceToDepth: movement.blocks,
+    ops.Split: movement.split,
+    ops.Tile: movement.tile,
+    ops.TopK: selection.top_k,
 }

@@ -25,7 +25,7 @@ def conv(
         by_group = cells.reshape(pixels, op.groups, depth).transpose(1, 0, 2)
         sums += by_group @ w[:, u, v].reshape(op.groups, filters, depth).transpose(0, 2, 1)
     sums = sums.transpose(1, 0, 2).reshape(shape) + (0 if bias is None else bias.centered)
-    return from_nhwc(_finish(sums, src, weights, dst, op.activation, op.rounding), op.layout)
+    return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)
 
 
 def fully_connected(
@@ -33,7 +33,7 @@ def fully_connected(
 ) -> Array:
     x = src.centered.reshape(src.info.shape[0], weights.info.shape[1])
     sums = x @ weights.centered.T + (0 if bias is None else bias.centered)
-    return _finish(sums, src, weights, dst, op.activation, op.rounding)
+    return finish_sums(sums, src, weights, dst, op.activation, op.rounding)
 
 
 def matmul(op: ops.MatMul, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
@@ -41,10 +41,10 @@ def matmul(op: ops.MatMul, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
         return x.swapaxes(-1, -2) if transposed and x.ndim > 1 else x
 
     sums = oriented(lhs.centered, op.transpose_lhs) @ oriented(rhs.centered, op.transpose_rhs)
-    return _finish(np.asarray(sums), lhs, rhs, dst, None, op.rounding)
+    return finish_sums(np.asarray(sums), lhs, rhs, dst, None, op.rounding)
 
 
-def _finish(
+def finish_sums(
     sums: Array, src: Value, weights: Value, dst: TensorInfo, fused: Fused, rounding: str
 ) -> Array:
     """From sums with their channels last to stored results."""

@@ -8,7 +8,7 @@ from .._arrays import Array
 from .._tensor_info import TensorInfo
 from ..ops.conv_transpose import ConvTranspose2d
 from ..ops.resize import Resize
-from .products import _finish
+from .products import finish_sums
 from .values import Value, store
 from .windows import from_nhwc, to_nhwc
 
@@ -62,4 +62,4 @@ def conv_transpose(
             targets.append(np.where((cells >= 0) & (cells < axis.outputs), cells, -1))
         sums[:, targets[0][:, None], targets[1]] += products.reshape(*x.shape[:3], filters)
     sums = sums[:, :-1, :-1] + (0 if bias is None else bias.centered)
-    return from_nhwc(_finish(sums, src, weights, dst, op.activation, op.rounding), op.layout)
+    return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)

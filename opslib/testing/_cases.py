@@ -20,15 +20,28 @@ from .._tensor_info import (
     FLOATS,
     INT16,
     INT32,
+    INT64,
     QUANTIZED,
     REALS,
     UINT16,
     DType,
     element_type,
 )
+from ..ops.activation import INTEGERS
+from ..ops.top_k import PLAIN
 from ._case import Case
 from ._strategies import tensor_infos
-from .families import detection, elementwise, graphs, movement, products, reductions
+from .families import (
+    detection,
+    elementwise,
+    graphs,
+    movement,
+    normalization,
+    products,
+    reductions,
+    resampling,
+    selection,
+)
 
 
 class Family(NamedTuple):
@@ -39,34 +52,50 @@ class Family(NamedTuple):
 
 
 FAMILIES: dict[type[Operator], Family] = {
-    ops.Activation: Family(elementwise.activation, (*FLOATS, *QUANTIZED, INT32)),
-    ops.Binary: Family(elementwise.binary, (*FLOATS, *QUANTIZED, INT32)),
+    ops.Activation: Family(elementwise.activation, FLOATS + INTEGERS),
+    ops.BatchNorm: Family(normalization.batch_norm, FLOATS),
+    ops.Binary: Family(elementwise.binary, (*FLOATS, *INTEGERS, BOOL)),
     ops.BoxNms: Family(detection.box_nms, FLOATS + BYTES),
     ops.BoxTransform: Family(detection.box_transform, (*FLOATS, UINT16)),
     ops.BroadcastTo: Family(movement.broadcast, DTYPES),
-    ops.Concat: Family(movement.concat, DTYPES),
-    ops.DepthToSpace: Family(partial(movement.blocks, ops.DepthToSpace), DTYPES),
-    ops.SpaceToDepth: Family(partial(movement.blocks, ops.SpaceToDepth), DTYPES),
-    ops.Slice: Family(movement.slice_of, DTYPES),
-    ops.Split: Family(movement.split, DTYPES),
-    ops.Tile: Family(movement.tile, DTYPES),
     ops.Cast: Family(elementwise.cast, REALS),
+    ops.Compare: Family(elementwise.compare, (*FLOATS, *INTEGERS, BOOL)),
     ops.ComputeAnchors: Family(detection.compute_anchors, (*FLOATS, INT16)),
+    ops.Concat: Family(movement.concat, DTYPES),
     ops.Conv2d: Family(products.conv, FLOATS + BYTES),
+    ops.ConvTranspose2d: Family(resampling.conv_transpose, FLOATS + BYTES),
+    ops.CumSum: Family(normalization.cumsum, (*FLOATS, INT32, INT64)),
+    ops.DepthToSpace: Family(partial(movement.blocks, ops.DepthToSpace), DTYPES),
     ops.Dequantize: Family(elementwise.dequantize, (*QUANTIZED, INT32)),
+    ops.DetectionPostprocess: Family(detection.detection_postprocess, FLOATS + BYTES),
     ops.Flatten: Family(movement.flatten, DTYPES),
     ops.FullyConnected: Family(products.fully_connected, FLOATS + BYTES),
+    ops.Gather: Family(selection.gather, DTYPES),
+    ops.GatherElements: Family(selection.gather_elements, DTYPES),
+    ops.GatherNd: Family(selection.gather_nd, DTYPES),
     ops.GenerateProposals: Family(detection.generate_proposals, FLOATS + BYTES),
     ops.Graph: Family(graphs.graph, (FLOAT32,)),
+    ops.GroupNorm: Family(normalization.group_norm, FLOATS),
+    ops.L2Normalize: Family(normalization.l2_normalize, FLOATS + BYTES),
+    ops.LayerNorm: Family(normalization.layer_norm, FLOATS),
+    ops.LocalResponseNorm: Family(normalization.local_response_norm, FLOATS),
     ops.MatMul: Family(products.matmul, (*FLOATS, *BYTES, INT32)),
     ops.Pad: Family(movement.pad, DTYPES),
     ops.Permute: Family(movement.permute, DTYPES),
     ops.Pool2d: Family(reductions.pool, FLOATS + QUANTIZED),
     ops.Quantize: Family(elementwise.quantize, (*FLOATS, *QUANTIZED, INT32)),
-    ops.Reduce: Family(reductions.reduce, (*FLOATS, *QUANTIZED, INT32, BOOL)),
+    ops.Reduce: Family(reductions.reduce, (*FLOATS, *QUANTIZED, INT32, INT64, BOOL)),
     ops.Reshape: Family(movement.reshape, DTYPES),
+    ops.Resize: Family(resampling.resize, REALS),
     ops.RoiAlign: Family(detection.roi_align, FLOATS + BYTES),
+    ops.RoiPool: Family(detection.roi_pool, FLOATS + BYTES),
+    ops.Select: Family(elementwise.select, REALS),
+    ops.Slice: Family(movement.slice_of, DTYPES),
     ops.Softmax: Family(reductions.softmax, FLOATS + BYTES),
+    ops.SpaceToDepth: Family(partial(movement.blocks, ops.SpaceToDepth), DTYPES),
+    ops.Split: Family(movement.split, DTYPES),
+    ops.Tile: Family(movement.tile, DTYPES),
+    ops.TopK: Family(selection.top_k, PLAIN),
 }
 
 

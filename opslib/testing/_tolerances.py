@@ -8,7 +8,15 @@ import numpy as np
 from .. import ops
 from .._arrays import as_array
 from ._case import Case
-from .tolerances import detection, elementwise, graphs, products, reductions
+from .tolerances import (
+    detection,
+    elementwise,
+    graphs,
+    normalization,
+    products,
+    reductions,
+    resampling,
+)
 from .tolerances.common import Interval
 
 # Gives the interval for an output slot, or None if it must equal the reference.
@@ -44,17 +52,26 @@ def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
 
 RULES: dict[type, Rule] = {
     ops.Activation: elementwise.activation,
+    ops.BatchNorm: normalization.batch_norm,
     ops.Binary: elementwise.binary,
     ops.BoxNms: detection.box_nms,
     ops.BoxTransform: detection.box_transform,
     ops.ComputeAnchors: detection.anchors,
     ops.Conv2d: products.product,
+    ops.ConvTranspose2d: products.product,
+    ops.CumSum: normalization.cumsum,
+    ops.DetectionPostprocess: detection.postprocess,
     ops.FullyConnected: products.product,
     ops.GenerateProposals: detection.proposals,
     ops.Graph: graphs.graph,
+    ops.GroupNorm: normalization.standardized,
+    ops.L2Normalize: normalization.l2_normalize,
+    ops.LayerNorm: normalization.standardized,
+    ops.LocalResponseNorm: normalization.local_response_norm,
     ops.MatMul: products.product,
     ops.Pool2d: reductions.pool,
     ops.Reduce: reductions.reduce,
+    ops.Resize: resampling.resize,
     ops.RoiAlign: detection.roi_align,
     ops.Softmax: reductions.softmax,
 }

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 from ..helpers import SHARED
-from . import detection, nnapi
+from . import detection, elementwise, nnapi, normalization, resampling, selection
 from .operands import array_of
 
 FOLDER = Path(os.environ.get("OPSLIB_CONFORMANCE_DIR") or SHARED / "conformance").expanduser()
-OPERATIONS = nnapi.NNAPI | detection.NNAPI
+FAMILIES = detection, elementwise, nnapi, normalization, resampling, selection
+OPERATIONS = {name: run for family in FAMILIES for name, run in family.NNAPI.items()}
 
 
 def read(path):
@@ -48,8 +49,6 @@ def nnapi_tolerance(case, output):
 
 @pytest.mark.parametrize("case", cases_of("nnapi"))
 def test_nnapi(backend, case):
-    if case["op"] not in OPERATIONS:
-        pytest.skip("opslib has no operator for this NNAPI operation")
     results = OPERATIONS[case["op"]](backend, case)
     for actual, output in zip(results, case["outputs"], strict=True):
         expected = array_of(output)

@@ -81,7 +81,8 @@
 static inline float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 
 static inline ushort to_half(float x) {
-    ushort bits;
+    // Left unset, PoCL 3.0 has returned 0 from inside a loop with barriers.
+    ushort bits = 0;
     vstore_half_rte(x, 0, (half *)&bits);
     return bits;
 }

@@ -9,7 +9,7 @@ from ..._lowering.line_tasks import GroupStatistics, Response, Scan, Standardiza
 from ..._lowering.plan import Tensor, Written, temporary
 from ..._tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
 from .._step import Argument, ClPlan
-from .reduce import _GROUPS_TO_FILL_A_UNIT, _MOST_HELD, _team
+from .teams import GROUPS_TO_FILL_A_UNIT, MOST_HELD, team_size
 
 # A member's share of a part whose moments are stored.
 _TERMS_AN_ITEM = 32
@@ -37,7 +37,7 @@ def _line_sizes(src: Tensor, team: int, share: int) -> dict[str, int]:
 def plan_standardization(plan: ClPlan, task: Standardization) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
-    team = _team(plan, length, 16 if large else 4, inner)
+    team = team_size(plan, length, 16 if large else 4, inner)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
     plan.step(
@@ -48,13 +48,13 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         formulas={"load": load, "factor": factor, "finish": task.finish},
         sizes=_line_sizes(task.src, team, length)
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
-        HELD=ceil_div(length, team) if large and length <= _MOST_HELD * team else 4,
+        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
     )
 
 
 def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
     outer, length, inner = task.src.shape
-    team = _team(plan, length, _TERMS_AN_ITEM, inner)
+    team = team_size(plan, length, _TERMS_AN_ITEM, inner)
     share = team * _TERMS_AN_ITEM
     lines, parts = outer * inner, ceil_div(length, share)
     partials = temporary(TensorInfo((lines, parts, 4), FLOAT64))
@@ -69,7 +69,7 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
         CENTER=int(center),
         HELD=_TERMS_AN_ITEM if plan.specialises(task.src.info.size) else 1,
     )
-    team = _team(plan, task.width * parts, 4, 1)
+    team = team_size(plan, task.width * parts, 4, 1)
     written = {name: Written(tensor) for name, tensor in task.dst._asdict().items()}
     plan.step(
         "moments of groups",
@@ -110,10 +110,10 @@ def plan_response(plan: ClPlan, task: Response) -> None:
 
 def plan_scan(plan: ClPlan, task: Scan) -> None:
     outer, length, inner = task.src.shape
-    lines, team = outer * inner, _team(plan, length, _SCANNED_AT_ONCE, inner)
+    lines, team = outer * inner, team_size(plan, length, _SCANNED_AT_ONCE, inner)
     # A few long lines would leave the device idle. Those are cut into parts, which are summed
     # first, so that each knows what it starts from.
-    wanted = _GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // _groups(plan, lines, team)
+    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // _groups(plan, lines, team)
     a_round = team * _SCANNED_AT_ONCE
     share = max(round_up(ceil_div(length, max(wanted, 1)), a_round), _LEAST_ROUNDS_A_PART * a_round)
     share = min(share, length)

@@ -35,7 +35,7 @@ static inline index_t position_of(PARAMS, Window window, index_t k) {
     const index_t tap = DIV(k, max(GROUP_CHANNELS, (index_t)1));
     const index_t y = window.top + DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
     const index_t x = window.left + MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
-    const bool inside = !IS_PADDED || (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH);
+    const bool inside = (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH) | !IS_PADDED;
     if (k >= DEPTH || !inside) return -1;
     return ((window.image + y) * WIDTH + x) * CHANNELS + (k - tap * GROUP_CHANNELS);
 }

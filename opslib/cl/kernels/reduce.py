@@ -9,21 +9,9 @@ from ..._lowering.tasks import Normalization, Reduction
 from ..._tensor_info import FLOAT32, TensorInfo
 from .._formulas import c_literal
 from .._step import ClPlan
+from .teams import GROUPS_TO_FILL_A_UNIT, MOST_HELD, team_size
 
-# Work-items that should read neighbouring elements, for a load to use whole memory segments.
-_COALESCED = 32
-_GROUPS_TO_FILL_A_UNIT = 16
 _TERMS_AN_ITEM = 16
-_MOST_HELD = 64
-
-
-def _team(plan: ClPlan, terms: int, each: int, side_by_side: int) -> int:
-    """A team with about ``each`` terms a member, which leaves room for some teams side by side."""
-    most = plan.device.group >> (min(side_by_side, _COALESCED) - 1).bit_length()
-    wanted = ceil_div(terms, each)
-    if side_by_side == 1:
-        wanted = max(wanted, ceil_div(min(terms, _COALESCED), 4))
-    return max(1, min(most, 1 << (wanted - 1).bit_length()))
 
 
 def plan_reduction(plan: ClPlan, task: Reduction) -> None:
@@ -32,11 +20,11 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
     kept, folded = ([dim for dim in dims if bool(dim.strides[1]) == k] for k in (True, False))
     outputs, terms = count(kept), count(folded)
     side_by_side = dims[-1].size if dims and dims[-1].strides[1] else 1
-    team = _team(plan, terms, _TERMS_AN_ITEM, side_by_side)
+    team = team_size(plan, terms, _TERMS_AN_ITEM, side_by_side)
     blocks = ceil_div(outputs, plan.device.group // team)
 
     # Few results of many terms would leave the device idle, so those are found in parts.
-    wanted = _GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // blocks
+    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // blocks
     parts = max(1, min(wanted, terms // (4 * _TERMS_AN_ITEM * team)))
     terms_a_part = round_up(ceil_div(terms, parts), team)
     total, dst, finish = task.load.dtype, task.dst, task.finish
@@ -70,7 +58,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
 def plan_softmax(plan: ClPlan, task: Normalization) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
-    team = _team(plan, length, 16 if large else 4, inner)
+    team = team_size(plan, length, 16 if large else 4, inner)
     plan.step(
         "softmax by teams",
         "teams softmax",
@@ -89,5 +77,5 @@ def plan_softmax(plan: ClPlan, task: Normalization) -> None:
             "MEMBERS_ADJOIN": int(inner == 1),
             "IS_LOG": int(task.log),
         },
-        HELD=ceil_div(length, team) if large and length <= _MOST_HELD * team else 4,
+        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
     )

@@ -28,22 +28,25 @@ KERNEL {
     TEAM_FOLD(peak, shared, member, TEAM, SPACING, LARGER);
 
     // Subtracting the peak keeps every exponent at or below zero, so exp cannot overflow.
-    float sum = 0, lost = 0;
+    // For a logarithm, ones are counted apart, so that the small share of the others survives.
+    float sum = 0, lost = 0, ones = 0;
+#define TERM(weight) (IS_LOG && (weight) == 1 ? (++ones, 0.0f) : (weight))
     FOR_HELD {
         const float exponent = scaled(params, held[i] - peak), weight = exp_nonpositive(exponent);
         held[i] = IS_LOG ? exponent : weight;
-        sum += weight;
+        sum += TERM(weight);
     }
     FOR_OTHERS {
         // A long sum carries its rounding error along, so that it does not drift.
         const float weight = exp_nonpositive(scaled(params, load(params, src[at * INNER]) - peak));
-        const float before = sum;
-        sum += weight - lost;
-        lost = (sum - before) - (weight - lost);
+        const float before = sum, term = TERM(weight) - lost;
+        sum += term;
+        lost = (sum - before) - term;
     }
     TEAM_FOLD(sum, shared, member, TEAM, SPACING, PLUS);
+    if (IS_LOG) TEAM_FOLD(ones, shared, member, TEAM, SPACING, PLUS);
 
-    const float correction = IS_LOG ? log(sum) : 1 / sum;
+    const float correction = IS_LOG ? log1p(sum + (ones - 1)) : 1 / sum;
     FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], held[i]);
     FOR_OTHERS {
         const float exponent = scaled(params, load(params, src[at * INNER]) - peak);

@@ -112,14 +112,6 @@ def log1p_unit(x: Vec) -> Vec:
     return s * polynomial(s * s, (2, *_ATANH))
 
 
-def log_from_one(x: Vec) -> Vec:
-    """The logarithm of a finite ``x`` from 1 up."""
-    bits = x.bits_as(INT32)
-    mantissa = (bits & 0x7FFFFF | 0x3F800000).bits_as(FLOAT32)
-    result = multiply_add(((bits >> 23) - 127).to(FLOAT32), math.log(2), log1p_unit(mantissa - 1))
-    return where(x.eq(x), result, x)
-
-
 def _exponent_and_mantissa(x: Vec) -> tuple[Vec, Vec]:
     """Of a positive finite ``x``, with the mantissa between the square roots of 1/2 and of 2."""
     is_subnormal = x < 2.0**-126

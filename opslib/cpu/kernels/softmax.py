@@ -23,8 +23,9 @@ from ..codegen import (
     maximum,
     minimum,
     strips,
+    where,
 )
-from ..codegen.elementary import exp_nonpositive, log_from_one
+from ..codegen.elementary import exp_nonpositive, log1p
 from ._indexing import coordinates
 
 # A float32 sum of more terms than this would drift.
@@ -150,8 +151,13 @@ def _normalize(
 
     keeps_weights = y.dtype == FLOAT32 and not log
     sums = Var(Vec.full(0, total, lanes))
+    ones = Var(Vec.full(0, total, lanes))
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
+        if log:
+            # Summed apart from the peak's 1, the others' small share of the logarithm survives.
+            ones.value += where(weights.eq(1), weights, 0).to(total)
+            weights = where(weights.eq(1), 0, weights)
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
         for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
             (x + strip.offset + (following + line)).prefetch(level=2)
@@ -159,9 +165,12 @@ def _normalize(
             y.store(strip, weights)
         sums.value += weights.to(total)
 
-    # The peak contributes 1, so the sum is never less.
-    weight = gather(sums.value, Vec.__add__).to(FLOAT32)
-    correction = log_from_one(weight) if log else 1 / weight
+    # The peak contributes 1, so the sum is never zero.
+    weight = gather(sums.value, Vec.__add__)
+    if log:
+        correction = log1p((weight + (gather(ones.value, Vec.__add__) - 1)).to(FLOAT32))
+    else:
+        correction = 1 / weight.to(FLOAT32)
     for strip in sweep():
         if log:
             result = exponent(strip) - correction

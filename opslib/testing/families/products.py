@@ -24,11 +24,11 @@ from .common import fused_activations, layouts, numeric, spanning
 _roundings = st.sampled_from(get_args(Rounding))
 
 
-def _size(draw: st.DrawFn) -> int:
+def any_size(draw: st.DrawFn) -> int:
     return 0 if rarely(draw) and draw(st.booleans()) else draw(sizes)
 
 
-def _case(
+def product_case(
     draw: st.DrawFn,
     op: Any,
     dtype: DType,
@@ -99,32 +99,36 @@ def conv(draw: st.DrawFn, dtype: DType) -> Case:
         groups = min(groups, 130 // each)
     else:
         groups = draw(st.integers(2, 3)) if style == "grouped" else 1
-        depth, each = min(_size(draw), 300 // (window[0] * window[1]) + 1), _size(draw)
+        depth, each = min(any_size(draw), 300 // (window[0] * window[1]) + 1), any_size(draw)
     layout = draw(layouts)
     images = 0 if rarely(draw) and draw(st.booleans()) else draw(st.integers(1, 2))
     src = in_layout((images, *plane, groups * depth), layout)
     weights = in_layout((groups * each, *window, depth), layout)
-    return _case(draw, ops.Conv2d(groups=groups, layout=layout, **geometry), dtype, src, weights, 0)
+    return product_case(
+        draw, ops.Conv2d(groups=groups, layout=layout, **geometry), dtype, src, weights, 0
+    )
 
 
 def fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
     row = draw(shapes(1, 3, most=1200))
     depth = TensorInfo(row, dtype).size
-    return _case(draw, ops.FullyConnected(), dtype, (_size(draw), *row), (_size(draw), depth), 0)
+    return product_case(
+        draw, ops.FullyConnected(), dtype, (any_size(draw), *row), (any_size(draw), depth), 0
+    )
 
 
 def matmul(draw: st.DrawFn, dtype: DType) -> Case:
-    batch, depth = draw(st.lists(st.integers(1, 3), max_size=3)), _size(draw)
+    batch, depth = draw(st.lists(st.integers(1, 3), max_size=3)), any_size(draw)
     op = ops.MatMul(draw(st.booleans()), transpose_rhs=draw(st.booleans()))
 
     def operand(depth_is_last: bool) -> tuple[int, ...]:
         if rarely(draw):
             return (depth,)
         own = [draw(st.sampled_from([size, 1])) for size in batch]
-        matrix = (_size(draw), depth)[:: 1 if depth_is_last else -1]
+        matrix = (any_size(draw), depth)[:: 1 if depth_is_last else -1]
         return *own[draw(st.integers(0, len(batch))) :], *matrix
 
     lhs, rhs = operand(not op.transpose_lhs), operand(op.transpose_rhs)
-    return _case(
+    return product_case(
         draw, op, dtype, lhs, rhs, len(rhs) - 1 - op.transpose_rhs if len(rhs) > 1 else None
     )

@@ -11,7 +11,7 @@ from ...ops.resize import Convention, Coordinates, Nearest, Resize
 from .._case import Case
 from .._strategies import rarely, sizes, tensors
 from .common import layouts, numeric, requantized
-from .products import _case, _size
+from .products import any_size, product_case
 
 _fractions = st.sampled_from([0, 1, 0.25, 0.6, -0.3, 1.2, 2])
 _scales = st.sampled_from([2, 0.5, 0.6, 1.7, 3.3])
@@ -66,7 +66,7 @@ def conv_transpose(draw: st.DrawFn, dtype: DType) -> Case:
         groups, depth, each = min(draw(sizes), 33), 1, draw(st.sampled_from([1, 1, 2, 3]))
     else:
         groups = draw(st.integers(2, 3)) if style == "grouped" else 1
-        depth, each = min(_size(draw), 33), min(_size(draw), 33)
+        depth, each = min(any_size(draw), 33), min(any_size(draw), 33)
     layout = draw(layouts)
     op = ConvTranspose2d(
         stride,
@@ -77,4 +77,4 @@ def conv_transpose(draw: st.DrawFn, dtype: DType) -> Case:
         layout=layout,
     )
     src = in_layout((_images(draw), *plane, groups * depth), layout)
-    return _case(draw, op, dtype, src, in_layout((groups * each, *window, depth), layout), 0)
+    return product_case(draw, op, dtype, src, in_layout((groups * each, *window, depth), layout), 0)

@@ -1,0 +1,65 @@
+"""What the commands on models share: reading input files, and compiling with a progress bar."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import opslib
+
+from .._arrays import Array
+from .._errors import ConfigError, PackError, listing
+from .._progress import watcher
+from ..interop import BoundModel, Model
+from ..interop._shapes import Shapes
+from ..interop._source import Port
+
+
+def backend_for(options: argparse.Namespace) -> Any:
+    if options.backend == "cpu":
+        return opslib.cpu.Backend(threads=options.threads)
+    if options.threads is not None:
+        raise ConfigError("--threads is for --backend cpu")
+    return opslib.cl.Backend()
+
+
+def bind(model: Model, backend: Any, shapes: Shapes) -> BoundModel:
+    """The bar shows on a terminal only, and only if compiling takes a while."""
+    watcher.set(partial(tqdm, desc="Compiling", unit="step", delay=0.5, leave=False, disable=None))
+    return model.bind(backend, shapes)
+
+
+def read_inputs(model: Model, files: Sequence[Path]) -> dict[str, Array]:
+    if len(files) != len(model.inputs):
+        wanted = f"a file for each of its inputs, {listing(model.inputs)}"
+        raise PackError(f"the model needs {wanted}; got {len(files)}")
+    pairs = zip(model._source.inputs, files, strict=True)
+    return {port.name: _fitted(_read(file), port, file) for port, file in pairs}
+
+
+def _read(file: Path) -> Array:
+    with file.expanduser().open("rb") as stream:
+        try:
+            return np.lib.format.read_array(stream)
+        except (ValueError, MemoryError) as error:
+            raise PackError(f"{file}: not an array as numpy.save writes it ({error})") from None
+
+
+def _fitted(array: Array, port: Port, file: Path) -> Array:
+    """In the input's dtype if that keeps the meaning, and with a batch axis if it lacks one."""
+    declared = port.shape or ()
+    if array.ndim == len(declared) - 1 and (declared[0] == 1 or isinstance(declared[0], str)):
+        array = array[np.newaxis]
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(port.dtype, order="C")
+        # Floats could be real values or the codes of a quantized input; there is no telling.
+        is_ambiguous = port.quantization is not None and array.dtype.kind == "f"
+        if port.dtype.kind == "f" or (np.array_equal(converted, array) and not is_ambiguous):
+            return converted
+    codes = f" codes of {port.quantization}" if port.quantization else ""
+    raise PackError(f"{file}: input {port.name!r} takes {port.dtype}{codes}, got {array.dtype}")

@@ -1,0 +1,81 @@
+"""``opslib profile``."""
+
+import argparse
+import re
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .._arrays import Array
+from .._errors import ConfigError
+from .._tensor_info import TensorInfo
+from ..interop import load
+from .binding import backend_for, bind, read_inputs
+
+_SECONDS = 0.5
+_LEAST_ROUNDS = 5
+_NAME_WIDTH = 44
+
+
+def profile(options: argparse.Namespace) -> None:
+    model, backend = load(options.model), backend_for(options)
+    given = read_inputs(model, options.inputs) if options.inputs else {}
+    shapes = dict(_shape(text, model.inputs) for text in options.shape)
+    bound = bind(model, backend, {name: array.shape for name, array in given.items()} | shapes)
+    kernel, files = bound.kernel, dict(zip(bound.inputs, given.values(), strict=False))
+    slots = [slot for slot in (*bound.inputs, *bound.outputs) if slot in kernel.infos]
+    tensors = {
+        slot: files[slot] if slot in files else _sample(kernel.infos[slot]) for slot in slots
+    }
+
+    layers = kernel._layers(bound.prepared, tensors)
+    seconds = _median_seconds([layer.run for layer in layers])
+    width = max((len(layer.algorithm) for layer in layers), default=9)
+    print(
+        f"{'layer':{_NAME_WIDTH}}  {'algorithm':{width}}  {'time':>11}  {'share':>6}  {'rate':>15}"
+    )
+    for (name, algorithm, flops, nbytes, _), taken in zip(layers, seconds, strict=True):
+        rate = f"{(flops or nbytes) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
+        timing = f"{taken * 1e6:8.1f} us  {taken / sum(seconds):6.1%}"
+        print(f"{_shortened(name):{_NAME_WIDTH}}  {algorithm:{width}}  {timing}  {rate}")
+    (whole,) = _median_seconds([lambda: bound(*(tensors.get(slot) for slot in bound.inputs))])
+    print(
+        f"{len(layers)} layers in {sum(seconds) * 1e3:.3f} ms; a whole call in {whole * 1e3:.3f} ms"
+    )
+    print(f"{backend}, with {kernel.workspace_size / 2**20:.1f} MiB of workspace at most")
+
+
+def _shape(text: str, names: Sequence[str]) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"[\[(]?[\d\sxX,]*[\])]?", sizes) or (not name and len(names) != 1):
+        raise ConfigError(f"--shape takes NAME=SIZES, such as input=1x3x224x224, got {text!r}")
+    return name or names[0], [int(size) for size in re.findall(r"\d+", sizes)]
+
+
+def _sample(info: TensorInfo) -> Array:
+    """Plain integers are mostly indices and masks, for which ones are safe."""
+    generator = np.random.default_rng(0)
+    if info.dtype.kind == "f":
+        return np.asarray(generator.random(info.shape), info.dtype)
+    if info.quantization is None:
+        return np.ones(info.shape, info.dtype)
+    return np.asarray(generator.integers(0, 256, info.shape)).astype(info.dtype)
+
+
+def _median_seconds(runs: Sequence[Callable[[], object]]) -> list[float]:
+    """They run in turn, so that each finds the caches as it would in the whole model."""
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + _SECONDS
+    while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < deadline:
+        rounds.append([time.perf_counter()])
+        for run in runs:
+            run()
+            rounds[-1].append(time.perf_counter())
+    return list(np.median(np.diff(rounds), axis=0))
+
+
+def _shortened(name: str) -> str:
+    # TFLite joins the names of all the nodes that it has fused.
+    name = "".join(letter if letter.isprintable() else "?" for letter in name.split(";")[0])
+    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"

@@ -1,0 +1,32 @@
+"""From a file to the reader of its format."""
+
+import os
+from pathlib import Path
+
+from .._errors import ModelError
+from ._model import Model
+from ._source import reading
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Reads a TFLite or ONNX model. Its contents tell which, not its name."""
+    file = Path(path).expanduser()
+    with reading(str(file)):
+        with file.open("rb") as stream:
+            start = stream.read(64)
+        try:
+            if start[4:8] == b"TFL3":
+                from ._tflite.reader import TfliteSource
+
+                return Model(TfliteSource(file.read_bytes()), str(file))
+            # Every ONNX writer begins with the field of the format's version.
+            if start.startswith(b"\x08"):
+                from .onnx._reader import OnnxSource
+
+                return Model(OnnxSource.read(file), str(file))
+        except ModuleNotFoundError as error:
+            extra = "tflite" if start[4:8] == b"TFL3" else "onnx"
+            raise ModelError(f"{error}; install opslib with its extra, opslib[{extra}]") from None
+        if start.startswith(b"version https://git-lfs"):
+            raise ModelError("this is a Git LFS pointer, not a model; fetch it with git lfs pull")
+        raise ModelError(f"not a TFLite or ONNX model{'' if start else ': the file is empty'}")

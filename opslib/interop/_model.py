@@ -1,0 +1,138 @@
+"""A model as it was read, and one that is compiled for a backend."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from .._arguments import refusal
+from .._arrays import Array, aligned_empty
+from .._errors import PackError, listing
+from .._kernel import Kernel
+from .._pack import TensorPack
+from .._tensor_info import TensorInfo
+from ._network import Network, network_of
+from ._passes import optimize
+from ._shapes import Shapes, input_infos
+from ._source import Source, reading
+from ._values import Value, placeholder
+
+
+class _Graphed:
+    _network: Network
+
+    @property
+    def graph(self) -> ops.Graph:
+        """Its input slots are the model's inputs and `constants`."""
+        return self._network.graph
+
+    @property
+    def constants(self) -> Mapping[str, Array]:
+        return self._network.constants
+
+    @property
+    def infos(self) -> Mapping[str, TensorInfo]:
+        """What to configure `graph` with."""
+        return MappingProxyType(self._network.infos)
+
+
+class Model(_Graphed):
+    """What `load` returns. Its `graph`, `constants` and `infos` are for the declared shapes."""
+
+    def __init__(self, source: Source, place: str) -> None:
+        self._source, self._place = source, place
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(port.name for port in self._source.inputs)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self._source.outputs)
+
+    def bind(self, backend: Any, shapes: Shapes = None) -> "BoundModel":
+        """Compiles the model and prepares its weights. ``shapes`` maps input names to shapes."""
+        if not hasattr(backend, "configure") or isinstance(backend, type):
+            raise refusal("bind", "backend", "opslib.cpu, opslib.cl or a Backend", backend)
+        return self._bound(backend, self._placeholders(shapes))
+
+    def _placeholders(self, shapes: Shapes) -> list[Value]:
+        with reading(self._place):
+            return list(map(placeholder, self.inputs, input_infos(self._source.inputs, shapes)))
+
+    def _converted(self, inputs: Sequence[Value]) -> Network:
+        outputs = optimize(self._source.convert(inputs))
+        return network_of([x for x in inputs if not x.is_constant], outputs, self.outputs)
+
+    def _bound(self, backend: Any, inputs: Sequence[Value]) -> "BoundModel":
+        with reading(self._place):
+            network = self._converted(inputs)
+            constants = dict(network.constants)
+        return BoundModel(network, backend.configure(network.graph, **network.infos), constants)
+
+    @cached_property
+    def _network(self) -> Network:  # type: ignore[override]
+        inputs = self._placeholders(None)
+        with reading(self._place):
+            return self._converted(inputs)
+
+    def __repr__(self) -> str:
+        return f"<Model {self._place}: {listing(self.inputs)} -> {listing(self.outputs)}>"
+
+
+class BoundModel(_Graphed):
+    """Called with the inputs in order, it returns a tuple of outputs. Threads may share it.
+
+    To run on buffers of your own, use ``kernel.run_op(prepared, ...)``.
+    """
+
+    def __init__(self, network: Network, kernel: Kernel, constants: Mapping[str, Array]) -> None:
+        self._network = network
+        self.kernel = kernel
+        self.prepared = kernel.prepare(**constants)
+        self._staging = threading.local()
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self._network.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.kernel.outputs
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        if len(inputs) != len(self.inputs):
+            wanted = f"{len(self.inputs)} inputs, {listing(self.inputs)}"
+            raise PackError(f"the model takes {wanted}, got {len(inputs)}")
+        try:
+            pack, staged, results = self._staging.buffers
+        except AttributeError:
+            pack, staged, results = self._staging.buffers = self._new_buffers()
+        # Copying through buffers that have passed the checks is quicker than checking new ones.
+        for position, buffer in staged:
+            x = inputs[position]
+            if type(x) is not np.ndarray or x.shape != buffer.shape or x.dtype != buffer.dtype:
+                return self._call_checked(inputs)
+            buffer[...] = x
+        self.kernel.run_op(self.prepared, pack)
+        return tuple([result.copy() for result in results])
+
+    def _new_buffers(self) -> tuple[TensorPack, list[tuple[int, Array]], list[Array]]:
+        infos = self.kernel.infos
+        slots = [slot for slot in (*self.inputs, *self.outputs) if slot in infos]
+        arrays = {slot: aligned_empty(infos[slot].shape, infos[slot].dtype) for slot in slots}
+        staged = [(n, arrays[slot]) for n, slot in enumerate(self.inputs) if slot in arrays]
+        return TensorPack(arrays), staged, [arrays[slot] for slot in self.outputs]
+
+    def _call_checked(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        pairs = zip(self.inputs, inputs, strict=True)
+        results = self.kernel(self.prepared, {s: x for s, x in pairs if s in self.kernel.infos})
+        return results if isinstance(results, tuple) else (results,)
+
+    def __repr__(self) -> str:
+        ends = f"{listing(self.inputs)} -> {listing(self.outputs)}"
+        return f"<BoundModel {ends} on {self.kernel.target}>"

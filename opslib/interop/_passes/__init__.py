@@ -1,0 +1,27 @@
+"""Rewrites that need to know a model's constants. Those that do not are in `_lowering`."""
+
+from collections.abc import Sequence
+
+from .._values import Value
+from . import folding, layout, patterns, quantized
+from .rewriting import rewritten
+
+PASSES = (
+    patterns.simplify_power,
+    patterns.recognise_layer_norm,
+    patterns.recognise_softmax,
+    patterns.recognise_gated_activation,
+    folding.expand_batch_norm,
+    layout.sink_permutes,
+    quantized.absorb_quantization,
+    folding.fold_affine,
+    folding.fold_padding,
+    layout.fold_transposes,
+    layout.drop_idle_permutes,
+)
+
+
+def optimize(outputs: Sequence[Value]) -> list[Value]:
+    for rule in PASSES:
+        outputs = rewritten(outputs, rule)
+    return list(outputs)

@@ -1,0 +1,95 @@
+"""Batch norm, other per-channel arithmetic and padding, folded into the layer beside them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ... import ops
+from ..._tensor_info import FLOAT32
+from .._forms import along, cast, permute
+from .._values import Value, constant
+from .rewriting import IsSole, remade
+
+
+def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
+    """With constant statistics it is a product and a sum, which the other passes know."""
+    op, inputs = value.node.op, dict(value.node.inputs)
+    if not isinstance(op, ops.BatchNorm) or op.activation is not None:
+        return None
+    src = inputs.pop("src")
+    if not all(x.is_constant for x in inputs.values()):
+        return None
+    given = {slot: x.data.astype(np.float64) for slot, x in inputs.items()}
+    with np.errstate(all="ignore"):
+        factor = given.get("scale", 1) / np.sqrt(given["variance"] + op.epsilon)
+        term = given.get("bias", 0) - given["mean"] * factor
+        vectors = [constant(x, FLOAT32) for x in (factor, term)]
+    factors, terms = (along(x, -1 if op.layout == "nhwc" else 1, src.ndim) for x in vectors)
+    return cast(cast(src, FLOAT32) * factors + terms, src.dtype)
+
+
+def fold_affine(value: Value, is_sole: IsSole) -> Value | None:
+    """A constant factor or term for each channel joins the weights and the bias before it."""
+    op = value.node.op
+    if not isinstance(op, ops.Binary) or op.kind not in ("add", "sub", "mul", "div"):
+        return None
+    layer, operand = value.node.inputs["lhs"], value.node.inputs["rhs"]
+    if layer.is_constant and op.kind in ("add", "mul"):
+        layer, operand = operand, layer
+    if not (operand.is_constant and is_sole(layer) and layer.info == value.info):
+        return None
+    if value.dtype != FLOAT32 or not _is_open_to_folding(layer):
+        return None
+    channels = value.shape[-1]
+    if operand.shape[-1:] not in ((), (operand.info.size,)):
+        return None
+    numbers = operand.data
+    if not np.isfinite(numbers).all() or (op.kind == "div" and not numbers.all()):
+        return None
+
+    inputs, vector = layer.node.inputs, constant(np.resize(numbers, channels))
+    changed = {}
+    if op.kind in ("mul", "div") and not layer.made_by(ops.LayerNorm):
+        weights = inputs["weights"]
+        changed["weights"] = weights.combined(op.kind, along(vector, 0, weights.ndim))
+    elif op.kind in ("mul", "div"):
+        changed["scale"] = inputs.get("scale", constant(1, FLOAT32)).combined(op.kind, vector)
+    if "bias" in inputs or not changed:
+        bias = inputs.get("bias", constant(0, FLOAT32))
+        changed["bias"] = bias.combined(op.kind, vector)
+    if op.activation is None:
+        return remade(layer.node, **changed)[0]
+    if layer.made_by(ops.LayerNorm):
+        return None
+    return remade(layer.node, replace(layer.node.op, activation=op.activation), **changed)[0]  # type: ignore[type-var]
+
+
+def _is_open_to_folding(layer: Value) -> bool:
+    inputs = (
+        layer.made_by((ops.Conv2d, ops.ConvTranspose2d), layout="nhwc", activation=None)
+        or layer.made_by(ops.FullyConnected, activation=None)
+        or layer.made_by(ops.LayerNorm)
+    )
+    return bool(inputs) and all(x.is_constant for slot, x in inputs.items() if slot != "src")
+
+
+def fold_padding(value: Value, is_sole: IsSole) -> Value | None:
+    """Zeros around an image become the padding of the convolution that reads it."""
+    op, inputs = value.node.op, value.node.inputs
+    if not isinstance(op, ops.Conv2d) or op.layout != "nhwc":
+        return None
+    order: Sequence[int] = range(4)
+    padded = inputs["src"]
+    if isinstance(between := padded.node.op, ops.Permute):
+        padded, order = padded.node.inputs["src"], between.order
+    pad = padded.node.op
+    if not isinstance(pad, ops.Pad) or (pad.mode, pad.value) != ("constant", 0):
+        return None
+    images, *plane, channels = (pad.widths[axis] for axis in order)
+    if any(images) or any(channels):
+        return None
+    axes = zip(op._axes(inputs["src"].info, inputs["weights"].info), plane, strict=True)
+    padding = [(axis.before + before, axis.after + after) for axis, (before, after) in axes]
+    src = permute(padded.node.inputs["src"], order)
+    return remade(value.node, replace(op, padding=padding), src=src)[0]

@@ -1,0 +1,176 @@
+"""Functions that exporters write out in elementary operators, recognised again."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from ... import ops
+from ..._tensor_info import FLOATS
+from .._forms import activate
+from .._values import Value, apply
+from .rewriting import IsSole
+
+# Exporters round their constants, some to five digits.
+_CLOSE = 2e-5
+_MAX_DEPTH = 6
+
+_TANH_GAIN = math.sqrt(2 / math.pi)
+
+
+def _number(value: Value) -> float | None:
+    is_number = value.is_constant and value.info.size == 1 and value.dtype in FLOATS
+    return float(value.data.item()) if is_number else None
+
+
+def _operands(value: Value, kind: str) -> list[Value]:
+    inputs = value.made_by(ops.Binary, kind=kind, activation=None)
+    return [inputs["lhs"], inputs["rhs"]] if inputs and value.dtype in FLOATS else []
+
+
+def _argument(value: Value | None, function: str) -> Value | None:
+    plain = value is not None and value.node.op == ops.Activation(function)  # type: ignore[arg-type]
+    return value.node.inputs["src"] if value is not None and plain else None
+
+
+def _beside_number(value: Value | None, kind: str) -> tuple[Value | None, float]:
+    """The two operands, in either order, if one is a number."""
+    operands = _operands(value, kind) if value else []
+    for other, candidate in zip(operands, operands[::-1], strict=True):
+        if (number := _number(candidate)) is not None:
+            return other, number
+    return None, math.nan
+
+
+def simplify_power(value: Value, is_sole: IsSole) -> Value | None:
+    if not (operands := _operands(value, "pow")) or operands[0].shape != value.shape:
+        return None
+    base, exponent = operands[0], _number(operands[1])
+    if exponent == 3:
+        return activate("square", base) * base
+    return activate("square", base) if exponent == 2 else None
+
+
+def _factors(value: Value, depth: int = _MAX_DEPTH) -> tuple[float, list[Value]]:
+    """A product as a number and the factors that are not numbers."""
+    if (number := _number(value)) is not None:
+        return number, []
+    if depth and (operands := _operands(value, "mul")):
+        (a, first), (b, second) = (_factors(x, depth - 1) for x in operands)
+        return a * b, first + second
+    if depth and (operands := _operands(value, "div")) and (divisor := _number(operands[1])):
+        number, rest = _factors(operands[0], depth - 1)
+        return number / divisor, rest
+    return 1, [value]
+
+
+def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
+    """``value`` in terms of ``x``. Whatever else it depends on shows as NaN."""
+    if value == x or not depth:
+        return Polynomial([0, 1] if value == x else [math.nan])
+    if base := _argument(value, "square"):
+        return _polynomial(base, x, depth - 1) ** 2
+    if terms := _operands(value, "add"):
+        return _polynomial(terms[0], x, depth - 1) + _polynomial(terms[1], x, depth - 1)
+    number, factors = _factors(value)
+    if factors == [value]:
+        return Polynomial([math.nan])
+    return math.prod((_polynomial(y, x, depth - 1) for y in factors), start=Polynomial([number]))
+
+
+def _is_polynomial(value: Value | None, x: Value, coefficients: Sequence[float]) -> bool:
+    found = list(_polynomial(value, x).coef) if value else []
+    return len(found) == len(coefficients) and np.allclose(found, coefficients, _CLOSE, atol=0)
+
+
+def recognise_gated_activation(value: Value, is_sole: IsSole) -> Value | None:
+    """GELU in both forms, and swish: ``x`` times a function of it, in any order of factors."""
+    number, factors = _factors(value)
+    if len(factors) != 2:
+        return None
+    for x, gate in (factors, factors[::-1]):
+        if x.info != value.info:
+            continue
+        if number == 1 and (argument := _argument(gate, "logistic")):
+            gain, rest = _factors(argument)
+            if rest == [x] and math.isfinite(gain):
+                return activate("swish", x, alpha=gain)
+        curve, term = _beside_number(gate, "add")
+        if (number, term) == (0.5, 1):
+            if _is_polynomial(_argument(curve, "erf"), x, [0, math.sqrt(0.5)]):
+                return activate("gelu", x)
+            if _is_polynomial(
+                _argument(curve, "tanh"), x, [0, _TANH_GAIN, 0, 0.044715 * _TANH_GAIN]
+            ):
+                return activate("gelu_tanh", x)
+    return None
+
+
+def _mean_of_last_axes(value: Value | None) -> tuple[Value | None, int]:
+    """What is averaged, and the first of the axes."""
+    if value is None or not isinstance(op := value.node.op, ops.Reduce):
+        return None, 0
+    src = value.node.inputs["src"]
+    axes = sorted(op._folded_axes(src.info))
+    fits = op.kind == "mean" and op.keepdims and axes and axes == [*range(axes[0], src.ndim)]
+    return (src, axes[0]) if fits else (None, 0)
+
+
+def _over_root(value: Value) -> tuple[Value | None, Value | None]:
+    """``a`` and ``b``, if the value is ``a / sqrt(b)``."""
+    if operands := _operands(value, "div"):
+        return operands[0], _argument(operands[1], "sqrt")
+    operands = _operands(value, "mul")
+    for top, factor in zip(operands, operands[::-1], strict=True):
+        if under := _argument(factor, "rsqrt") or _argument(
+            _argument(factor, "reciprocal"), "sqrt"
+        ):
+            return top, under
+    return None, None
+
+
+def recognise_layer_norm(value: Value, is_sole: IsSole) -> Value | None:
+    """``d / sqrt(mean(d^2) + epsilon)``, where ``d`` may be ``x - mean(x)``."""
+    deviation, under_root = _over_root(value)
+    variance, epsilon = _beside_number(under_root, "add")
+    squares, axis = _mean_of_last_axes(variance)
+    if deviation is None or squares is None or deviation.info != value.info:
+        return None
+    is_square = _argument(squares, "square") == deviation or _factors(squares) == (
+        1,
+        [deviation] * 2,
+    )
+    if not is_square or not 0 < epsilon < math.inf:
+        return None
+    x, mean = _operands(deviation, "sub") or (deviation, None)
+    centers = _mean_of_last_axes(mean) == (x, axis)
+    return apply(ops.LayerNorm(axis, epsilon=epsilon, center=centers), x if centers else deviation)
+
+
+def _along_one_axis(value: Value | None, kind: str) -> tuple[Value | None, int]:
+    """What is reduced, and along which axis."""
+    if value is None or not (inputs := value.made_by(ops.Reduce, kind=kind, keepdims=True)):
+        return None, 0
+    op: Any = value.node.op
+    axes = op._folded_axes(inputs["src"].info)
+    return (inputs["src"], min(axes)) if len(axes) == 1 else (None, 0)
+
+
+def recognise_softmax(value: Value, is_sole: IsSole) -> Value | None:
+    """With ``d = x - max(x)``: ``exp(d) / sum(exp(d))``, or ``d - log(sum(exp(d)))``."""
+    is_log = bool(_operands(value, "sub"))
+    if not (operands := _operands(value, "sub" if is_log else "div")):
+        return None
+    first, second = operands
+    weights, axis = _along_one_axis(_argument(second, "log") if is_log else second, "sum")
+    shifted = _argument(weights, "exp")
+    if shifted is None or first != (shifted if is_log else weights):
+        return None
+    x, peak = _operands(shifted, "sub") or (shifted, None)
+    return (
+        apply(ops.Softmax(axis, log=is_log), x)
+        if _along_one_axis(peak, "max") == (x, axis)
+        else None
+    )

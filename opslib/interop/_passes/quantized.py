@@ -1,0 +1,77 @@
+"""Float operators between a dequantize and a quantize become quantized operators."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ... import ops
+from ..._errors import ConfigError
+from ..._tensor_info import INT32, is_per_channel, scales
+from ...ops.activation import clamp_range
+from .._values import Value, apply, constant, request_for
+from .rewriting import IsSole
+
+_MOVING = ops.Pad, ops.Permute, ops.Reshape, ops.Slice
+_COMPUTING = (
+    ops.Binary,
+    ops.Concat,
+    ops.Conv2d,
+    ops.ConvTranspose2d,
+    ops.FullyConnected,
+    ops.MatMul,
+    ops.Pool2d,
+    ops.Reduce,
+    ops.Resize,
+)
+
+
+def _codes(value: Value) -> Value | None:
+    """The quantized tensor whose real values these are."""
+    op, src = value.node.op, value.node.inputs.get("src")
+    if isinstance(op, ops.Dequantize):
+        return src
+    is_exact = isinstance(op, _MOVING) and getattr(op, "value", 0) == 0
+    if op is not None and src is not None and is_exact and (codes := _codes(src)):
+        return apply(op, codes)
+    return None
+
+
+def _integer_bias(bias: Value, src: Value, weights: Value) -> Value | None:
+    unit = scales(weights.info).ravel().astype(np.float64) * float(scales(src.info))
+    steps = np.rint(bias.data / unit)
+    return constant(steps, INT32) if (np.abs(steps) < 2**30).all() else None
+
+
+def absorb_quantization(value: Value, is_sole: IsSole) -> Value | None:
+    real = value.made_by(ops.Quantize).get("src")
+    if real is None or is_per_channel(value.info):
+        return None
+    # Where the quantized operator lacks a form that the float one has, the float one stays.
+    with suppress(ConfigError):
+        if codes := _codes(real):
+            same = codes.info == value.info
+            return codes if same else apply(ops.Quantize(), codes, dst=request_for(value.info))
+        return _quantized_layer(real, value, is_sole)
+    return None
+
+
+def _quantized_layer(real: Value, result: Value, is_sole: IsSole) -> Value | None:
+    op, inputs = real.node.op, dict(real.node.inputs)
+    if isinstance(op, ops.Activation) and clamp_range(op) and is_sole(real):
+        real, clamp = inputs["src"], op
+        op, inputs = real.node.op, dict(real.node.inputs)
+        if getattr(op, "activation", clamp) is not None:
+            return None
+        op = replace(op, activation=clamp)  # type: ignore[type-var]
+    if not isinstance(op, _COMPUTING) or not is_sole(real):
+        return None
+    bias = inputs.pop("bias", None)
+    codes = {slot: found for slot, x in inputs.items() if (found := _codes(x))}
+    if len(codes) < len(inputs) or is_per_channel(codes.get("src", result).info):
+        return None
+    if bias is not None:
+        if not bias.is_constant or not (bias := _integer_bias(bias, **codes)):
+            return None
+        codes["bias"] = bias
+    return apply(op, **codes, dst=request_for(result.info))

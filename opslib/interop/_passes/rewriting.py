@@ -1,0 +1,41 @@
+"""Applying a rule to every node of a model."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from ..._operator import Operator
+from .._values import Node, Value, apply_all, christen, in_order, request_for
+
+# Whether nothing else reads a value. If something does, absorbing it would compute it twice.
+IsSole = Callable[[Value], bool]
+# Gives what is to replace a node's outputs, or None to keep them.
+Rule = Callable[[Value, IsSole], Value | list[Value] | None]
+
+
+def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
+    """The rule gets each node's first output, once all that the node reads has been rewritten."""
+    nodes = in_order(outputs, into=lambda node: not node.is_constant)
+    nodes = [node for node in nodes if node.op is not None and not node.is_constant]
+    readers = Counter([*outputs, *(x for node in nodes for x in node.inputs.values())])
+    replaced: dict[Value, Value] = {}
+    for node in nodes:
+        node.inputs = {slot: replaced.get(x, x) for slot, x in node.inputs.items()}
+        if (results := rule(node.outputs[0], lambda value: readers[value] <= 1)) is None:
+            continue
+        news = results if isinstance(results, list) else [results]
+        for old, new in zip(node.outputs, news, strict=True):
+            assert old.info == new.info
+            replaced[old] = new
+            readers[new] += readers[old]
+            christen(new, node.name)
+    return [replaced.get(x, x) for x in outputs]
+
+
+def remade(node: Node, op: Operator | None = None, /, **inputs: Value | None) -> list[Value]:
+    """The node's outputs with another operator or some other inputs, in the same types."""
+    chosen = op or node.op
+    assert chosen is not None
+    requests = {x.slot: request_for(x.info) for x in node.outputs}
+    results = apply_all(chosen, **(node.inputs | inputs), **requests)
+    results[0].node.name = node.name
+    return results

@@ -1,0 +1,106 @@
+"""The classes of ONNX's backend interface."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from ... import cpu
+from ..._errors import ConfigError, ModelError, PackError, listing
+from .._model import BoundModel, Model
+from .._values import NotConstantError, constant, in_order
+from ._reader import OnnxSource
+
+
+class Prepared(base.BackendRep):
+    """Binds the model for each new set of shapes, and of inputs that decide shapes or settings."""
+
+    def __init__(self, model: Model, backend: Any) -> None:
+        self._model, self._backend = model, backend
+        self._settings: frozenset[str] = frozenset()
+        self._bound = lru_cache(maxsize=16)(self._bind)
+
+    def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
+        arrays = self._by_name(inputs)
+        while True:
+            settings = self._settings
+            key = [(x.shape, x.tobytes() if n in settings else None) for n, x in arrays.items()]
+            try:
+                bound = self._bound(*key)
+            except NotConstantError as error:
+                behind = (node.name for node in in_order([error.value]) if node.op is None)
+                self._settings = settings | (arrays.keys() & behind)
+            else:
+                results = bound(*(x for name, x in arrays.items() if name not in settings))
+                return base.namedtupledict("Outputs", self._model.outputs)(*results)
+
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
+        names, ports = self._model.inputs, self._model._source.inputs
+        if not isinstance(inputs, Mapping):
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            inputs = dict(zip(names, listed, strict=True)) if len(listed) == len(names) else {}
+        if set(inputs) != set(names):
+            raise PackError(f"the model takes {len(names)} inputs: {listing(names)}")
+        arrays = {name: np.asarray(inputs[name]) for name in names}
+        for port in ports:
+            if (dtype := arrays[port.name].dtype) != port.dtype:
+                raise PackError(f"input {port.name!r} must be {port.dtype}, got {dtype}")
+        return arrays
+
+    def _bind(self, *key: tuple[tuple[int, ...], bytes | None]) -> BoundModel:
+        shapes = {name: shape for name, (shape, _) in zip(self._model.inputs, key, strict=True)}
+        inputs = [
+            x if data is None else constant(np.frombuffer(data, x.dtype).reshape(shape))
+            for x, (shape, data) in zip(self._model._placeholders(shapes), key, strict=True)
+        ]
+        return self._model._bound(self._backend, inputs)
+
+
+class Backend(base.Backend):
+    """Runs on ``cpu``, or on the opslib backend that is passed as ``backend=``."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.upper().partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:
+        try:
+            cls.prepare(model, device, **options)
+        except (ConfigError, ModelError):
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
+        if not cls.supports_device(device):
+            raise ConfigError(f"device must be 'CPU', got {device!r}; backend=cl selects OpenCL")
+        source = OnnxSource.of(model)
+        return Prepared(Model(source, model.graph.name or "model"), options.get("backend", cpu))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        ports = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid(
+            "", options.get("opset_version", onnx.defs.onnx_opset_version())
+        )
+        graph = helper.make_graph([node], node.op_type, ports, results)
+        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **options).run(
+            arrays
+        )
