@@ -2,18 +2,23 @@
 
 import argparse
 import math
+import re
 import statistics
 
-from opslib import TensorPack, cpu
+from opslib import TensorPack, cpu, interop
 
 from . import ceilings
-from .case import Case, Entry
+from .case import Case, Entry, ModelCase
 from .peers import PEERS
 from .suites import SUITES
 from .timing import median_seconds
 
 
-def ours(case: Case, backend: cpu.Backend) -> Entry:
+def ours(case: Case | ModelCase, backend: cpu.Backend) -> Entry:
+    if isinstance(case, ModelCase):
+        shapes = {name: array.shape for name, array in case.inputs.items()}
+        model, arrays = interop.load(case.path).bind(backend, shapes), list(case.inputs.values())
+        return Entry(lambda: model(*arrays), lambda: model(*arrays)[0])
     kernel = backend.configure(case.op, **case.infos)
     constants = kernel.prepare(**{slot: case.inputs[slot] for slot in case.constants})
     inputs = {slot: array for slot, array in case.inputs.items() if slot not in case.constants}
@@ -23,7 +28,7 @@ def ours(case: Case, backend: cpu.Backend) -> Entry:
     return Entry(lambda: kernel.run_op(constants, pack), lambda: outputs[0])
 
 
-def race(case: Case, backend: cpu.Backend, peers: list[str]) -> float:
+def race(case: Case | ModelCase, backend: cpu.Backend, peers: list[str]) -> float:
     """Prints one row. A peer that has several ways to run the case is timed at its best."""
     entries = [("opslib", ours(case, backend))]
     entries += [(name, entry) for name in peers for entry in PEERS[name](case, backend.threads)]
@@ -45,7 +50,8 @@ def race(case: Case, backend: cpu.Backend, peers: list[str]) -> float:
         return f"{best[name][1] * 1e6:.1f}{'!' * best[name][0]}" if name in best else "-"
 
     times = "".join(f"{cell(name):>12}" for name in ("opslib", *peers))
-    print(f"{case.name:40}{times}{ratio:8.2f}  {share_of_ceiling(case, seconds[0], backend)}")
+    share = share_of_ceiling(case, seconds[0], backend) if isinstance(case, Case) else ""
+    print(f"{case.name:40}{times}{ratio:8.2f}  {share}", flush=True)
     return ratio
 
 
@@ -63,7 +69,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--target", choices=cpu.targets(), help="opslib's instruction set")
-    parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    parser.add_argument("--only", default="", metavar="REGEX", help="cases with such a name")
     options = parser.parse_args()
 
     for suite in options.suites:
@@ -73,7 +79,7 @@ def main() -> None:
             print(f"\n{suite}: {backend}, FMA ceiling {peak:.0f} GFLOP/s")
             header = "".join(f"{name:>12}" for name in ("opslib", *options.peers))
             print(f"{'median microseconds (! wrong answer)':40}{header}   ratio")
-            cases = (case for case in SUITES[suite]() if options.only in case.name)
+            cases = (case for case in SUITES[suite]() if re.search(options.only, case.name))
             results = [race(case, backend, options.peers) for case in cases]
             if ratios := [ratio for ratio in results if not math.isnan(ratio)]:
                 mean = statistics.geometric_mean(ratios)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,21 @@ def _random(rng: np.random.Generator, slot: str, info: TensorInfo) -> Array:
         return rng.standard_normal(info.shape, np.float32).astype(info.dtype)
     codes = np.iinfo(np.int8 if slot == "bias" else info.dtype)
     return rng.integers(codes.min + 1, codes.max + 1, info.shape).astype(info.dtype)
+
+
+@dataclass
+class ModelCase:
+    """A model file. An answer is right within ``allowed`` of ``expected``, on average."""
+
+    name: str
+    path: Path
+    inputs: dict[str, Array]
+    expected: Array
+    allowed: float
+
+    def accepts(self, answer: Array) -> bool:
+        distance = np.abs(answer.astype(np.float64) - self.expected).mean()
+        return answer.shape == self.expected.shape and bool(distance <= self.allowed)
 
 
 class Entry(NamedTuple):

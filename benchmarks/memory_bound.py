@@ -82,3 +82,20 @@ def quantizations() -> Iterator[Case]:
         yield _case("quantize", ops.Quantize(), shape, dst=OutputInfo("int8", CODES))
         yield _case("dequantize", ops.Dequantize(), shape, "int8")
         yield _case("requantize", ops.Quantize(), shape, "int8", dst=other)
+
+
+def resizings() -> Iterator[Case]:
+    nearest = {"mode": "nearest", "coordinates": "asymmetric", "nearest": "floor"}
+    for shape, size in (((1, 20, 20, 64), 40), ((1, 64, 64, 256), 128), ((1, 65, 65, 21), 257)):
+        for dtype in ("float32", "int8"):
+            yield _case(f"bilinear to {size}", ops.Resize(size), shape, dtype)
+        yield _case(f"nearest to {size}", ops.Resize(size, **nearest), shape)
+    yield _case("bilinear to 224", ops.Resize(224), (1, 480, 640, 3))
+    yield _case("bilinear to 128 nchw", ops.Resize(128, layout="nchw"), (1, 64, 64, 64))
+
+
+def normalizations() -> Iterator[Case]:
+    for rows, width in ((128, 384), (197, 768), (4096, 1024)):
+        shapes = {"src": (rows, width), "scale": (width,), "bias": (width,)}
+        infos = {slot: TensorInfo(shape, "float32") for slot, shape in shapes.items()}
+        yield Case(f"layer norm {rows}x{width}", ops.LayerNorm(), {**infos}, ("scale", "bias"))

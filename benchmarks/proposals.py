@@ -50,7 +50,7 @@ def _network_outputs() -> dict[str, Array]:
 
 def numpy_entries(case: Case, threads: int) -> Iterator[Entry]:
     """For the cases above: one image, in the default convention. NumPy uses one thread."""
-    op = case.op
+    op = getattr(case, "op", None)
     if isinstance(op, ops.GenerateProposals):
 
         def run() -> Array:

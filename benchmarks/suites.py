@@ -7,8 +7,8 @@ import numpy as np
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops
 
-from . import memory_bound, proposals
-from .case import Case
+from . import memory_bound, models, proposals
+from .case import Case, ModelCase
 from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer
 
 
@@ -28,18 +28,30 @@ def convolution(layer: Layer) -> Case:
     )
 
 
-def int8_convolution(layer: Layer) -> Case:
-    """As a TFLite model has it: per-channel weights, and "same" padding."""
-    case = convolution(layer)
+def quantized(case: Case, dtype: str) -> Case:
+    """As a TFLite model has it: int8 weights per channel, or uint8 ones with a zero point."""
     src, weights, bias = (case.infos[slot].shape for slot in ("src", "weights", "bias"))
-    scales = np.linspace(0.005, 0.01, layer.filters)
+    lowest, per_channel = np.iinfo(dtype).min, np.linspace(0.005, 0.01, weights[0])
+    of_weights = QuantizationInfo(*((per_channel, 0, 0) if dtype == "int8" else (0.0075, 131)))
     infos = {
-        "src": TensorInfo(src, "int8", QuantizationInfo(0.05, -3)),
-        "weights": TensorInfo(weights, "int8", QuantizationInfo(scales, axis=0)),
+        "src": TensorInfo(src, dtype, QuantizationInfo(0.05, lowest + 125)),
+        "weights": TensorInfo(weights, dtype, of_weights),
         "bias": TensorInfo(bias, "int32"),
-        "dst": OutputInfo("int8", QuantizationInfo(0.03 * np.sqrt(np.prod(weights[1:])), -128)),
+        "dst": OutputInfo(dtype, QuantizationInfo(0.03 * np.sqrt(np.prod(weights[1:])), lowest)),
     }
-    return replace(case, op=replace(case.op, padding="same"), infos=infos)
+    op = replace(case.op, padding="same") if isinstance(case.op, ops.Conv2d) else case.op
+    return replace(case, op=op, infos=infos)
+
+
+def quantized_layers(dtype: str, *, depthwise: bool) -> Iterator[Case]:
+    return (quantized(convolution(x), dtype) for x in NETWORK_LAYERS if (x.groups > 1) == depthwise)
+
+
+def quantized_products() -> Iterator[Case]:
+    for dtype in ("int8", "uint8"):
+        for case in matrix_products():
+            if case.constants:
+                yield replace(quantized(case, dtype), name=f"{case.name} {dtype}")
 
 
 def matrix_products() -> Iterator[Case]:
@@ -70,17 +82,24 @@ def matrix_products() -> Iterator[Case]:
         )
 
 
-SUITES: dict[str, Callable[[], Iterable[Case]]] = {
+SUITES: dict[str, Callable[[], Iterable[Case | ModelCase]]] = {
+    "models": models.cases,
+    "resnet50": models.resnet50,
     "conv": lambda: map(convolution, NETWORK_LAYERS),
     "conv-odd": lambda: map(convolution, ODD_LAYERS),
     "matmul": matrix_products,
-    "conv-int8": lambda: (int8_convolution(x) for x in NETWORK_LAYERS if x.groups == 1),
-    "depthwise-int8": lambda: (int8_convolution(x) for x in NETWORK_LAYERS if x.groups > 1),
+    "conv-int8": lambda: quantized_layers("int8", depthwise=False),
+    "conv-uint8": lambda: quantized_layers("uint8", depthwise=False),
+    "depthwise-int8": lambda: quantized_layers("int8", depthwise=True),
+    "depthwise-uint8": lambda: quantized_layers("uint8", depthwise=True),
+    "matmul-8-bit": quantized_products,
     "activation": memory_bound.activations,
     "softmax": memory_bound.softmaxes,
     "pool": memory_bound.poolings,
     "reduce": memory_bound.reductions,
     "permute": memory_bound.permutations,
     "quantize": memory_bound.quantizations,
+    "resize": memory_bound.resizings,
+    "layer-norm": memory_bound.normalizations,
     "proposals": proposals.cases,
 }

@@ -88,3 +88,21 @@ def test_convolution_copies_no_more_than_a_band_of_its_input():
     src, weights = TensorInfo((1, 512, 512, 32), "float32"), TensorInfo((32, 3, 3, 32), "float32")
     conv = cpu.Backend(threads=2).configure(ops.Conv2d(padding="same"), src=src, weights=weights)
     assert conv.workspace_size < src.nbytes / 50
+
+
+def test_winograd_meets_the_plain_tolerance_on_noise_and_can_be_switched_off():
+    case = random_case(
+        ops.Conv2d(padding=1), "float32", src=(1, 28, 28, 64), weights=(64, 3, 3, 64)
+    )
+    quick, plain = (cpu.Backend(winograd=x).configure(case.op, **case.infos) for x in (True, False))
+    assert ("Winograd" in quick.algorithm, "Winograd" in plain.algorithm) == (True, False)
+    sizes = plain({slot: abs(x) for slot, x in case.inputs.items()})
+    assert (abs(quick(case.inputs) - case.expected["dst"]) < 576 * 2**-23 * sizes).all()
+
+    src = case.inputs["src"].copy()
+    src[0, 9, 9, 0] = np.inf
+    assert np.isinf(plain(src=src, weights=case.inputs["weights"])).sum() == 9 * 64
+    rows, columns = np.nonzero(
+        ~np.isfinite(quick(src=src, weights=case.inputs["weights"]))[0].all(-1)
+    )
+    assert max(abs(rows - 9).max(), abs(columns - 9).max()) <= 4

@@ -10,12 +10,13 @@ from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benchmarks.architectures import with_random_weights
 from opslib import ModelError, PackError, TensorInfo, cpu, interop, ops
 from opslib.interop._network import network_of
 from opslib.interop._values import placeholder
 
 from .helpers import noise, shared_file
-from .onnx_models import run_in_onnxruntime, with_random_weights
+from .onnx_models import run_in_onnxruntime
 
 FLOAT = "resnet8_f32.tflite blazeface_f16w.tflite yunet_f32.onnx ultraface_rfb_f32.onnx"
 QUANTIZED = (

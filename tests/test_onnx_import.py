@@ -1,9 +1,13 @@
 """What the ONNX importer does with files, and what its passes do with graphs."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
+from onnxruntime import quantization
 
 from opslib import ModelError, cpu, interop, ops
 
@@ -133,11 +137,20 @@ def test_lookalikes_are_left_alone(operators, body):
         'b = Pad<mode="reflect">(a, widths)',
         "p = MaxPool<kernel_shape=[2, 2]>(a) b = Resize(p, , scales)",
         "b = InstanceNormalization(a, s, v)",
+        "b = Add(a, x)",
+        'b = Pad<mode="edge">(a, widths)',
+        "f = Shape(a) r = Reshape(a, whole) n = InstanceNormalization(r, s, v) b = Reshape(n, f)",
         "m = ReduceMax<keepdims=0>(a, two) u = Unsqueeze(m, two) b = Add(a, u)",
     ],
 )
 def test_permutes_are_only_at_the_edges(operators, between):
-    integers = {"one": [1], "two": [2], "end": [99], "widths": [0, 0, 1, 0, 0, 0, 0, 2]}
+    integers = {
+        "one": [1],
+        "two": [2],
+        "end": [99],
+        "whole": [0, 4, -1],
+        "widths": [0, 0, 1, 0, 0, 0, 0, 2],
+    }
     body = f"a = Conv<pads=[1, 1, 1, 1]>(x, w) {between} y = Conv(b, w)"
     constants = {name: np.int64(x) for name, x in integers.items()} | numbers(scales=[1, 1, 2, 2])
     found = operators(
@@ -191,6 +204,41 @@ def test_quantize_dequantize_pairs_become_integer_operators(load, backend):
     found = names(node.op for node in bound.graph.nodes).replace("Permute", "").split()
     assert found == ["Quantize", "Conv2d", "Binary", "Pool2d", "Dequantize"]
     assert_allclose(bound(x)[0], run_in_onnxruntime(model, [x])[0], atol=0.0501)
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_models_from_onnx_runtimes_quantizer(tmp_path, form):
+    body = """c = Conv<pads=[1, 1, 1, 1]>(x, w, b) a = Add(c, x) s = Sigmoid(a) m = Mul(a, s)
+        l = LeakyRelu<alpha=0.1>(m) j = Concat<axis=1>(l, c) p = AveragePool<kernel_shape=[2, 2]>(j)
+        g = GlobalAveragePool(p) f = Flatten(g) d = Gemm<transB=1>(f, v, k) y = Softmax(d)"""
+    text = f"g (float[1, 4, 6, 6] x) => (float[1, 4] y) {{ {body} }}"
+    source, path, x = tmp_path / "float.onnx", tmp_path / "model.onnx", noise(1, 4, 6, 6)
+    model = parsed(text, w=FILTERS, b=noise(4), k=noise(4), v=noise(4, 8))
+    for node in model.graph.node:
+        node.name = node.output[0]
+    onnx.save(model, source)
+    unsigned = {"weight_type": quantization.QuantType.QUInt8}
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, path, **unsigned)
+    else:
+        reader = SimpleNamespace(get_next=partial(next, iter([{"x": x}]), None))
+        unsigned["activation_type"] = unsigned["weight_type"]
+        quantization.quantize_static(
+            source, path, reader, quantization.QuantFormat[form], **unsigned
+        )
+    bound = interop.load(path).bind(cpu)
+    assert_allclose(bound(x)[0], run_in_onnxruntime(path, [x])[0], atol=1 / 255)
+    assert names(node.op for node in bound.graph.nodes).count("Conv2d") == 1
+
+
+@pytest.mark.parametrize(("axis", "weight_scale"), [(1, 0.01), (0, 20)])
+def test_a_layer_with_no_integer_form_stays_in_floats(operators, axis, weight_scale):
+    body = f"""q = QuantizeLinear(x, s) d = DequantizeLinear(q, s)
+        v = DequantizeLinear<axis={axis}>(w, ws)
+        c = Conv(d, v, b) r = QuantizeLinear(c, s) y = DequantizeLinear(r, s)"""
+    weights = (noise(3, 4, 1, 1) * (0.5 / weight_scale)).astype(np.int8)
+    scales = numbers(s=0.05, ws=[weight_scale] * weights.shape[axis], b=[0.4, 0.3, 1.2])
+    assert names(operators(body, w=weights, **scales)).count("Dequantize") == 2
 
 
 def test_external_data_is_read_from_the_models_folder(load, tmp_path):

@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from opslib import QuantizationInfo, TensorInfo, ops, testing
 
-from ..case import Array, Case, Entry
+from ..case import Array, Case, Entry, ModelCase
 
 _FUSED = {None: 0, "relu": 1, "relu1": 2, "relu6": 3}
 _ACTIVATIONS = ("relu", "relu6", "logistic", "tanh", "hard_swish", "gelu", "elu")
@@ -37,20 +37,24 @@ def _window(op: Any) -> dict[str, Any]:
     return {"padding": int(valid), "strideH": op.stride[0], "strideW": op.stride[1]}
 
 
+def _bias(case: Case, infos: Any) -> Operand:
+    if quantization := infos["weights"].quantization:
+        scales = np.multiply(quantization.scale, infos["src"].quantization.scale)
+        quantization = QuantizationInfo(scales, 0, quantization.axis)
+    return TensorInfo.of(case.inputs["bias"], quantization), case.inputs["bias"]
+
+
 def _convolution(op: ops.Conv2d, case: Case, infos: Any) -> tuple[str, Any, list[Operand]]:
-    weights, info, bias = case.inputs["weights"], infos["weights"], infos["bias"]
+    weights, quantization = case.inputs["weights"], infos["weights"].quantization
     fields = _window(op) | {"dilationHFactor": op.dilation[0], "dilationWFactor": op.dilation[1]}
     name, kind = "CONV_2D", "Conv2D"
-    if quantization := info.quantization:
-        scales = np.multiply(quantization.scale, infos["src"].quantization.scale)
-        bias = TensorInfo(bias.shape, bias.dtype, QuantizationInfo(scales, 0, quantization.axis))
     if op.groups == infos["src"].shape[-1] > 1:
         name, kind = "DEPTHWISE_CONV_2D", "DepthwiseConv2D"
         fields["depthMultiplier"] = len(weights) // op.groups
         weights = weights.transpose(3, 1, 2, 0)
         if quantization and quantization.axis is not None:
             quantization = QuantizationInfo(quantization.scale, quantization.zero_point, 3)
-    constants = [(TensorInfo.of(weights, quantization), weights), (bias, case.inputs["bias"])]
+    constants = [(TensorInfo.of(weights, quantization), weights), _bias(case, infos)]
     return name, _options(kind, op, **fields), constants
 
 
@@ -64,8 +68,8 @@ def _operator(case: Case, infos: Any) -> tuple[str, Any, list[Operand]] | None:
     match op:
         case ops.Conv2d():
             return _convolution(op, case, infos)
-        case ops.FullyConnected() if infos["src"].quantization is None:
-            constants = [(infos[slot], case.inputs[slot]) for slot in ("weights", "bias")]
+        case ops.FullyConnected():
+            constants = [(infos["weights"], case.inputs["weights"]), _bias(case, infos)]
             return "FULLY_CONNECTED", _options("FullyConnected", op), constants
         case ops.Activation(function) if function in _ACTIVATIONS:
             return function.upper(), _options("Gelu") if function == "gelu" else None, []
@@ -80,6 +84,15 @@ def _operator(case: Case, infos: Any) -> tuple[str, Any, list[Operand]] | None:
         case ops.Reduce(kind) if kind in _REDUCTIONS:
             axes = range(infos["src"].ndim) if op.axes is None else op.axes
             return _REDUCTIONS[kind], _options("Reducer", keepDims=op.keepdims), [_integers(axes)]
+        case ops.Resize(mode="bilinear", coordinates="half_pixel"):
+            options = _options("ResizeBilinear", halfPixelCenters=True)
+            return "RESIZE_BILINEAR", options, [_integers(op.size)]
+        case ops.Resize(mode="nearest", coordinates="asymmetric", nearest="floor"):
+            return (
+                "RESIZE_NEAREST_NEIGHBOR",
+                _options("ResizeNearestNeighbor"),
+                [_integers(op.size)],
+            )
         case ops.Permute():
             return "TRANSPOSE", None, [_integers(op.order)]
         case ops.Quantize() | ops.Dequantize():
@@ -136,3 +149,18 @@ def entries(case: Case, threads: int, *, reference_kernels: bool = False) -> Ite
     interpreter.set_tensor(0, case.inputs["src"])
     output = interpreter.get_output_details()[0]["index"]
     yield Entry(interpreter.invoke, lambda: interpreter.get_tensor(output))
+
+
+def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:
+    interpreter = Interpreter(str(case.path), num_threads=threads)
+    interpreter.allocate_tensors()
+    inputs = [(x["index"], case.inputs[x["name"]]) for x in interpreter.get_input_details()]
+    outputs = [x["index"] for x in interpreter.get_output_details()]
+
+    def run() -> list[Array]:
+        for index, array in inputs:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    yield Entry(run, lambda: run()[0])

@@ -118,6 +118,15 @@ class OnnxModel:
             return self.node("Where", opposed, self.node("Add", rest, rhs), rest)
         return self.node(op.kind.title(), lhs, rhs)
 
+    def _resize(self, op: ops.Resize, src: str) -> str:
+        shape = self.case.expected["dst"].shape
+        sizes = self.constant(np.take(shape, TO_NCHW) if is_nhwc(self.case) else shape, np.int64)
+        modes = {"coordinate_transformation_mode": op.coordinates, "nearest_mode": op.nearest}
+        return self.node("Resize", src, "", "", sizes, mode=op.mode.removeprefix("bi"), **modes)
+
+    def _layernorm(self, op: ops.LayerNorm, src: str, scale: str, bias: str) -> str:
+        return self.node("LayerNormalization", src, scale, bias, axis=op.axis, epsilon=op.epsilon)
+
     def _window(self, op: Any, size: Any) -> dict[str, Any]:
         attributes = {"kernel_shape": size, "strides": op.stride, "dilations": op.dilation}
         if op.padding == "same":

@@ -1,22 +1,23 @@
 """ONNX Runtime, with its inputs and outputs bound beforehand."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import onnxruntime
 
-from ..case import Case, Entry
+from ..case import Case, Entry, ModelCase
 from .onnx_model import OnnxModel, is_nhwc
 
 
 def session_for(
-    model: OnnxModel, threads: int, *, optimized: bool = True
+    model: OnnxModel | Path, threads: int, *, optimized: bool = True
 ) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    serialized = model.proto().SerializeToString()
-    return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
+    source = str(model) if isinstance(model, Path) else model.proto().SerializeToString()
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def _entry(model: OnnxModel, threads: int) -> Entry:
@@ -33,3 +34,8 @@ def entries(case: Case, threads: int) -> Iterator[Entry]:
     if OnnxModel.supports(case):
         for keep_layout in {False, is_nhwc(case)}:
             yield _entry(OnnxModel(case, keep_layout=keep_layout), threads)
+
+
+def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:
+    session = session_for(case.path, threads)
+    yield Entry(lambda: session.run(None, case.inputs), lambda: session.run(None, case.inputs)[0])

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Any
 
-from ..case import Case, Entry
+from ..case import Array, Case, Entry, ModelCase
 from .onnx_model import OnnxModel, is_nhwc
 
 # Importing openvino reports usage unless this package is missing; then it takes a silent stub.
@@ -14,7 +15,7 @@ import openvino  # noqa: E402
 _core = openvino.Core()
 
 
-def _entry(model: OnnxModel, threads: int) -> Entry:
+def _request(network: Any, feeds: dict[str, Array], threads: int) -> Any:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
@@ -22,10 +23,23 @@ def _entry(model: OnnxModel, threads: int) -> Entry:
         # Pinning would also bind the calling thread, which the other contenders run on.
         "ENABLE_CPU_PINNING": False,
     }
-    network = _core.read_model(model.proto().SerializeToString())
     request = _core.compile_model(network, "CPU", settings).create_infer_request()
-    for name, array in model.feeds.items():
+    for name, array in feeds.items():
         request.set_tensor(name, openvino.Tensor(array, shared_memory=True))
+    return request
+
+
+def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:
+    network = _core.read_model(case.path)
+    network.reshape({name: list(array.shape) for name, array in case.inputs.items()})
+    request = _request(network, case.inputs, threads)
+    yield Entry(
+        lambda: request.infer(share_outputs=True), lambda: request.get_output_tensor(0).data
+    )
+
+
+def _entry(model: OnnxModel, threads: int) -> Entry:
+    request = _request(_core.read_model(model.proto().SerializeToString()), model.feeds, threads)
     return Entry(
         lambda: request.infer(share_outputs=True),
         lambda: model.in_case_layout(request.get_output_tensor().data),

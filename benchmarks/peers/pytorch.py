@@ -65,6 +65,10 @@ def _runs(case: Case, tensors: dict[str, Any]) -> Iterator[Run]:
         case ops.Reduce(kind):
             reduce = torch.amax if kind == "max" else getattr(torch, kind)
             yield lambda: reduce(x, op.axes, out=out)
+        case ops.Resize(size):
+            yield lambda: functional.interpolate(x, size, mode=op.mode)
+        case ops.LayerNorm():
+            yield lambda: functional.layer_norm(x, x.shape[-1:], tensors["scale"], tensors["bias"])
         case ops.Permute(order):
             permuted = x.permute(order)
             yield lambda: out.copy_(permuted)

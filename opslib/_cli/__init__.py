@@ -46,5 +46,5 @@ def main() -> None:
         options.inputs += map(Path, later)
     try:
         options.command(options)
-    except (OpslibError, OSError) as error:
+    except (OpslibError, OSError, MemoryError) as error:
         sys.exit(f"opslib: {error}")

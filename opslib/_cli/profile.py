@@ -21,6 +21,8 @@ _NAME_WIDTH = 44
 def profile(options: argparse.Namespace) -> None:
     model, backend = load(options.model), backend_for(options)
     given = read_inputs(model, options.inputs) if options.inputs else {}
+    if given and options.shape:
+        raise ConfigError("give input files or --shape, not both: the files have their own shapes")
     shapes = dict(_shape(text, model.inputs) for text in options.shape)
     bound = bind(model, backend, {name: array.shape for name, array in given.items()} | shapes)
     kernel, files = bound.kernel, dict(zip(bound.inputs, given.values(), strict=False))
@@ -40,9 +42,7 @@ def profile(options: argparse.Namespace) -> None:
         timing = f"{taken * 1e6:8.1f} us  {taken / sum(seconds):6.1%}"
         print(f"{_shortened(name):{_NAME_WIDTH}}  {algorithm:{width}}  {timing}  {rate}")
     (whole,) = _median_seconds([lambda: bound(*(tensors.get(slot) for slot in bound.inputs))])
-    print(
-        f"{len(layers)} layers in {sum(seconds) * 1e3:.3f} ms; a whole call in {whole * 1e3:.3f} ms"
-    )
+    print(f"the layers take {sum(seconds) * 1e3:.3f} ms; a whole call takes {whole * 1e3:.3f} ms")
     print(f"{backend}, with {kernel.workspace_size / 2**20:.1f} MiB of workspace at most")
 
 

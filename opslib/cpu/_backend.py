@@ -3,7 +3,7 @@
 import os
 
 from .. import _backend
-from .._arguments import integer_in, optional, parse
+from .._arguments import boolean, integer_in, optional, parse
 from .._lowering.lower import lower_kernel
 from .._operator import Infos, Operator
 from ._kernel import CpuKernel
@@ -14,9 +14,15 @@ from .kernels import KERNELS
 
 
 class Backend(_backend.Backend[CpuPlan]):
-    """Configures kernels for one instruction set, to run on up to ``threads`` threads."""
+    """Configures kernels for one instruction set, to run on up to ``threads`` threads.
 
-    def __init__(self, *, threads: int | None = None, target: str | None = None) -> None:
+    ``winograd=False`` keeps float 3x3 convolutions from trading some accuracy for speed.
+    """
+
+    def __init__(
+        self, *, threads: int | None = None, target: str | None = None, winograd: bool = True
+    ) -> None:
+        self._winograd = parse("cpu.Backend", "winograd", boolean, winograd)
         chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
         self._threads = chosen or min(_usable_cpus(), MAX_THREADS)
         self._target = host_target(target)
@@ -29,8 +35,12 @@ class Backend(_backend.Backend[CpuPlan]):
     def target(self) -> str:
         return self._target.name
 
+    @property
+    def winograd(self) -> bool:
+        return self._winograd
+
     def _plan(self, op: Operator, infos: Infos) -> CpuPlan:
-        plan = CpuPlan(KERNELS, target=self._target, threads=self._threads)
+        plan = CpuPlan(KERNELS, target=self._target, threads=self._threads, winograd=self._winograd)
         lower_kernel(plan, op, infos)
         return plan
 
@@ -38,7 +48,8 @@ class Backend(_backend.Backend[CpuPlan]):
         return CpuKernel(op, infos, plan)
 
     def __repr__(self) -> str:
-        return f"cpu.Backend(threads={self.threads}, target={self.target!r})"
+        switch = "" if self.winograd else ", winograd=False"
+        return f"cpu.Backend(threads={self.threads}, target={self.target!r}{switch})"
 
 
 def _usable_cpus() -> int:

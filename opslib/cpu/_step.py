@@ -46,6 +46,8 @@ class Units(NamedTuple):
 
     total: int
     cycles: float
+    # What each chunk of units costs on top, such as preparing the input that they share.
+    setup_cycles: float = 0
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,7 @@ class Step:
 class CpuPlan(Plan[Step]):
     target: Target
     threads: int
+    winograd: bool = True
 
     def step(
         self, label: str, function: Callable[..., None], *args: object, **constants: Any
@@ -174,9 +177,10 @@ class CpuPlan(Plan[Step]):
         arguments = _Arguments()
         routine = Routine(function, tuple(map(arguments.place, args)), constants)
         assert len(arguments.tensors) <= MAX_TENSORS
-        units, cycles = arguments.units
+        units, cycles, setup_cycles = arguments.units
         threads = max(1, min(self.threads, units, int(cycles // _CYCLES_PER_THREAD)))
-        chunks_each = min(int(cycles / threads // _CYCLES_PER_CHUNK), _MAX_CHUNKS_PER_THREAD)
+        chunk_cycles = max(_CYCLES_PER_CHUNK, 30 * setup_cycles)
+        chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
         self.steps.append(
             Step(
                 routine,

@@ -89,6 +89,11 @@ def filled(shape: Sequence[int], element: Value) -> Value:
     return apply(ops.BroadcastTo(shape), reshape(element, ()))
 
 
+def repeated(vector: Value, times: int) -> Value:
+    """Each element that many times."""
+    return reshape(apply(ops.Tile((1, times)), reshape(vector, (-1, 1))), (-1,))
+
+
 def counting(start: Value, limit: Value, step: Value) -> Value:
     first, end, gap = (x.data.item() for x in (start, limit, step))
     count = -((first - end) // gap) if start.dtype.kind != "f" else math.ceil((end - first) / gap)

@@ -38,7 +38,7 @@ def input_infos(ports: Sequence[Port], shapes: Shapes) -> list[TensorInfo]:
         if port.shape is None or any(isinstance(size, str) for size in shape):
             raise ModelError(
                 f"input {port.name!r} has the open shape {port.shape}; "
-                f"give it one, as in bind(backend, shapes={{{port.name!r}: ...}})"
+                f"give it one with shapes={{{port.name!r}: ...}}, or --shape on the command line"
             )
         return [int(size) for size in shape]
 

@@ -18,6 +18,9 @@ from .._tensor_info import (
 from ._rules import channels_last, names, quantized_result, require_rank, require_type
 from .activation import Fused
 
+# With fewer channels or filters than this, no backend uses Winograd's algorithm.
+WINOGRAD_CHANNELS = 16
+
 
 def require_filters(
     op: Operator, src: TensorInfo, weights: TensorInfo, layout: str, groups: int

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import islice
 
 from ..._tensor_info import INT8
 from .memory import Ptr, Strip
 from .session import call, current_target
-from .values import Vec, concat
+from .values import Vec, concat, where
 
 # x86 shuffles are cheap within each 16 bytes of a register, and dearer across them.
 BLOCK_BYTES = 16
@@ -59,7 +60,9 @@ class Table:
     def __init__(self, entries: Vec) -> None:
         self._dtype, target = entries.dtype, current_target()
         blocks = [entries.part(start, 16).bits_as(INT8) for start in range(0, 256, 16)]
-        if target.is_x86:
+        if "avx512vbmi" in target.features:
+            blocks = [entries.part(start, 64).bits_as(INT8) for start in range(0, 256, 64)]
+        elif target.is_x86:
             differences = (b ^ blocks[n - 1] if n % 8 else b for n, b in enumerate(blocks))
             lanes = [lane % 16 for lane in range(target.vector_bytes)]
             blocks = [difference.shuffle(lanes) for difference in differences]
@@ -74,7 +77,9 @@ class Table:
         padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
         parts = [padded.part(start, width) for start in range(0, padded.lanes, width)]
         blocks = (self._blocks.load(Strip.whole(n * width, width)) for n in range(16))
-        if current_target().is_x86:
+        if "avx512vbmi" in current_target().features:
+            results = list(map(partial(_look_up_vbmi, list(islice(blocks, 4))), parts))
+        elif current_target().is_x86:
             results = _look_up_x86(blocks, parts)
         else:
             results = list(map(partial(_look_up_neon, list(blocks)), parts))
@@ -94,6 +99,15 @@ def _look_up_x86(differences: Iterable[Vec], parts: list[Vec]) -> list[Vec]:
         results = [result ^ result.like(x) for result, x in zip(results, picked, strict=True)]
         remaining = [x.intrinsic("ssub.sat", 16) for x in remaining]
     return results
+
+
+def _look_up_vbmi(blocks: list[Vec], indices: Vec) -> Vec:
+    name = "llvm.x86.avx512.vpermi2var.qi.512"
+    halves = (
+        call(name, indices.ir.type, a.ir, indices.ir, b.ir) for a, b in (blocks[:2], blocks[2:])
+    )
+    lower, upper = map(indices.like, halves)
+    return where(indices < 0, upper, lower)
 
 
 def _look_up_neon(blocks: list[Vec], indices: Vec) -> Vec:

@@ -1,5 +1,7 @@
 """The instruction sets that code is generated for, described as data."""
 
+import ctypes
+import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -50,6 +52,10 @@ class Target:
         """Whether one instruction adds four byte products to each 32-bit lane."""
         return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
 
+    @property
+    def has_matrix_tiles(self) -> bool:
+        return "amx-int8" in self.features
+
     def extended(self, name: str, *features: str) -> "Target":
         return replace(self, name=name, features=self.features + features)
 
@@ -78,6 +84,11 @@ TARGETS = {
         _AVX2.extended("avx2_vnni", "avxvnni"),
         _AVX512,
         _AVX512.extended("avx512_vnni", "avx512vnni"),
+        replace(
+            _AVX512.extended("amx", "avx512vnni", "avx512vbmi", "amx-tile", "amx-int8"),
+            l1_bytes=48 * KIB,
+            l2_bytes=2048 * KIB,
+        ),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),
     )
@@ -89,11 +100,20 @@ def host_architecture() -> str:
     return "aarch64" if architecture == "arm64" else architecture
 
 
+def _may_use_tiles() -> bool:
+    """Linux wants to be asked before a process uses AMX, and may say no."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    syscall = ctypes.CDLL(None).syscall
+    return sys.platform == "linux" and not syscall(arch_prctl, request_permission, tile_data)
+
+
 @cache
 def host_targets() -> tuple[str, ...]:
     """The names of the targets that this machine can run, from the weakest to the strongest."""
     # NEON is part of AArch64, and not every system lists it.
     features = {"neon": True, **llvm.get_host_cpu_features()}
+    if features.get("amx-tile") and not _may_use_tiles():
+        del features["amx-tile"]
     return tuple(
         name
         for name, target in TARGETS.items()

@@ -1,10 +1,19 @@
 """The last step of a product's sums, inside the kernel that made them."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from ..._lowering.epilogues import Extent
-from ..codegen import Index, Ptr, Strip, Vec, VectorFormula
+from ..codegen import Index, Ptr, Strip, Vec, VectorFormula, concat
+
+
+class Piece(NamedTuple):
+    """The finished sums of a strip of one pixel's filters."""
+
+    pixel: Index
+    strip: Strip
+    sums: Vec
 
 
 class Finish(NamedTuple):
@@ -24,18 +33,43 @@ class Finish(NamedTuple):
         pairs = zip(self.operands, self.extents, strict=True)
         return self._replace(operands=tuple(x + steps[extent] for x, extent in pairs))
 
-    def of(self, strip: Strip) -> Callable[[Vec, Index], Vec]:
-        """For a strip of filters: the stored values, given the sums and their pixel."""
-        shared = [
-            None if extent == "element" else x[0] if extent == "single" else x.load(strip)
-            for x, extent in zip(self.operands, self.extents, strict=True)
-        ]
+    def pieces_together(self, dst: Ptr) -> int:
+        """Four registers of sums are packed into bytes much more cheaply than each on its own."""
+        return 4 if dst.dtype.itemsize == 1 else 2 if self.is_long else 1
 
-        def finish(sums: Vec, pixel: Index) -> Vec:
+    def store(self, pieces: Sequence[Piece], dst: Ptr, pitch: int) -> None:
+        together = self.pieces_together(dst)
+        loaded: dict[tuple[int, int], Vec] = {}
+
+        def operand(n: int, piece: Piece) -> Vec:
+            x, extent = self.operands[n], self.extents[n]
+            if extent == "element":
+                return (x + piece.pixel * self.filters).load(piece.strip)
+            key = n, id(piece.strip.offset)
+            if key not in loaded:
+                loaded[key] = x[0] if extent == "single" else x.load(piece.strip)
+            return loaded[key]
+
+        for first in range(0, len(pieces), together):
+            group = pieces[first : first + together]
+            # Three pieces are as much work as four, and have no quick way to be packed.
+            padded = [*group, group[-1]] if len(group) == 3 else group
             values = (
-                (x + pixel * self.filters).load(strip) if value is None else value
-                for x, value in zip(self.operands, shared, strict=True)
+                operand(n, group[0])
+                if extent == "single"
+                else concat([operand(n, x) for x in padded])
+                for n, extent in enumerate(self.extents)
             )
-            return self.formula(sums, *values)
+            results, start = self.formula(concat([x.sums for x in padded]), *values), 0
+            for pixel, strip in _runs(group):
+                (dst + pixel * pitch).store(strip, results.part(start, strip.lanes))
+                start += strip.lanes
 
-        return finish
+
+def _runs(pieces: Sequence[Piece]) -> Iterator[tuple[Index, Strip]]:
+    """Pieces of the same pixel follow one another in memory, so they are stored as one."""
+    for _, run in groupby(pieces, key=lambda piece: id(piece.pixel)):
+        first, *rest = run
+        strips = [piece.strip for piece in (first, *rest)]
+        length, lanes = sum(x.length for x in strips), sum(x.lanes for x in strips)
+        yield first.pixel, Strip(first.strip.offset, length, lanes)

@@ -4,7 +4,7 @@ A tile is a few neighbouring outputs of one row. Their windows overlap, so each 
 loaded once for all of them. Taps outside the image are left out rather than padded.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from ..._arrays import ceil_div
@@ -47,6 +47,9 @@ class Fold(Protocol):
     @property
     def finish(self) -> VectorFormula | Finish: ...
 
+    @property
+    def finished_together(self) -> int: ...
+
     def strips(self) -> Iterator[Strip]: ...
 
     def start(self, strip: Strip) -> Vec: ...
@@ -57,7 +60,7 @@ class Fold(Protocol):
 
     def add(self, total: Vec, cell: Vec, weight: Vec | None) -> Vec: ...
 
-    def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None: ...
+    def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None: ...
 
 
 class Walk(NamedTuple):
@@ -91,7 +94,7 @@ def real_taps(axis: Axis, output: Index, *, padded: bool = False) -> tuple[Index
     return taps_below(low), taps_below(high)
 
 
-def slide(src: Ptr, dst: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
+def slide(src: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
     """A unit is one row of the output."""
     rows, columns, width = walk.rows, walk.columns, walk.tile
     # The tiles from `first` to `last` are whole, and all their taps are inside the image.
@@ -104,7 +107,6 @@ def slide(src: Ptr, dst: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
         image, row = coordinates(unit, (0, rows.outputs))
         line = _Line(
             src + image * (rows.size * columns.size * walk.src_channels),
-            dst,
             unit * columns.outputs,
             row,
             walk,
@@ -125,10 +127,10 @@ class _Line:
     """Emits parts of one output row."""
 
     def __init__(
-        self, image: Ptr, dst: Ptr, first_pixel: Scalar, row: Scalar, walk: Walk, fold: Fold
+        self, image: Ptr, first_pixel: Scalar, row: Scalar, walk: Walk, fold: Fold
     ) -> None:
         self.image, self.row, self.walk, self.fold = image, row, walk, fold
-        self.first_pixel, self.out = first_pixel, dst + first_pixel * walk.dst_pitch
+        self.first_pixel = first_pixel
         self.first_tap, self.end_tap = real_taps(walk.rows, row)
 
     def border(self, begin: int, end: int, unrolled: bool) -> None:
@@ -164,17 +166,25 @@ class _Line:
                         values[output] = fold.add(values[output], cell, weights[tap])
                 for total, value in zip(totals, values, strict=True):
                     total.value = value
-            if not fold.finish.is_long:
-                for output, total in enumerate(totals):
-                    self._store(column + output, strip, total.value, len(taps[output]))
-                continue
-            parked = Ptr.on_stack(start.dtype, len(taps) * start.lanes)
-            for output, total in enumerate(totals):
-                parked.store(Strip.whole(output * start.lanes, start.lanes), total.value)
-            with loop(len(taps)) as index:
-                first, stop = real_taps(axis, column + index)
-                value = parked.load(Strip.whole(index * start.lanes, start.lanes))
-                self._store(column + index, strip, value, stop - first)
+            self._finish(column, strip, [total.value for total in totals], taps)
+
+    def _finish(self, column: Index, strip: Strip, totals: list[Vec], taps: list[range]) -> None:
+        if not self.fold.finish.is_long:
+            places = (self._place(column + n, len(real)) for n, real in enumerate(taps))
+            self.fold.store(strip, list(zip(totals, places, strict=True)))
+            return
+        lanes, count = totals[0].lanes, len(totals)
+        parked = Ptr.on_stack(totals[0].dtype, count * lanes)
+        for n, total in enumerate(totals):
+            parked.store(Strip.whole(n * lanes, lanes), total)
+        at_once = min(self.fold.finished_together, count)
+        with loop(0, count, at_once) as start:
+            results = []
+            for index in (minimum(start, count - at_once) + n for n in range(at_once)):
+                first, stop = real_taps(self.walk.columns, column + index)
+                total = parked.load(Strip.whole(index * lanes, lanes))
+                results.append((total, self._place(column + index, stop - first)))
+            self.fold.store(strip, results)
 
     def cells(self, begin: int, end: int) -> None:
         """Outputs one at a time, with their taps found at run time."""
@@ -191,7 +201,7 @@ class _Line:
                         )
                         weight = fold.weight(tap_row * axis.taps + tap, strip)
                         total.value = fold.add(total.value, cell, weight)
-                self._store(column, strip, total.value, stop - first)
+                fold.store(strip, [(total.value, self._place(column, stop - first))])
 
     def _corner(self, tap_row: Scalar, column: Index) -> Ptr:
         rows, columns = self.walk.rows, self.walk.columns
@@ -199,7 +209,6 @@ class _Line:
         x = column * columns.stride - columns.before
         return self.image + (y * columns.size + x) * self.walk.src_channels
 
-    def _store(self, column: Index, strip: Strip, total: Vec, taps_across: Index) -> None:
+    def _place(self, column: Index, taps_across: Index) -> Place:
         taps = (self.end_tap - self.first_tap) * taps_across
-        place = Place(self.row, column, self.first_pixel + column, taps)
-        self.fold.store(self.out + column * self.walk.dst_pitch, strip, total, place)
+        return Place(self.row, column, self.first_pixel + column, taps)

@@ -1,6 +1,6 @@
 """Depthwise convolution: each output channel reads one input channel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..._lowering.epilogues import Extent, widening
@@ -20,7 +20,7 @@ from ..codegen import (
     overlapping_strips,
 )
 from ..codegen.dot import dot
-from ._epilogue import Finish
+from ._epilogue import Finish, Piece
 from ._sliding import Place, Walk, slide
 
 
@@ -86,11 +86,12 @@ def depthwise(
     extents: tuple[Extent, ...],
 ) -> None:
     finish = Finish(formula, operands, extents, walk.dst_channels)
-    slide(src, dst, units, walk, _Filtering(walk, weights, bias, widen, finish))
+    slide(src, units, walk, _Filtering(dst, walk, weights, bias, widen, finish))
 
 
 @dataclass
 class _Filtering:
+    dst: Ptr
     walk: Walk
     weights: Ptr
     bias: Ptr | None
@@ -100,6 +101,10 @@ class _Filtering:
     @property
     def multiplier(self) -> int:
         return self.walk.dst_channels // self.walk.src_channels
+
+    @property
+    def finished_together(self) -> int:
+        return self.finish.pieces_together(self.dst)
 
     def strips(self) -> Iterator[Strip]:
         """Strips of output channels that hold all the filters of their input channels."""
@@ -126,5 +131,6 @@ class _Filtering:
             return dot(total, cell, weight)
         return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
 
-    def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None:
-        cell.store(strip, self.finish.of(strip)(total, place.pixel))
+    def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:
+        pieces = [Piece(place.pixel, strip, total) for total, place in totals]
+        self.finish.store(pieces, self.dst, self.walk.dst_pitch)

@@ -1,6 +1,6 @@
 """Pooling over windows smaller than the image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..._lowering.folds import identity
@@ -46,17 +46,19 @@ def pool(
     lanes: int,
     count_padding: bool,
 ) -> None:
-    slide(src, dst, units, walk, _Pooling(walk, fold, load, finish, lanes, count_padding))
+    slide(src, units, walk, _Pooling(dst, walk, fold, load, finish, lanes, count_padding))
 
 
 @dataclass
 class _Pooling:
+    dst: Ptr
     walk: Walk
     fold: str
     convert: VectorFormula
     finish: VectorFormula
     lanes: int
     count_padding: bool
+    finished_together = 1
 
     def strips(self) -> Iterator[Strip]:
         return overlapping_strips(self.walk.dst_channels, self.lanes, self.lanes)
@@ -73,10 +75,12 @@ class _Pooling:
     def add(self, total: Vec, cell: Vec, weight: Vec | None) -> Vec:
         return COMBINE[self.fold](cell, total)
 
-    def store(self, cell: Ptr, strip: Strip, total: Vec, place: Place) -> None:
-        count = place.real_taps
-        if self.count_padding:
-            _, high = real_taps(self.walk.rows, place.row, padded=True)
-            _, wide = real_taps(self.walk.columns, place.column, padded=True)
-            count = high * wide
-        cell.store(strip, self.finish(total, scalar(count).to(FLOAT32)))
+    def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:
+        for total, place in totals:
+            count = place.real_taps
+            if self.count_padding:
+                _, high = real_taps(self.walk.rows, place.row, padded=True)
+                _, wide = real_taps(self.walk.columns, place.column, padded=True)
+                count = high * wide
+            result = self.finish(total, scalar(count).to(FLOAT32))
+            (self.dst + place.pixel * self.walk.dst_pitch).store(strip, result)

@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 from .._values import Value
 from . import folding, layout, patterns, quantized
-from .rewriting import rewritten
+from .rewriting import merging_duplicates, rewritten
 
 PASSES = (
     patterns.simplify_power,
     patterns.recognise_layer_norm,
+    patterns.recognise_group_norm,
     patterns.recognise_softmax,
     patterns.recognise_gated_activation,
     folding.expand_batch_norm,
     layout.sink_permutes,
+    # A norm over channels is over the last axis only now.
+    patterns.recognise_layer_norm,
     quantized.absorb_quantization,
     folding.fold_affine,
     folding.fold_padding,
@@ -24,4 +27,4 @@ PASSES = (
 def optimize(outputs: Sequence[Value]) -> list[Value]:
     for rule in PASSES:
         outputs = rewritten(outputs, rule)
-    return list(outputs)
+    return rewritten(outputs, merging_duplicates())

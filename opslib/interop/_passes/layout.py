@@ -15,7 +15,7 @@ from ..._lowering.movement import keeps_bytes
 from ..._operator import Operator
 from ..._tensor_info import is_per_channel
 from .._forms import permute, reshape
-from .._values import Value
+from .._values import Node, Value, apply
 from .rewriting import IsSole, remade
 
 _ELEMENTWISE = (
@@ -61,14 +61,17 @@ def sink_permutes(value: Value, is_sole: IsSole) -> Value | list[Value] | None:
         return _permuted(largest, op.order)
     if isinstance(op, ops.Reshape):
         return _reshaped_first(largest.node.inputs["src"], order, value.shape)
-    if op is None or (moved := _on_source_axes(op, largest, order)) is None:
+    if (moved := _on_source_axes(node, largest, order)) is None:
         return None
-    # Permuting another operand instead must be the smaller job.
-    others = [x for x in node.inputs.values() if _order(x) != order and not x.is_constant]
-    if any(x.ndim > len(order) for x in node.inputs.values()) or any(
-        x.info.size >= largest.info.size for x in others
-    ):
+    if any(x.ndim > len(order) for x in node.inputs.values()):
         return None
+    # Permuting another operand instead must be the smaller job, or one that its other reader has.
+    others = (x for x in node.inputs.values() if _order(x) != order and not x.is_constant)
+    if any(x.info.size == largest.info.size and is_sole(x) for x in others):
+        return None
+    if isinstance(op, ops.Gather):
+        src = largest.node.inputs["src"]
+        return permute(apply(moved, src, indices=node.inputs["indices"]), order)
     inputs = {
         slot: _permuted(reshape(x, (1,) * (len(order) - x.ndim) + x.shape), _inverse(order))
         for slot, x in node.inputs.items()
@@ -79,11 +82,13 @@ def sink_permutes(value: Value, is_sole: IsSole) -> Value | list[Value] | None:
     return [permute(result, order) for result in remade(node, moved, **inputs)]
 
 
-def _on_source_axes(op: Operator, src: Value, order: Sequence[int]) -> Operator | None:
+def _on_source_axes(node: Node, src: Value, order: Sequence[int]) -> Operator | None:
     """The operator that does the same before the permute."""
-    inverse = _inverse(order)
+    op, inverse = node.op, _inverse(order)
     match op:
         case ops.Concat() | ops.Split() | ops.Softmax() | ops.L2Normalize() | ops.CumSum():
+            return replace(op, axis=order[op.axis])
+        case ops.Gather(batch_dims=0) if node.inputs["indices"].ndim == 1 < src.ndim:
             return replace(op, axis=order[op.axis])
         case ops.Pad():
             return replace(op, widths=[op.widths[axis] for axis in inverse])

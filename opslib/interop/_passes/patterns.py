@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
 from ... import ops
-from ..._tensor_info import FLOATS
-from .._forms import activate
+from ..._tensor_info import FLOAT16, FLOAT32, FLOATS
+from .._forms import activate, repeated, through_nhwc
 from .._values import Value, apply
 from .rewriting import IsSole
 
 # Exporters round their constants, some to five digits.
-_CLOSE = 2e-5
+_CLOSE = {FLOAT32: 2e-5, FLOAT16: 2e-3}
 _MAX_DEPTH = 6
 
 _TANH_GAIN = math.sqrt(2 / math.pi)
@@ -82,7 +84,9 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
 
 def _is_polynomial(value: Value | None, x: Value, coefficients: Sequence[float]) -> bool:
     found = list(_polynomial(value, x).coef) if value else []
-    return len(found) == len(coefficients) and np.allclose(found, coefficients, _CLOSE, atol=0)
+    return len(found) == len(coefficients) and np.allclose(
+        found, coefficients, _CLOSE[x.dtype], atol=0
+    )
 
 
 def recognise_gated_activation(value: Value, is_sole: IsSole) -> Value | None:
@@ -174,3 +178,19 @@ def recognise_softmax(value: Value, is_sole: IsSole) -> Value | None:
         if _along_one_axis(peak, "max") == (x, axis)
         else None
     )
+
+
+def recognise_group_norm(value: Value, is_sole: IsSole) -> Value | None:
+    """PyTorch writes it as an instance norm of images reshaped to (images, groups, the rest)."""
+    norm = value.made_by(ops.Reshape).get("src")
+    inputs = norm.made_by(ops.GroupNorm, groups=None, layout="nchw") if norm else {}
+    if not norm or not inputs or (x := inputs["src"].made_by(ops.Reshape).get("src")) is None:
+        return None
+    images, groups, *_ = norm.shape
+    if x.shape != value.shape or x.ndim != 4 or x.shape[0] != images or x.shape[1] % groups:
+        return None
+    vectors = {
+        slot: repeated(v, x.shape[1] // groups) for slot, v in inputs.items() if slot != "src"
+    }
+    op = replace(norm.node.op, groups=groups, layout="nhwc")  # type: ignore[type-var]
+    return through_nhwc(partial(apply, op, **vectors), x)  # type: ignore[arg-type]

@@ -37,10 +37,14 @@ def _codes(value: Value) -> Value | None:
     return None
 
 
-def _integer_bias(bias: Value, src: Value, weights: Value) -> Value | None:
+def _integer_bias(bias: Value, result: Value, src: Value, weights: Value) -> Value | None:
+    """In units of the sums, unless rounding it to those would show in the result."""
+    if is_per_channel(weights.info) and scales(weights.info).ndim != weights.ndim:
+        return None
     unit = scales(weights.info).ravel().astype(np.float64) * float(scales(src.info))
     steps = np.rint(bias.data / unit)
-    return constant(steps, INT32) if (np.abs(steps) < 2**30).all() else None
+    is_near = np.abs(steps * unit - bias.data) < float(scales(result.info)) / 4
+    return constant(steps, INT32) if (is_near & (np.abs(steps) < 2**30)).all() else None
 
 
 def absorb_quantization(value: Value, is_sole: IsSole) -> Value | None:
@@ -71,7 +75,7 @@ def _quantized_layer(real: Value, result: Value, is_sole: IsSole) -> Value | Non
     if len(codes) < len(inputs) or is_per_channel(codes.get("src", result).info):
         return None
     if bias is not None:
-        if not bias.is_constant or not (bias := _integer_bias(bias, **codes)):
+        if not bias.is_constant or not (bias := _integer_bias(bias, result, **codes)):
             return None
         codes["bias"] = bias
     return apply(op, **codes, dst=request_for(result.info))

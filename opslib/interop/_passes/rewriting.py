@@ -39,3 +39,17 @@ def remade(node: Node, op: Operator | None = None, /, **inputs: Value | None) ->
     results = apply_all(chosen, **(node.inputs | inputs), **requests)
     results[0].node.name = node.name
     return results
+
+
+def merging_duplicates() -> Rule:
+    """A rule that computes once what the same operator makes twice of the same inputs."""
+    known: dict[object, Node] = {}
+
+    def merge(value: Value, is_sole: IsSole) -> list[Value] | None:
+        node = value.node
+        first = known.setdefault(
+            (node.op, *node.inputs.items(), *(x.info for x in node.outputs)), node
+        )
+        return None if first is node else first.outputs
+
+    return merge

@@ -11,7 +11,7 @@ from ._call import Call, Converter, dtype_of
 from ._layers import convolve
 
 
-def _quantization(scale: Value, zero_point: Value | None, axis: int) -> QuantizationInfo:
+def quantization_of(scale: Value, zero_point: Value | None, axis: int) -> QuantizationInfo:
     zeros = np.ravel(0 if zero_point is None else zero_point.data)
     if scale.info.size == 1 == zeros.size:
         return QuantizationInfo(scale.data.item(), zeros[0])
@@ -25,7 +25,7 @@ def _fixed_quantization(call: Call) -> QuantizationInfo | None:
         return None
     if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data > 0)).all():
         return None
-    return _quantization(scale, zero_point, call.get("axis", 1))
+    return quantization_of(scale, zero_point, call.get("axis", 1))
 
 
 def _spread(parameter: Value, call: Call) -> Value:
@@ -67,9 +67,9 @@ def _dynamic_quantize(call: Call) -> list[Value]:
 
 
 def _linear_operands(call: Call, weights_axis: int) -> tuple[Value, Value, OutputInfo]:
-    src = quantized_as(call[0], _quantization(call[1], call[2], 1))
-    weights = quantized_as(call[3], _quantization(call[4], call[5], weights_axis))
-    return src, weights, OutputInfo(call[7].dtype, _quantization(call[6], call[7], 1))
+    src = quantized_as(call[0], quantization_of(call[1], call[2], 1))
+    weights = quantized_as(call[3], quantization_of(call[4], call[5], weights_axis))
+    return src, weights, OutputInfo(call[7].dtype, quantization_of(call[6], call[7], 1))
 
 
 def _linear_convolution(call: Call) -> Value:
@@ -97,6 +97,10 @@ def _integer_sums(call: Call, is_convolution: bool) -> Value:
     def centered_by_weights(lhs: Value) -> Value:
         if weights_zero is None or (weights_zero.is_constant and not weights_zero.data.any()):
             return product(lhs, weights)
+        if weights_zero.is_constant and weights_zero.info.size == 1:
+            return product(
+                lhs, quantized_as(weights, QuantizationInfo(1, weights_zero.data.item()))
+            )
         zeros = forms.along(weights_zero, 1, x.ndim) if is_convolution else weights_zero
         return product(lhs, weights) - product(lhs, ones(weights)) * cast(zeros, INT32)
 

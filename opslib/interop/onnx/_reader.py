@@ -11,14 +11,14 @@ from google.protobuf.message import DecodeError
 from ..._errors import ModelError
 from .._source import Port, reading, require_operators
 from .._values import Value, christen
-from . import _elementwise, _layers, _movement, _quantized, _reductions
+from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions
 from ._call import Call, Converter, constant_of, dtype_of
 
 FIRST_OPSET = 7
 
 CONVERTERS: dict[str, Converter] = {
     name: converter
-    for family in (_elementwise, _layers, _movement, _quantized, _reductions)
+    for family in (_contrib, _elementwise, _layers, _movement, _quantized, _reductions)
     for name, converter in family.CONVERTERS.items()
 }
 
@@ -68,10 +68,12 @@ class OnnxSource:
         for node in nodes:
             if (node.domain, node.op_type, node.overload) in self._functions:
                 continue
-            if node.domain not in _STANDARD:
-                yield f"{node.domain}.{node.op_type}"
-            elif node.op_type not in (*CONVERTERS, "If") and not _is_function(node.op_type):
-                yield node.op_type
+            if (
+                (name := _full_name(node)) not in CONVERTERS
+                and name != "If"
+                and not _is_function(name)
+            ):
+                yield name
             for attribute in node.attribute:
                 yield from self._missing(attribute.g.node)
 
@@ -110,7 +112,7 @@ class OnnxSource:
             self._run(branch.node, inner)
             return [_look_up(inner, output.name) for output in branch.output]
         if function is None:
-            results = CONVERTERS.get(node.op_type, lambda call: None)(call)
+            results = CONVERTERS.get(_full_name(node), lambda call: None)(call)
             if results is not None:
                 return [results] if isinstance(results, Value) else results
             function = _definition(node, call, attributes)
@@ -124,6 +126,10 @@ class OnnxSource:
         require_operators(self._missing(function.node))
         self._run(function.node, inner)
         return [inner.values.get(name) for name in function.output]
+
+
+def _full_name(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
 
 
 def _copied(message: Any) -> Any:

@@ -99,10 +99,7 @@ def _group_norm(call: Call) -> Value:
         partial(ops.GroupNorm, call.get("num_groups"), epsilon=call.get("epsilon", 1e-5)),
     )
     # Opset 18 has a scale and a bias for each group, not for each channel.
-    scale, bias = (
-        reshape(apply(ops.Tile((1, x.shape[1] // v.info.size)), reshape(v, (-1, 1))), (-1,))
-        for v in (call[1], call[2])
-    )
+    scale, bias = (forms.repeated(v, x.shape[1] // v.info.size) for v in (call[1], call[2]))
     if x.ndim != 4:
         return apply(op(layout="nchw"), x, scale=scale, bias=bias)
     return forms.through_nhwc(partial(apply, op(), scale=scale, bias=bias), x)

@@ -89,11 +89,14 @@ def window_geometry(draw: st.DrawFn, *, pooling: bool = False) -> tuple[Any, Any
 
 
 def conv(draw: st.DrawFn, dtype: DType) -> Case:
-    style = draw(st.sampled_from(["dense", "depthwise", "pointwise", "grouped"]))
+    style = draw(st.sampled_from(["dense", "depthwise", "pointwise", "grouped", "3x3"]))
     plane, window, geometry = window_geometry(draw)
     if style == "pointwise":
         plane, window = [min(size, 12) for size in plane], [1, 1]
         geometry = {"stride": draw(st.integers(1, 2))}
+    if style == "3x3":
+        plane, window = [draw(st.integers(3, 14)) for _ in range(2)], [3, 3]
+        geometry = {"padding": draw(st.sampled_from([1, 0, ((2, 0), (1, 3))]))}
     if style == "depthwise":
         groups, depth, each = draw(sizes), 1, draw(st.sampled_from([1, 1, 1, 2, 3, 8, 17]))
         groups = min(groups, 130 // each)

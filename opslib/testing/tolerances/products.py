@@ -2,7 +2,12 @@
 
 import math
 
-from ... import ops
+import numpy as np
+
+from ... import ops, reference
+from ..._arrays import Array
+from ...ops._products import WINOGRAD_CHANNELS
+from ...ops._rules import channels_last
 from ...ops.activation import clamp_range
 from .._case import Case
 from .common import (
@@ -24,5 +29,25 @@ def product(case: Case, slot: str) -> Interval | None:
         terms = case.op._operands(case.infos["lhs"], case.infos["rhs"])[0].depth
     else:
         terms = math.prod(case.infos["weights"].shape[1:])
-    error = max(terms, 32) * EPSILON * in_float32(case, magnitude)
-    return activated(in_float32(case), error, fused, case)
+    sizes = in_float32(case, magnitude)
+    near_extremes = np.zeros(sizes.shape, bool)
+    if _may_use_winograd(case):
+        sizes = _largest_in_a_patch(sizes, case)
+        near_extremes = _largest_in_a_patch(~np.isfinite(in_float32(case)), case) > 0
+    result = activated(in_float32(case), max(terms, 32) * EPSILON * sizes, fused, case)
+    return result._replace(undecided=result.undecided | near_extremes)
+
+
+def _may_use_winograd(case: Case) -> bool:
+    op = case.op
+    if not isinstance(op, ops.Conv2d) or (op.stride, op.dilation, op.groups) != ((1, 1), (1, 1), 1):
+        return False
+    filters, *window, channels = channels_last(case.infos["weights"].shape, op.layout)
+    return window == [3, 3] and min(filters, channels) >= WINOGRAD_CHANNELS
+
+
+def _largest_in_a_patch(values: Array, case: Case) -> Array:
+    """Outputs that are up to three cells apart can be computed together."""
+    assert isinstance(case.op, ops.Conv2d)
+    nearby = ops.Pool2d("max", size=7, stride=1, padding=3, layout=case.op.layout)
+    return reference.run(nearby, {"src": values.astype(np.float32)})["dst"]

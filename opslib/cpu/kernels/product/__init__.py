@@ -6,9 +6,10 @@ from ...._lowering.tasks import Product
 from ..._step import CpuPlan, Scratch, Units
 from .._indexing import open_ended
 from ..depthwise import plan_depthwise, suits_depthwise
+from . import winograd
 from .arithmetic import choose_arithmetic
+from .blocks import multiply
 from .packing import plan_packing
-from .tiles import multiply
 from .tiling import choose_tiling
 
 
@@ -17,12 +18,17 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         plan_depthwise(plan, task)
         return
     arithmetic = choose_arithmetic(task, plan.target)
+    if plan.winograd and (side := winograd.choose_side(task, plan.target)):
+        winograd.plan_winograd(plan, task, arithmetic, side)
+        return
     tiling = choose_tiling(task, arithmetic, plan.target)
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
 
     images, _, _, filters = task.dst.shape
-    cycles = task.dst.info.size * (tiling.panels.words + 4) / (2 * plan.target.lanes)
+    steps = tiling.panels.words / (5 if tiling.in_matrix_tiles else 1)
+    cycles = task.dst.info.size * (steps + 4) / (2 * plan.target.lanes)
+    filling = tiling.band.elements / (4 * arithmetic.word) if tiling.band else 0
     batch = [Dim(axis.size, (axis.src_stride, axis.weights_stride)) for axis in task.batch]
     plan.step(
         f"implicit GEMM, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
@@ -31,8 +37,10 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         *(arithmetic.convert_src, arithmetic.padding),
         *task.epilogue,
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
-        Scratch(tiling.most_tiles * tiling.tile_height * tiling.panels.width, arithmetic.total),
-        Units(images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8),
+        Scratch(tiling.parked_sums, arithmetic.total),
+        Units(
+            images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8, filling
+        ),
         tiling=tiling,
         batch=open_ended(batch),
         extents=task.epilogue.extents(filters),

@@ -19,6 +19,7 @@ class Arithmetic(NamedTuple):
     total: DType
     # A real zero of the source, once converted.
     padding: np.number[Any]
+    in_matrix_tiles: bool = False
 
     @property
     def word(self) -> int:
@@ -35,6 +36,9 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
 
     if target.has_byte_dot and task.weights_zero_point == _shift(weights, INT8):
         # The source keeps a zero point, whose share of each sum is packed with the weights.
+        if target.has_matrix_tiles and fills_matrix_tiles(task):
+            sides = _as_byte(src, src), _as_byte(weights, INT8)
+            return Arithmetic("AMX int8", *sides, INT32, src.type(task.src_zero_point), True)
         wanted = UINT8 if target.is_x86 else INT8
         padding = wanted.type(task.src_zero_point - _shift(src, wanted))
         return Arithmetic("int8", _as_byte(src, wanted), _as_byte(weights, INT8), INT32, padding)
@@ -47,6 +51,11 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         INT32,
         np.int16(0),
     )
+
+
+def fills_matrix_tiles(task: Product) -> bool:
+    """Whether a tile would be full enough to beat the vector unit."""
+    return task.columns.outputs >= 4 and task.src.shape[-1] > 0 and task.weights.info.size >= 128
 
 
 def _shift(given: DType, wanted: DType) -> int:

@@ -1,8 +1,9 @@
 """Packing weights into panels, in the order in which tiles read them."""
 
+from ...._arrays import ceil_div
 from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
-from ...._tensor_info import INT32, TensorInfo
+from ...._tensor_info import INT8, INT32, UINT8, TensorInfo
 from ..._step import CpuPlan, Units
 from ...codegen import (
     Ptr,
@@ -59,6 +60,11 @@ def pack(
         body = panel + panels.offset_row * panels.width
         gather = _from_rows if depth_is_last else _from_columns
         gather(matrix, first, body, convert, panels)
+        if (real_words := ceil_div(panels.run, panels.word)) < panels.run_words:
+            with loop(panels.segments) as segment:
+                rest = body + (segment * panels.run_words + real_words) * panels.width
+                for strip in strips((panels.run_words - real_words) * panels.width):
+                    rest.store(strip, 0)
         if panels.offset_row:
             _fill_offset_row(panel, body.as_type(packed.dtype), src_zero, panels)
 
@@ -103,11 +109,12 @@ def _from_columns(
 
 def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, panels: Panels) -> None:
     """Minus the sums that an input of real zeros would give."""
+    ones = UINT8 if current_target().is_x86 else INT8
     for strip in strips(panels.width):
         total = Var(Vec.full(0, INT32))
         with loop(panels.words) as step:
             words = body.load(
                 Strip.whole((step * panels.width + strip.offset) * 4, strip.lanes * 4)
             )
-            total.value = dot(total.value, src_zero.broadcast(words.lanes), words)
-        panel.store(strip, -total.value)
+            total.value = dot(total.value, Vec.full(1, ones, words.lanes), words)
+        panel.store(strip, total.value * -src_zero.to(INT32))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...._arrays import ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
-from ...codegen import Scalar, Target, where
+from ...codegen import Scalar, Target, amx, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 
@@ -29,8 +29,8 @@ class Panels(NamedTuple):
     """Packed weights: for each panel, a row of ``width`` 32-bit words for each step of the sum.
 
     The sum runs over ``segments`` runs of ``run`` elements, each contiguous in the source and
-    filled up with zero weights to whole words. With ``offset_row``, a first row holds the part of
-    each sum that the source's zero point accounts for.
+    filled up with zero weights to a multiple of ``grain`` words. With ``offset_row``, a first row
+    holds the part of each sum that the source's zero point accounts for.
     """
 
     groups: int
@@ -40,6 +40,7 @@ class Panels(NamedTuple):
     run: int
     word: int
     offset_row: bool
+    grain: int = 1
 
     @property
     def per_group(self) -> int:
@@ -51,7 +52,7 @@ class Panels(NamedTuple):
 
     @property
     def run_words(self) -> int:
-        return ceil_div(self.run, self.word)
+        return round_up(ceil_div(self.run, self.word), self.grain)
 
     @property
     def words(self) -> int:
@@ -105,14 +106,17 @@ class Tiling(NamedTuple):
     # Where a block's input is copied to, if it cannot be read in place.
     band: Band | None
     prefetches: bool
+    in_matrix_tiles: bool
 
     @property
     def blocks(self) -> int:
         return self.down.parts * self.across.parts
 
     @property
-    def most_tiles(self) -> int:
-        return ceil_div(self.down.largest * self.across.largest, self.tile_height)
+    def parked_sums(self) -> int:
+        """How many wait in scratch. Matrix tiles park two runs of pixels, and a row of biases."""
+        pixels = round_up(self.down.largest * self.across.largest, self.tile_height)
+        return (2 * self.tile_height + 1 if self.in_matrix_tiles else pixels) * self.panels.width
 
     @property
     def slabs_per_segment(self) -> int:
@@ -126,7 +130,10 @@ class Tiling(NamedTuple):
 def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tiling:
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
-    height, vectors = _choose_tile(pixels, filters, rows.outputs == 1, arithmetic, target)
+    if arithmetic.in_matrix_tiles:
+        height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
+    else:
+        height, vectors = choose_tile(pixels, filters, rows.outputs == 1, arithmetic, target)
 
     # Without groups or dilation, a whole row of the window is one run in memory.
     merged = columns.taps if task.groups == 1 and columns.dilation == 1 else 1
@@ -139,16 +146,24 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tili
         word=arithmetic.word,
         offset_row=arithmetic.word == 4,
     )
+    if arithmetic.in_matrix_tiles:
+        panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     weights_stay_cached = 4 * panels.size * panels.total <= target.l2_bytes // 4
-    down, across = _choose_blocks(task, panels, height, weights_stay_cached, target)
+    at_once = (
+        min(2 * height, columns.outputs // height * height)
+        if arithmetic.in_matrix_tiles
+        else height
+    )
+    down, across = _choose_blocks(task, panels, at_once, weights_stay_cached, target)
     smallest = down.smallest * across.smallest
-    height = _even_share(smallest, height) if across.parts == 1 else height
+    if across.parts == 1 and not arithmetic.in_matrix_tiles:
+        height = even_share(smallest, height)
     many_tiles = smallest > 2 * height
     copied = (
         rows.leaves_input
         or columns.leaves_input
         or arithmetic.convert_src.dtype != task.src.dtype
-        or panels.run % panels.word != 0
+        or panels.run != panels.run_words * panels.word
     )
     band = Band(BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest), channels)
     return Tiling(
@@ -156,10 +171,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tili
         *_choose_slab(panels, many_tiles, target),
         band=band if copied else None,
         prefetches=many_tiles and not weights_stay_cached,
+        in_matrix_tiles=arithmetic.in_matrix_tiles,
     )
 
 
-def _even_share(total: int, most: int) -> int:
+def even_share(total: int, most: int) -> int:
     """The size of the fewest nearly equal parts that are each at most ``most``."""
     return ceil_div(total, ceil_div(total, most))
 
@@ -190,11 +206,11 @@ def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, 
     if not is_reused or 2 * panels.words <= 3 * words:
         return panels.segments, max(1, panels.run_words)
     if 2 * panels.run_words <= 3 * words:
-        return _even_share(panels.segments, max(1, words // panels.run_words)), panels.run_words
-    return 1, round_up(_even_share(panels.run_words, words), 4)
+        return even_share(panels.segments, max(1, words // panels.run_words)), panels.run_words
+    return 1, round_up(even_share(panels.run_words, words), 4)
 
 
-def _choose_tile(
+def choose_tile(
     pixels: int, filters: int, evenly_spaced: bool, arithmetic: Arithmetic, target: Target
 ) -> tuple[int, int]:
     """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
@@ -219,4 +235,4 @@ def _choose_tile(
         return tiles * (total_vectors // vectors * step(vectors) + step(total_vectors % vectors))
 
     vectors = min(range(1, min(_MAX_VECTORS, total_vectors) + 1), key=cycles)
-    return _even_share(pixels, tallest(vectors)), vectors
+    return even_share(pixels, tallest(vectors)), vectors

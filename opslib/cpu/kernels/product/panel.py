@@ -1,37 +1,30 @@
-"""The product kernel: the loops over blocks, panels and slabs, and the register tile inside."""
+"""One panel of one block: the loops over slabs and register tiles, and the stores."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div
-from ...._lowering.epilogues import Extent
-from ...._lowering.strides import Dim
-from ...._tensor_info import FLOAT32, INT32, UINT8
+from ...._tensor_info import INT32, UINT8
 from ...codegen import (
     Index,
     Ptr,
     Scalar,
-    Span,
     Strip,
     Var,
     Vec,
-    VectorFormula,
-    cases,
-    concat,
     current_target,
     loop,
     minimum,
     when,
 )
-from ...codegen.dot import dot
-from .._epilogue import Finish
-from .._indexing import coordinates, offsets, rows_of
+from .._epilogue import Finish, Piece
+from .._indexing import coordinates
+from .registers import add_products, unrolling
 from .tiling import Tiling
 
 
-class _Cells(NamedTuple):
+class Cells(NamedTuple):
     """Where a block's input is, in the image or in a band. Steps count elements."""
 
     origin: Ptr
@@ -39,87 +32,13 @@ class _Cells(NamedTuple):
     tap_steps: tuple[int, int]
 
 
-def multiply(
-    src: Ptr,
-    packed: Ptr,
-    bias: Ptr | None,
-    dst: Ptr,
-    convert: VectorFormula,
-    padding: Scalar,
-    formula: VectorFormula,
-    operands: tuple[Ptr, ...],
-    band: Ptr,
-    partial_sums: Ptr,
-    units: Span,
-    *,
-    tiling: Tiling,
-    batch: tuple[Dim, ...],
-    extents: tuple[Extent, ...],
-    pitch: int,
-) -> None:
-    """A unit is one panel of one block."""
-    rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
-    finish = Finish(formula, operands, extents, panels.groups * panels.filters)
-    with rows_of(units, panels.total) as (block, block_panels):
-        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
-        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
-        src_image, weight_set = offsets(image, batch, 2)
-        x = src + src_image * (rows.size * columns.size * tiling.channels)
-        if tiling.band:
-            tiling.band.fill(band, x, convert, padding, corner=(top, left), extent=(high, wide))
-        cells = _band_cells(band, tiling) if tiling.band else _image_cells(x, top, left, tiling)
-        pixel = (image * rows.outputs + top) * columns.outputs + left
-
-        with loop(block_panels) as index:
-            group, within = coordinates(index, (0, panels.per_group))
-            first = group * panels.filters + within * panels.width
-            counts = (
-                min(panels.width, panels.filters),
-                panels.filters % panels.width or panels.width,
-            )
-            for count in cases(
-                minimum(panels.filters - within * panels.width, panels.width), counts
-            ):
-                _Panel(
-                    tiling,
-                    count,
-                    cells._replace(
-                        origin=cells.origin + group * (tiling.channels // panels.groups)
-                    ),
-                    packed + (weight_set * panels.total + index) * (panels.size * panels.word),
-                    None if bias is None else bias + first,
-                    dst + (pixel * pitch + first),
-                    pitch,
-                    finish.moved(pixel, first),
-                    partial_sums,
-                ).run(pixels=high * wide)
-
-
-def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> _Cells:
-    rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
-    pitch = columns.size * cell
-    steps = rows.stride * pitch, columns.stride * cell
-    origin = image + (top * steps[0] + left * steps[1])
-    return _Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell))
-
-
-def _band_cells(origin: Ptr, tiling: Tiling) -> _Cells:
-    assert tiling.band is not None
-    (rows, columns, cell), pitch = tiling.band, tiling.band.pitch
-    return _Cells(
-        origin,
-        (rows.output_step * pitch, columns.output_step * cell),
-        (rows.tap_step * pitch, columns.tap_step * cell),
-    )
-
-
 @dataclass
-class _Panel:
+class Panel:
     """Emits one unit: ``filters`` columns of a block's output."""
 
     tiling: Tiling
     filters: int
-    cells: _Cells
+    cells: Cells
     weights: Ptr
     bias: Ptr | None
     out: Ptr
@@ -134,8 +53,8 @@ class _Panel:
             Strip(n, min(lanes, self.filters - n), lanes) for n in range(0, self.filters, lanes)
         ]
 
-    def run(self, pixels: Scalar) -> None:
-        height = self.tiling.tile_height
+    def run(self, high: Scalar, wide: Scalar) -> None:
+        height, pixels = self.tiling.tile_height, high * wide
         tiles = (pixels + height - 1) // height
 
         def first_pixel(tile: Scalar) -> Scalar:
@@ -146,9 +65,15 @@ class _Panel:
                 self._tile(tile, first_pixel(tile), slab)
         if self.finish.is_long:
             with loop(tiles) as tile:
-                with loop(height) as row:
-                    sums = [self.partial_sums.load(strip) for strip in self._parking(tile, row)]
-                    self._store([sums], first_pixel(tile) + row)
+                self._store_parked(tile, first_pixel(tile))
+
+    def _store_parked(self, tile: Scalar, pixel: Scalar) -> None:
+        height = self.tiling.tile_height
+        at_once = min(max(1, self.finish.pieces_together(self.out) // len(self.strips)), height)
+        with loop(0, height, at_once) as start:
+            first = minimum(start, height - at_once) if height % at_once else start
+            rows = (self._parking(tile, first + row) for row in range(at_once))
+            self._store([list(map(self.partial_sums.load, row)) for row in rows], pixel + first)
 
     def _parking(self, tile: Scalar, row: Index) -> list[Strip]:
         """Where a row's sums wait between slabs, and for a long epilogue."""
@@ -207,7 +132,7 @@ class _Panel:
         first_word = slab % tiling.slabs_per_segment * tiling.slab_words
         segments = minimum(panels.segments - first_segment, tiling.slab_segments)
         words = minimum(panels.run_words - first_word, tiling.slab_words)
-        unroll = _unrolling(tiling, products=len(sums) * len(sums[0]))
+        unroll = unrolling((tiling.slab_words, panels.run_words), products=len(sums) * len(sums[0]))
         row_elements = panels.width * panels.word
         segments_across = panels.segments // tiling.rows.taps
 
@@ -232,7 +157,7 @@ class _Panel:
             weights = (slab_start + index * (panels.run_words * row_elements)).opaque()
             with loop(0, words, unroll) as word:
                 position = word * panels.word
-                _add_products(
+                add_products(
                     sums,
                     [x + position for x in inputs],
                     weights + word * row_elements,
@@ -245,43 +170,9 @@ class _Panel:
                     ahead.value += fetch_bytes
 
     def _store(self, sums: list[list[Vec]], pixel: Scalar) -> None:
-        strips = self.strips
-        # Narrow results are packed more cheaply from several vectors at once.
-        together = 1 if self.out.dtype.itemsize == 4 else 4 if len(strips) == 4 else 2
-        for first in range(0, len(strips), together):
-            parts = strips[first : first + together]
-            strip = Strip(
-                parts[0].offset, sum(p.length for p in parts), sum(p.lanes for p in parts)
-            )
-            finish = self.finish.of(strip)
-            for row, totals in enumerate(sums):
-                total = concat(totals[first : first + together])
-                (self.out + (pixel + row) * self.pitch).store(strip, finish(total, pixel + row))
-
-
-def _add_products(
-    sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
-) -> None:
-    """Some steps of every sum in the tile. Each is a word of every row, times a row of weights."""
-    target = current_target()
-    lanes = target.vector_bytes // weights.dtype.itemsize
-    totals = [[total.value for total in row] for row in sums]
-    for step in range(steps):
-        columns = [
-            weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))
-        ]
-        for row, cell in zip(totals, cells, strict=True):
-            word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]
-            repeated = word.broadcast(target.lanes).bits_as(cell.dtype)
-            row[:] = (
-                dot(total, repeated, column) for total, column in zip(row, columns, strict=True)
-            )
-    for variable, total in zip(chain(*sums), chain(*totals), strict=True):
-        variable.value = total
-
-
-def _unrolling(tiling: Tiling, products: int) -> int:
-    """Steps a pass of the inner loop: enough to hide the loop itself, and no remainder."""
-    most = max(1, 48 // products)
-    lengths = tiling.slab_words, tiling.panels.run_words
-    return next(n for n in range(min(most, 4), 0, -1) if all(size % n == 0 for size in lengths))
+        pieces = []
+        for row, totals in enumerate(sums):
+            own = pixel + row
+            pairs = zip(self.strips, totals, strict=True)
+            pieces += [Piece(own, strip, total) for strip, total in pairs]
+        self.finish.store(pieces, self.out, self.pitch)

@@ -1,0 +1,96 @@
+"""The product kernel: the loops over blocks and their panels."""
+
+from contextlib import nullcontext
+
+from ...._lowering.epilogues import Extent
+from ...._lowering.strides import Dim
+from ...codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    VectorFormula,
+    cases,
+    loop,
+    minimum,
+)
+from .._epilogue import Finish
+from .._indexing import coordinates, offsets, rows_of
+from . import matrix_tiles
+from .panel import Cells, Panel
+from .tiling import Tiling
+
+
+def multiply(
+    src: Ptr,
+    packed: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    convert: VectorFormula,
+    padding: Scalar,
+    formula: VectorFormula,
+    operands: tuple[Ptr, ...],
+    band: Ptr,
+    partial_sums: Ptr,
+    units: Span,
+    *,
+    tiling: Tiling,
+    batch: tuple[Dim, ...],
+    extents: tuple[Extent, ...],
+    pitch: int,
+) -> None:
+    """A unit is one panel of one block."""
+    rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
+    finish = Finish(formula, operands, extents, panels.groups * panels.filters)
+    kind = matrix_tiles.MatrixPanel if tiling.in_matrix_tiles else Panel
+    setting = matrix_tiles.configured(tiling) if tiling.in_matrix_tiles else nullcontext()
+    with setting, rows_of(units, panels.total) as (block, block_panels):
+        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
+        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
+        src_image, weight_set = offsets(image, batch, 2)
+        x = src + src_image * (rows.size * columns.size * tiling.channels)
+        if tiling.band:
+            tiling.band.fill(band, x, convert, padding, corner=(top, left), extent=(high, wide))
+        cells = _band_cells(band, tiling) if tiling.band else _image_cells(x, top, left, tiling)
+        pixel = (image * rows.outputs + top) * columns.outputs + left
+
+        with loop(block_panels) as index:
+            group, within = coordinates(index, (0, panels.per_group))
+            first = group * panels.filters + within * panels.width
+            counts = (
+                min(panels.width, panels.filters),
+                panels.filters % panels.width or panels.width,
+            )
+            for count in cases(
+                minimum(panels.filters - within * panels.width, panels.width), counts
+            ):
+                kind(
+                    tiling,
+                    count,
+                    cells._replace(
+                        origin=cells.origin + group * (tiling.channels // panels.groups)
+                    ),
+                    packed + (weight_set * panels.total + index) * (panels.size * panels.word),
+                    None if bias is None else bias + first,
+                    dst + (pixel * pitch + first),
+                    pitch,
+                    finish.moved(pixel, first),
+                    partial_sums,
+                ).run(high, wide)
+
+
+def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
+    rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
+    pitch = columns.size * cell
+    steps = rows.stride * pitch, columns.stride * cell
+    origin = image + (top * steps[0] + left * steps[1])
+    return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell))
+
+
+def _band_cells(origin: Ptr, tiling: Tiling) -> Cells:
+    assert tiling.band is not None
+    (rows, columns, cell), pitch = tiling.band, tiling.band.pitch
+    return Cells(
+        origin,
+        (rows.output_step * pitch, columns.output_step * cell),
+        (rows.tap_step * pitch, columns.tap_step * cell),
+    )

@@ -1,0 +1,35 @@
+"""The register tile: sums that stay in registers while rows of weights pass by."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from ...._tensor_info import FLOAT32, INT32
+from ...codegen import Ptr, Strip, Var, current_target
+from ...codegen.dot import dot
+
+
+def add_products(
+    sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
+) -> None:
+    """Some steps of every sum in the tile. Each is a word of every row, times a row of weights."""
+    target = current_target()
+    lanes = target.vector_bytes // weights.dtype.itemsize
+    totals = [[total.value for total in row] for row in sums]
+    for step in range(steps):
+        columns = [
+            weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))
+        ]
+        for row, cell in zip(totals, cells, strict=True):
+            word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]
+            repeated = word.broadcast(target.lanes).bits_as(cell.dtype)
+            row[:] = (
+                dot(total, repeated, column) for total, column in zip(row, columns, strict=True)
+            )
+    for variable, total in zip(chain(*sums), chain(*totals), strict=True):
+        variable.value = total
+
+
+def unrolling(lengths: Sequence[int], products: int) -> int:
+    """Steps a pass of the inner loop: enough to hide the loop itself, and no remainder."""
+    most = max(1, 48 // products)
+    return next(n for n in range(min(most, 4), 0, -1) if all(size % n == 0 for size in lengths))
