@@ -40,11 +40,20 @@ def with_random_weights(name: str) -> onnx.ModelProto:
 
 def save_quantized(source: Path, target: Path) -> None:
     """As ONNX Runtime advises for x86: uint8 activations, and int8 weights per channel."""
+    import onnxruntime
     from onnxruntime import quantization
 
     model = onnx.version_converter.convert_version(onnx.load(source), 13)
-    onnx.save(model, target)
-    quantization.quant_pre_process(target, target, skip_symbolic_shape=True)
+    # A quantized softmax of random logits is nearly constant, and would hide a wrong answer.
+    if (last := model.graph.node[-1]).op_type == "Softmax":
+        last.CopyFrom(helper.make_node("Identity", last.input, last.output))
+    # It has integer forms of neither Sum nor batch norm, so those go first.
+    for node in model.graph.node:
+        node.op_type = "Add" if node.op_type == "Sum" and len(node.input) == 2 else node.op_type
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     shape = [size.dim_value for size in model.graph.input[0].type.tensor_type.shape.dim]
     images = iter(np.random.default_rng(1).standard_normal((4, *shape), np.float32))
 

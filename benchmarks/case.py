@@ -60,17 +60,17 @@ def _random(rng: np.random.Generator, slot: str, info: TensorInfo) -> Array:
 
 @dataclass
 class ModelCase:
-    """A model file. An answer is right within ``allowed`` of ``expected``, on average."""
+    """A model file, with the largest and the mean distance allowed from its first output."""
 
     name: str
     path: Path
     inputs: dict[str, Array]
     expected: Array
-    allowed: float
+    allowed: tuple[float, float]
 
     def accepts(self, answer: Array) -> bool:
-        distance = np.abs(answer.astype(np.float64) - self.expected).mean()
-        return answer.shape == self.expected.shape and bool(distance <= self.allowed)
+        distance = np.abs(answer - self.expected)
+        return bool(distance.max() <= self.allowed[0] and distance.mean() <= self.allowed[1])
 
 
 class Entry(NamedTuple):

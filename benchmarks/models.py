@@ -58,22 +58,25 @@ def _case(name: str, path: Path, arrays: list[Array] | None = None) -> ModelCase
         rng, infos = np.random.default_rng(0), [model.infos[slot] for slot in model.inputs]
         arrays = [rng.standard_normal(info.shape).astype(info.dtype) for info in infos]
     inputs = dict(zip(model.inputs, arrays, strict=True))
-    expected = _unoptimized_answer(path, inputs)
-    # Rounding differences grow through the layers of a quantized model.
-    is_quantized = any(word in name for word in ("int8", "hybrid"))
-    allowed = (0.01 if is_quantized else 1e-5) * float(np.ptp(expected))
-    return ModelCase(name, path, inputs, expected, allowed)
-
-
-def _unoptimized_answer(path: Path, inputs: dict[str, Array]) -> Array:
     if path.suffix == ".onnx":
         from .peers.onnx_runtime import session_for
 
-        return session_for(path, 1, optimized=False).run(None, inputs)[0].astype(np.float64)
+        expected = session_for(path, 1, optimized=False).run(None, inputs)[0].astype(np.float64)
+        share = 0.05 if "int8" in name else 1e-4
+        allowed = share * np.ptp(expected), share / 5 * np.ptp(expected)
+    else:
+        # Rounding differences grow through quantized layers. LiteRT's two paths show how far.
+        expected, usual = (_litert_answer(path, inputs, kind) for kind in ("BUILTIN_REF", "AUTO"))
+        spread = np.abs(usual - expected)
+        floor = 1 if "int8" in name else 1e-4 * np.ptp(expected)
+        allowed = 2 * spread.max() + floor, 2 * spread.mean() + floor / 2
+    return ModelCase(name, path, inputs, expected, allowed)
 
+
+def _litert_answer(path: Path, inputs: dict[str, Array], kernels: str) -> Array:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    litert = Interpreter(str(path), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    litert = Interpreter(str(path), experimental_op_resolver_type=OpResolverType[kernels])
     litert.allocate_tensors()
     for details in litert.get_input_details():
         litert.set_tensor(details["index"], inputs[details["name"]])

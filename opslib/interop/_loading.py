@@ -7,6 +7,9 @@ from .._errors import ModelError
 from ._model import Model
 from ._source import reading
 
+# ONNX has no signature, but a file starts with the tag of one of a model's first eight fields.
+_FIRST_ONNX_FIELDS = [bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42"]
+
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Reads a TFLite or ONNX model. Its contents tell which, not its name."""
@@ -19,8 +22,7 @@ def load(path: str | os.PathLike[str]) -> Model:
                 from ._tflite.reader import TfliteSource
 
                 return Model(TfliteSource(file.read_bytes()), str(file))
-            # Every ONNX writer begins with the field of the format's version.
-            if start.startswith(b"\x08"):
+            if start[:1] in _FIRST_ONNX_FIELDS:
                 from .onnx._reader import OnnxSource
 
                 return Model(OnnxSource.read(file), str(file))

@@ -44,7 +44,8 @@ KERNEL {
         lost = (sum - before) - term;
     }
     TEAM_FOLD(sum, shared, member, TEAM, SPACING, PLUS);
-    if (IS_LOG) TEAM_FOLD(ones, shared, member, TEAM, SPACING, PLUS);
+    // PoCL 3.0 miscompiles these barriers under a condition that is data.
+    if (IS_LOG | !IS_SPECIALISED) TEAM_FOLD(ones, shared, member, TEAM, SPACING, PLUS);
 
     const float correction = IS_LOG ? log1p(sum + (ones - 1)) : 1 / sum;
     FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], held[i]);

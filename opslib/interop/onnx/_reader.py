@@ -60,7 +60,7 @@ class OnnxSource:
         try:
             return OnnxSource(onnx.load(file, format="protobuf"))
         except DecodeError:
-            raise ModelError("not a whole ONNX model: it is truncated or damaged") from None
+            raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
         except onnx.checker.ValidationError as error:
             raise ModelError(f"its external data cannot be read: {error}") from None
 

@@ -21,7 +21,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
     if plan.winograd and (side := winograd.choose_side(task, plan.target)):
         winograd.plan_winograd(plan, task, arithmetic, side)
         return
-    tiling = choose_tiling(task, arithmetic, plan.target)
+    tiling = choose_tiling(task, arithmetic, plan.target, plan.threads)
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
 

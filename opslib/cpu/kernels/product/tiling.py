@@ -21,6 +21,8 @@ _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
+# What it costs a unit to fetch its weights, as if it had this many more pixels.
+_PIXELS_LOST_A_UNIT = 4
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
 _MIN_SLAB_WORDS = 128
 
@@ -82,6 +84,20 @@ class Cut(NamedTuple):
     def largest(self) -> int:
         return ceil_div(self.size // self.grain, self.parts) * self.grain + self.size % self.grain
 
+    def shared(self, threads: int, others: int, *, width: int, tile: int) -> "Cut":
+        """Cut finer, if that lets the last thread finish sooner.
+
+        An output is ``width`` pixels, and each part is a unit ``others`` times over.
+        """
+
+        def time(cut: Cut) -> float:
+            pixels = round_up(cut.largest * width, tile) + _PIXELS_LOST_A_UNIT
+            return ceil_div(cut.parts * others, threads) * pixels
+
+        most = min(self.parts + 2 * threads, self.size // self.grain)
+        finer = (self._replace(parts=parts) for parts in range(self.parts + 1, most + 1))
+        return min([self, *(cut for cut in finer if cut.smallest * width >= tile)], key=time)
+
     def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
         """A part's first output, and its size."""
         start, stop = (
@@ -127,7 +143,7 @@ class Tiling(NamedTuple):
         return ceil_div(self.panels.segments, self.slab_segments) * self.slabs_per_segment
 
 
-def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tiling:
+def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads: int) -> Tiling:
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
     if arithmetic.in_matrix_tiles:
@@ -155,6 +171,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target) -> Tili
         else height
     )
     down, across = _choose_blocks(task, panels, at_once, weights_stay_cached, target)
+    others = task.dst.shape[0] * panels.total
+    if down.size > 1 and across.parts == 1:
+        down = down.shared(threads, others, width=across.size, tile=at_once)
+    else:
+        across = across.shared(threads, others * down.parts, width=1, tile=at_once)
     smallest = down.smallest * across.smallest
     if across.parts == 1 and not arithmetic.in_matrix_tiles:
         height = even_share(smallest, height)
@@ -211,7 +232,12 @@ def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, 
 
 
 def choose_tile(
-    pixels: int, filters: int, evenly_spaced: bool, arithmetic: Arithmetic, target: Target
+    pixels: int,
+    filters: int,
+    evenly_spaced: bool,
+    arithmetic: Arithmetic,
+    target: Target,
+    most_vectors: int = _MAX_VECTORS,
 ) -> tuple[int, int]:
     """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
     fused = target.has_fma if arithmetic.word == 1 else target.is_x86 and target.has_byte_dot
@@ -232,7 +258,9 @@ def choose_tile(
             loads = (height + width) / 2
             return max(height * width / 2, loads, 4) + loads / 4 if width else 0
 
-        return tiles * (total_vectors // vectors * step(vectors) + step(total_vectors % vectors))
+        panels, rest = divmod(total_vectors, vectors)
+        # A narrower last panel doubles the code, and is hard to share evenly among threads.
+        return tiles * (panels * step(vectors) + step(rest)) * (1.06 if rest else 1)
 
-    vectors = min(range(1, min(_MAX_VECTORS, total_vectors) + 1), key=cycles)
+    vectors = min(range(1, min(most_vectors, total_vectors) + 1), key=cycles)
     return even_share(pixels, tallest(vectors)), vectors

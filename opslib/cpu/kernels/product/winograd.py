@@ -39,7 +39,7 @@ from . import transforms
 from .arithmetic import Arithmetic
 from .packing import plan_packing
 from .registers import add_products, unrolling
-from .tiling import Cut, Panels, choose_tile, even_share
+from .tiling import Cut, Panels, choose_tile
 
 # Cycles to transform one vector of one position, and to fetch a byte of weights from memory.
 _TRANSFORM_CYCLES = 2.5
@@ -110,11 +110,15 @@ def _patch_count(task: Product, side: int) -> int:
 def plan_winograd(plan: CpuPlan, task: Product, arithmetic: Arithmetic, side: int) -> None:
     channels, filters, target = task.src.shape[-1], task.dst.shape[-1], plan.target
     count, positions = _patch_count(task, side), (side + 2) ** 2
-    height, vectors = choose_tile(count, filters, True, arithmetic, target)
+    # Few patches leave only panels to share among threads, so those are narrow.
+    height, vectors = choose_tile(count, filters, True, arithmetic, target, 2 if count < 100 else 4)
     wanted = max(target.l2_bytes // 2 // (4 * positions * channels), _MIN_BLOCK_PATCHES)
-    blocks = Cut.of(count, min(wanted, 8 * height), grain=height)
-    height = even_share(count, height) if blocks.parts == 1 else height
+    weights_stay_cached = 4 * positions * channels * filters <= target.l2_bytes // 2
+    blocks = Cut.of(
+        count, max(height, 12) if weights_stay_cached else min(wanted, 8 * height), height
+    )
     width = vectors * target.lanes
+    blocks = blocks.shared(plan.threads, ceil_div(filters, width), width=1, tile=height)
     patches = Patches(side, task.rows, task.columns, channels, filters, width, height, blocks)
     with plan.packing():
         weights = _plan_weights(plan, task, arithmetic, patches)
