@@ -28,8 +28,7 @@ _ERF_BELOW = (1, 0.50485784, 0.1153502, 0.015207297, 0.0011855783, 3.7420286e-05
 
 
 def _logistic(x: Expr) -> Expr:
-    decay = (-abs(x)).apply("exp_nonpositive")
-    return where(x < 0, decay, 1) / (1 + decay)
+    return 1 / (-x).apply("one_plus_exp")
 
 
 def _softplus(x: Expr) -> Expr:

@@ -178,6 +178,7 @@ _COSTS |= {
     "divide_to_byte": 7,
     "rescale_to_byte": 6,
     "exp_nonpositive": 12,
+    "one_plus_exp": 12,
     "expm1_nonpositive": 12,
     "look_up": 48,
 }

@@ -16,6 +16,9 @@ from .plan import Plan, Tensor
 from .quantization import stored_value
 from .tasks import Normalization, Pool, Reduction
 
+# Rows with fewer outputs would leave most of a vector idle.
+_WIDE_ENOUGH = 6
+
 
 def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> None:
     rows, columns = op._axes(src.info)
@@ -42,10 +45,18 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
         plan.add(Reduction(src, dst, plane, way.fold, load, whole))
         return
     load = trace(way.load, src.dtype)
+    formulas = load, trace(finish, load.dtype, FLOAT32)
+
+    def pool(images: Tensor, out: Tensor) -> None:
+        plan.add(Pool(images, out, rows, columns, way.fold, *formulas, not op.exclude_padding))
+
+    if op.layout == "nchw" and columns.outputs >= _WIDE_ENOUGH and columns.stride <= 4:
+        # Each channel is an image of its own.
+        pool(*(x.viewed((x.shape[0] * x.shape[1], *x.shape[2:], 1)) for x in (src, dst)))
+        return
     nhwc = as_nhwc(plan, src, op.layout)
     with written_as_nhwc(plan, dst, op.layout) as out:
-        formula = trace(finish, load.dtype, FLOAT32)
-        plan.add(Pool(nhwc, out, rows, columns, way.fold, load, formula, not op.exclude_padding))
+        pool(nhwc, out)
 
 
 def lower_softmax(plan: Plan[Any], op: ops.Softmax, src: Tensor, dst: Tensor) -> None:

@@ -38,7 +38,7 @@ def stored_value(real: Expr, info: TensorInfo, fused: Fused = None) -> Expr:
     divisor = (setting(value, FLOAT32) for value in (scale, *reciprocals))
     zero_point = setting(zero_points(info), INT32)
     code = real.apply("divide_to_byte", *divisor, zero_point, dtype=info.dtype)
-    if fused is None:
+    if code_range(info, fused) == code_limits(info.dtype):
         return code
     return clamp(code, *(setting(limit, info.dtype) for limit in code_range(info, fused)))
 
@@ -52,7 +52,7 @@ def code_of(steps: Expr, info: TensorInfo, clamping: Fused = None) -> Expr:
     low, high = code_range(info, clamping)
     zero_point = int(zero_points(info))
     steps = at_most(steps, setting(high - zero_point, steps.dtype))
-    if clamping is not None or not _rounding_saturates(steps, info.dtype):
+    if low > code_limits(info.dtype)[0] or not _rounding_saturates(steps, info.dtype):
         steps = at_least(steps, setting(low - zero_point, steps.dtype))
     return round_to_code(steps, setting(zero_point, INT32), info.dtype)
 

@@ -38,6 +38,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log1p": np.log1p,
     "exp_nonpositive": np.exp,
+    "one_plus_exp": lambda x: 1 + np.exp(x),
     "expm1_nonpositive": np.expm1,
     "log1p_unit": np.log1p,
     "erf": np.vectorize(math.erf),

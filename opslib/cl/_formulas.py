@@ -38,6 +38,7 @@ _PRIMITIVES = {
     "expm1": "expm1({0})",
     "log": "log({0})",
     "log1p": "log1p({0})",
+    "one_plus_exp": "{0} > 88.4f ? INFINITY : 1 + exp({0})",
     "exp_nonpositive": "exp_nonpositive({0})",
     "expm1_nonpositive": "expm1({0})",
     "log1p_unit": "log1p({0})",

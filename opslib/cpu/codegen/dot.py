@@ -24,7 +24,8 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
         return _accumulate("aarch64.neon.sdot.v4i32.v16i8", total, a, b)
     if target.is_x86:
         name = f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}"
-        return total + total.like(call(name, total.ir.type, a.ir, b.ir))
+        # Left free, LLVM regroups the sums of an unrolled loop, and runs out of registers.
+        return (total + total.like(call(name, total.ir.type, a.ir, b.ir))).pinned()
     even, odd = deinterleave(a.to(INT32) * b.to(INT32), 2)
     return total + (even + odd)
 

@@ -71,6 +71,13 @@ def exp_nonpositive(x: Vec) -> Vec:
     return where(x < _LOG_SMALLEST_NORMAL, 0, result)
 
 
+def one_plus_exp(x: Vec) -> Vec:
+    """From 88.4 on it is infinite, a little before it has to be."""
+    lowest, highest = (Vec.full(bound, FLOAT32, x.lanes) for bound in (-20, 89))
+    biased, r = _reduce(minimum(highest, maximum(lowest, x)))
+    return multiply_add(polynomial(r, (1, 1, *_EXP)), _power_of_two(biased), 1)
+
+
 def exp(x: Vec) -> Vec:
     lowest, highest = (Vec.full(bound, FLOAT32, x.lanes) for bound in (-104, 89))
     biased, r = _reduce(minimum(highest, maximum(lowest, x)))

@@ -47,6 +47,7 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "expm1": elementary.expm1,
     "log": elementary.log,
     "log1p": elementary.log1p,
+    "one_plus_exp": elementary.one_plus_exp,
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,

@@ -128,6 +128,11 @@ class Ptr:
         else:
             builder().store(vector.part(0, strip.length).ir, address, align=1)
 
+    def stream(self, strip: Strip, value: Vec) -> None:
+        """Stores past the caches, at a multiple of 16 bytes. `finish_streaming` must follow."""
+        stored = builder().store(value.to(self._stored).ir, (self + strip.offset).ir, align=16)
+        stored.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+
     def prefetch(self, *, level: int) -> None:
         """Asks for the line in cache ``level``. Any address will do: a prefetch never faults."""
         read, locality, data = (ir.IntType(32)(flag) for flag in (0, 4 - level, 1))
@@ -140,6 +145,12 @@ class Ptr:
         """
         for offset in range(0, count * self.dtype.itemsize - CACHE_LINE + 1, CACHE_LINE):
             (self.as_type(UINT8) + (_STREAM_DISTANCE + offset)).prefetch(level=1)
+
+
+def finish_streaming() -> None:
+    """Puts streamed stores in order with the ordinary ones that tell other threads of them."""
+    if current_target().is_x86:
+        call("llvm.x86.sse.sfence", VOID)
 
 
 def _needs_mask(strip: Strip) -> bool:

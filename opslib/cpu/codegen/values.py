@@ -77,6 +77,14 @@ class Vec:
         arguments = (value.ir for value in (first, *rest))
         return first.like(call(f"llvm.{name}.{first.suffix}", first.ir.type, *arguments))
 
+    def pinned(self) -> "Vec":
+        """The same register, which LLVM must fill here and as written. It emits no instruction."""
+        place = (
+            "=v,0" if current_target().has_masks else "=x,0" if current_target().is_x86 else "=w,0"
+        )
+        signature = ir.FunctionType(self.ir.type, [self.ir.type])
+        return self.like(builder().asm(signature, "", place, [self.ir], side_effect=True))
+
     def broadcast(self, lanes: int) -> "Vec":
         if lanes == self.lanes:
             return self

@@ -56,7 +56,10 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             Dim(size, (read // run, write // run))
             for size, (read, write) in (*dims, contiguous[-1])
         )
-        side = min(plan.target.vector_bytes // run, 16)
+        side = min(
+            plan.target.vector_bytes // run,
+            32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
+        )
         tile = max(side, 128 // run) if min(rows.size, columns.size) >= side else 1024
         tiles = tuple(max(1, dim.size // tile) for dim in (columns, rows))
         plan.step(

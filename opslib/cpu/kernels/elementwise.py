@@ -1,5 +1,7 @@
 """Any formula over broadcast tensors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..._arrays import ceil_div
@@ -7,9 +9,26 @@ from ..._lowering.formula import cost
 from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, broadcast_strides, collapse, count, in_rows, pitched_strides
 from ..._lowering.tasks import Map
+from ..._tensor_info import INT64
 from .._step import CpuPlan, Units
-from ..codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, loop, minimum, when
+from ..codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Target,
+    Vec,
+    VectorFormula,
+    cases,
+    loop,
+    minimum,
+    when,
+)
+from ..codegen.memory import finish_streaming
 from ._indexing import offsets, open_ended, rows_of
+
+# An output this large would leave the caches before it is read, so it is not fetched into them.
+STREAMED_BYTES = 12 * 2**20
 
 
 def plan_map(plan: CpuPlan, task: Map) -> None:
@@ -46,6 +65,8 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         varying=tuple(map(bool, row.strides)),
         lanes=lanes,
         remainder=row.size % lanes,
+        streams=task.dst.info.nbytes >= STREAMED_BYTES
+        and row.size * task.dst.dtype.itemsize >= 4096,
     )
 
 
@@ -74,6 +95,7 @@ def map_rows(
     varying: tuple[bool, ...],
     lanes: int,
     remainder: int,
+    streams: bool,
 ) -> None:
     """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
     with rows_of(units, whole_strips + (remainder > 0)) as (row, part):
@@ -81,18 +103,26 @@ def map_rows(
         *rows, out = (tensor + start for tensor, start in zip((*sources, dst), starts, strict=True))
         fixed = [None if varies else x[0] for x, varies in zip(rows, varying, strict=False)]
 
-        def compute(strip: Strip) -> None:
+        def compute(strip: Strip, store: Callable[[Strip, Vec], None] = out.store) -> None:
             pairs = zip(rows, fixed, strict=True)
-            out.store(strip, formula(*(x.load(strip) if one is None else one for x, one in pairs)))
+            result = formula(*(x.load(strip) if one is None else one for x, one in pairs))
+            store(strip, result.broadcast(strip.lanes))
 
-        with loop(part.begin, minimum(part.end, whole_strips)) as index:
-            for x, one in zip(rows, fixed, strict=True):
-                if one is None:
-                    (x + index * lanes).prefetch_stream(lanes)
-            compute(Strip.whole(index * lanes, lanes))
+        # In place, the lines are in the cache already.
+        may_stream = (out.address & 15).eq(0)
+        for x in rows:
+            may_stream &= x.address.ne(out.address)
+        for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
+            with loop(part.begin, minimum(part.end, whole_strips)) as index:
+                for x, one in zip(rows, fixed, strict=True):
+                    if one is None:
+                        (x + index * lanes).prefetch_stream(lanes)
+                compute(Strip.whole(index * lanes, lanes), out.stream if streaming else out.store)
         if remainder:
             with when(part.end > whole_strips):
                 compute(Strip(whole_strips * lanes, remainder, 1 << (remainder - 1).bit_length()))
+    if streams:
+        finish_streaming()
 
 
 def map_short_rows(

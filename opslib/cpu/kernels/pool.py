@@ -12,9 +12,13 @@ from ..codegen import Index, Ptr, Span, Strip, Vec, VectorFormula, overlapping_s
 from ..codegen.values import scalar
 from ._folds import COMBINE
 from ._sliding import Place, Walk, real_taps, slide
+from .pool_planes import plan_pool_planes, suits_planes
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
+    if suits_planes(task):
+        plan_pool_planes(plan, task)
+        return
     images, _, _, channels = task.src.shape
     register = plan.target.vector_bytes // task.load.dtype.itemsize
     overlap = task.columns.reach > task.columns.stride

@@ -8,7 +8,7 @@ import numpy as np
 from ..._arrays import CACHE_LINE, ceil_div
 from ..._lowering.plan import Written
 from ..._lowering.tasks import Normalization
-from ..._tensor_info import FLOAT32, FLOAT64, DType
+from ..._tensor_info import FLOAT32, FLOAT64, INT32, DType
 from .._step import CpuPlan, Units
 from ..codegen import (
     Ptr,
@@ -23,6 +23,7 @@ from ..codegen import (
     maximum,
     minimum,
     strips,
+    when,
     where,
 )
 from ..codegen.elementary import exp_nonpositive, log1p
@@ -151,13 +152,8 @@ def _normalize(
 
     keeps_weights = y.dtype == FLOAT32 and not log
     sums = Var(Vec.full(0, total, lanes))
-    ones = Var(Vec.full(0, total, lanes))
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
-        if log:
-            # Summed apart from the peak's 1, the others' small share of the logarithm survives.
-            ones.value += where(weights.eq(1), weights, 0).to(total)
-            weights = where(weights.eq(1), 0, weights)
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
         for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
             (x + strip.offset + (following + line)).prefetch(level=2)
@@ -166,11 +162,19 @@ def _normalize(
         sums.value += weights.to(total)
 
     # The peak contributes 1, so the sum is never zero.
-    weight = gather(sums.value, Vec.__add__)
+    weight = gather(sums.value, Vec.__add__).to(FLOAT32)
     if log:
-        correction = log1p((weight + (gather(ones.value, Vec.__add__) - 1)).to(FLOAT32))
+        # Next to the peak's 1, a small sum of the others has lost its digits. It is made again.
+        others, is_small = Var(weight - 1), weight < 1.0625
+        with when(is_small.to(INT32).any()):
+            sums.value = 0
+            for strip in sweep():
+                weights = exp_nonpositive(exponent(strip))
+                sums.value += where(weights.eq(1), 0, weights).to(total)
+            others.value = where(is_small, gather(sums.value, Vec.__add__).to(FLOAT32), weight - 1)
+        correction = log1p(others.value)
     else:
-        correction = 1 / weight.to(FLOAT32)
+        correction = 1 / weight
     for strip in sweep():
         if log:
             result = exponent(strip) - correction

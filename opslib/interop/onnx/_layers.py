@@ -113,7 +113,10 @@ def _gemm(call: Call) -> Value:
     alpha, beta, term = call.get("alpha", 1), call.get("beta", 1), call.optional(2)
     lhs, rhs, flips = call[0], call[1], (call.get("transA", 0), call.get("transB", 0))
     if rhs.is_constant and lhs.ndim == rhs.ndim == 2 and lhs.dtype.kind == "f" and not flips[0]:
-        result = apply(ops.FullyConnected(), lhs, weights=rhs if flips[1] else permute(rhs, (1, 0)))
+        weights, bias = rhs if flips[1] else permute(rhs, (1, 0)), None
+        if term is not None and term.shape == weights.shape[:1] and alpha == beta == 1:
+            bias, term = term, None
+        result = apply(ops.FullyConnected(), lhs, weights=weights, bias=bias)
     else:
         result = apply(ops.MatMul(flips[0], transpose_rhs=flips[1]), lhs=lhs, rhs=rhs)
     if result.dtype.kind != "f" and (alpha % 1 or beta % 1):

@@ -9,6 +9,9 @@ from ...._lowering.tasks import Product
 from ...._tensor_info import BYTES, FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
 from ...codegen import Target
 
+# With no more than these, fetching the weights takes longer than widening them in registers.
+_FEW_PIXELS = 2
+
 
 class Arithmetic(NamedTuple):
     """Either side is converted so that 32 bits of it make one operand of `codegen.dot`."""
@@ -34,7 +37,8 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         widen = trace(lambda x: x.to(total), src)
         return Arithmetic(total.name, widen, widen, total, total.type(0))
 
-    if target.has_byte_dot and task.weights_zero_point == _shift(weights, INT8):
+    is_symmetric = task.weights_zero_point == _shift(weights, INT8)
+    if target.has_byte_dot and is_symmetric:
         # The source keeps a zero point, whose share of each sum is packed with the weights.
         if target.has_matrix_tiles and fills_matrix_tiles(task):
             sides = _as_byte(src, src), _as_byte(weights, INT8)
@@ -44,13 +48,11 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         return Arithmetic("int8", _as_byte(src, wanted), _as_byte(weights, INT8), INT32, padding)
 
     # A byte less its zero point needs nine bits. Pairs of such products are summed in 32 bits.
-    return Arithmetic(
-        "int16",
-        trace(lambda x: x.to(INT16) - setting(task.src_zero_point, INT16), src),
-        trace(lambda x: x.to(INT16) - setting(task.weights_zero_point, INT16), weights),
-        INT32,
-        np.int16(0),
-    )
+    convert_src = trace(lambda x: x.to(INT16) - setting(task.src_zero_point, INT16), src)
+    convert = trace(lambda x: x.to(INT16) - setting(task.weights_zero_point, INT16), weights)
+    if is_symmetric and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
+        convert = _as_byte(weights, INT8)
+    return Arithmetic("int16", convert_src, convert, INT32, np.int16(0))
 
 
 def fills_matrix_tiles(task: Product) -> bool:

@@ -1,5 +1,7 @@
 """Packing weights into panels, in the order in which tiles read them."""
 
+import numpy as np
+
 from ...._arrays import ceil_div
 from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
@@ -56,7 +58,8 @@ def pack(
     with loop(units) as unit:
         group, index = coordinates(unit, (0, panels.per_group))
         matrix, first = weights + group * (panels.filters * depth), index * panels.width
-        panel = packed.as_type(INT32) + unit * panels.size
+        words = packed.as_type(np.dtype(f"i{panels.word * packed.dtype.itemsize}"))
+        panel = words + unit * panels.size
         body = panel + panels.offset_row * panels.width
         gather = _from_rows if depth_is_last else _from_columns
         gather(matrix, first, body, convert, panels)
@@ -79,7 +82,9 @@ def _from_rows(
         with loop(panels.segments) as segment:
             for strip in strips(panels.run, lanes * word):
                 runs = (matrix + (n * depth + segment * panels.run) for n in filters)
-                words = [strip.masked(convert(run.load(strip)), 0).bits_as(INT32) for run in runs]
+                words = [
+                    strip.masked(convert(run.load(strip)), 0).bits_as(body.dtype) for run in runs
+                ]
                 out = body + (segment * panels.run_words + strip.offset // word) * panels.width
                 for step, row in zip(range(0, strip.length, word), transpose(words), strict=False):
                     out.store(Strip.whole(column + step // word * panels.width, lanes), row)
@@ -98,7 +103,9 @@ def _from_columns(
             starts = (matrix + (step * word + n) * panels.filters for n in range(real_rows))
             rows = [convert(start.load(strip)) for start in starts]
             rows += [Vec.full(0, convert.dtype)] * (word - real_rows)
-            body.store(Strip.whole(step * width + column, lanes), interleave(rows).bits_as(INT32))
+            body.store(
+                Strip.whole(step * width + column, lanes), interleave(rows).bits_as(body.dtype)
+            )
 
     for count in cases(minimum(panels.filters - first, width), counts):
         with loop(panels.run // word) as step:

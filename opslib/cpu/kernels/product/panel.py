@@ -126,8 +126,10 @@ class Panel:
         pixels = [pixel + row for row in range(height)]
         return [n * across + n // columns * gap for n in pixels]
 
-    def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Scalar, tile: Scalar) -> None:
+    def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Index, tile: Scalar) -> None:
         tiling, panels = self.tiling, self.tiling.panels
+        # With a single slab, the bounds of the loops below are constants.
+        slab = slab if tiling.slabs > 1 else 0
         first_segment = slab // tiling.slabs_per_segment * tiling.slab_segments
         first_word = slab % tiling.slabs_per_segment * tiling.slab_words
         segments = minimum(panels.segments - first_segment, tiling.slab_segments)

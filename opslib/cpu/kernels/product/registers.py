@@ -13,12 +13,14 @@ def add_products(
 ) -> None:
     """Some steps of every sum in the tile. Each is a word of every row, times a row of weights."""
     target = current_target()
-    lanes = target.vector_bytes // weights.dtype.itemsize
+    dtype = cells[0].dtype
+    lanes = target.vector_bytes // dtype.itemsize
     totals = [[total.value for total in row] for row in sums]
     for step in range(steps):
         columns = [
             weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))
         ]
+        columns = [x.to(dtype) if x.dtype.itemsize < dtype.itemsize else x for x in columns]
         for row, cell in zip(totals, cells, strict=True):
             word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]
             repeated = word.broadcast(target.lanes).bits_as(cell.dtype)
