@@ -17,6 +17,7 @@ constants. Its positional arguments stand for values that arrive at run time:
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ class Routine:
     parameters: tuple[Any, ...]
     constants: dict[str, Any]
 
-    @property
+    @cached_property
     def description(self) -> str:
         name = f"{self.function.__module__}.{self.function.__qualname__}"
         return f"{name} {self.parameters} {self.constants}"

@@ -1,8 +1,9 @@
 """A model as it was read, and one that is compiled for a backend."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, groupby
 from types import MappingProxyType
 from typing import Any
 
@@ -20,6 +21,8 @@ from ._passes import optimize
 from ._shapes import Shapes, input_infos
 from ._source import Source, reading
 from ._values import Value, placeholder
+
+_BATCH_BYTES = 2**24
 
 
 class _Graphed:
@@ -71,8 +74,13 @@ class Model(_Graphed):
     def _bound(self, backend: Any, inputs: Sequence[Value]) -> "BoundModel":
         with reading(self._place):
             network = self._converted(inputs)
-            constants = dict(network.constants)
-        return BoundModel(network, backend.configure(network.graph, **network.infos), constants)
+        kernel = backend.configure(network.graph, **network.infos)
+        prepared: dict[str, Any] = {}
+        for slots in _batches(network):
+            with reading(self._place):
+                constants = {slot: network.constants[slot] for slot in slots}
+            prepared |= kernel.prepare(**constants)
+        return BoundModel(network, kernel, TensorPack(prepared))
 
     @cached_property
     def _network(self) -> Network:  # type: ignore[override]
@@ -84,16 +92,26 @@ class Model(_Graphed):
         return f"<Model {self._place}: {listing(self.inputs)} -> {listing(self.outputs)}>"
 
 
+def _batches(network: Network) -> Iterator[list[str]]:
+    """The constants, a few at a time, so that no more than those exist in a third copy."""
+    slots = list(network.constants)
+    ends = accumulate(network.infos[slot].nbytes for slot in slots)
+    for _, batch in groupby(
+        zip(slots, ends, strict=True), key=lambda pair: pair[1] // _BATCH_BYTES
+    ):
+        yield [slot for slot, _ in batch]
+
+
 class BoundModel(_Graphed):
     """Called with the inputs in order, it returns a tuple of outputs. Threads may share it.
 
     To run on buffers of your own, use ``kernel.run_op(prepared, ...)``.
     """
 
-    def __init__(self, network: Network, kernel: Kernel, constants: Mapping[str, Array]) -> None:
+    def __init__(self, network: Network, kernel: Kernel, prepared: TensorPack) -> None:
         self._network = network
         self.kernel = kernel
-        self.prepared = kernel.prepare(**constants)
+        self.prepared = prepared
         self._staging = threading.local()
 
     @property

@@ -70,8 +70,11 @@ _CLAMPS = {
 }
 
 
+_known_function = choice(get_args(Function))
+
+
 def _function_name(value: Any) -> str:
-    return "identity" if value is None else choice(get_args(Function))(value)
+    return "identity" if value is None else _known_function(value)
 
 
 def _limit(value: Any) -> float:

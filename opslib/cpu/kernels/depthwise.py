@@ -3,20 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..._lowering.epilogues import Extent, widening
 from ..._lowering.formula import Expr, setting, trace
 from ..._lowering.plan import Tensor, Written, temporary
-from ..._lowering.tasks import Copy, Map, Product
+from ..._lowering.tasks import Product
 from ..._tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
 from .._step import CpuPlan, Units
 from ..codegen import (
     Index,
     Ptr,
+    Scalar,
     Span,
     Strip,
     Vec,
     VectorFormula,
+    concat,
     current_target,
+    loop,
+    minimum,
     overlapping_strips,
 )
 from ..codegen.dot import dot
@@ -55,10 +61,6 @@ def _pack(plan: CpuPlan, task: Product) -> Tensor:
     """Weights as (taps, filters) of 32 bits each."""
     _, filters, taps = task.weights.shape
     dtype = task.weights.dtype
-    by_tap = temporary(TensorInfo((taps, filters), dtype))
-    plan.add(Copy(task.weights, by_tap, (1, taps)))
-    if dtype == FLOAT32:
-        return by_tap
 
     def widen(weight: Expr) -> Expr:
         if dtype in FLOATS:
@@ -67,9 +69,33 @@ def _pack(plan: CpuPlan, task: Product) -> Tensor:
         return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
 
     formula = trace(widen, dtype)
-    wide = temporary(TensorInfo((taps, filters), formula.dtype))
-    plan.add(Map(formula, (by_tap,), wide))
-    return wide
+    packed = temporary(TensorInfo((taps, filters), formula.dtype))
+    plan.step(
+        "pack weights",
+        pack_by_tap,
+        *(task.weights, Written(packed), formula, np.int64(filters), np.int64(taps)),
+        Units(taps, taps * filters),
+        lanes=min(filters, plan.target.lanes),
+    )
+    return packed
+
+
+def pack_by_tap(
+    weights: Ptr,
+    packed: Ptr,
+    widen: VectorFormula,
+    filters: Scalar,
+    taps: Scalar,
+    units: Span,
+    *,
+    lanes: int,
+) -> None:
+    """A unit is a tap. Sizes are data, so that all layers of a network share this code."""
+    with loop(units) as tap:
+        with loop(0, filters, lanes) as start:
+            first = minimum(start, filters - lanes)
+            column = concat([weights[(first + n) * taps + tap] for n in range(lanes)])
+            packed.store(Strip.whole(tap * filters + first, lanes), widen(column))
 
 
 def depthwise(
