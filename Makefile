@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long lint bench
+.PHONY: demo test test-long test-gpu lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -11,6 +11,10 @@ test: .venv/.dev
 
 test-long: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal --hypothesis-profile long
+
+test-gpu: .venv/.dev
+	$(BIN)/python -c "from opslib import cl; assert cl.Backend()._device.is_gpu, 'no GPU found'"
+	$(BIN)/pytest -n auto --dist worksteal -k "cl or tensor_cores or tuning"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -3,6 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+# Filters, blocks and the first stride.
+MOBILENET_STAGES = (
+    (16, 1, 1),
+    (24, 2, 2),
+    (32, 3, 2),
+    (64, 4, 2),
+    (96, 3, 1),
+    (160, 3, 2),
+    (320, 1, 1),
+)
+
 
 class Layer(NamedTuple):
     size: int
@@ -34,8 +45,7 @@ def resnet50() -> Iterator[Layer]:
 def mobilenet_v2() -> Iterator[Layer]:
     yield Layer(224, 3, 32, 3, 2)
     size, channels = 112, 32
-    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
-    for filters, blocks, first_stride in stages:
+    for filters, blocks, first_stride in MOBILENET_STAGES:
         for stride in [first_stride] + [1] * (blocks - 1):
             hidden = channels if filters == 16 else 6 * channels
             if hidden != channels:

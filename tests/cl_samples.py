@@ -54,6 +54,12 @@ SAMPLES = {
         ops.Conv2d(padding=1), {"src": noise(1, 5, 5, 4), "weights": noise(9, 3, 3, 4)}
     ),
     "int8 conv": _int8_conv(ops.Conv2d(2, padding=1, groups=2, rounding="double"), (10, 2, 3, 3)),
+    "conv in parts": testing.Case(
+        ops.FullyConnected(), {"src": noise(2, 2100), "weights": noise(5, 2100), "bias": noise(5)}
+    ),
+    "plain depthwise": testing.Case(
+        ops.Conv2d(2, padding=1, groups=8), {"src": noise(2, 7, 6, 8), "weights": noise(8, 3, 3, 1)}
+    ),
     "depthwise": _int8_conv(ops.Conv2d(padding=1, groups=6), (12, 3, 3, 1)),
     "pool": testing.Case(
         ops.Pool2d("avg", size=3, stride=1, padding=1), {"src": noise(1, 5, 4, 5)}
@@ -113,4 +119,4 @@ if __name__ == "__main__":
     _step._ELEMENTS_WORTH_SPECIALISING = 0
     for sample in SAMPLES.values():
         for is_gpu in (False, True):
-            check(posing_as(cl.Backend(), is_gpu=is_gpu), sample)
+            check(posing_as(cl.Backend(), is_gpu=is_gpu, compute_units=4), sample)

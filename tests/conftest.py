@@ -40,6 +40,13 @@ def cl_backend():
         pytest.skip(str(error))
 
 
+@pytest.fixture
+def tensor_cores(cl_backend):
+    if not cl_backend._device.has_tensor_cores:
+        pytest.skip("needs an NVIDIA GPU of compute capability 8.0 or later")
+    return cl_backend
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     return request.getfixturevalue("cl_backend") if request.param == "cl" else cpu.Backend()

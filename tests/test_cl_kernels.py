@@ -25,8 +25,10 @@ def always_specialised(monkeypatch):
     monkeypatch.setattr(_step, "_ELEMENTS_WORTH_SPECIALISING", 0)
 
 
+@pytest.mark.usefixtures("always_specialised")
 def test_the_samples_use_every_file_of_kernels(cl_backend):
-    plans = (cl_backend._plan(case.op, resolve(case.op, case.infos)) for case in SAMPLES.values())
+    gpu = posing_as(cl_backend, is_gpu=True, compute_units=4)
+    plans = (gpu._plan(case.op, resolve(case.op, case.infos)) for case in SAMPLES.values())
     sources = [step.source for plan in plans for step in plan.steps]
     files = [f for f in resources.files("opslib.cl.kernels").iterdir() if f.name.endswith(".cl")]
     assert len(files) > 10
@@ -51,7 +53,7 @@ def test_float64_tensors_need_a_device_that_has_them(cl_backend):
     "tile", product.TILES, ids=lambda tile: "x".join(map(str, tile.shape(256)))
 )
 def test_every_tile(cl_backend, monkeypatch, tile):
-    monkeypatch.setattr(product, "TILES", [tile])
+    monkeypatch.setattr(product, "TILES", {tile: 1})
     inputs = {"src": noise(2, 12, 13, 8), "weights": noise(134, 3, 3, 8), "bias": noise(134)}
     check(posing_as(cl_backend, is_gpu=True), testing.Case(ops.Conv2d(padding=1), inputs))
 

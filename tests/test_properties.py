@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import TensorInfo, cpu, ops, testing
+from opslib import TensorInfo, cl, cpu, ops, testing
 from opslib.cpu.kernels.product import winograd
 from opslib.testing._cases import FAMILIES
 from opslib.testing.families.common import fused_activations
@@ -57,6 +57,16 @@ def test_cl(operator, dtypes, cl_backend):
     # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
     examples = settings().max_examples // 4
     testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("dtypes", [["float16"], ["int8", "uint8"]], ids=str)
+@pytest.mark.parametrize(
+    "operator", [ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul]
+)
+def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_cores):
+    backend = cl.Backend(queue=tensor_cores.queue, portable=portable)
+    testing.check_backend(backend, operator, dtypes=dtypes)
 
 
 @pytest.mark.usefixtures("eager_threads")

@@ -8,6 +8,7 @@ from .._errors import OpslibError
 from .info import info
 from .profile import profile
 from .run import run
+from .tune import tune
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -15,24 +16,32 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     on_model = argparse.ArgumentParser(add_help=False)
     on_model.add_argument("model", type=Path, metavar="MODEL", help="a .tflite or .onnx file")
-    on_model.add_argument("--backend", type=str.lower, choices=("cpu", "cl"), default="cpu")
-    on_model.add_argument("--threads", type=int, metavar="N", help="for cpu; by default all")
+    on_backend = argparse.ArgumentParser(add_help=False, parents=[on_model])
+    on_backend.add_argument("--backend", type=str.lower, choices=("cpu", "cl"), default="cpu")
+    on_backend.add_argument("--threads", type=int, metavar="N", help="for cpu; by default all")
+    shaped = argparse.ArgumentParser(add_help=False)
+    shaped.add_argument(
+        "--shape", action="append", default=[], metavar="NAME=1x128", help="the shape of an input"
+    )
     inputs = {"type": Path, "nargs": "*", "metavar": "INPUT.npy"}
 
     about = "show the CPU target, threads, devices and cache"
     commands.add_parser("info", help=about).set_defaults(command=info)
 
-    command = commands.add_parser("run", parents=[on_model], help="run a model on saved arrays")
+    command = commands.add_parser("run", parents=[on_backend], help="run a model on saved arrays")
     command.add_argument("inputs", **inputs, help="one for each of the model's inputs, in order")  # type: ignore[arg-type]
     command.add_argument("-o", "--output", type=Path, metavar="FILE", help="save as .npz or .npy")
     command.set_defaults(command=run)
 
-    command = commands.add_parser("profile", parents=[on_model], help="time each layer of a model")
+    about = "time each layer of a model"
+    command = commands.add_parser("profile", parents=[on_backend, shaped], help=about)
     command.add_argument("inputs", **inputs, help="by default random data, in the declared shapes")  # type: ignore[arg-type]
-    command.add_argument(
-        "--shape", action="append", default=[], metavar="NAME=1x128", help="the shape of an input"
-    )
     command.set_defaults(command=profile)
+
+    about = "find and store the quickest tiles for a model on the OpenCL device"
+    command = commands.add_parser("tune", parents=[on_model, shaped], help=about)
+    command.add_argument("--allow-tf32", action="store_true", help="as cl.Backend's allow_tf32")
+    command.set_defaults(command=tune)
     return parser
 
 

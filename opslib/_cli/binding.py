@@ -1,6 +1,7 @@
 """What the commands on models share: reading input files, and compiling with a progress bar."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,17 @@ def bind(model: Model, backend: Any, shapes: Shapes) -> BoundModel:
     """The bar shows on a terminal only, and only if compiling takes a while."""
     watcher.set(partial(tqdm, desc="Compiling", unit="step", delay=0.5, leave=False, disable=None))
     return model.bind(backend, shapes)
+
+
+def given_shapes(model: Model, texts: Sequence[str]) -> dict[str, list[int]]:
+    return dict(_shape(text, model.inputs) for text in texts)
+
+
+def _shape(text: str, names: Sequence[str]) -> tuple[str, list[int]]:
+    name, _, sizes = text.rpartition("=")
+    if not re.fullmatch(r"[\[(]?[\d\sxX,]*[\])]?", sizes) or (not name and len(names) != 1):
+        raise ConfigError(f"--shape takes NAME=SIZES, such as input=1x3x224x224, got {text!r}")
+    return name or names[0], [int(size) for size in re.findall(r"\d+", sizes)]
 
 
 def read_inputs(model: Model, files: Sequence[Path]) -> dict[str, Array]:

@@ -3,8 +3,8 @@
 import argparse
 
 from .. import cpu
+from .._cache_folder import cache_folder
 from .._errors import DeviceError
-from ..cpu.codegen import cache
 
 
 def info(options: argparse.Namespace) -> None:
@@ -13,7 +13,7 @@ def info(options: argparse.Namespace) -> None:
     backend = cpu.Backend()
     print(f"CPU target:   {backend.target} (this machine runs {', '.join(cpu.targets())})")
     print(f"Threads:      {backend.threads}")
-    print(f"Cache folder: {cache.folder().parent}")
+    print(f"Cache folder: {cache_folder()}")
     print("OpenCL devices:")
     try:
         devices, chosen = all_devices(), default_device()

@@ -1,7 +1,6 @@
 """``opslib profile``."""
 
 import argparse
-import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -11,7 +10,7 @@ from .._arrays import Array
 from .._errors import ConfigError
 from .._tensor_info import TensorInfo
 from ..interop import load
-from .binding import backend_for, bind, read_inputs
+from .binding import backend_for, bind, given_shapes, read_inputs
 
 _SECONDS = 0.5
 _LEAST_ROUNDS = 5
@@ -23,7 +22,7 @@ def profile(options: argparse.Namespace) -> None:
     given = read_inputs(model, options.inputs) if options.inputs else {}
     if given and options.shape:
         raise ConfigError("give input files or --shape, not both: the files have their own shapes")
-    shapes = dict(_shape(text, model.inputs) for text in options.shape)
+    shapes = given_shapes(model, options.shape)
     bound = bind(model, backend, {name: array.shape for name, array in given.items()} | shapes)
     kernel, files = bound.kernel, dict(zip(bound.inputs, given.values(), strict=False))
     slots = [slot for slot in (*bound.inputs, *bound.outputs) if slot in kernel.infos]
@@ -44,13 +43,6 @@ def profile(options: argparse.Namespace) -> None:
     (whole,) = _median_seconds([lambda: bound(*(tensors.get(slot) for slot in bound.inputs))])
     print(f"the layers take {sum(seconds) * 1e3:.3f} ms; a whole call takes {whole * 1e3:.3f} ms")
     print(f"{backend}, with {kernel.workspace_size / 2**20:.1f} MiB of workspace at most")
-
-
-def _shape(text: str, names: Sequence[str]) -> tuple[str, list[int]]:
-    name, _, sizes = text.rpartition("=")
-    if not re.fullmatch(r"[\[(]?[\d\sxX,]*[\])]?", sizes) or (not name and len(names) != 1):
-        raise ConfigError(f"--shape takes NAME=SIZES, such as input=1x3x224x224, got {text!r}")
-    return name or names[0], [int(size) for size in re.findall(r"\d+", sizes)]
 
 
 def _sample(info: TensorInfo) -> Array:

@@ -13,6 +13,7 @@ from .._operator import Infos, Operator
 from .._progress import watcher
 from .._tensor_info import FLOAT64
 from ..ops import Cast
+from . import _tuning
 from ._devices import Device, default_queue, driver
 from ._kernel import ClKernel
 from ._programs import Programs
@@ -24,10 +25,15 @@ class Backend(_backend.Backend[ClPlan]):
     """Configures kernels for the device and context of ``queue``, which is also where they run.
 
     ``allow_tf32`` permits, and never obliges, products of float32 at a lower precision.
+    ``portable`` keeps to plain OpenCL C, where the device has kernels of its own.
     """
 
     def __init__(
-        self, *, queue: pyopencl.CommandQueue | None = None, allow_tf32: bool = False
+        self,
+        *,
+        queue: pyopencl.CommandQueue | None = None,
+        allow_tf32: bool = False,
+        portable: bool = False,
     ) -> None:
         if queue is not None and not isinstance(queue, pyopencl.CommandQueue):
             raise refusal("cl.Backend", "queue", "a pyopencl.CommandQueue", queue)
@@ -35,6 +41,9 @@ class Backend(_backend.Backend[ClPlan]):
         self._queue = default_queue() if queue is None else queue
         with driver("cl.Backend"):
             self._device = Device.of(self._queue.device)
+        if parse("cl.Backend", "portable", boolean, portable):
+            self._device = replace(self._device, has_tensor_cores=False)
+        self._tuned = _tuning.read(self._device.name)
 
     @property
     def queue(self) -> pyopencl.CommandQueue:
@@ -45,7 +54,9 @@ class Backend(_backend.Backend[ClPlan]):
         return self._allow_tf32
 
     def _plan(self, op: Operator, infos: Infos, device: Device | None = None) -> ClPlan:
-        plan = ClPlan(KERNELS, device=device or self._device)
+        plan = ClPlan(
+            KERNELS, device=device or self._device, allow_tf32=self._allow_tf32, tuned=self._tuned
+        )
         most = plan.device.allocation_bytes
         fitting = f"at most the {most} bytes that {plan.device.name} can allocate at once"
         for slot, info in infos.items():

@@ -29,6 +29,7 @@ class Device:
     allocation_bytes: int
     has_float64: bool
     options: str
+    has_tensor_cores: bool = False
 
     @staticmethod
     def of(device: pyopencl.Device) -> "Device":
@@ -49,6 +50,8 @@ class Device:
             allocation_bytes=device.max_mem_alloc_size,
             has_float64="cl_khr_fp64" in device.extensions.split(),
             options=" ".join(options),
+            has_tensor_cores="cl_nv_device_attribute_query" in device.extensions.split()
+            and device.compute_capability_major_nv >= 8,
         )
 
 

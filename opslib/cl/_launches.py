@@ -97,7 +97,8 @@ class Run:
         memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
         temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
-        self._launches = []
+        self._launches: list[tuple[Any, ...]] = []
+        self._runs, self._scratch = 0, None
         for position in schedule.positions:
             program, work, group, params, buffers, constants, only_moves = launches[position]
             starts = ((temporaries.get(buffer) or places[buffer], n) for buffer, n in buffers)
@@ -105,6 +106,15 @@ class Run:
             if not (only_moves and tensors[0] == tensors[1]):
                 arguments = params, *(part for place in tensors for part in place), *constants
                 self._launches.append((program, work, group, arguments, next(serial_numbers)))
+
+    def _replayed(self, scratch: pyopencl.Buffer | None) -> None:
+        """From its second run on, a graph has kernel objects of its own, whose arguments stay."""
+        self._runs += 1
+        if self._runs == 2 and len(self._launches) > 1:
+            self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        if scratch is not self._scratch:
+            self._scratch = scratch
+            self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
@@ -123,9 +133,11 @@ class Run:
             if waits:
                 _flush_others(queue, waits)
 
+            if self._runs < 2 or scratch is not self._scratch:
+                self._replayed(scratch)
             for program, work, group, arguments, serial in self._launches:
                 kernel = program.kernel
-                if self._scratch_bytes or program.arguments != serial:
+                if program.arguments != serial:
                     program.arguments = -1
                     kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
                     program.arguments = serial

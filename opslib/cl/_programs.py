@@ -18,6 +18,19 @@ class Built:
     # The serial number of the arguments that the kernel has now.
     arguments: int = -1
 
+    def copy(self) -> "Built":
+        """With arguments of its own."""
+        with _building, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Built(_kernel_of(self.kernel.program), self.largest_group)
+
+
+def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
+    kernel = pyopencl.Kernel(program, "run")
+    # The params, and then a buffer and an offset for each tensor.
+    kernel.set_scalar_arg_dtypes([None, *[None, np.uint64] * (kernel.num_args // 2)])
+    return kernel
+
 
 class Programs:
     def __init__(self, context: pyopencl.Context, device: pyopencl.Device) -> None:
@@ -28,9 +41,7 @@ class Programs:
                 # Some drivers log notes on every build, whatever the source.
                 warnings.simplefilter("ignore", pyopencl.CompilerWarning)
                 program = pyopencl.Program(context, source).build(options, devices=[device])
-                kernel = pyopencl.Kernel(program, "run")
-                # The params, and then a buffer and an offset for each tensor.
-                kernel.set_scalar_arg_dtypes([None, *[None, np.uint64] * (kernel.num_args // 2)])
+                kernel = _kernel_of(program)
             limit = pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
             return Built(kernel, kernel.get_work_group_info(limit, device))
 

@@ -11,19 +11,23 @@ compiled in instead, which turns divisions into multiplications.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .._arrays import Array, ceil_div
 from .._lowering.formula import Formula
 from .._lowering.plan import Buffer, Plan, Tensor, Written
+from .._lowering.tasks import Product
 from .._tensor_info import FLOAT32, FLOAT64, INT32, INT64, MAX_RANK, DType
 from ._devices import Device
 from ._formulas import c_function, c_type
+from ._tuning import Choices, as_stored
+
+T = TypeVar("T")
 
 _ELEMENTS_WORTH_SPECIALISING = 2**16
 
@@ -55,9 +59,28 @@ def _text(name: str) -> str:
     return (resources.files(__package__) / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
 
 
+class Choice(NamedTuple):
+    """The ways to cut up a product, likeliest first, and where its steps begin."""
+
+    signature: str
+    task: Product
+    cuts: Sequence[object]
+    position: int
+
+
 @dataclass(kw_only=True)
 class ClPlan(Plan[Step]):
     device: Device
+    allow_tf32: bool = False
+    tuned: Choices = field(default_factory=dict)
+    choices: list[Choice] = field(default_factory=list)
+
+    def choose(self, signature: str, task: Product, cuts: Sequence[T]) -> T:
+        """The cut that was measured to be best, or else the first."""
+        self.choices.append(Choice(signature, task, cuts, len(self.steps)))
+        if signature not in self.tuned:
+            return cuts[0]
+        return next((cut for cut in cuts if as_stored(cut) == self.tuned[signature]), cuts[0])
 
     def groups_for(self, items: int) -> int:
         return ceil_div(items, self.device.group)
@@ -152,12 +175,12 @@ def _sizes(
     for name, size in sizes.items():
         if isinstance(size, Sequence):
             choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(size))
-            macro, constant, field = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
+            macro, constant, member = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
             # Lists of every length share a program. The longest has an axis for a complex number.
             value = np.array([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
         else:
-            macro, constant, field, value = name, str(size), name.lower(), np.array(size, index)
-        macros[macro] = f"((index_t){constant})" if baked else f"(params->{field})"
+            macro, constant, member, value = name, str(size), name.lower(), np.array(size, index)
+        macros[macro] = f"((index_t){constant})" if baked else f"(params->{member})"
         if not baked:
             fields[name.lower()] = value
     return macros, fields
@@ -165,7 +188,7 @@ def _sizes(
 
 def _struct(fields: Mapping[str, Array]) -> tuple[str, bytes]:
     # With the widest fields first, C puts no padding between them.
-    ordered = sorted(fields.items(), key=lambda field: -field[1].itemsize)
+    ordered = sorted(fields.items(), key=lambda pair: -pair[1].itemsize)
     members = (f"{c_type(x.dtype)} {name}{f'[{x.size}]' if x.ndim else ''};" for name, x in ordered)
     data = b"".join(x.tobytes() for _, x in ordered)
     return f"struct Params {{ {' '.join(members)} char end; }};\n", data + bytes(8)

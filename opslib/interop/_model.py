@@ -84,7 +84,10 @@ class Model(_Graphed):
 
     @cached_property
     def _network(self) -> Network:  # type: ignore[override]
-        inputs = self._placeholders(None)
+        return self._network_for(None)
+
+    def _network_for(self, shapes: Shapes) -> Network:
+        inputs = self._placeholders(shapes)
         with reading(self._place):
             return self._converted(inputs)
 

@@ -25,15 +25,15 @@
 // vector if the address allows. Tensors may start anywhere, and vloadn would never dare.
 #define IS_VECTOR(type, lanes, at, count) \
     ((count) >= (lanes) && (size_t)(at) % ((lanes) * sizeof(type)) == 0)
+#define LOAD_ALIGNED(type, lanes, values, at) do { \
+    union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
+    both_.vector = *(__global const JOIN(type, lanes) *)(at); \
+    UNROLLED(i_, lanes) (values)[i_] = both_.elements[i_]; \
+} while (0)
 #define LOAD(type, lanes, values, address, count) do { \
     __global const type *at_ = (address); \
-    if (IS_VECTOR(type, lanes, at_, count)) { \
-        union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
-        both_.vector = *(__global const JOIN(type, lanes) *)at_; \
-        UNROLLED(i_, lanes) (values)[i_] = both_.elements[i_]; \
-    } else { \
-        UNROLLED(i_, lanes) (values)[i_] = i_ < (count) ? at_[i_] : 0; \
-    } \
+    if (IS_VECTOR(type, lanes, at_, count)) LOAD_ALIGNED(type, lanes, values, at_); \
+    else UNROLLED(i_, lanes) (values)[i_] = i_ < (count) ? at_[i_] : 0; \
 } while (0)
 #define STORE(type, lanes, address, values, count) do { \
     __global type *at_ = (address); \

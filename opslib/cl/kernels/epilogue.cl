@@ -1,4 +1,4 @@
-// What the dense and the depthwise convolution do before and after their sums.
+// What every kind of convolution does before and after its sums.
 
 #if IS_FLOAT
 #define MULTIPLY_ADD(a, b, total) fma(a, b, total)
@@ -12,4 +12,21 @@
 #define FIRST_TOTAL(filter) 0
 #endif
 
-#define FINISHED(total, pixel, filter) finish(params, total OPERANDS(pixel, filter))
+// These two work on RUN_FILTERS neighbouring filters, from `filter` on, of which `count` exist.
+// OPEN_EPILOGUE fetches what is the same for all pixels, and FINISH stores the sums of one pixel.
+#define FETCH_single(name) const name##_t name##_value = name[0];
+#define FETCH_filter(name) \
+    name##_t name##_values[RUN_FILTERS]; \
+    LOAD(name##_t, RUN_FILTERS, name##_values, name + filter, count);
+#define FETCH_element(name) \
+    name##_t name##_values[RUN_FILTERS]; \
+    LOAD(name##_t, RUN_FILTERS, name##_values, name + (pixel_ * FILTERS + filter), count);
+
+#define OPEN_EPILOGUE FETCH_SHARED_OPERANDS
+#define FINISH(sums, pixel) do { \
+    const index_t pixel_ = (pixel); \
+    FETCH_PIXEL_OPERANDS \
+    dst_t results_[RUN_FILTERS]; \
+    UNROLLED(j_, RUN_FILTERS) results_[j_] = finish(params, (sums)[j_] OPERANDS(j_)); \
+    STORE(dst_t, RUN_FILTERS, dst + (pixel_ * PITCH + filter), results_, count); \
+} while (0)

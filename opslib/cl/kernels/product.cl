@@ -16,43 +16,20 @@
 typedef widen_src_t number;
 typedef JOIN(widen_src_t, 4) number4;
 
-typedef struct {
-    index_t image, top, left;
-} Window;
-
-static inline Window window_of(PARAMS, index_t pixel) {
-    const index_t row = DIV(pixel, OUTPUTS_ACROSS);
-    const Window window = {
-        DIV(row, OUTPUTS_DOWN) * HEIGHT,
-        MOD(row, OUTPUTS_DOWN) * STRIDE_DOWN - BEFORE_DOWN,
-        MOD(pixel, OUTPUTS_ACROSS) * STRIDE_ACROSS - BEFORE_ACROSS,
-    };
-    return window;
-}
-
-// Where step `k` of a window's sum is in src, or -1 in the padding and beyond the depth.
-static inline index_t position_of(PARAMS, Window window, index_t k) {
-    const index_t tap = DIV(k, max(GROUP_CHANNELS, (index_t)1));
-    const index_t y = window.top + DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
-    const index_t x = window.left + MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
-    const bool inside = (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH) | !IS_PADDED;
-    if (k >= DEPTH || !inside) return -1;
-    return ((window.image + y) * WIDTH + x) * CHANNELS + (k - tap * GROUP_CHANNELS);
-}
-
 static inline number4 fetch_src(PARAMS, __global const src_t *src, Window window, index_t k) {
     number values[4] = {0, 0, 0, 0};
     if (GROUP_CHANNELS % 4 == 0) {
-        const index_t position = position_of(params, window, k);
-        if (position >= 0) {
+        const Tap tap = tap_of(params, k);
+        if (k < DEPTH && is_inside(params, window, tap)) {
             src_t stored[4];
-            LOAD(src_t, 4, stored, src + position, 4);
+            LOAD(src_t, 4, stored, src + (window.start + tap.offset), 4);
             UNROLLED(i, 4) values[i] = widen_src(params, stored[i]);
         }
     } else {
         UNROLLED(i, 4) {
-            const index_t position = position_of(params, window, k + i);
-            if (position >= 0) values[i] = widen_src(params, src[position]);
+            const Tap tap = tap_of(params, k + i);
+            if (k + i < DEPTH && is_inside(params, window, tap))
+                values[i] = widen_src(params, src[window.start + tap.offset]);
         }
     }
     return (number4)(values[0], values[1], values[2], values[3]);
@@ -87,8 +64,14 @@ KERNEL {
     rest = DIV(rest, tiles_across);
     const index_t group = MOD(rest, GROUPS);
     rest = DIV(rest, GROUPS);
-    const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS, matrix = DIV(rest, tiles_down);
-    FOR_AXES(matrix, RANK, SIZE, (src += at * SRC_STRIDE(d), weights += at * WEIGHTS_STRIDE(d)));
+    const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS;
+    rest = DIV(rest, tiles_down);
+    const index_t matrix = MOD(rest, MATRICES), part = DIV(rest, MATRICES);
+    const index_t first_step = part * DEPTH_A_PART, end = min(first_step + DEPTH_A_PART, DEPTH);
+    FOR_AXES(matrix, RANK, SIZE, {
+        src += at * SRC_STRIDE(d);
+        weights += at * SET_STRIDE(d) * DEPTH * FILTERS;
+    });
     src += group * GROUP_CHANNELS;
     weights += group * GROUP_FILTERS;
 
@@ -104,7 +87,7 @@ KERNEL {
     UNROLLED(j, COLUMNS) {
         const index_t filter = first_filter + (j / 4 * ACROSS + across) * 4 + j % 4;
         const number first = FIRST_TOTAL(group * GROUP_FILTERS + min(filter, GROUP_FILTERS - 1));
-        UNROLLED(i, ROWS) totals[i][j] = first;
+        UNROLLED(i, ROWS) totals[i][j] = part ? 0 : first;
     }
 
     number4 next_src[SRC_QUADS], next_weights[WEIGHT_QUADS];
@@ -116,9 +99,9 @@ KERNEL {
         const index_t step = start + quad / (TILE_FILTERS / 4); \
         next_weights[q] = fetch_weights(params, weights, step, filter); \
     }
-    FETCH(0)
+    FETCH(first_step)
 
-    for (index_t k = 0; k < DEPTH; k += SLAB) {
+    for (index_t k = first_step; k < end; k += SLAB) {
         UNROLLED(q, SRC_QUADS) {
             const int pixel = ROW_OF(q), step = STEP_OF(q);
             number values[4];
@@ -151,17 +134,15 @@ KERNEL {
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    UNROLLED(i, ROWS) UNROLLED(n, COLUMNS / 4) {
-        const index_t pixel = first_pixel + (i / 4 * DOWN + down) * 4 + i % 4;
-        const index_t filter = first_filter + (n * ACROSS + across) * 4;
-        if (pixel < PIXELS && filter < GROUP_FILTERS) {
-            const index_t own = group * GROUP_FILTERS + filter;
-            const int count = GROUP_FILTERS % 4 ? min(GROUP_FILTERS - filter, (index_t)4) : 4;
-            dst_t results[4];
-            const index_t row = matrix * PIXELS + pixel;
-            UNROLLED(j, 4)
-                results[j] = FINISHED(totals[i][4 * n + j], row, own + min(j, count - 1));
-            STORE(dst_t, 4, dst + row * PITCH + own, results, count);
+    UNROLLED(n, COLUMNS / 4) {
+        const index_t within = first_filter + (n * ACROSS + across) * 4;
+        if (within >= GROUP_FILTERS) break;
+        const index_t filter = group * GROUP_FILTERS + within;
+        const int count = GROUP_FILTERS % 4 ? min(GROUP_FILTERS - within, (index_t)4) : 4;
+        OPEN_EPILOGUE
+        UNROLLED(i, ROWS) {
+            const index_t pixel = first_pixel + (i / 4 * DOWN + down) * 4 + i % 4;
+            if (pixel < PIXELS) FINISH(totals[i] + 4 * n, (part * MATRICES + matrix) * PIXELS + pixel);
         }
     }
 }

@@ -58,7 +58,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
 def plan_softmax(plan: ClPlan, task: Normalization) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
-    team = team_size(plan, length, 16 if large else 4, inner)
+    team = team_size(plan, length, 8 if large else 4, inner)
     plan.step(
         "softmax by teams",
         "teams softmax",
@@ -77,5 +77,6 @@ def plan_softmax(plan: ClPlan, task: Normalization) -> None:
             "MEMBERS_ADJOIN": int(inner == 1),
             "IS_LOG": int(task.log),
         },
+        BATCH=32 if large else 1,
         HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
     )

@@ -21,19 +21,19 @@ KERNEL {
     index_t rest = get_global_id(0);
     if (rest >= ITEMS) return;
     const index_t strips = CEIL_DIV(FILTERS, LANES), runs = CEIL_DIV(OUTPUTS_DOWN, RUN);
-    const index_t first = MOD(rest, strips) * LANES;
+    const index_t filter = MOD(rest, strips) * LANES;
     rest = DIV(rest, strips);
     const index_t column = MOD(rest, OUTPUTS_ACROSS);
     rest = DIV(rest, OUTPUTS_ACROSS);
     const index_t first_row = MOD(rest, runs) * RUN, image = DIV(rest, runs);
     const index_t left = column * STRIDE_ACROSS - BEFORE_ACROSS;
-    const int count = FILTERS % LANES ? min(FILTERS - first, (index_t)LANES) : LANES;
+    const int count = FILTERS % LANES ? min(FILTERS - filter, (index_t)LANES) : LANES;
     src += image * HEIGHT * WIDTH * CHANNELS;
 
     total_t totals[RUN][LANES];
     UNROLLED(r, RUN) UNROLLED(i, LANES) {
 #ifdef HAS_weights
-        totals[r][i] = FIRST_TOTAL(first + min(i, count - 1));
+        totals[r][i] = FIRST_TOTAL(filter + min(i, count - 1));
 #else
         totals[r][i] = IDENTITY;
 #endif
@@ -45,7 +45,7 @@ KERNEL {
 #ifdef HAS_weights
             weights_t factors[LANES];
             const index_t tap = u * TAPS_ACROSS + v;
-            LOAD(weights_t, LANES, factors, weights + tap * FILTERS + first, count);
+            LOAD(weights_t, LANES, factors, weights + tap * FILTERS + filter, count);
 #endif
             UNROLLED(r, RUN) {
                 // Rows beyond the last repeat it, and are not stored.
@@ -54,9 +54,9 @@ KERNEL {
                 if (IS_PADDED && (y < 0 || y >= HEIGHT || x < 0 || x >= WIDTH)) continue;
                 __global const src_t *cell = src + (y * WIDTH + x) * CHANNELS;
                 src_t values[LANES];
-                if (FILTERS == CHANNELS) LOAD(src_t, LANES, values, cell + first, count);
+                if (FILTERS == CHANNELS) LOAD(src_t, LANES, values, cell + filter, count);
                 else UNROLLED(i, LANES)
-                    values[i] = cell[DIV(first + min(i, count - 1), FILTERS / CHANNELS)];
+                    values[i] = cell[DIV(filter + min(i, count - 1), FILTERS / CHANNELS)];
                 UNROLLED(i, LANES) {
 #ifdef HAS_weights
                     const total_t factor = widen_weight(params, factors[i]);
@@ -69,20 +69,23 @@ KERNEL {
         }
     }
 
+#ifdef HAS_weights
+    OPEN_EPILOGUE
+#endif
     UNROLLED(r, RUN) {
         const index_t row = first_row + r;
         if (row >= OUTPUTS_DOWN) break;
         const index_t pixel = (image * OUTPUTS_DOWN + row) * OUTPUTS_ACROSS + column;
-        dst_t results[LANES];
 #ifdef HAS_weights
-        UNROLLED(i, LANES) results[i] = FINISHED(totals[r][i], pixel, first + min(i, count - 1));
+        FINISH(totals[r], pixel);
 #else
+        dst_t results[LANES];
         const index_t top = row * STRIDE_DOWN - BEFORE_DOWN;
         const float cells =
             (float)taps_within(top, TAPS_DOWN, DILATION_DOWN, COUNTED(0), COUNTED(1))
             * taps_within(left, TAPS_ACROSS, DILATION_ACROSS, COUNTED(2), COUNTED(3));
         UNROLLED(i, LANES) results[i] = finish(params, totals[r][i], cells);
+        STORE(dst_t, LANES, dst + pixel * PITCH + filter, results, count);
 #endif
-        STORE(dst_t, LANES, dst + pixel * PITCH + first, results, count);
     }
 }

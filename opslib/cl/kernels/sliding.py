@@ -1,6 +1,6 @@
 """Pooling and depthwise convolution."""
 
-from typing import Any
+import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.folds import combining, identity
@@ -9,8 +9,10 @@ from ..._lowering.tasks import Pool, Product
 from ...ops._sliding import Axis
 from .._formulas import c_literal
 from .._step import ClPlan, Size
+from .epilogue import epilogue_arguments
 
 _LANES = 4
+_MAX_UNROLLED_TAPS = 7
 
 
 def window_sizes(rows: Axis, columns: Axis) -> dict[str, Size]:
@@ -21,23 +23,43 @@ def window_sizes(rows: Axis, columns: Axis) -> dict[str, Size]:
     return sizes | {"IS_PADDED": int(rows.leaves_input or columns.leaves_input)}
 
 
-def _plan_sliding(
-    plan: ClPlan, label: str, files: str, task: Pool | Product, sizes: dict[str, Size], **rest: Any
-) -> None:
+def _layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dict[str, Size]]:
+    """The work-items, and the sizes."""
     images, height, width, filters = task.dst.shape
-    # Windows one below the other share most of their rows, if there is work to spare for that.
-    plenty = task.dst.info.size >= 2**14 * plan.device.compute_units
-    run = 4 if plan.specialises(task.dst.info.size) and plenty and task.rows.stride == 1 else 1
-    items = images * ceil_div(height, run) * width * ceil_div(filters, _LANES)
-    sizes |= {"ITEMS": items, "CHANNELS": task.src.shape[-1], "FILTERS": filters}
-    sizes |= window_sizes(task.rows, task.columns) | {"PITCH": task.pitch or filters}
+    items = images * ceil_div(height, run) * width * ceil_div(filters, lanes)
+    return items, window_sizes(task.rows, task.columns) | {
+        "ITEMS": items,
+        "CHANNELS": task.src.shape[-1],
+        "FILTERS": filters,
+        "PITCH": task.pitch or filters,
+    }
+
+
+def _rows_a_run(plan: ClPlan, task: Pool | Product) -> int:
+    """Windows one below the other share most of their rows, if there is work to spare for that."""
+    plenty = task.dst.info.size >= 2**13 * plan.device.compute_units
+    if not plenty or not plan.specialises(task.dst.info.size):
+        return 1
+    return 4 if task.rows.stride == 1 else 2
+
+
+def plan_depthwise(plan: ClPlan, task: Product) -> None:
+    filters, run, rows = task.dst.shape[-1], _rows_a_run(plan, task), task.rows
+    is_plain = filters == task.src.shape[-1] and filters % _LANES == 0 and rows.dilation == 1
+    is_small = max(rows.taps, rows.stride, task.columns.taps) <= _MAX_UNROLLED_TAPS
+    in_columns = is_plain and is_small and plan.specialises(task.dst.info.size)
+    lanes = 8 if in_columns and filters % 8 == 0 and task.src.dtype.itemsize < 4 else _LANES
+    items, sizes = _layout(task, lanes, run)
+    padding = np.full(lanes, task.src_zero_point, task.src.dtype) if in_columns else None
     plan.step(
-        label, files, groups=plan.groups_for(items), sizes=sizes, LANES=_LANES, RUN=run, **rest
+        "depthwise",
+        "epilogue depthwise" if in_columns else "epilogue sliding",
+        groups=plan.groups_for(items),
+        **epilogue_arguments(task, sizes, src=task.src, weights=task.weights, padding=padding),
+        LANES=lanes,
+        RUN_FILTERS=lanes,
+        RUN=run,
     )
-
-
-def plan_depthwise(plan: ClPlan, task: Product, operands: dict[str, Any]) -> None:
-    _plan_sliding(plan, "depthwise", "epilogue sliding", task, {}, **operands)
 
 
 def plan_pool(plan: ClPlan, task: Pool) -> None:
@@ -45,12 +67,15 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
     for axis in (task.rows, task.columns):
         counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
     total = task.load.dtype
-    _plan_sliding(
-        plan,
+    run = _rows_a_run(plan, task)
+    items, sizes = _layout(task, _LANES, run)
+    plan.step(
         f"sliding {task.fold}",
         "sliding",
-        task,
-        {"COUNTED": counted},
+        groups=plan.groups_for(items),
+        sizes=sizes | {"COUNTED": counted},
+        LANES=_LANES,
+        RUN=run,
         tensors={"src": task.src, "dst": Written(task.dst)},
         formulas={"load": task.load, "combine": combining(task.fold, total), "finish": task.finish},
         IDENTITY=c_literal(identity(task.fold, total), total),

@@ -1,28 +1,26 @@
 """The code cache on disk. It is disposable: any fault in it only costs a compilation."""
 
 import hashlib
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import llvmlite
-from platformdirs import user_cache_path
+
+from ..._cache_folder import cache_folder, write_whole
 
 MAX_BYTES = 256 * 2**20
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def folder() -> Path:
-    root = os.environ.get("OPSLIB_CACHE_DIR")
-    return (Path(root).expanduser() if root else user_cache_path("opslib")) / "cpu"
+    return cache_folder() / "cpu"
 
 
 def _generator_digest() -> bytes:
     """Covers every source file that can shape generated code, and LLVM's version."""
     package = Path(__file__).parents[2]
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for pattern in ("*.py", "ops/*.py", "_lowering/*.py", "cpu/*.py", "cpu/*/*.py"):
+    for pattern in ("*.py", "ops/*.py", "_lowering/*.py", "cpu/**/*.py"):
         for source in sorted(package.glob(pattern)):
             digest.update(source.read_bytes())
     return digest.digest()
@@ -51,12 +49,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     with suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Renamed into place, so that other processes see a whole entry or none.
-        with tempfile.TemporaryDirectory(dir=folder()) as staging:
-            draft = Path(staging, key)
-            draft.write_bytes(_checksum(key, code) + code)
-            draft.replace(folder() / key)
+        write_whole(folder() / key, _checksum(key, code) + code)
         # Keys are random, so this lists the folder on one write in 256.
         if key.startswith("00"):
             trim()

@@ -1,0 +1,1 @@
+"""The OpenCL backend against PyTorch, on one NVIDIA GPU."""

@@ -1,0 +1,21 @@
+"""The folder in which compiled code and tuning results are kept."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder() -> Path:
+    root = os.environ.get("OPSLIB_CACHE_DIR")
+    return Path(root).expanduser() if root else user_cache_path("opslib")
+
+
+def write_whole(file: Path, content: bytes) -> None:
+    """Renames it into place, so that other processes see all of it or none."""
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent) as staging:
+        draft = Path(staging, file.name)
+        draft.write_bytes(content)
+        draft.replace(file)

@@ -1,0 +1,51 @@
+"""Timing the ways to cut up a product, for ``opslib tune``."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl
+
+from ._backend import Backend
+from ._devices import driver
+from ._launches import Launch
+from ._programs import Programs
+from ._step import Choice, ClPlan, Step
+from ._tuning import as_stored
+from .kernels import KERNELS
+
+_ROUNDS = 8
+# Any byte will do that makes an ordinary number in every type.
+_FILLING = np.uint8(0x31)
+
+
+def steps_of(backend: Backend, choice: Choice, cut: object) -> list[Step]:
+    """Those that depend on the cut."""
+    tuned = {choice.signature: as_stored(cut)}
+    plan = ClPlan(KERNELS, device=backend._device, allow_tf32=backend.allow_tf32, tuned=tuned)
+    plan.add(choice.task)
+    return plan.steps[plan.choices[0].position :]
+
+
+def seconds(backend: Backend, steps: Sequence[Step]) -> float:
+    """The least time that the device takes for the steps, or infinity if it cannot run them."""
+    context, device = backend.queue.context, backend._device
+    with driver("tuning"):
+        built = [Programs.of(backend.queue).build(step.source, device.options) for step in steps]
+        if any(program.largest_group < device.group for program in built):
+            return np.inf
+        profiling = pyopencl.command_queue_properties.PROFILING_ENABLE
+        queue = pyopencl.CommandQueue(context, backend.queue.device, profiling)
+        memory = {}
+        for buffer in {buffer for step in steps for buffer, _ in step.tensors}:
+            nbytes = max(buffer.nbytes, 1)
+            memory[buffer] = pyopencl.Buffer(context, pyopencl.mem_flags.READ_WRITE, nbytes)
+            pyopencl.enqueue_fill_buffer(queue, memory[buffer], _FILLING, 0, nbytes)
+        total = 0
+        for step, program in zip(steps, built, strict=True):
+            launch = Launch.of(step, program.copy(), device.group, context)
+            tensors = (part for buffer, at in launch.buffers for part in (memory[buffer], at))
+            arguments = queue, launch.work, launch.group, launch.params, *tensors, *launch.constants
+            events = [launch.program.kernel(*arguments) for _ in range(_ROUNDS)]
+            queue.finish()
+            total += min(event.profile.end - event.profile.start for event in events)
+    return total * 1e-9

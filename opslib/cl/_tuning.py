@@ -1,0 +1,37 @@
+"""Tile choices that were measured on a device, in a file of the cache folder."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .._cache_folder import cache_folder, write_whole
+
+VERSION = 1
+
+# By the signature of a product: the cut that was quickest, as JSON has it.
+Choices = Mapping[str, Any]
+
+
+def file_for(device: str) -> Path:
+    return cache_folder() / "tuning" / f"{hashlib.sha256(device.encode()).hexdigest()[:16]}.json"
+
+
+def as_stored(cut: object) -> Any:
+    return json.loads(json.dumps(cut))
+
+
+def read(device: str) -> dict[str, Any]:
+    """Nothing, if the file is missing, damaged or from a later release. Defaults are good too."""
+    try:
+        stored = json.loads(file_for(device).read_bytes())
+        return dict(stored["choices"]) if stored["version"] == VERSION else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def add(device: str, choices: Choices) -> Path:
+    content = {"version": VERSION, "device": device, "choices": {**read(device), **choices}}
+    write_whole(file_for(device), json.dumps(content).encode())
+    return file_for(device)

@@ -1,0 +1,1 @@
+"""Kernels for NVIDIA's GPUs alone, written partly in inline PTX."""

@@ -1,0 +1,130 @@
+// The implicit GEMM on tensor cores. Both operands pass through local memory as they are stored,
+// in chunks of the depth, with up to STAGES - 1 chunks on their way while one is multiplied.
+//
+// A warp owns WARP_PIXELS x WARP_FILTERS sums. Its filters are staged in an order that leaves each
+// work-item with neighbouring ones, so results go straight to global memory in whole vectors.
+
+#define PIECE ((int)(PIECE_BYTES / sizeof(src_t)))
+#define CHUNK ((int)(CHUNK_BYTES / sizeof(src_t)))
+#define PIECES (CHUNK_BYTES / PIECE_BYTES)
+#define ROWS_A_ROUND (GROUP / PIECES)
+#define PIXEL_ROUNDS CEIL_DIV(TILE_PIXELS, ROWS_A_ROUND)
+#define FILTER_ROUNDS CEIL_DIV(TILE_FILTERS, ROWS_A_ROUND)
+#define STAGE_BYTES ((TILE_PIXELS + TILE_FILTERS) * CHUNK_BYTES)
+#define DEPTH (TAPS_DOWN * TAPS_ACROSS * CHANNELS)
+
+// Shuffles the 16-byte units of a row, so that those of eight rows lie in different banks.
+static inline int place_of(int row, int byte) {
+    return row * CHUNK_BYTES + (byte ^ row * CHUNK_BYTES / 128 % (CHUNK_BYTES / 16) * 16);
+}
+
+static inline int filter_staged_in(int row) {
+    const int within = row % WARP_FILTERS;
+    return row - within + within % 8 / 2 * RUN_FILTERS + within / 8 * 2 + within % 2;
+}
+
+// What START_COPY does, for tensors that start anywhere.
+#define COPY_UNALIGNED(route, to, from, is_real, filling) \
+    _Pragma("unroll 1") for (int i = 0; i < PIECE; ++i) \
+        ((__local src_t *)(to))[i] = (is_real) ? (from)[i] : (src_t)(filling)
+
+KERNEL {
+    OPEN_TENSORS
+    __local uchar stages[BUFFERS * STAGE_BYTES] __attribute__((aligned(128)));
+
+    const index_t tiles_across = CEIL_DIV(FILTERS, TILE_FILTERS);
+    const index_t tiles_down = CEIL_DIV(PIXELS, TILE_PIXELS);
+    index_t rest = get_group_id(0);
+    const index_t first_filter = MOD(rest, tiles_across) * TILE_FILTERS;
+    rest = DIV(rest, tiles_across);
+    const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS;
+    rest = DIV(rest, tiles_down);
+    const index_t matrix = MOD(rest, MATRICES), part = DIV(rest, MATRICES);
+    index_t set = 0;
+    FOR_AXES(matrix, RANK, SIZE, (src += at * SRC_STRIDE(d), set += at * SET_STRIDE(d)));
+    weights += set * FILTERS * DEPTH;
+
+    const int me = get_local_id(0), piece = me % PIECES, first_row = me / PIECES;
+    Window windows[PIXEL_ROUNDS];
+    UNROLLED(r, PIXEL_ROUNDS)
+        windows[r] = window_of(params, min(first_pixel + r * ROWS_A_ROUND + first_row, PIXELS - 1));
+    const bool is_aligned = ((size_t)src | (size_t)weights) % PIECE_BYTES == 0;
+    const index_t first_step = part * DEPTH_A_PART;
+    const index_t chunks = CEIL_DIV(min(DEPTH - first_step, DEPTH_A_PART), CHUNK);
+
+#define COPY_PIECES(COPY) { \
+    UNROLLED(r, PIXEL_ROUNDS) { \
+        const int row = r * ROWS_A_ROUND + first_row; \
+        const bool exists = PIXELS % TILE_PIXELS == 0 || first_pixel + row < PIXELS; \
+        const bool inside = is_real & exists & is_inside(params, windows[r], tap); \
+        __local uchar *to = stage + place_of(row, piece * PIECE_BYTES); \
+        if (TILE_PIXELS % ROWS_A_ROUND == 0 || row < TILE_PIXELS) \
+            COPY(PAST_L1, to, src + (windows[r].start + tap.offset), inside, PADDING); \
+    } \
+    UNROLLED(r, FILTER_ROUNDS) { \
+        const int row = r * ROWS_A_ROUND + first_row; \
+        const index_t filter = first_filter + filter_staged_in(row); \
+        const bool exists = FILTERS % TILE_FILTERS == 0 || filter < FILTERS; \
+        __local uchar *to = stage + place_of(TILE_PIXELS + row, piece * PIECE_BYTES); \
+        if (TILE_FILTERS % ROWS_A_ROUND == 0 || row < TILE_FILTERS) \
+            COPY(WEIGHTS_ROUTE, to, weights + (filter * DEPTH + k), is_real & exists, 0); \
+    } \
+}
+#define START_CHUNK(chunk, buffer) if ((chunk) < chunks) { \
+    __local uchar *stage = stages + (buffer) * STAGE_BYTES; \
+    const index_t k = first_step + (chunk) * CHUNK + piece * PIECE; \
+    const bool is_real = DEPTH % CHUNK == 0 ? true : k < DEPTH; \
+    const Tap tap = tap_of(params, k); \
+    if (is_aligned) COPY_PIECES(START_COPY) else COPY_PIECES(COPY_UNALIGNED) \
+} END_BATCH_OF_COPIES
+
+    UNROLLED(stage_number, STAGES - 1) { START_CHUNK(stage_number, stage_number); }
+
+    const int lane = me % 32, warp = me / 32;
+    const int top = warp / (TILE_FILTERS / WARP_FILTERS) * WARP_PIXELS;
+    const int left = warp % (TILE_FILTERS / WARP_FILTERS) * WARP_FILTERS;
+    const index_t filter = first_filter + left + lane % 4 * RUN_FILTERS;
+    total_t totals[WARP_PIXELS / 8][RUN_FILTERS];
+    UNROLLED(j, RUN_FILTERS) {
+        const index_t own = min(filter + j, FILTERS - 1);
+        total_t first = FIRST_TOTAL(own);
+#ifdef HAS_zero_point_sums
+        first = MULTIPLY_ADD(1, zero_point_sums[set * FILTERS + own], first);
+#endif
+        UNROLLED(i, WARP_PIXELS / 8) totals[i][j] = part ? 0 : first;
+    }
+
+    int buffer = 0, spare = STAGES - 1;
+    _Pragma("unroll 1") for (index_t chunk = 0; chunk < chunks; ++chunk) {
+        AWAIT_ALL_BUT(LATER_STAGES);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        START_CHUNK(chunk + STAGES - 1, spare);
+        __local const uchar *ready = stages + buffer * STAGE_BYTES;
+        UNROLLED(step, CHUNK_BYTES / 32) {
+            uint4 a[WARP_PIXELS / 16], b[WARP_FILTERS / 16];
+            UNROLLED(i, WARP_PIXELS / 16) {
+                const int row = top + i * 16 + lane % 16;
+                a[i] = load_matrices(ready + place_of(row, step * 32 + lane / 16 * 16));
+            }
+            UNROLLED(j, WARP_FILTERS / 16) {
+                const int row = TILE_PIXELS + left + j * 16 + lane / 16 * 8 + lane % 8;
+                b[j] = load_matrices(ready + place_of(row, step * 32 + lane / 8 % 2 * 16));
+            }
+            UNROLLED(i, WARP_PIXELS / 16) UNROLLED(j, WARP_FILTERS / 8) {
+                total_t *upper = totals[2 * i] + 2 * j, *lower = totals[2 * i + 1] + 2 * j;
+                const uint2 column = j % 2 ? b[j / 2].zw : b[j / 2].xy;
+                MULTIPLY_MATRICES(upper[0], upper[1], lower[0], lower[1], a[i], column.x, column.y);
+            }
+        }
+        spare = buffer;
+        buffer = buffer == STAGES - 1 ? 0 : buffer + 1;
+    }
+
+    if (filter >= FILTERS) return;
+    const int count = FILTERS % RUN_FILTERS ? min(FILTERS - filter, (index_t)RUN_FILTERS) : RUN_FILTERS;
+    OPEN_EPILOGUE
+    UNROLLED(i, WARP_PIXELS / 8) {
+        const index_t pixel = first_pixel + top + i * 8 + lane / 4;
+        if (pixel < PIXELS) FINISH(totals[i], (part * MATRICES + matrix) * PIXELS + pixel);
+    }
+}

@@ -1,0 +1,31 @@
+// Where the terms of a convolution's sums are in src: at a window's start plus a tap's offset.
+
+typedef struct {
+    index_t start, top, left;
+} Window;
+
+typedef struct {
+    index_t offset, down, across;
+} Tap;
+
+static inline Window window_of(PARAMS, index_t pixel) {
+    const index_t row = DIV(pixel, OUTPUTS_ACROSS), image = DIV(row, OUTPUTS_DOWN);
+    const index_t top = MOD(row, OUTPUTS_DOWN) * STRIDE_DOWN - BEFORE_DOWN;
+    const index_t left = MOD(pixel, OUTPUTS_ACROSS) * STRIDE_ACROSS - BEFORE_ACROSS;
+    const Window window = {((image * HEIGHT + top) * WIDTH + left) * CHANNELS, top, left};
+    return window;
+}
+
+// Step `k` of the sum.
+static inline Tap tap_of(PARAMS, index_t k) {
+    const index_t tap = TAPS_DOWN * TAPS_ACROSS > 1 ? DIV(k, max(GROUP_CHANNELS, (index_t)1)) : 0;
+    const index_t down = DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
+    const index_t across = MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
+    const Tap result = {(down * WIDTH + across) * CHANNELS + k - tap * GROUP_CHANNELS, down, across};
+    return result;
+}
+
+static inline bool is_inside(PARAMS, Window window, Tap tap) {
+    const JOIN(u, index_t) y = window.top + tap.down, x = window.left + tap.across;
+    return ((y < HEIGHT) & (x < WIDTH)) | !IS_PADDED;
+}
