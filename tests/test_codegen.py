@@ -11,7 +11,7 @@ from opslib._operator import resolve
 from opslib.cpu._step import CpuPlan
 from opslib.cpu.codegen import cache, compiler
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import KERNELS
+from opslib.cpu.kernels import KERNELS, elementwise
 
 from .helpers import floats, noise, python, run
 
@@ -45,6 +45,7 @@ def test_a_kernel_says_what_it_chose(target):
         ("avx2", "int8", r"vpmaddwd.*ymm"),
         ("avx2_vnni", "int8", r"vpdpbusd.*ymm"),
         ("avx512_vnni", "int8", r"vpdpbusd.*zmm"),
+        ("amx", "int8", r"tdpb[su][su]d|tileloadd"),
         ("neon", "int8", r"smull"),
         ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
     ],
@@ -59,6 +60,18 @@ def test_convolution_uses_each_targets_own_instructions(target, dtype, instructi
     lower_kernel(plan, op, resolve(op, infos))
     *_, assembly = (compiler.assembly(step.routine.emit, plan.target) for step in plan.steps)
     assert len(re.findall(instruction, assembly)) >= 8
+
+
+@pytest.mark.parametrize("offset", [0, 1, 7])
+@each_target
+def test_streamed_outputs_may_start_anywhere(target, offset, monkeypatch):
+    monkeypatch.setattr(elementwise, "STREAMED_BYTES", 0)
+    x, memory = noise(2, 1031), np.full(2080, 7, np.float32)
+    dst = memory[offset : offset + x.size].reshape(x.shape)
+    relu = cpu.Backend(target=target).configure(ops.Activation("relu"), src=TensorInfo.of(x))
+    relu.run_op({"src": x, "dst": dst})
+    np.testing.assert_array_equal(dst, np.maximum(x, 0))
+    assert (memory == 7).sum() == memory.size - x.size
 
 
 def test_neither_validating_nor_running_compiles(monkeypatch):

@@ -39,8 +39,10 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
 
 def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
     error = np.where(np.isfinite(exact), error, 0)
+    # A function such as abs turns at zero, which may lie between the ends.
+    shifts = -error, 0, error, np.clip(-np.nan_to_num(exact), -error, error)
     # Adding an error of zero would lose the sign of -0.
-    arguments = (np.where(error > 0, exact + shift, exact) for shift in (-error, 0, error))
+    arguments = (np.where(error > 0, exact + shift, exact) for shift in shifts)
     results = np.array([activate(x, fused) for x in arguments])
     low, high = np.fmin.reduce(results), np.fmax.reduce(results)
     nans = np.isnan(results)
