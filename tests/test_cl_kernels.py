@@ -103,3 +103,16 @@ def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
     )
     assert "Oclgrind" in output
     assert log.read_text() == ""
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("length", [20_001, 140_000])
+def test_softmax_of_rows_too_long_for_registers(cl_backend, length, log):
+    rows = np.tile(noise(length), (8, 1))
+    rows[0] = np.linspace(-30, 30, length)
+    rows[1, : length // 2] = -np.inf
+    rows[2] = 5
+    rows[3, -1] = 40
+    rows[4, -2], rows[5, -2], rows[6] = np.nan, np.inf, -np.inf
+    rows[7] = np.finfo(np.float32).min
+    check(posing_as(cl_backend, is_gpu=True), testing.Case(ops.Softmax(log=log), {"src": rows}))
