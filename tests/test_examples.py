@@ -97,9 +97,10 @@ def blank_resnet_state():
     return state
 
 
-def test_resnet50_needs_little_more_workspace_than_its_live_tensors():
+@pytest.mark.parametrize("winograd", [True, False])
+def test_resnet50_needs_little_more_workspace_than_its_live_tensors(winograd):
     graph, weights = resnet50(blank_resnet_state())
-    backend = cpu.Backend(threads=2)
+    backend = cpu.Backend(threads=2, winograd=winograd)
     infos = {slot: TensorInfo.of(array) for slot, array in weights.items()}
     network = backend.configure(graph, image=floats(1, 224, 224, 3), **infos)
 
@@ -113,5 +114,6 @@ def test_resnet50_needs_little_more_workspace_than_its_live_tensors():
         if isinstance(node.op, ops.Conv2d):
             scratch = max(scratch, backend.configure(node.op, **node_infos).workspace_size)
     assert network.workspace_size <= 1.3 * peak + scratch
-    # Even the weights that a run on raw constants packs mostly fit in the gaps.
-    assert network.workspace_size <= 1.3 * peak
+    if not winograd:
+        # Unless they are transformed, even the weights that a raw run packs fit in the gaps.
+        assert network.workspace_size <= 1.3 * peak
