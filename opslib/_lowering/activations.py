@@ -7,24 +7,21 @@ Beyond that they give some value, and do no harm.
 import math
 from collections.abc import Callable
 
-from .._tensor_info import FLOAT32
+from .._tensor_info import FLOAT32, INT32
 from ..ops.activation import PARAMETERS, Fused, clamp_range, fused_form, settings_of
 from .formula import Expr, at_least, at_most, clamp, fitted, literal, polynomial, setting, where
 
 # Minimax fits for relative error, which is noted beside each.
-# P(Z > x) e^(x^2 / 2) / t, in t = 1 / (1 + 0.35 x), for x <= 13.3: 1.5e-6.
-_NORMAL_TAIL = (
-    0.13977519,
-    0.1369668,
-    0.14222291,
-    0.012474395,
-    0.20475571,
-    -0.17910853,
-    0.042912822,
-)
+# P(Z > x) e^(x^2 / 2) as a quotient, for x <= 13.3: 3.6e-7.
+_TAIL_ABOVE = (11.826903, 8.529923, 2.8089871, 0.3988909)
+_TAIL_BELOW = (23.653814, 35.932446, 22.464327, 7.0360036, 1)
+# 2^r for |r| <= 1/2: 2.6e-6.
+_EXP2 = (0.9999993, 0.6931218, 0.24024744, 0.055917863, 0.009570102)
 # erf(x) / x as a quotient, in x^2, for x <= 4: 2.5e-8.
 _ERF_ABOVE = (1.1283791, 0.19354552, 0.05310182, 0.0038833679, 0.0002845671, 1.9867869e-06)
 _ERF_BELOW = (1, 0.50485784, 0.1153502, 0.015207297, 0.0011855783, 3.7420286e-05)
+# Adding this leaves a rounded integer, plus the exponent's bias, in a float's low bits.
+_ROUNDER = 1.5 * 2**23 + 127
 
 
 def _logistic(x: Expr) -> Expr:
@@ -42,16 +39,18 @@ def _erf(x: Expr) -> Expr:
     return fitted("erf", x, where(size > 3.92, 1, at_most(fit, 1)).apply("copy_sign", x))
 
 
-def _normal_tail(x: Expr) -> Expr:
-    """The chance that a standard normal variable exceeds a non-negative ``x``."""
-    t = 1 / x.apply("multiply_add", 0.35, 1)
-    fit = polynomial(t, _NORMAL_TAIL) * t * (x * x * -0.5).apply("exp_nonpositive")
-    return fitted("normal_tail", x, fit)
-
-
 def _gelu(x: Expr) -> Expr:
-    tail = _normal_tail(abs(x))
-    return x * where(x < 0, tail, 1 - tail)
+    """``relu(x) - |x| P(Z > |x|)``, which keeps its relative accuracy in the negative tail."""
+    # At this size the power of two below has become exactly zero.
+    size, gain = at_most(abs(x), 13.27), -0.5 / math.log(2)
+    square = size * size
+    shifted = square.apply("multiply_add", gain, _ROUNDER)
+    fraction = square.apply("multiply_add", gain, _ROUNDER - shifted)
+    power = (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
+    density = polynomial(fraction, _EXP2) * (power * -size)
+    ratio = polynomial(size, _TAIL_ABOVE) / polynomial(size, _TAIL_BELOW)
+    fit = density.apply("multiply_add", ratio, at_least(x, 0))
+    return fitted("gelu", x, fit)
 
 
 def _gelu_tanh(x: Expr) -> Expr:

@@ -173,7 +173,7 @@ _COSTS |= {
     "integer_power": 30,
     "quotient": 12,
     "remainder": 50,
-    "tanh": 15,
+    "tanh": 13,
     "round_to_byte": 3,
     "divide_to_byte": 7,
     "rescale_to_byte": 6,

@@ -42,7 +42,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "expm1_nonpositive": np.expm1,
     "log1p_unit": np.log1p,
     "erf": np.vectorize(math.erf),
-    "normal_tail": np.vectorize(lambda x: math.erfc(x / math.sqrt(2)) / 2),
+    "gelu": np.vectorize(lambda x: x * math.erfc(-x / math.sqrt(2)) / 2),
 }
 
 

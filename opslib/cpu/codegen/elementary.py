@@ -108,9 +108,9 @@ def within(x: Vec, bound: float) -> Vec:
 
 
 def tanh(x: Vec) -> Vec:
-    # Out there the quotient has passed 1, so the result is exactly 1.
-    x = within(x, 9)
-    return within(x * polynomial(x * x, _TANH_ABOVE) / polynomial(x * x, _TANH_BELOW), 1)
+    # The last floats at which the rounded quotient is exactly 1, and has not yet been above it.
+    x = within(x, 8.196461 if current_target().has_fma else 8.001797)
+    return x * polynomial(x * x, _TANH_ABOVE) / polynomial(x * x, _TANH_BELOW)
 
 
 def log1p_unit(x: Vec) -> Vec:
