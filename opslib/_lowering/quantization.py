@@ -33,9 +33,7 @@ def stored_value(real: Expr, info: TensorInfo, fused: Fused = None) -> Expr:
     scale = float(scales(info))
     if info.dtype not in BYTES or not 2.0**-120 < scale < 2.0**120:
         return code_of(zero_if_nan(real / setting(scale, FLOAT32)), info, fused)
-    # The float32 quotient lies between the exact products with these two.
-    reciprocals = ((1 + side * 2.0**-22) / scale for side in (-1, 1))
-    divisor = (setting(value, FLOAT32) for value in (scale, *reciprocals))
+    divisor = (setting(value, FLOAT32) for value in (scale, 1 / scale))
     zero_point = setting(zero_points(info), INT32)
     code = real.apply("divide_to_byte", *divisor, zero_point, dtype=info.dtype)
     if code_range(info, fused) == code_limits(info.dtype):

@@ -48,7 +48,7 @@ _PRIMITIVES = {
 _TO_BYTE = {
     "saturate_to_byte": "{0}",
     "round_to_byte": "(int)rint(fmax({0}, -1024.0f)) + {1}",
-    "divide_to_byte": "({0} == {0} ? (int)rint(clamp({0} / {1}, -1024.0f, 1024.0f)) : 0) + {4}",
+    "divide_to_byte": "({0} == {0} ? (int)rint(clamp({0} / {1}, -1024.0f, 1024.0f)) : 0) + {3}",
     "rescale_to_byte": "(int)(((((uint){0} << 8 | {1}) * {2} >> 16) + {3}) >> {4}) + {5}",
 }
 

@@ -1,8 +1,11 @@
 """From wider lanes to bytes, with excess going to the nearest bound."""
 
+import math
+from functools import reduce
+
 import numpy as np
 
-from ..._tensor_info import INT8, INT16, INT32, UINT16, UINT32, DType
+from ..._tensor_info import FLOAT32, INT8, INT16, INT32, UINT16, UINT32, DType
 from .control import Var, when
 from .session import call, current_target
 from .shuffles import BLOCK_BYTES, zip_order
@@ -10,6 +13,8 @@ from .values import Vec, concat, maximum, minimum, multiply_add, scalar, where
 
 # After adding this, a float's low bits are the rounded integer.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+# In 2^-16 steps: three roundings of a quotient below 256, and two of a fixed-point value.
+_TIE_MARGIN = 8
 
 
 def saturate_to_byte(x: Vec, dtype: DType) -> Vec:
@@ -24,29 +29,29 @@ def round_to_byte(steps: Vec, zero_point: Vec, dtype: DType) -> Vec:
     if not _fills_four_registers(steps) or zero_point.lanes > 1:
         return _byte_in(maximum(steps, -1024) + _ROUNDER, zero_point, dtype)
     # Anything too far below zero becomes the least int32, which saturates as it should.
-    rounded = concat([_nearest_integers(part) for part in _registers(steps)])
-    return _packed(rounded, zero_point.to(INT16), dtype)
+    return _packed(_nearest_integers(steps), zero_point.to(INT16), dtype)
 
 
-def divide_to_byte(
-    x: Vec, scale: Vec, below: Vec, above: Vec, zero_point: Vec, dtype: DType
-) -> Vec:
-    """Quantizes as dividing by ``scale`` does, given reciprocals on either side of its own.
+def divide_to_byte(x: Vec, scale: Vec, reciprocal: Vec, zero_point: Vec, dtype: DType) -> Vec:
+    """Quantizes as dividing by ``scale`` does, but divides only near a tie.
 
-    Both nearly always round to the same integer, and then the quotient between them does too.
+    The product is made in 16.16 fixed point. NaN and overflow become -2^31, which looks like a tie.
     """
 
     def divided() -> Vec:
-        steps = where(x.eq(x), x / scale, 0)
-        return minimum(maximum(steps, -1024), 1024) + _ROUNDER
+        steps = minimum(maximum(where(x.eq(x), x / scale, 0), -1024), 1024)
+        return _byte_in(steps + _ROUNDER, zero_point, dtype)
 
     if not current_target().has_fma:
-        return _byte_in(divided(), zero_point, dtype)
-    rounded = Var(multiply_add(x, below, _ROUNDER))
-    gaps = (rounded.value - multiply_add(x, above, _ROUNDER)).bits_as(INT32)
-    with when(gaps.any(), rarely=True):
-        rounded.value = divided()
-    return _byte_in(rounded.value, zero_point, dtype)
+        return divided()
+    offset = ((zero_point << 16) + (0x8000 + _TIE_MARGIN)).to(FLOAT32)
+    fixed = _nearest_integers(multiply_add(x, reciprocal * 0x10000, offset))
+    result = Var(saturate_to_byte(fixed >> 16, dtype))
+    halves = reduce(minimum, [part.bits_as(UINT16) for part in _registers(fixed)])
+    margins = Vec.of([2 * _TIE_MARGIN, 0] * (halves.lanes // 2), UINT16)
+    with when(margins.intrinsic("usub.sat", halves).any(), rarely=True):
+        result.value = divided()
+    return result.value
 
 
 def rescale_to_byte(
@@ -76,7 +81,12 @@ def _byte_in(rounded: Vec, zero_point: Vec, dtype: DType) -> Vec:
 
 
 def _nearest_integers(x: Vec) -> Vec:
+    """What does not fit becomes the least int32."""
     zeros = Vec.full(0, INT32)
+    if not _can_pack() or x.lanes % zeros.lanes:
+        return where(abs(x) < 2.0**31, x.intrinsic("roundeven"), -(2.0**31)).to(INT32)
+    if x.lanes > zeros.lanes:
+        return concat([_nearest_integers(part) for part in _registers(x)])
     if x.lanes == 8:
         return zeros.like(call("llvm.x86.avx.cvt.ps2dq.256", zeros.ir.type, x.ir))
     every_lane, current_rounding = scalar(-1, INT16).ir, scalar(4, INT32).ir
@@ -93,7 +103,7 @@ def _fills_four_registers(x: Vec) -> bool:
 
 
 def _registers(x: Vec) -> list[Vec]:
-    lanes = current_target().lanes
+    lanes = math.gcd(x.lanes, current_target().lanes)
     return [x.part(start, lanes) for start in range(0, x.lanes, lanes)]
 
 
