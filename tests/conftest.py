@@ -55,5 +55,5 @@ def backend(request):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares even the smallest step among threads."""
-    monkeypatch.setattr(_step, "_CYCLES_PER_THREAD", 1e-3)
+    monkeypatch.setattr(_step, "_HANDOVER_CYCLES", 1e-3)
     monkeypatch.setattr(_step, "_CYCLES_PER_CHUNK", 1e-3)

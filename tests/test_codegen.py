@@ -11,7 +11,7 @@ from opslib._operator import resolve
 from opslib.cpu._step import CpuPlan
 from opslib.cpu.codegen import cache, compiler
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import KERNELS, elementwise
+from opslib.cpu.kernels import KERNELS, elementwise, resampling
 
 from .helpers import floats, noise, python, run
 
@@ -72,6 +72,42 @@ def test_streamed_outputs_may_start_anywhere(target, offset, monkeypatch):
     relu.run_op({"src": x, "dst": dst})
     np.testing.assert_array_equal(dst, np.maximum(x, 0))
     assert (memory == 7).sum() == memory.size - x.size
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+@pytest.mark.parametrize("channels", [16, 21])
+@each_target
+def test_streamed_resizing_gives_the_same_bytes(target, channels, offset, monkeypatch):
+    backend, x, op = cpu.Backend(target=target), noise(1, 5, 9, channels), ops.Resize((7, 211))
+    expected = run(backend, op, src=x)
+    monkeypatch.setattr(resampling, "STREAMED_BYTES", 0)
+    dst = np.zeros(expected.size + offset, np.float32)[offset:].reshape(expected.shape)
+    backend.configure(op, src=TensorInfo.of(x)).run_op({"src": x, "dst": dst})
+    np.testing.assert_array_equal(dst, expected)
+
+
+@each_target
+def test_tanh_reaches_one_and_never_passes_it(target):
+    x = np.arange(*np.float32([6, 10]).view(np.int32), dtype=np.int32).view(np.float32)
+    y = run(cpu.Backend(target=target), ops.Activation("tanh"), src=np.stack([x, -x]))
+    assert abs(y).max() == 1
+    assert (abs(y[:, x > 8.2]) == 1).all()
+
+
+@pytest.mark.parametrize("scale", [0.05, 1 / 3, 0.0078125, 7e-30, 9e30])
+@pytest.mark.parametrize(("dtype", "zero_point"), [("int8", -128), ("int8", 3), ("uint8", 255)])
+@each_target
+def test_quantizing_is_exact_around_every_tie(target, dtype, zero_point, scale):
+    ties = ((np.arange(-300, 300) + 0.5) * scale).astype(np.float32)
+    near = (ties.view(np.int32) + np.arange(-40, 41, dtype=np.int32)[:, None]).view(np.float32)
+    # One to a vector, so that no neighbour sends it down the dividing path.
+    x = np.zeros((near.size, 64), np.float32)
+    x[np.arange(near.size), np.arange(near.size) % 64] = near.ravel()
+    dst = OutputInfo(dtype, QuantizationInfo(scale, zero_point))
+    kernel = cpu.Backend(target=target).configure(ops.Quantize(), src=TensorInfo.of(x), dst=dst)
+    codes = np.iinfo(dtype)
+    expected = (np.rint(x / np.float32(scale)) + zero_point).clip(codes.min, codes.max)
+    np.testing.assert_array_equal(kernel(src=x), expected)
 
 
 def test_neither_validating_nor_running_compiles(monkeypatch):

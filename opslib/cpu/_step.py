@@ -30,8 +30,8 @@ from .codegen import Ptr, Span, Strip, Target, VectorFormula, compiler, system
 
 MAX_TENSORS = 16
 
-# Handing work to another thread costs about a tenth of this.
-_CYCLES_PER_THREAD = 12_000
+# What a step pays for each thread that it is handed to.
+_HANDOVER_CYCLES = 3_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
 _CYCLES_PER_CHUNK = 40_000
 _MAX_CHUNKS_PER_THREAD = 16
@@ -179,7 +179,9 @@ class CpuPlan(Plan[Step]):
         routine = Routine(function, tuple(map(arguments.place, args)), constants)
         assert len(arguments.tensors) <= MAX_TENSORS
         units, cycles, setup_cycles = arguments.units
-        threads = max(1, min(self.threads, units, int(cycles // _CYCLES_PER_THREAD)))
+        # Handovers overlap once there are many, so large steps take more than the square root.
+        handovers = cycles / _HANDOVER_CYCLES
+        threads = max(1, min(self.threads, units, int(max(handovers**0.5, handovers / 4))))
         chunk_cycles = max(_CYCLES_PER_CHUNK, 30 * setup_cycles)
         chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
         self.steps.append(

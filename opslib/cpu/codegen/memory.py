@@ -11,7 +11,9 @@ from .control import loop
 from .session import POINTER, VOID, builder, call, current_target, stack_slot
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
-_STREAM_DISTANCE = 2048
+_STREAM_DISTANCE = 4096
+# An output this large would leave the caches before it is read, so it is not fetched into them.
+STREAMED_BYTES = 12 * 2**20
 
 
 class Strip(NamedTuple):

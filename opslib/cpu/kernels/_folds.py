@@ -14,9 +14,9 @@ COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
 }
 
 
-def combine_all(fold: str, values: Sequence[Vec]) -> Vec:
+def combine_all(combine: Callable[[Vec, Vec], Vec], values: Sequence[Vec]) -> Vec:
     """Combines in a tree, whose branches the CPU can work on at once."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
-    return COMBINE[fold](combine_all(fold, values[:half]), combine_all(fold, values[half:]))
+    return combine(combine_all(combine, values[:half]), combine_all(combine, values[half:]))

@@ -28,6 +28,7 @@ from ._indexing import coordinates, offsets, open_ended, rows_of
 BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
+_BEYOND_CACHES = 8 * 2**20
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
@@ -60,8 +61,9 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             plan.target.vector_bytes // run,
             32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
         )
-        tile = max(side, 128 // run) if min(rows.size, columns.size) >= side else 1024
-        tiles = tuple(max(1, dim.size // tile) for dim in (columns, rows))
+        in_memory = task.dst.info.nbytes >= _BEYOND_CACHES
+        tile = (512 if in_memory else 256) // run if min(rows.size, columns.size) >= side else 1024
+        tiles = tuple(max(1, dim.size // tile) for dim in (rows, columns))
         plan.step(
             f"transpose {side}x{side}",
             copy_transposed,
@@ -73,6 +75,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             side=side,
             tile=tile,
             tiles=tiles,
+            prefetches=in_memory and min(rows.size, columns.size) >= side,
         )
         return
 
@@ -166,6 +169,7 @@ def copy_transposed(
     side: int,
     tile: int,
     tiles: tuple[int, int],
+    prefetches: bool,
 ) -> None:
     """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache."""
     height, width = min(side, rows.size), min(side, columns.size)
@@ -173,16 +177,27 @@ def copy_transposed(
     def tile_bounds(index: Scalar, total: int, size: int) -> tuple[Index, Index]:
         return index * tile, where(index.eq(total - 1), size, index * tile + tile)
 
-    with loop(units) as unit:
-        plane, across, down = coordinates(unit, (0, *tiles))
+    def corner(unit: Scalar) -> tuple[Index, Index]:
+        plane, down, across = coordinates(unit, (0, *tiles))
         read, write = offsets(plane, outer, 2)
-        with loop(*tile_bounds(across, tiles[0], columns.size), width) as column_start:
-            with loop(*tile_bounds(down, tiles[1], rows.size), height) as row_start:
+        read += (down * rows.strides[0] + across) * tile
+        return read, write + (across * columns.strides[1] + down) * tile
+
+    with loop(units) as unit:
+        plane, down, across = coordinates(unit, (0, *tiles))
+        read, write = offsets(plane, outer, 2)
+        ahead = [later - now for now, later in zip(corner(unit), corner(unit + 1), strict=True)]
+        with loop(*tile_bounds(across, tiles[1], columns.size), width) as column_start:
+            with loop(*tile_bounds(down, tiles[0], rows.size), height) as row_start:
                 # A block that would stick out steps back instead, within its own tile.
                 row = minimum(row_start, rows.size - height)
                 column = minimum(column_start, columns.size - width)
                 x = src + (read + row * rows.strides[0] + column)
                 y = dst + (write + column * columns.strides[1] + row)
+                # A tile's runs are too short for the hardware to fetch the next one's.
+                for line in range(side if prefetches else 0):
+                    (x + ahead[0] + line * rows.strides[0]).prefetch(level=2)
+                    (y + ahead[1] + line * columns.strides[1]).prefetch(level=2)
                 _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
 
 

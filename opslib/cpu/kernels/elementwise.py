@@ -24,11 +24,8 @@ from ..codegen import (
     minimum,
     when,
 )
-from ..codegen.memory import finish_streaming
+from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ._indexing import offsets, open_ended, rows_of
-
-# An output this large would leave the caches before it is read, so it is not fetched into them.
-STREAMED_BYTES = 12 * 2**20
 
 
 def plan_map(plan: CpuPlan, task: Map) -> None:

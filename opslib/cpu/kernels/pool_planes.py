@@ -95,7 +95,9 @@ def pool_planes(
             )
             spans = (line.load(Strip.whole(start, lanes * columns.stride)) for start in starts)
             cells = [span.shuffle(range(0, span.lanes, columns.stride)) for span in spans]
-            result = finish(combine_all(fold, cells), taps_across.load(strip, fill=1) * high)
+            result = finish(
+                combine_all(COMBINE[fold], cells), taps_across.load(strip, fill=1) * high
+            )
             (dst + unit * columns.outputs).store(strip, result)
 
     with loop(units.begin, units.end + 1) as unit:

@@ -1,14 +1,16 @@
 """Reductions over any set of axes, in one pass over the input."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ..._arrays import ceil_div
+import numpy as np
+
+from ..._arrays import ceil_div, round_up
 from ..._lowering.folds import identity
 from ..._lowering.formula import trace
 from ..._lowering.plan import Written, temporary
 from ..._lowering.strides import Dim, collapse, count, dense_strides
 from ..._lowering.tasks import Reduction
-from ..._tensor_info import INT32, TensorInfo
+from ..._tensor_info import FLOAT64, INT32, TensorInfo
 from .._step import CpuPlan, Scratch, Units
 from ..codegen import (
     Index,
@@ -20,8 +22,11 @@ from ..codegen import (
     Vec,
     VectorFormula,
     cases,
+    concat,
+    current_target,
     loop,
     minimum,
+    multiply_add,
     strips,
     when,
 )
@@ -36,6 +41,7 @@ _ELEMENTS_PER_PART = 2**15
 
 _BAND_BYTES = 8192
 _ROWS_AT_ONCE = 8
+_OUTPUTS_AT_ONCE = 2
 
 
 def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
@@ -60,8 +66,8 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         dst = temporary(TensorInfo((parts, task.dst.info.size), total))
         finish = trace(lambda partial: partial, total)
 
-    arguments = task.src, Written(dst), task.load, finish
-    work = Units(units * parts, task.src.info.size / min(register, width) * 1.5 + 10 * units)
+    arguments = task.src, Written(dst), task.load, finish, total.type(1)
+    cycles = task.src.info.size / min(register, width) * 1.5 + 10 * units
     constants = {
         "kept": open_ended(kept) if parts == 1 else tuple(kept),
         "folded": tuple(folded),
@@ -71,16 +77,32 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
     }
     if across:
         lanes = min(2 * register, 1 << (width - 1).bit_length())
-        totals = Scratch(band + lanes, total)
-        label = f"{task.fold} across rows"
+        lines, bands = count(kept) * parts, ceil_div(width, band)
+        if lines < _ENOUGH_UNITS and lines % plan.threads:
+            bands = round_up(bands, plan.threads)
+        band = min(width, round_up(ceil_div(width, bands), 2 * lanes))
         plan.step(
-            label, reduce_columns, *arguments, totals, work, band=band, lanes=lanes, **constants
+            f"{task.fold} across rows",
+            reduce_columns,
+            *(*arguments, Scratch(band + lanes, total)),
+            Units(lines * ceil_div(width, band), cycles),
+            band=band,
+            in_cache=fits,
+            lanes=lanes,
+            **constants,
         )
     else:
+        together = _OUTPUTS_AT_ONCE if parts == 1 and units >= 4 * _ENOUGH_UNITS else 1
         registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
-        lanes = min(registers * register, 1 << (width - 1).bit_length())
+        lanes = min(min(registers, 8 // together) * register, 1 << (width - 1).bit_length())
         plan.step(
-            f"{task.fold} along rows", reduce_rows, *arguments, work, lanes=lanes, **constants
+            f"{task.fold} along rows",
+            reduce_rows,
+            *(*arguments, np.int64(units * parts - 1)),
+            Units(ceil_div(units * parts, together), cycles),
+            lanes=lanes,
+            together=together,
+            **constants,
         )
 
     if parts > 1:
@@ -95,11 +117,32 @@ def _part_and_rest(unit: Scalar, parts: int, kept: Sequence[Dim]) -> tuple[Index
     return (0, unit) if parts == 1 else (unit // count(kept), unit % count(kept))
 
 
+def _combining(fold: str, one: Scalar) -> Callable[[Vec, Vec], Vec]:
+    if fold == "sum" and one.dtype == FLOAT64 and current_target().has_fma:
+        # On AMD, widening keeps the adders busy. LLVM cannot see that this multiplies by one.
+        return lambda term, total: multiply_add(term, one, total)
+    return COMBINE[fold]
+
+
+def _fold_each(totals: Sequence[Vec], fold: str) -> Vec:
+    """A lane for each of the totals. Their halves share registers, and so instructions."""
+    joined, lanes = concat(totals), totals[0].lanes
+    while lanes > 1:
+        halves = (
+            [n for n in range(joined.lanes) if (n % lanes >= lanes // 2) == upper]
+            for upper in (False, True)
+        )
+        joined, lanes = COMBINE[fold](*map(joined.shuffle, halves)), lanes // 2
+    return joined
+
+
 def reduce_rows(
     src: Ptr,
     dst: Ptr,
     load: VectorFormula,
     finish: VectorFormula,
+    one: Scalar,
+    last: Scalar,
     units: Span,
     *,
     kept: tuple[Dim, ...],
@@ -108,21 +151,24 @@ def reduce_rows(
     parts: int,
     fold: str,
     lanes: int,
+    together: int,
 ) -> None:
-    """The innermost axis is reduced. A unit is one output, or one part of it."""
-    combine, nothing = COMBINE[fold], identity(fold, load.dtype)
+    """The innermost axis is reduced. A unit is ``together`` outputs, or one part of an output."""
+    combine, nothing = _combining(fold, one), identity(fold, load.dtype)
     whole_strips, remainder = divmod(width, lanes)
     strips_per_row = ceil_div(width, lanes)
     with loop(units) as unit:
-        part, output = _part_and_rest(unit, parts, kept)
-        (start,) = offsets(output, kept, 1)
-        totals = Var(Vec.full(nothing, load.dtype, lanes))
+        part, first = _part_and_rest(unit, parts, kept)
+        outputs = [minimum(first * together + n, last) for n in range(together)]
+        starts = [src + offsets(output, kept, 1)[0] for output in outputs]
+        totals = [Var(Vec.full(nothing, load.dtype, lanes)) for _ in outputs]
 
         def add(row: Scalar, strip: Strip) -> None:
-            x = src + start + offsets(row, folded, 1)[0]
-            (x + strip.offset).prefetch_stream(strip.length)
-            values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
-            totals.value = combine(strip.masked(values, nothing), totals.value)
+            for start, total in zip(starts, totals, strict=True):
+                x = start + offsets(row, folded, 1)[0]
+                (x + strip.offset + (together - 1) * width).prefetch_stream(strip.length)
+                values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
+                total.value = combine(strip.masked(values, nothing), total.value)
 
         if parts == 1:
             with loop(count(folded)) as row:
@@ -136,7 +182,9 @@ def reduce_rows(
                 if remainder:
                     with when(span.end > whole_strips):
                         add(row, Strip(width - remainder, remainder, lanes))
-        dst[unit] = finish(totals.value.fold(combine))
+        results = finish(_fold_each([total.value for total in totals], fold))
+        for n, place in enumerate(outputs if parts == 1 else [unit]):
+            dst[place] = results.part(n, 1)
 
 
 def reduce_columns(
@@ -144,6 +192,7 @@ def reduce_columns(
     dst: Ptr,
     load: VectorFormula,
     finish: VectorFormula,
+    one: Scalar,
     totals: Ptr,
     units: Span,
     *,
@@ -154,30 +203,34 @@ def reduce_columns(
     fold: str,
     band: int,
     lanes: int,
+    in_cache: bool,
 ) -> None:
     """The innermost axis is kept. A unit is a band of columns, whose totals stay in L1."""
+    combine = _combining(fold, one)
 
-    def add_rows(x: Ptr, columns: int, first: Scalar, height: int) -> None:
-        rows = [
-            (x + offsets(first + n, folded, 1)[0], (first + n).to(INT32)) for n in range(height)
-        ]
+    def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
+        rows = [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
         for strip in strips(columns, lanes):
-            values = combine_all(fold, [load(row.load(strip), position) for row, position in rows])
+            values = combine_all(
+                combine, [load(row.load(strip), position) for row, position in rows]
+            )
             padded = Strip.whole(strip.offset, lanes)
-            totals.store(padded, COMBINE[fold](values, totals.load(padded)))
+            totals.store(padded, combine(values, totals.load(padded)))
 
     with loop(units) as unit:
         line, index = coordinates(unit, (0, ceil_div(width, band)))
         part, output = _part_and_rest(line, parts, kept)
         x, y = src + offsets(output, kept, 1)[0] + index * band, dst + (line * width + index * band)
         begin, end = _share(count(folded), part, parts)
-        grouped_end = end - (end - begin) % _ROWS_AT_ONCE
+        groups = (end - begin) // _ROWS_AT_ONCE
         for columns in cases(minimum(width - index * band, band), (band, width % band or band)):
             with loop(0, columns, lanes) as offset:
                 totals.store(Strip.whole(offset, lanes), identity(fold, load.dtype))
-            with loop(begin, grouped_end, _ROWS_AT_ONCE) as row:
-                add_rows(x, columns, row, _ROWS_AT_ONCE)
-            with loop(grouped_end, end) as row:
-                add_rows(x, columns, row, 1)
+            with loop(groups) as group:
+                # Rows that are far apart are each a stream that the hardware can fetch ahead of.
+                row, gap = (group * _ROWS_AT_ONCE, 1) if in_cache else (group, groups)
+                add_rows(x, columns, [begin + row + n * gap for n in range(_ROWS_AT_ONCE)])
+            with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
+                add_rows(x, columns, [row])
             for strip in strips(columns, lanes):
                 y.store(strip, finish(totals.load(Strip.whole(strip.offset, lanes))))

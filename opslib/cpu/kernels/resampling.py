@@ -28,10 +28,12 @@ from ..codegen import (
     Target,
     Vec,
     VectorFormula,
+    cases,
     loop,
     minimum,
     when,
 )
+from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ..codegen.permutes import permute, permuted_lanes
 from ._indexing import rows_of
 
@@ -83,6 +85,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         window=runs.window,
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
+        streams=task.dst.info.nbytes >= STREAMED_BYTES and dst_row * dst.dtype.itemsize >= 1024,
     )
 
 
@@ -194,6 +197,7 @@ def resample(
     window: int,
     lanes: int,
     output_lanes: int,
+    streams: bool,
 ) -> None:
     """A unit is one output row of one block."""
     (load, blend, finish), (row_cells, row_weights) = mixing, rows
@@ -224,11 +228,14 @@ def resample(
                         across(plane + row * src_row, line_of(row), block)
                 sources = [line_of(row_cells[y * taps + n].to(INT64)) for n in range(taps)]
                 weight = row_weights[y]
-                for strip in _covering(length, output_lanes, output_lanes):
-                    cells = [line.load(strip) for line in sources]
-                    out.store(
-                        strip, finish(blend(*cells, weight)) if blend and finish else cells[0]
-                    )
+                aligned = ((out.address | length * out.dtype.itemsize) & 15).eq(0).to(INT64)
+                for streaming in cases(aligned, (1, 0)) if streams else (0,):
+                    for strip in _covering(length, output_lanes, output_lanes):
+                        cells = [line.load(strip) for line in sources]
+                        result = finish(blend(*cells, weight)) if blend and finish else cells[0]
+                        (out.stream if streaming else out.store)(strip, result)
+    if streams:
+        finish_streaming()
 
 
 def _covering(length: Index, count: int, lanes: int) -> Iterator[Strip]:

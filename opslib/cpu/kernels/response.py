@@ -44,7 +44,7 @@ def plan_response(plan: CpuPlan, task: Response) -> None:
 
 def _sum_of(term: Callable[[Index], Vec], begin: Index, end: Index, lanes: int) -> Vec:
     if isinstance(begin, int) and isinstance(end, int) and end - begin <= _MOST_UNROLLED_TAPS:
-        return combine_all("sum", [term(tap) for tap in range(begin, end)])
+        return combine_all(Vec.__add__, [term(tap) for tap in range(begin, end)])
     total = Var(Vec.full(0, FLOAT32, lanes))
     with loop(begin, end) as tap:
         total.value += term(tap)

@@ -19,6 +19,7 @@ from ..codegen import (
     Vec,
     VectorFormula,
     cases,
+    current_target,
     loop,
     maximum,
     minimum,
@@ -27,6 +28,7 @@ from ..codegen import (
     where,
 )
 from ..codegen.elementary import exp_nonpositive, log1p
+from ._folds import combine_all
 from ._indexing import coordinates
 
 # A float32 sum of more terms than this would drift.
@@ -37,7 +39,8 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
     outer, length, inner = task.src.shape
     register = plan.target.lanes
     cycles = task.src.info.size / register * 12
-    arguments = task.src, Written(task.dst), np.float32(task.beta), task.finish
+    beta = None if task.beta == 1 else np.float32(task.beta)
+    arguments = task.src, Written(task.dst), beta, task.finish
     if inner == 1:
         lanes = min(
             register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
@@ -63,7 +66,7 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
 def softmax_rows(
     src: Ptr,
     dst: Ptr,
-    beta: Scalar,
+    beta: Scalar | None,
     finish: VectorFormula,
     rows: Span,
     *,
@@ -86,7 +89,7 @@ def softmax_rows(
 def softmax_columns(
     src: Ptr,
     dst: Ptr,
-    beta: Scalar,
+    beta: Scalar | None,
     finish: VectorFormula,
     units: Span,
     *,
@@ -124,7 +127,7 @@ def _sum_type(terms: int) -> DType:
 def _normalize(
     x: Ptr,
     y: Ptr,
-    beta: Scalar,
+    beta: Scalar | None,
     finish: VectorFormula,
     *,
     sweep: Callable[[], Iterator[Strip]],
@@ -148,10 +151,17 @@ def _normalize(
     peak = gather(peaks.value, maximum)
 
     def exponent(strip: Strip) -> Vec:
-        return (load(strip) - peak) * beta
+        return load(strip) - peak if beta is None else (load(strip) - peak) * beta
 
     keeps_weights = y.dtype == FLOAT32 and not log
-    sums = Var(Vec.full(0, total, lanes))
+    # The registers of a row's strip are added up first, which leaves less to widen and to hold.
+    kept = min(lanes, current_target().lanes) if peak.lanes == 1 else lanes
+    sums = Var(Vec.full(0, total, kept))
+
+    def add(weights: Vec) -> None:
+        parts = [weights.part(start, kept) for start in range(0, lanes, kept)]
+        sums.value += combine_all(Vec.__add__, parts).to(total)
+
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
@@ -159,7 +169,7 @@ def _normalize(
             (x + strip.offset + (following + line)).prefetch(level=2)
         if keeps_weights:
             y.store(strip, weights)
-        sums.value += weights.to(total)
+        add(weights)
 
     # The peak contributes 1, so the sum is never zero.
     weight = gather(sums.value, Vec.__add__).to(FLOAT32)
@@ -170,7 +180,7 @@ def _normalize(
             sums.value = 0
             for strip in sweep():
                 weights = exp_nonpositive(exponent(strip))
-                sums.value += where(weights.eq(1), 0, weights).to(total)
+                add(where(weights.eq(1), 0, weights))
             others.value = where(is_small, gather(sums.value, Vec.__add__).to(FLOAT32), weight - 1)
         correction = log1p(others.value)
     else:
