@@ -74,6 +74,19 @@ def test_streamed_outputs_may_start_anywhere(target, offset, monkeypatch):
     assert (memory == 7).sum() == memory.size - x.size
 
 
+@pytest.mark.parametrize("gap", [0, 4, 12, 1000])
+@each_target
+def test_results_do_not_depend_on_page_offsets(target, gap):
+    memory, size = noise(8192), 3001
+    x, dst = memory[:size], memory[4096 + gap :][:size]
+    gelu = cpu.Backend(target=target).configure(ops.Activation("gelu"), src=TensorInfo.of(x))
+    for part in gelu.window.split(3):
+        gelu.run_op({"src": x, "dst": dst}, window=part)
+    expected = x.copy()
+    gelu.run_op({"src": expected, "dst": expected})
+    np.testing.assert_array_equal(dst, expected)
+
+
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("channels", [16, 21])
 @each_target

@@ -9,9 +9,10 @@ from ..._lowering.formula import cost
 from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, broadcast_strides, collapse, count, in_rows, pitched_strides
 from ..._lowering.tasks import Map
-from ..._tensor_info import INT64
+from ..._tensor_info import BOOL, INT64
 from .._step import CpuPlan, Units
 from ..codegen import (
+    Index,
     Ptr,
     Scalar,
     Span,
@@ -23,9 +24,12 @@ from ..codegen import (
     loop,
     minimum,
     when,
+    where,
 )
 from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ._indexing import offsets, open_ended, rows_of
+
+_PAGE = 4096
 
 
 def plan_map(plan: CpuPlan, task: Map) -> None:
@@ -53,6 +57,7 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
             group=group,
         )
         return
+    is_long = row.size * task.dst.dtype.itemsize >= _PAGE
     plan.step(
         "element-wise",
         map_rows,
@@ -62,8 +67,8 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         varying=tuple(map(bool, row.strides)),
         lanes=lanes,
         remainder=row.size % lanes,
-        streams=task.dst.info.nbytes >= STREAMED_BYTES
-        and row.size * task.dst.dtype.itemsize >= 4096,
+        is_long=is_long,
+        streams=is_long and task.dst.info.nbytes >= STREAMED_BYTES,
     )
 
 
@@ -92,6 +97,7 @@ def map_rows(
     varying: tuple[bool, ...],
     lanes: int,
     remainder: int,
+    is_long: bool,
     streams: bool,
 ) -> None:
     """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
@@ -109,17 +115,36 @@ def map_rows(
         may_stream = (out.address & 15).eq(0)
         for x in rows:
             may_stream &= x.address.ne(out.address)
+        streamed = [x for x, varies in zip(rows, varying, strict=False) if varies]
+        end = minimum(part.end, whole_strips)
+        first: Index = part.begin
+        direction: Index = 1
+        if is_long and formula.is_long:
+            backward = _trails_closely(out, streamed)
+            first, direction = where(backward, end - 1, part.begin), where(backward, -1, 1)
         for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
-            with loop(part.begin, minimum(part.end, whole_strips)) as index:
-                for x, one in zip(rows, fixed, strict=True):
-                    if one is None:
-                        (x + index * lanes).prefetch_stream(lanes)
-                compute(Strip.whole(index * lanes, lanes), out.stream if streaming else out.store)
+            with loop(end - part.begin) as n:
+                offset = (first + n * direction) * lanes
+                for x in streamed:
+                    (x + offset).prefetch_stream(lanes, direction)
+                compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
         if remainder:
             with when(part.end > whole_strips):
                 compute(Strip(whole_strips * lanes, remainder, 1 << (remainder - 1).bit_length()))
     if streams:
         finish_streaming()
+
+
+def _trails_closely(out: Ptr, sources: list[Ptr]) -> Scalar:
+    """Whether, going upward, loads would soon meet the page offsets of earlier stores.
+
+    Cores make such a load wait for the store, and so for the whole formula before it.
+    """
+    result = Vec.full(False, BOOL, 1)
+    for x in sources:
+        if x.dtype.itemsize == out.dtype.itemsize:
+            result |= ((out.address - x.address - 1) & _PAGE - 1) < _PAGE // 8
+    return result
 
 
 def map_short_rows(
