@@ -1,4 +1,4 @@
-"""The distinct convolutions of ResNet-50 and MobileNetV2 at 224x224."""
+"""The distinct convolutions of ResNet-50 and MobileNetV2 at 224x224, and some of others."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -68,4 +68,18 @@ ODD_LAYERS = (
     Layer(17, 100, 100, 3),
     Layer(35, 48, 64, 5),
     Layer(28, 256, 256, 3, 1, 8),
+)
+
+# From VGG, ResNeXt, RegNet, ConvNeXt and Inception.
+OTHER_LAYERS = (
+    Layer(112, 128, 128, 3),
+    Layer(56, 256, 256, 3),
+    Layer(28, 512, 512, 3),
+    Layer(56, 128, 128, 3, 1, 32),
+    Layer(28, 256, 256, 3, 1, 32),
+    Layer(14, 512, 512, 3, 1, 32),
+    Layer(14, 432, 432, 3, 1, 9),
+    Layer(28, 192, 192, 7, 1, 192),
+    Layer(28, 192, 768),
+    Layer(35, 288, 384, 3, 2),
 )

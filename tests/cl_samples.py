@@ -6,6 +6,7 @@ import numpy as np
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, ops, testing
 from opslib.cl import _step
+from opslib.cl.kernels import winograd
 
 from .helpers import noise
 
@@ -52,6 +53,10 @@ SAMPLES = {
     "pad": testing.Case(ops.Pad([(2, 1), (0, 0)], mode="reflect"), {"src": noise(4, 5)}),
     "conv": testing.Case(
         ops.Conv2d(padding=1), {"src": noise(1, 5, 5, 4), "weights": noise(9, 3, 3, 4)}
+    ),
+    "winograd": testing.Case(
+        ops.Conv2d(padding=(1, 0), activation="relu"),
+        {"src": noise(1, 7, 8, 17), "weights": noise(19, 3, 3, 17), "bias": noise(19)},
     ),
     "int8 conv": _int8_conv(ops.Conv2d(2, padding=1, groups=2, rounding="double"), (10, 2, 3, 3)),
     "conv in parts": testing.Case(
@@ -117,6 +122,7 @@ def check(backend, case):
 if __name__ == "__main__":
     print(cl.Backend())
     _step._ELEMENTS_WORTH_SPECIALISING = 0
+    winograd._LAUNCH_CYCLES = -1e9
     for sample in SAMPLES.values():
         for is_gpu in (False, True):
             check(posing_as(cl.Backend(), is_gpu=is_gpu, compute_units=4), sample)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -11,18 +12,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import TensorInfo, cl, cpu, ops, testing
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, cpu, ops, testing
 from opslib._operator import resolve
 from opslib.cl import _programs, _step
-from opslib.cl.kernels import product
+from opslib.cl.kernels import product, winograd
 
 from .cl_samples import SAMPLES, check, posing_as
-from .helpers import noise, python
+from .helpers import floats, noise, python
+from .test_large_shapes import random_case
 
 
 @pytest.fixture
 def always_specialised(monkeypatch):
     monkeypatch.setattr(_step, "_ELEMENTS_WORTH_SPECIALISING", 0)
+    monkeypatch.setattr(winograd, "_LAUNCH_CYCLES", -1e9)
 
 
 @pytest.mark.usefixtures("always_specialised")
@@ -56,6 +59,37 @@ def test_every_tile(cl_backend, monkeypatch, tile):
     monkeypatch.setattr(product, "TILES", {tile: 1})
     inputs = {"src": noise(2, 12, 13, 8), "weights": noise(134, 3, 3, 8), "bias": noise(134)}
     check(posing_as(cl_backend, is_gpu=True), testing.Case(ops.Conv2d(padding=1), inputs))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("side", [2, 4])
+def test_winograd_with_each_patch(cl_backend, monkeypatch, side, dtype):
+    monkeypatch.setattr(winograd, "choose_side", lambda _, task: side * (task.rows.taps == 3))
+    shapes = {"src": (2, 9, 11, 18), "weights": (21, 3, 3, 18), "bias": (21,)}
+    case = random_case(ops.Conv2d(padding=((2, 0), (1, 1)), activation="tanh"), dtype, **shapes)
+    portable = cl.Backend(queue=cl_backend.queue, portable=True)
+    kernel = portable.configure(case.op, **case.infos)
+    assert f"Winograd {side}x{side}" in kernel.algorithm
+    testing.check_kernel(kernel, case)
+
+
+@pytest.mark.usefixtures("always_specialised")
+@pytest.mark.parametrize(("dtype", "channels"), [("float16", 4), ("int8", 4), ("float32", 2)])
+def test_narrow_groups(cl_backend, dtype, channels):
+    dst = OutputInfo(dtype, QuantizationInfo(0.3, 20)) if dtype == "int8" else None
+    shapes = {"src": (2, 9, 7, 12), "weights": (12, 3, 2, channels)}
+    case = random_case(ops.Conv2d((1, 2), padding=1, groups=12 // channels), dtype, dst, **shapes)
+    kernel = posing_as(cl_backend, is_gpu=True).configure(case.op, **case.infos)
+    assert kernel.algorithm == "narrow groups"
+    testing.check_outputs(case, kernel(case.inputs))
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_winograd_can_be_switched_off(cl_backend, allowed):
+    backend = cl.Backend(queue=cl_backend.queue, winograd=allowed)
+    backend._device = replace(backend._device, is_gpu=True, allocation_bytes=2**32)
+    op, infos = ops.Conv2d(), {"src": floats(32, 30, 30, 256), "weights": floats(256, 3, 3, 256)}
+    assert ("Winograd" in backend._plan(op, resolve(op, infos)).algorithm) == allowed
 
 
 @pytest.mark.parametrize(

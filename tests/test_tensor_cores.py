@@ -29,6 +29,17 @@ def test_every_tile_whole_and_in_parts(tensor_cores, monkeypatch, tile, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
+@pytest.mark.parametrize(("channels", "filters"), [(4, 6), (8, 3), (48, 37), (164, 16)])
+def test_groups(tensor_cores, channels, filters, dtype):
+    dst = OutputInfo(dtype, QuantizationInfo(1.1, 20)) if dtype == "int8" else None
+    shapes = {"src": (2, 13, 11, 5 * channels), "weights": (5 * filters, 3, 3, channels)}
+    case = random_case(ops.Conv2d(padding=1, groups=5), dtype, dst, **shapes)
+    kernel = tensor_cores.configure(case.op, **case.infos)
+    assert "tensor cores" in kernel.algorithm
+    testing.check_kernel(kernel, case)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_arrays_at_odd_offsets(tensor_cores, dtype):
     case = convolution(dtype, 32)
     shifted = {

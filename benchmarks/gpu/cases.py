@@ -7,7 +7,7 @@ from functools import partial
 from opslib import TensorInfo, ops
 
 from ..case import Case
-from ..networks import NETWORK_LAYERS
+from ..networks import NETWORK_LAYERS, ODD_LAYERS, OTHER_LAYERS, Layer
 from ..suites import convolution, floats, quantized
 
 BATCH = 32
@@ -18,8 +18,8 @@ def _case(name: str, op: ops.Operator, *shape: int) -> Case:
     return Case(f"{name} {'x'.join(map(str, shape))}", op, {"src": floats(*shape)})
 
 
-def convolutions(dtype: str) -> Iterator[Case]:
-    for case in map(convolution, NETWORK_LAYERS):
+def convolutions(layers: Iterable[Layer], dtype: str) -> Iterator[Case]:
+    for case in map(convolution, layers):
         shapes = {slot: info.shape for slot, info in case.infos.items()}
         shapes["src"] = BATCH, *shapes["src"][1:]
         infos = {slot: TensorInfo(shape, dtype) for slot, shape in shapes.items()}
@@ -72,4 +72,8 @@ MEMORY_BOUND: dict[str, Callable[[], Iterable[Case]]] = {
         _case("nearest to 112", ops.Resize(112, **_NEAREST), 64, 56, 56, 64),
     ],
 }
-CONVOLUTIONS = {f"conv-{x}": partial(convolutions, x) for x in ("float32", "float16", "int8")}
+CONVOLUTIONS = {
+    f"{name}-{dtype}": partial(convolutions, layers, dtype)
+    for name, layers in (("conv", NETWORK_LAYERS), ("other", ODD_LAYERS + OTHER_LAYERS))
+    for dtype in ("float32", "float16", "int8")
+}

@@ -26,6 +26,7 @@ class Backend(_backend.Backend[ClPlan]):
 
     ``allow_tf32`` permits, and never obliges, products of float32 at a lower precision.
     ``portable`` keeps to plain OpenCL C, where the device has kernels of its own.
+    ``winograd=False`` keeps float 3x3 convolutions from trading some accuracy for speed.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class Backend(_backend.Backend[ClPlan]):
         queue: pyopencl.CommandQueue | None = None,
         allow_tf32: bool = False,
         portable: bool = False,
+        winograd: bool = True,
     ) -> None:
         if queue is not None and not isinstance(queue, pyopencl.CommandQueue):
             raise refusal("cl.Backend", "queue", "a pyopencl.CommandQueue", queue)
         self._allow_tf32 = parse("cl.Backend", "allow_tf32", boolean, allow_tf32)
+        self._winograd = parse("cl.Backend", "winograd", boolean, winograd)
         self._queue = default_queue() if queue is None else queue
         with driver("cl.Backend"):
             self._device = Device.of(self._queue.device)
@@ -53,9 +56,17 @@ class Backend(_backend.Backend[ClPlan]):
     def allow_tf32(self) -> bool:
         return self._allow_tf32
 
+    @property
+    def winograd(self) -> bool:
+        return self._winograd
+
     def _plan(self, op: Operator, infos: Infos, device: Device | None = None) -> ClPlan:
         plan = ClPlan(
-            KERNELS, device=device or self._device, allow_tf32=self._allow_tf32, tuned=self._tuned
+            KERNELS,
+            device=device or self._device,
+            allow_tf32=self._allow_tf32,
+            winograd=self._winograd,
+            tuned=self._tuned,
         )
         most = plan.device.allocation_bytes
         fitting = f"at most the {most} bytes that {plan.device.name} can allocate at once"

@@ -72,6 +72,7 @@ class Choice(NamedTuple):
 class ClPlan(Plan[Step]):
     device: Device
     allow_tf32: bool = False
+    winograd: bool = True
     tuned: Choices = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
 

@@ -1,5 +1,6 @@
-// Depthwise convolution with one filter a channel. A work-item does RUN_FILTERS channels of RUN
-// outputs, one below the other, and loads each cell of a column of their windows once.
+// Convolution in narrow groups, of MIXED channels and as many filters; depthwise if that is 1.
+// A work-item does RUN_FILTERS channels of RUN outputs, one below the other, and loads each cell
+// of a column of their windows once.
 
 #define REACH ((RUN - 1) * STRIDE_DOWN + TAPS_DOWN)
 
@@ -31,18 +32,20 @@ KERNEL {
 #define ADD_COLUMN(v, aligned) { \
     const index_t x = column * STRIDE_ACROSS - BEFORE_ACROSS + (v) * DILATION_ACROSS; \
     src_t cells[REACH][RUN_FILTERS]; \
-    weights_t factors[TAPS_DOWN][RUN_FILTERS]; \
+    weights_t factors[TAPS_DOWN][MIXED][RUN_FILTERS]; \
     UNROLLED(n, REACH) { \
         const index_t y = top + n; \
         const bool inside = x >= 0 && x < WIDTH && y >= 0 && y < HEIGHT; \
         FETCH(src_t, cells[n], inside ? src + (y * WIDTH + x) * FILTERS : padding, aligned); \
     } \
-    UNROLLED(u, TAPS_DOWN) { \
-        FETCH(weights_t, factors[u], weights + (u * TAPS_ACROSS + (v)) * FILTERS + filter, aligned); \
+    UNROLLED(u, TAPS_DOWN) UNROLLED(c, MIXED) { \
+        const index_t step = (u * TAPS_ACROSS + (v)) * MIXED + c; \
+        FETCH(weights_t, factors[u][c], weights + step * FILTERS + filter, aligned); \
     } \
-    UNROLLED(r, RUN) UNROLLED(u, TAPS_DOWN) UNROLLED(i, RUN_FILTERS) totals[r][i] = MULTIPLY_ADD( \
-        widen_src(params, cells[r * STRIDE_DOWN + u][i]), widen_weight(params, factors[u][i]), \
-        totals[r][i]); \
+    UNROLLED(r, RUN) UNROLLED(u, TAPS_DOWN) UNROLLED(c, MIXED) UNROLLED(i, RUN_FILTERS) \
+        totals[r][i] = MULTIPLY_ADD( \
+            widen_src(params, cells[r * STRIDE_DOWN + u][i - i % MIXED + c]), \
+            widen_weight(params, factors[u][c][i]), totals[r][i]); \
 }
     if (is_aligned) UNROLLED(v, TAPS_ACROSS) ADD_COLUMN(v, true)
     else _Pragma("unroll 1") for (int v = 0; v < TAPS_ACROSS; ++v) ADD_COLUMN(v, false)

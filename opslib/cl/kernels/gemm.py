@@ -58,6 +58,8 @@ class Gemm(NamedTuple):
             "MATRICES": self.matrices,
             "CHANNELS": channels,
             "GROUP_CHANNELS": channels // self.groups,
+            "GROUPS": self.groups,
+            "GROUP_FILTERS": self.filters,
             "DEPTH_A_PART": self.depth_a_part(parts, step),
             "RANK": len(self.batch),
             "SIZE": [axis.size for axis in self.batch],

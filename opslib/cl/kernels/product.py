@@ -8,10 +8,11 @@ from ..._lowering.plan import temporary
 from ..._lowering.tasks import Copy, Product
 from ..._tensor_info import TensorInfo
 from .._step import ClPlan
+from . import winograd
 from .epilogue import epilogue_arguments, in_parts, plan_sum_of_parts
 from .gemm import Gemm, signature
 from .nvidia.tensor_cores import plan_tensor_cores, suits_tensor_cores
-from .sliding import plan_depthwise
+from .sliding import has_narrow_groups, plan_narrow_groups
 
 _SLAB = 16
 
@@ -44,19 +45,21 @@ TILES = {
 
 
 def plan_product(plan: ClPlan, task: Product) -> None:
+    if has_narrow_groups(plan, task):
+        plan_narrow_groups(plan, _depth_first(plan, task))
+        return
     if suits_tensor_cores(plan, task):
         plan_tensor_cores(plan, task)
         return
-    task = _depth_first(plan, task)
-    if task.groups == task.src.shape[-1] > 1:
-        plan_depthwise(plan, task)
+    if side := winograd.choose_side(plan, task):
+        winograd.plan_winograd(plan, task, side)
         return
-
+    task = _depth_first(plan, task)
     gemm = Gemm.of(task)
     tile, parts = plan.choose(signature("portable", task), task, _cuts(plan, task, gemm))
     high, wide = tile.shape(plan.device.group)
     summing = in_parts(task, parts) if parts > 1 else task
-    sizes = gemm.sizes(task, parts, _SLAB) | {"GROUPS": task.groups, "GROUP_FILTERS": gemm.filters}
+    sizes = gemm.sizes(task, parts, _SLAB)
     plan.step(
         f"implicit GEMM, {high}x{wide} tiles",
         "epilogue windows product",

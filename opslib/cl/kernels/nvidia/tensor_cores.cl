@@ -11,7 +11,7 @@
 #define PIXEL_ROUNDS CEIL_DIV(TILE_PIXELS, ROWS_A_ROUND)
 #define FILTER_ROUNDS CEIL_DIV(TILE_FILTERS, ROWS_A_ROUND)
 #define STAGE_BYTES ((TILE_PIXELS + TILE_FILTERS) * CHUNK_BYTES)
-#define DEPTH (TAPS_DOWN * TAPS_ACROSS * CHANNELS)
+#define DEPTH (TAPS_DOWN * TAPS_ACROSS * GROUP_CHANNELS)
 
 // Shuffles the 16-byte units of a row, so that those of eight rows lie in different banks.
 static inline int place_of(int row, int byte) {
@@ -32,17 +32,20 @@ KERNEL {
     OPEN_TENSORS
     __local uchar stages[BUFFERS * STAGE_BYTES] __attribute__((aligned(128)));
 
-    const index_t tiles_across = CEIL_DIV(FILTERS, TILE_FILTERS);
+    const index_t tiles_across = CEIL_DIV(GROUP_FILTERS, TILE_FILTERS);
     const index_t tiles_down = CEIL_DIV(PIXELS, TILE_PIXELS);
     index_t rest = get_group_id(0);
     const index_t first_filter = MOD(rest, tiles_across) * TILE_FILTERS;
     rest = DIV(rest, tiles_across);
+    const index_t group = MOD(rest, GROUPS);
+    rest = DIV(rest, GROUPS);
     const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS;
     rest = DIV(rest, tiles_down);
     const index_t matrix = MOD(rest, MATRICES), part = DIV(rest, MATRICES);
     index_t set = 0;
     FOR_AXES(matrix, RANK, SIZE, (src += at * SRC_STRIDE(d), set += at * SET_STRIDE(d)));
-    weights += set * FILTERS * DEPTH;
+    src += group * GROUP_CHANNELS;
+    weights += (set * FILTERS + group * GROUP_FILTERS) * DEPTH;
 
     const int me = get_local_id(0), piece = me % PIECES, first_row = me / PIECES;
     Window windows[PIXEL_ROUNDS];
@@ -52,38 +55,47 @@ KERNEL {
     const index_t first_step = part * DEPTH_A_PART;
     const index_t chunks = CEIL_DIV(min(DEPTH - first_step, DEPTH_A_PART), CHUNK);
 
-#define COPY_PIECES(COPY) { \
-    UNROLLED(r, PIXEL_ROUNDS) { \
+// One of `shares` of the copies of a chunk.
+#define COPY_PIECES(COPY, chunk, buffer, share, shares) { \
+    __local uchar *stage = stages + (buffer) * STAGE_BYTES; \
+    const index_t k = first_step + (chunk) * CHUNK + piece * PIECE; \
+    const bool is_real = DEPTH % CHUNK == 0 ? true : k < DEPTH; \
+    const bool is_due = is_aligned & (chunk) < chunks; \
+    const Tap tap = tap_of(params, k); \
+    UNROLLED(r, PIXEL_ROUNDS) if (r % (shares) == (share)) { \
         const int row = r * ROWS_A_ROUND + first_row; \
         const bool exists = PIXELS % TILE_PIXELS == 0 || first_pixel + row < PIXELS; \
         const bool inside = is_real & exists & is_inside(params, windows[r], tap); \
         __local uchar *to = stage + place_of(row, piece * PIECE_BYTES); \
-        if (TILE_PIXELS % ROWS_A_ROUND == 0 || row < TILE_PIXELS) \
+        if (TILE_PIXELS % ROWS_A_ROUND == 0 || row < TILE_PIXELS) { \
             COPY(PAST_L1, to, src + (windows[r].start + tap.offset), inside, PADDING); \
+        } \
     } \
-    UNROLLED(r, FILTER_ROUNDS) { \
+    UNROLLED(r, FILTER_ROUNDS) if ((r + PIXEL_ROUNDS) % (shares) == (share)) { \
         const int row = r * ROWS_A_ROUND + first_row; \
         const index_t filter = first_filter + filter_staged_in(row); \
-        const bool exists = FILTERS % TILE_FILTERS == 0 || filter < FILTERS; \
+        const bool exists = GROUP_FILTERS % TILE_FILTERS == 0 || filter < GROUP_FILTERS; \
         __local uchar *to = stage + place_of(TILE_PIXELS + row, piece * PIECE_BYTES); \
-        if (TILE_FILTERS % ROWS_A_ROUND == 0 || row < TILE_FILTERS) \
+        if (TILE_FILTERS % ROWS_A_ROUND == 0 || row < TILE_FILTERS) { \
             COPY(WEIGHTS_ROUTE, to, weights + (filter * DEPTH + k), is_real & exists, 0); \
+        } \
     } \
 }
-#define START_CHUNK(chunk, buffer) if ((chunk) < chunks) { \
-    __local uchar *stage = stages + (buffer) * STAGE_BYTES; \
-    const index_t k = first_step + (chunk) * CHUNK + piece * PIECE; \
-    const bool is_real = DEPTH % CHUNK == 0 ? true : k < DEPTH; \
-    const Tap tap = tap_of(params, k); \
-    if (is_aligned) COPY_PIECES(START_COPY) else COPY_PIECES(COPY_UNALIGNED) \
-} END_BATCH_OF_COPIES
+#define START_CHUNK(chunk, buffer, is_left_for_later) if ((chunk) < chunks) { \
+    if (!is_aligned) COPY_PIECES(COPY_UNALIGNED, chunk, buffer, 0, 1) \
+    else if (!(is_left_for_later)) COPY_PIECES(START_COPY, chunk, buffer, 0, 1) \
+}
 
-    UNROLLED(stage_number, STAGES - 1) { START_CHUNK(stage_number, stage_number); }
+    UNROLLED(n, STAGES - 1) {
+        START_CHUNK(n, n, false)
+        END_BATCH_OF_COPIES;
+    }
 
     const int lane = me % 32, warp = me / 32;
     const int top = warp / (TILE_FILTERS / WARP_FILTERS) * WARP_PIXELS;
     const int left = warp % (TILE_FILTERS / WARP_FILTERS) * WARP_FILTERS;
-    const index_t filter = first_filter + left + lane % 4 * RUN_FILTERS;
+    const index_t within = first_filter + left + lane % 4 * RUN_FILTERS;
+    const index_t filter = group * GROUP_FILTERS + within, remaining = GROUP_FILTERS - within;
     total_t totals[WARP_PIXELS / 8][RUN_FILTERS];
     UNROLLED(j, RUN_FILTERS) {
         const index_t own = min(filter + j, FILTERS - 1);
@@ -98,7 +110,7 @@ KERNEL {
     _Pragma("unroll 1") for (index_t chunk = 0; chunk < chunks; ++chunk) {
         AWAIT_ALL_BUT(LATER_STAGES);
         barrier(CLK_LOCAL_MEM_FENCE);
-        START_CHUNK(chunk + STAGES - 1, spare);
+        START_CHUNK(chunk + STAGES - 1, spare, INTERLEAVES)
         __local const uchar *ready = stages + buffer * STAGE_BYTES;
         UNROLLED(step, CHUNK_BYTES / 32) {
             uint4 a[WARP_PIXELS / 16], b[WARP_FILTERS / 16];
@@ -110,18 +122,21 @@ KERNEL {
                 const int row = TILE_PIXELS + left + j * 16 + lane / 16 * 8 + lane % 8;
                 b[j] = load_matrices(ready + place_of(row, step * 32 + lane / 8 % 2 * 16));
             }
+            // With no second work-group to fill the gaps, copies are started between the products.
+            if (INTERLEAVES) COPY_PIECES(START_COPY, chunk + STAGES - 1, spare, step, CHUNK_BYTES / 32)
             UNROLLED(i, WARP_PIXELS / 16) UNROLLED(j, WARP_FILTERS / 8) {
                 total_t *upper = totals[2 * i] + 2 * j, *lower = totals[2 * i + 1] + 2 * j;
                 const uint2 column = j % 2 ? b[j / 2].zw : b[j / 2].xy;
                 MULTIPLY_MATRICES(upper[0], upper[1], lower[0], lower[1], a[i], column.x, column.y);
             }
         }
+        END_BATCH_OF_COPIES;
         spare = buffer;
         buffer = buffer == STAGES - 1 ? 0 : buffer + 1;
     }
 
-    if (filter >= FILTERS) return;
-    const int count = FILTERS % RUN_FILTERS ? min(FILTERS - filter, (index_t)RUN_FILTERS) : RUN_FILTERS;
+    if (remaining <= 0) return;
+    const int count = GROUP_FILTERS % RUN_FILTERS ? min(remaining, (index_t)RUN_FILTERS) : RUN_FILTERS;
     OPEN_EPILOGUE
     UNROLLED(i, WARP_PIXELS / 8) {
         const index_t pixel = first_pixel + top + i * 8 + lane / 4;

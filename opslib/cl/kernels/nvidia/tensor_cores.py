@@ -37,7 +37,9 @@ class Tile(NamedTuple):
     chunk_bytes: int
 
 
-TILES = tuple(
+# These take all the registers of a compute unit.
+_LARGEST = Tile(128, 256, 64, 64, 64), Tile(256, 128, 64, 64, 64)
+TILES = _LARGEST + tuple(
     Tile(*shape, chunk_bytes)
     for shape in (
         (128, 128, 64, 32),
@@ -60,7 +62,9 @@ class Cut(NamedTuple):
 
 def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
     dtype = task.src.dtype
-    if not plan.device.has_tensor_cores or plan.device.group != 256 or task.groups > 1:
+    if not plan.device.has_tensor_cores or plan.device.group != 256:
+        return False
+    if task.groups > 1 and task.src.shape[-1] // task.groups * dtype.itemsize % 4:
         return False
     if dtype in BYTES:
         # A zero point in the weights would take the sums of the input as well.
@@ -102,6 +106,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
         PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
         total_t="widen_src_t",
         MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
+        INTERLEAVES=int(tile in _LARGEST),
         IS_TF32=int(task.src.dtype == FLOAT32),
         TILE_PIXELS=tile.pixels,
         TILE_FILTERS=tile.filters,
@@ -109,7 +114,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
         WARP_FILTERS=tile.warp_filters,
         RUN_FILTERS=tile.warp_filters // 4,
         CHUNK_BYTES=tile.chunk_bytes,
-        PIECE_BYTES=math.gcd(16, task.src.shape[-1] * itemsize),
+        PIECE_BYTES=math.gcd(16, task.src.shape[-1] // task.groups * itemsize),
         WEIGHTS_ROUTE="THROUGH_L1" if task.weights.info.nbytes <= _HOT_BYTES else "PAST_L1",
         STAGES=stages,
         LATER_STAGES=stages - 2,
@@ -131,7 +136,9 @@ def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
     rounds = ceil_div(gemm.tiles(*tile[:2]) * parts, compute_units)
     multiplying, fetching = sums / 2300, (tile.pixels + tile.filters) / 53
     work = depth_bytes * (multiplying + fetching) + sums / 15 + 16 * chunks + 165
-    if rounds > 1 and sums * tile.chunk_bytes >= 128**3:
+    if tile in _LARGEST:
+        work += sums / 7
+    elif rounds > 1 and sums * tile.chunk_bytes >= 128**3:
         # It takes so many registers that no second work-group overlaps with it.
         work *= 1.15
     return rounds * work + 200 * chunks + gemm.summing_cycles(parts, compute_units)
@@ -145,7 +152,7 @@ def _in_whole_words(plan: ClPlan, task: Product) -> Product:
         task.weights.shape,
         task.dst.shape[-1],
     )
-    channels, taps = src.shape[-1], task.rows.taps * task.columns.taps
+    channels, taps = src.shape[-1] // task.groups, task.rows.taps * task.columns.taps
     wanted = round_up(channels, 4 // src.dtype.itemsize)
 
     def padded(tensor: Tensor, fill: int) -> Tensor:

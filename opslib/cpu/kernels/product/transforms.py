@@ -1,27 +1,10 @@
-"""Winograd's transforms along one axis, for a filter of three taps.
-
-Input and filter are polynomials, evaluated at 0, at some pairs of opposite points, and at infinity.
-Both points of a pair share the even and the odd half of each sum.
-"""
+"""Winograd's transforms along one axis. Opposite points share the even and odd half of each sum."""
 
 from collections.abc import Sequence
 
-import numpy as np
-from numpy.polynomial.polynomial import polyfromroots, polyval
-
 from ...._arrays import Array
+from ...._lowering.winograd import PAIRS, taps_matrix, vanishing_at_others
 from ...codegen import Vec, multiply_add
-
-# By the outputs of a patch. These lose less accuracy than 1 and 2, and are as exact in binary.
-_PAIRS = {2: (1.0,), 4: (0.625, 1.5)}
-
-
-def _points(side: int) -> list[float]:
-    return [0.0, *(sign * point for point in _PAIRS[side] for sign in (1, -1))]
-
-
-def _vanishing_at_others(side: int, point: float | None) -> Array:
-    return np.asarray(polyfromroots([other for other in _points(side) if other != point]))
 
 
 def _combination(values: Sequence[Vec], factors: Sequence[float] | Array) -> Vec:
@@ -35,18 +18,17 @@ def _combination(values: Sequence[Vec], factors: Sequence[float] | Array) -> Vec
 
 def of_cells(cells: Sequence[Vec]) -> list[Vec]:
     side = len(cells) - 2
-    results = [_combination(cells[:-1], _vanishing_at_others(side, 0))]
-    for point in _PAIRS[side]:
-        factors = _vanishing_at_others(side, point)
+    results = [_combination(cells[:-1], vanishing_at_others(side, 0))]
+    for point in PAIRS[side]:
+        factors = vanishing_at_others(side, point)
         even = _combination(cells[:-1:2], factors[::2])
         odd = _combination(cells[1:-1:2], factors[1::2] / point)
         results += [_combination((even, odd), (1, sign * point)) for sign in (1, -1)]
-    return [*results, _combination(cells, _vanishing_at_others(side, None))]
+    return [*results, _combination(cells, vanishing_at_others(side, None))]
 
 
 def of_taps(taps: Sequence[Vec], side: int) -> list[Vec]:
-    rows = [x ** np.arange(3) / polyval(x, _vanishing_at_others(side, x)) for x in _points(side)]
-    return [*(_combination(taps, row) for row in rows), taps[2]]
+    return [_combination(taps, row) for row in taps_matrix(side)]
 
 
 def to_outputs(products: Sequence[Vec]) -> list[Vec]:
@@ -55,7 +37,7 @@ def to_outputs(products: Sequence[Vec]) -> list[Vec]:
     return [
         _combination(
             (products[0], products[-1], *halves[power % 2]),
-            (power == 0, power == side - 1, *(point**power for point in _PAIRS[side])),
+            (power == 0, power == side - 1, *(point**power for point in PAIRS[side])),
         )
         for power in range(side)
     ]

@@ -12,8 +12,8 @@ from ...._arrays import CACHE_LINE, ceil_div, round_up
 from ...._lowering.epilogues import Extent
 from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
-from ...._tensor_info import FLOAT32, FLOAT64, FLOATS, INT64, TensorInfo
-from ....ops._products import WINOGRAD_CHANNELS
+from ...._lowering.winograd import is_eligible, patch_count
+from ...._tensor_info import FLOAT32, FLOAT64, INT64, TensorInfo
 from ....ops._sliding import Axis
 from ..._step import CpuPlan, Scratch, Units
 from ...codegen import (
@@ -79,19 +79,14 @@ class Patches(NamedTuple):
         return image, down * self.side, across * self.side
 
 
-def is_eligible(task: Product) -> bool:
-    plain = all((x.taps, x.stride, x.dilation) == (3, 1, 1) for x in (task.rows, task.columns))
-    return plain and task.groups == 1 and task.src.dtype in FLOATS and task.src.shape[-1] > 0
-
-
 def choose_side(task: Product, target: Target) -> int | None:
     """The side of the patches that are quickest, or None if plain convolution is."""
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
-    if not is_eligible(task) or min(channels, filters) < WINOGRAD_CHANNELS:
+    if not is_eligible(task):
         return None
 
     def cycles(side: int | None) -> float:
-        count, positions = _patch_count(task, side or 1), (side + 2) ** 2 if side else 9
+        count, positions = patch_count(task, side or 1), (side + 2) ** 2 if side else 9
         vectors = ceil_div(filters, target.lanes), ceil_div(channels, target.lanes)
         products = count * positions * channels * vectors[0] / 2
         fetching = 4 * positions * channels * filters * _FETCH_CYCLES
@@ -102,14 +97,9 @@ def choose_side(task: Product, target: Target) -> int | None:
     return min((None, 2, 4), key=cycles)
 
 
-def _patch_count(task: Product, side: int) -> int:
-    images, height, width, _ = task.dst.shape
-    return images * ceil_div(height, side) * ceil_div(width, side)
-
-
 def plan_winograd(plan: CpuPlan, task: Product, arithmetic: Arithmetic, side: int) -> None:
     channels, filters, target = task.src.shape[-1], task.dst.shape[-1], plan.target
-    count, positions = _patch_count(task, side), (side + 2) ** 2
+    count, positions = patch_count(task, side), (side + 2) ** 2
     # Few patches leave only panels to share among threads, so those are narrow.
     height, vectors = choose_tile(count, filters, True, arithmetic, target, 2 if count < 100 else 4)
     wanted = max(target.l2_bytes // 2 // (4 * positions * channels), _MIN_BLOCK_PATCHES)
