@@ -7,6 +7,7 @@ import tempfile
 import time
 import timeit
 
+import numba
 import numpy as np
 
 from opslib import TensorInfo, TensorPack, cpu, ops
@@ -27,6 +28,19 @@ def calls() -> None:
     rounds = [[timeit.timeit(run, number=2000) / 2000 for run in runs.values()] for _ in range(25)]
     for name, times in zip(runs, zip(*rounds, strict=True), strict=True):
         print(f"{name:28}{statistics.median(times) * 1e6:8.2f} us")
+
+
+@numba.njit
+def _call_often(entry: cpu.EntryPoint, rows: np.ndarray, results: np.ndarray) -> None:
+    for n in range(100_000):
+        entry.run(rows[n % 16], results[n % 16])
+
+
+def calls_from_numba() -> None:
+    rows = np.ones((16, 64), np.float32)
+    entry = cpu.EntryPoint(cpu.configure(ops.Activation("relu"), src=TensorInfo.of(rows[0])))
+    times = timeit.repeat(lambda: _call_often(entry, rows, rows.copy()), number=1, repeat=25)
+    print(f"{'EntryPoint.run in numba':28}{statistics.median(times) * 10:8.3f} us")
 
 
 def first_configure(layer: Layer, cache: str) -> float:
@@ -51,4 +65,5 @@ def configuring() -> None:
 
 if __name__ == "__main__":
     calls()
+    calls_from_numba()
     configuring()

@@ -2,6 +2,8 @@
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,10 +48,13 @@ def address_of(array: Array) -> int:
     return array.ctypes.data
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """``numpy.empty`` on a cache line, where no vector access is split in two."""
-    block = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """On a cache line, where no vector access is split in two."""
+    block = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, block, -address_of(block) % CACHE_LINE)
+
+
+aligned_empty, aligned_zeros = partial(_aligned, np.empty), partial(_aligned, np.zeros)
 
 
 def round_up(value: int, multiple: int) -> int:

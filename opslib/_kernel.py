@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from ._arrays import aligned_empty
 from ._errors import PackError
@@ -15,10 +16,9 @@ from ._pack import (
     Snapshot,
     TensorPack,
     TensorView,
-    read_entry,
     serial_numbers,
 )
-from ._pack_checks import Signature
+from ._pack_checks import Signature, dense_copy
 from ._tensor_info import TensorInfo, set_fields
 from ._window import Window
 
@@ -126,27 +126,40 @@ class Kernel(Immutable, ABC):
     def _usable(self, slot: str, entry: Entry) -> Any:
         if isinstance(entry, Prepared):
             return entry
-        if (entry.contiguous and entry.aligned) or slot not in self.inputs:
+        if entry.is_dense or slot not in self.inputs:
             return entry.array
         return self._made_dense(entry)
 
     def _made_dense(self, view: TensorView) -> Any:
-        return view.array if view.context is not None else view.array.copy(order="C")
+        return dense_copy(view)
 
     def prepare(self, /, **constants: Any) -> TensorPack:
         """Snapshots of constant inputs in this kernel's layout, as a pack that the caller owns."""
-        tensors = {}
-        for slot, entry in self._signature.merge((constants,)).items():
-            if slot not in self.inputs or isinstance(entry, Prepared):
-                raise PackError(
-                    f"{name_of(self.op)}: cannot prepare slot {slot!r}; prepare takes raw inputs"
-                )
-            view = read_entry(name_of(self.op), slot, self._usable(slot, entry))
-            assert isinstance(view, TensorView)
-            self._signature.check_tensor(slot, view)
-            tensors[slot] = view
+        tensors = self._signature.constants(constants, self._made_dense)
         snapshot = self._snapshot(tensors)
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
+
+    def _converted(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """With unpickled constants in this kernel's layout. They keep it for later runs."""
+        converted: dict[Snapshot, Snapshot] = {}
+        result = dict(entries)
+        for slot, entry in entries.items():
+            if isinstance(entry, Prepared) and not (snapshot := entry.snapshot).layout:
+                self._signature.check_prepared(slot, entry)
+                if snapshot not in converted:
+                    converted[snapshot] = self._conversion_of(snapshot)
+                result[slot] = replace(entry, snapshot=converted[snapshot])
+        return result
+
+    def _conversion_of(self, snapshot: Snapshot) -> Snapshot:
+        layout = self._layout_of(snapshot.slots)
+        if layout not in snapshot.conversions:
+            made = self._snapshot(self._signature.constants(snapshot.originals))
+            snapshot.conversions.setdefault(layout, replace(made, originals=snapshot.originals))
+        return snapshot.conversions[layout]
+
+    @abstractmethod
+    def _layout_of(self, slots: frozenset[str]) -> str: ...
 
     @abstractmethod
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot: ...
@@ -172,8 +185,8 @@ class Kernel(Immutable, ABC):
             "take it from kernel.window.split"
         )
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a kernel cannot be pickled; pickle its op and infos, and configure again")
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a device's kernel cannot be pickled; pickle its op and infos instead")
 
     def __copy__(self) -> "Kernel":
         return self

@@ -3,7 +3,7 @@
 import itertools
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ._arguments import ExpectedError
 from ._arrays import Array, address_of, as_array, is_device_array
 from ._errors import PackError
-from ._pickling import Pickled
+from ._pickling import Pickled, reduced
 from ._tensor_info import DType, TensorInfo
 
 # Unlike an id, a serial number is never used twice, so it can key a cache without a reference.
@@ -46,6 +46,10 @@ class TensorView(NamedTuple):
     context: int | None = None
     memory: Any = None
     offset: int = 0
+
+    @property
+    def is_dense(self) -> bool:
+        return self.contiguous and self.aligned
 
     @staticmethod
     def on_host(array: Array) -> "TensorView":
@@ -85,6 +89,22 @@ class Snapshot:
     slots: frozenset[str]
     layout: str
     buffers: tuple[TensorView, ...]
+    # What a pickle holds. A layout serves one kind of CPU and one release; these serve any.
+    originals: Mapping[str, Array] | None = None
+    # Only an unpickled snapshot has no layout. This has what kernels have made of it, by layout.
+    conversions: dict[str, "Snapshot"] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.originals is None:
+            raise TypeError("constants on a device cannot be pickled; prepare them in each process")
+        return reduced("snapshot", {slot: self.originals[slot] for slot in sorted(self.slots)})
+
+    def __deepcopy__(self, memo: object) -> "Snapshot":
+        return self
+
+
+def unprepared(originals: Mapping[str, Array]) -> Snapshot:
+    return Snapshot(frozenset(originals), "", (), originals)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,10 +118,8 @@ class Prepared:
     def __repr__(self) -> str:
         return f"<prepared {self.info.dtype}{list(self.info.shape)}>"
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "prepared constants cannot be pickled; prepare the raw ones in each process"
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("prepared slot", self.slot, self.info, self.snapshot)
 
 
 Entry = TensorView | Prepared

@@ -1,7 +1,8 @@
 """The checks that stand between a caller's packs and code that trusts raw pointers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from ._errors import PackError, listing, unknown_slot
 from ._operator import Infos
@@ -9,6 +10,10 @@ from ._pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
 from ._tensor_info import UINT8
 
 WORKSPACE = "workspace"
+
+
+def dense_copy(view: TensorView) -> Any:
+    return view.array if view.context is not None else view.array.copy(order="C")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ class Signature:
         """Checks all the entries of one run, and gives the snapshots among them."""
         if missing := [slot for slot in self.infos if slot not in entries]:
             raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
+        return self.check_present(entries)
+
+    def check_present(self, entries: dict[str, Entry]) -> list[Snapshot]:
         tensors: dict[str, TensorView] = {}
         snapshots: list[Snapshot] = []
         for slot, entry in entries.items():
@@ -54,12 +62,28 @@ class Signature:
                 self.check_tensor(slot, entry)
                 tensors[slot] = entry
                 continue
-            self._check_prepared(slot, entry)
+            self.check_prepared(slot, entry)
             if entry.snapshot not in snapshots:
                 self._check_whole(entry.snapshot, entries)
                 snapshots.append(entry.snapshot)
         self._check_overlaps(tensors)
         return snapshots
+
+    def constants(
+        self, pack: object, made_dense: Callable[[TensorView], Any] = dense_copy
+    ) -> dict[str, TensorView]:
+        """Raw inputs that are to be prepared, checked. Those that are not dense are copied."""
+        views = {}
+        for slot, entry in self.merge((pack,)).items():
+            if slot in self.outputs or slot == WORKSPACE or isinstance(entry, Prepared):
+                raise PackError(
+                    f"{self.owner}: cannot prepare slot {slot!r}; that takes raw inputs"
+                )
+            view = entry if entry.is_dense else read_entry(self.owner, slot, made_dense(entry))
+            assert isinstance(view, TensorView)
+            self.check_tensor(slot, view)
+            views[slot] = view
+        return views
 
     def check_tensor(self, slot: str, tensor: TensorView) -> None:
         dtype = UINT8 if slot == WORKSPACE else self.infos[slot].dtype
@@ -93,7 +117,7 @@ class Signature:
             remedy = "pass a writable array" + ", such as y[i, ...]" * (not tensor.shape)
             raise self._error(slot, "is written, but is read-only", remedy)
 
-    def _check_prepared(self, slot: str, entry: Prepared) -> None:
+    def check_prepared(self, slot: str, entry: Prepared) -> None:
         if slot != entry.slot or slot in self.outputs or entry.info != self.infos[slot]:
             fault = f"holds a constant prepared as {entry.slot!r}, {entry.info}"
             raise self._error(slot, fault, "call prepare on this kernel")

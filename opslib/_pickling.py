@@ -12,15 +12,29 @@ from ._errors import OpslibError
 
 VERSION = 1
 _PUBLIC_MODULES = ("opslib", "opslib.ops")
+# Pickles have the names on the left, so that the functions can move.
+_MAKERS = {
+    "bound model": "opslib.interop._model.rebound",
+    "cpu backend": "opslib.cpu._backend.nearest_backend",
+    "cpu kernel": "opslib.cpu._kernel.reconfigured",
+    "prepared slot": "opslib._pack.Prepared",
+    "snapshot": "opslib._pack.unprepared",
+    "traced function": "opslib.ops._tracing.Traced",
+}
 
 
 def restore(version: int, kind: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if version > VERSION:
         raise OpslibError(f"this pickle has format {version}, and needs a newer opslib")
     if isinstance(kind, str):
-        module, _, name = kind.rpartition(".")
+        module, _, name = _MAKERS.get(kind, kind).rpartition(".")
         kind = getattr(import_module(module), name)
     return kind(*args, **keywords)
+
+
+def reduced(kind: Any, /, *args: Any, **keywords: Any) -> tuple[Any, ...]:
+    """What ``__reduce__`` returns."""
+    return restore, (VERSION, kind, args, keywords)
 
 
 class Pickled:
@@ -35,4 +49,5 @@ class Pickled:
         kind: Any = type(self)
         homes = (m for m in _PUBLIC_MODULES if vars(import_module(m)).get(kind.__name__) is kind)
         name = next((f"{home}.{kind.__name__}" for home in homes), kind)
-        return restore, (VERSION, name, *self._constructor_arguments())
+        args, keywords = self._constructor_arguments()
+        return reduced(name, *args, **keywords)

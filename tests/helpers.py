@@ -1,6 +1,7 @@
 """Short forms that the tests share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -50,9 +51,9 @@ def run(backend, op, dst=None, **tensors):
 
 def python(code, *arguments, **environment):
     """Runs code, or a script of this project, in a new interpreter. Gives what it printed."""
-    program = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
+    source = [str(code)] if isinstance(code, Path) else ["-c", textwrap.dedent(code)]
     done = subprocess.run(
-        [sys.executable, *program, *map(str, arguments)],
+        [sys.executable, *source, *map(str, arguments)],
         capture_output=True,
         text=True,
         timeout=600,
@@ -61,6 +62,14 @@ def python(code, *arguments, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def program(name):
+    """A tool's path. CI must have it."""
+    if (path := shutil.which(name)) is None:
+        assert not os.environ.get("CI"), f"{name} is missing"
+        pytest.skip(f"needs {name}")
+    return path
 
 
 def shared_file(name):

@@ -1,7 +1,5 @@
 """The OpenCL kernels on devices unlike this one, under Oclgrind, and beside the CPU's."""
 
-import os
-import shutil
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -18,7 +16,7 @@ from opslib.cl import _programs, _step
 from opslib.cl.kernels import product, winograd
 
 from .cl_samples import SAMPLES, check, posing_as
-from .helpers import floats, noise, python
+from .helpers import floats, noise, program, python
 from .test_large_shapes import random_case
 
 
@@ -122,10 +120,7 @@ def test_integers_are_the_same_bytes_as_on_the_cpu(cl_backend, operator, data):
 
 
 def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
-    if (program := shutil.which("oclgrind")) is None:
-        assert not os.environ.get("CI"), "oclgrind is missing"
-        pytest.skip("needs oclgrind")
-    (library,) = Path(program).resolve().parents[1].glob("lib/**/liboclgrind-rt-icd.so")
+    (library,) = Path(program("oclgrind")).resolve().parents[1].glob("lib/**/liboclgrind-rt-icd.so")
     log = tmp_path / "findings"
     output = python(
         "import runpy; runpy.run_module('tests.cl_samples', run_name='__main__')",

@@ -46,7 +46,7 @@ def test_a_kernel_says_what_it_chose(target):
         ("avx2_vnni", "int8", r"vpdpbusd.*ymm"),
         ("avx512_vnni", "int8", r"vpdpbusd.*zmm"),
         ("amx", "int8", r"tdpb[su][su]d|tileloadd"),
-        ("neon", "int8", r"smull"),
+        ("neon", "int8", r"smlal"),
         ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
     ],
 )

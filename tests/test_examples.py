@@ -3,12 +3,14 @@
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 from opslib import TensorInfo, cpu, ops
 
-from .helpers import ROOT, floats, python, shared_file
+from .helpers import ROOT, floats, program, python, shared_file
+from .onnx_models import small_cnn
 
 EXAMPLES = ROOT / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -25,6 +27,25 @@ def test_the_planted_bug_is_found_and_shrunk():
     report = python(EXAMPLES / "find_a_bug.py")
     assert "Found it" in report
     assert "src: TensorInfo((1,), 'float32')" in report
+
+
+def test_a_c_host_runs_a_kernel_on_its_own_threads():
+    program("cc")
+    assert python(EXAMPLES / "embedding/c_host.py").count("the same bytes") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "report"),
+    [("numba_loop", "999 calls"), ("torch_compile", "batch 4 matches"), ("own_formula", "<mish>")],
+)
+def test_embedding(name, report):
+    assert report in python(EXAMPLES / f"embedding/{name}.py")
+
+
+def test_each_dask_worker_configures_once(tmp_path):
+    onnx.save(small_cnn(), tmp_path / "model.onnx")
+    report = python(EXAMPLES / "embedding/dask_batches.py", tmp_path / "model.onnx")
+    assert "32 batches ran on 2 kernels in 2 workers" in report
 
 
 @pytest.fixture(scope="module")

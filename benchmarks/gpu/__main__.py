@@ -89,6 +89,7 @@ def race(case: Case, backend: cl.Backend) -> list[float]:
     rates = f"{traffic:4.0%} of copy" + f"{case.flops / ours / 1e12:7.1f} TFLOP/s" * bool(
         case.flops
     )
+    rates *= not isinstance(case.op, ops.Graph)
     print(f"{case.name:36}{ours * 1e6:10.1f}{times:32}  {rates}", flush=True)
     return [peer / ours for peer in peers]
 

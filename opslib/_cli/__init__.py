@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 from .._errors import OpslibError
+from ..cpu._embedding.export import DEFAULT_THREADS
+from .export import export
 from .info import info
 from .profile import profile
 from .run import run
@@ -42,6 +44,15 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("tune", parents=[on_model, shaped], help=about)
     command.add_argument("--allow-tf32", action="store_true", help="as cl.Backend's allow_tf32")
     command.set_defaults(command=tune)
+
+    about = "write a model as an object file, a C header and its constants"
+    command = commands.add_parser("export", parents=[on_model, shaped], help=about)
+    command.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
+    command.add_argument("--target", metavar="NAME", help="such as neon_dot; by default this CPU's")
+    command.add_argument("--name", help="of the files and functions; by default the model file's")
+    about = "the most tasks that a lent pool gets at once"
+    command.add_argument("--threads", type=int, default=DEFAULT_THREADS, metavar="N", help=about)
+    command.set_defaults(command=export)
     return parser
 
 

@@ -8,8 +8,20 @@ import math
 from collections.abc import Callable
 
 from .._tensor_info import FLOAT32, INT32
+from ..ops._tracing import ARITHMETIC, Traced
 from ..ops.activation import PARAMETERS, Fused, clamp_range, fused_form, settings_of
-from .formula import Expr, at_least, at_most, clamp, fitted, literal, polynomial, setting, where
+from .formula import (
+    RELATIONS,
+    Expr,
+    at_least,
+    at_most,
+    clamp,
+    fitted,
+    literal,
+    polynomial,
+    setting,
+    where,
+)
 
 # Minimax fits for relative error, which is noted beside each.
 # P(Z > x) e^(x^2 / 2) as a quotient, for x <= 13.3: 3.6e-7.
@@ -60,7 +72,7 @@ def _gelu_tanh(x: Expr) -> Expr:
 
 
 _PRIMITIVES = ("sqrt", "floor", "ceil", "round", "exp", "expm1", "log", "log1p", "sin", "cos")
-_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+_FUNCTIONS: dict[object, Callable[..., Expr]] = {
     "linear": lambda x, alpha, beta: x.apply("multiply_add", alpha, beta),
     "leaky_relu": lambda x, alpha: where(x > 0, x, alpha * x),
     "softplus": _softplus,
@@ -82,6 +94,19 @@ _FUNCTIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
+def _primitive(name: str) -> Callable[[Expr, Expr], Expr]:
+    return lambda a, b: a.apply(name, b)
+
+
+# What a user's function is made of, besides activations.
+_OPERATIONS: dict[str, Callable[..., Expr]] = {
+    **{name: _primitive(name) for name in (*ARITHMETIC, "and", "or", "xor")},
+    **RELATIONS,
+    "not": Expr.__invert__,
+    "where": where,
+}
+
+
 def activate(x: Expr, fused: Fused) -> Expr:
     """The activation of a float32 element."""
     if (bounds := clamp_range(fused)) is not None:
@@ -90,8 +115,10 @@ def activate(x: Expr, fused: Fused) -> Expr:
         return x if high == math.inf else at_most(x, setting(high, FLOAT32))
     activation = fused_form(fused)
     assert activation is not None
+    if isinstance(activation.function, Traced):
+        return activation.function.evaluate(x, _OPERATIONS, activate, lambda n: literal(n, FLOAT32))
     if activation.function in _PRIMITIVES:
-        return x.apply(activation.function)
+        return x.apply(str(activation.function))
     defaults = PARAMETERS.get(activation.function, {})
     # As a literal, a default factor of one costs nothing.
     settings = {

@@ -11,7 +11,7 @@ from .._tensor_info import BOOL, BYTES
 from ..ops.compare import Compare, Select
 from . import integers
 from .activations import activate
-from .formula import Expr, trace, where
+from .formula import RELATIONS, Expr, trace, where
 from .movement import move
 from .plan import Plan, Tensor
 from .quantization import real_value, stored_value, stored_value_away
@@ -73,16 +73,6 @@ def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst:
     plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
 
 
-_RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "equal": Expr.eq,
-    "not_equal": lambda a, b: ~a.eq(b),
-    "less": operator.lt,
-    "less_equal": lambda a, b: (a < b) | a.eq(b),
-    "greater": operator.gt,
-    "greater_equal": lambda a, b: (a > b) | a.eq(b),
-}
-
-
 def _stored_alike(*tensors: Tensor) -> bool:
     return len({(tensor.dtype, tensor.info.quantization) for tensor in tensors}) == 1
 
@@ -91,7 +81,7 @@ def lower_compare(plan: Plan[Any], op: Compare, lhs: Tensor, rhs: Tensor, dst: T
     def formula(a: Expr, b: Expr) -> Expr:
         if lhs.dtype.kind == "f" or not _stored_alike(lhs, rhs):
             a, b = real_value(a, lhs.info), real_value(b, rhs.info)
-        return _RELATIONS[op.relation](a, b)
+        return RELATIONS[op.relation](a, b)
 
     plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
 

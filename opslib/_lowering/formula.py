@@ -4,6 +4,7 @@ A function of `Expr` values is traced into a `Formula`. A backend supplies the p
 so turns the same formula into a vector loop, a fused epilogue or a table.
 """
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -95,6 +96,16 @@ class Expr:
 
 
 Operand = Expr | float
+
+
+RELATIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "equal": Expr.eq,
+    "not_equal": lambda a, b: ~a.eq(b),
+    "less": operator.lt,
+    "less_equal": lambda a, b: (a < b) | a.eq(b),
+    "greater": operator.gt,
+    "greater_equal": lambda a, b: (a > b) | a.eq(b),
+}
 
 
 def literal(value: Operand, dtype: DType) -> Expr:
@@ -194,19 +205,23 @@ def trace(function: Callable[..., Expr], *dtypes: DType, exact: bool = False) ->
     settings: list[Array] = []
     positions: dict[Expr, int] = {}
 
-    def visit(expr: Expr) -> int:
-        if isinstance(expr.payload, Expr) and not exact:
-            return visit(expr.payload)
-        if expr not in positions:
-            operands, payload = tuple(map(visit, expr.operands)), expr.payload
+    def resolved(expr: Expr) -> Expr:
+        return expr.payload if isinstance(expr.payload, Expr) and not exact else expr
+
+    inputs = (Expr("input", dtype, payload=n) for n, dtype in enumerate(dtypes))
+    pending = [resolved(function(*inputs))]
+    while pending:
+        expr, payload = pending[-1], pending[-1].payload
+        operands = list(map(resolved, expr.operands))
+        if missing := [operand for operand in operands if operand not in positions]:
+            pending += reversed(missing)
+        elif pending.pop() not in positions:
             if expr.primitive == "setting":
                 settings.append(payload)
                 payload = len(settings) - 1
             positions[expr] = len(code)
-            code.append(Instruction(expr.primitive, expr.dtype, operands, payload))
-        return positions[expr]
-
-    visit(function(*(Expr("input", dtype, payload=n) for n, dtype in enumerate(dtypes))))
+            sources = tuple(positions[operand] for operand in operands)
+            code.append(Instruction(expr.primitive, expr.dtype, sources, payload))
     return Formula(tuple(code), tuple(settings), dtypes)
 
 

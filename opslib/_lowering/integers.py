@@ -28,7 +28,7 @@ def _square(x: Expr) -> Expr:
     return where(_magnitude(x) > math.isqrt(highest), highest, x * x)
 
 
-_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+_FUNCTIONS: dict[object, Callable[[Expr], Expr]] = {
     "abs": _magnitude,
     "square": _square,
     "neg": lambda x: -_negatable(x),

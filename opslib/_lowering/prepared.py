@@ -73,17 +73,21 @@ class Schedules:
             slot = min(snapshot.slots)
             kept += [Kept(buffer, slot, position) for position, buffer in enumerate(buffers)]
             groups.add(snapshot.slots)
+        return self.after(groups), kept
 
+    def after(self, groups: Collection[frozenset[str]]) -> Schedule:
+        """What is left to run once each of these groups of slots has been prepared."""
         if (key := frozenset(groups)) not in self._runs:
             done = {n for slots in groups for n in self.preparation(slots).schedule.positions}
             remaining = [position for position in self.whole.positions if position not in done]
-            schedule = self._placed(remaining, {each.buffer for each in kept})
+            kept = {buffer for slots in groups for buffer in self.preparation(slots).kept}
+            schedule = self._placed(remaining, kept)
             if schedule.nbytes > self.whole.nbytes:
                 # Packing is greedy, so fewer buffers can take more room than all of them did.
                 offsets = {buffer: self.whole.offsets[buffer] for buffer in schedule.offsets}
                 schedule = Schedule(remaining, offsets, self.whole.nbytes)
             self._runs.setdefault(key, schedule)
-        return self._runs[key], kept
+        return self._runs[key]
 
     def by_layer(
         self, schedule: Schedule, bind: Callable[[Schedule], Callable[[], object]]

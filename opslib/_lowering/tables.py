@@ -15,7 +15,7 @@ _FRACTION_BITS = 20
 
 # Evaluated in float64, so that a table does not inherit a backend's approximations.
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
-    "literal": lambda value, dtype: value,
+    "literal": lambda value, dtype: np.float64(value),
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -29,6 +29,13 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "round": np.rint,
     "copy_sign": np.copysign,
     "less": np.less,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "xor": np.logical_xor,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "power": np.float_power,
     "where": np.where,
     "tanh": np.tanh,
     "sin": np.sin,

@@ -84,7 +84,7 @@ class ClKernel(Kernel):
             if run is not None and window is None:
                 return run.enqueue(queue, lane, waits)
 
-            entries: dict[str, Any] = self._signature.merge(packs)
+            entries: dict[str, Any] = self._converted(self._signature.merge(packs))
             schedule, prepared = self._schedules.for_run(self._signature.check(entries))
             if window is not None and not self._checked_window(window):
                 return pyopencl.enqueue_marker(queue, wait_for=waits)
@@ -193,7 +193,7 @@ class ClKernel(Kernel):
 
             views = [entry for entry in entries.values() if isinstance(entry, TensorView)]
             waits = self._checked_events(wait_for)
-            if not all(view.contiguous and view.aligned for view in views):
+            if not all(view.is_dense for view in views):
                 # Such an input is read right away, so whatever produces it must be done.
                 pyopencl.enqueue_marker(chosen, wait_for=waits).wait()
             allocate = on_device if any(view.context is not None for view in views) else None
@@ -214,6 +214,9 @@ class ClKernel(Kernel):
         pyopencl.enqueue_copy(self._queue, span, view.memory, src_offset=start, wait_for=waits)
         strided = np.ndarray(view.shape, view.dtype, span, -low, view.array.strides)
         return pyopencl.array.to_device(self._queue, strided.copy(order="C"))
+
+    def _layout_of(self, slots: frozenset[str]) -> str:
+        return self._schedules.preparation(slots).layout
 
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
         kept, schedule, layout = self._schedules.preparation(frozenset(constants))

@@ -107,14 +107,16 @@ class Run:
                 arguments = params, *(part for place in tensors for part in place), *constants
                 self._launches.append((program, work, group, arguments, next(serial_numbers)))
 
-    def _replayed(self, scratch: pyopencl.Buffer | None) -> None:
+    def _count_run(self) -> None:
         """From its second run on, a graph has kernel objects of its own, whose arguments stay."""
         self._runs += 1
         if self._runs == 2 and len(self._launches) > 1:
             self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
-        if scratch is not self._scratch:
-            self._scratch = scratch
-            self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
+
+    def _move_to(self, scratch: pyopencl.Buffer | None) -> None:
+        """New serial numbers make every kernel take its arguments again."""
+        self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
+        self._scratch = scratch
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
@@ -133,8 +135,10 @@ class Run:
             if waits:
                 _flush_others(queue, waits)
 
-            if self._runs < 2 or scratch is not self._scratch:
-                self._replayed(scratch)
+            if self._runs < 2:
+                self._count_run()
+            if scratch is not self._scratch:
+                self._move_to(scratch)
             for program, work, group, arguments, serial in self._launches:
                 kernel = program.kernel
                 if program.arguments != serial:

@@ -4,9 +4,11 @@ from .._backend import Status
 from .._kernel import Kernel
 from .._operator import Operator, Request
 from ._backend import Backend
+from ._embedding.entry_point import EntryPoint
+from ._embedding.export import export
 from .codegen.target import host_targets as targets
 
-__all__ = ["Backend", "configure", "targets", "validate"]
+__all__ = ["Backend", "EntryPoint", "configure", "export", "targets", "validate"]
 
 
 def configure(op: Operator, /, **infos: Request) -> Kernel:

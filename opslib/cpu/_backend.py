@@ -1,15 +1,17 @@
 """The choice of target and thread count that kernels are configured with."""
 
 import os
+from typing import Any
 
 from .. import _backend
 from .._arguments import boolean, integer_in, optional, parse
 from .._lowering.lower import lower_kernel
 from .._operator import Infos, Operator
+from .._pickling import reduced
 from ._kernel import CpuKernel
 from ._scheduler import MAX_THREADS
 from ._step import CpuPlan
-from .codegen.target import host_target
+from .codegen.target import host_target, host_targets
 from .kernels import KERNELS
 
 
@@ -26,6 +28,7 @@ class Backend(_backend.Backend[CpuPlan]):
         chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
         self._threads = chosen or min(_usable_cpus(), MAX_THREADS)
         self._target = host_target(target)
+        self._asked = {"threads": chosen, "target": target and self.target}
 
     @property
     def threads(self) -> int:
@@ -45,11 +48,25 @@ class Backend(_backend.Backend[CpuPlan]):
         return plan
 
     def _compile(self, op: Operator, infos: Infos, plan: CpuPlan) -> CpuKernel:
-        return CpuKernel(op, infos, plan)
+        return CpuKernel(op, infos, plan, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("cpu backend", **self._asked, winograd=self._winograd)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For pickles without a version, which hold the attributes."""
+        asked = state["_threads"], state["_target"].name, state["_winograd"]
+        vars(self).update(vars(nearest_backend(*asked)))
 
     def __repr__(self) -> str:
         switch = "" if self.winograd else ", winograd=False"
         return f"cpu.Backend(threads={self.threads}, target={self.target!r}{switch})"
+
+
+def nearest_backend(threads: int | None, target: str | None, winograd: bool) -> Backend:
+    """What another machine asked for, as far as this one has it."""
+    usable = target if target in host_targets() else None
+    return Backend(threads=threads, target=usable, winograd=winograd)
 
 
 def _usable_cpus() -> int:

@@ -1,24 +1,22 @@
 """A configured CPU kernel: from packs to one native call."""
 
-import ctypes
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from .._arguments import refusal
 from .._arrays import address_of, aligned_empty
 from .._kernel import Kernel, LayerRun, Pack
 from .._lowering.prepared import Kept, Schedule, Schedules
 from .._operator import Infos, Operator, name_of
 from .._pack import Snapshot, TensorPack, TensorView
 from .._pack_checks import WORKSPACE
+from .._pickling import reduced
 from .._tensor_info import UINT8, set_fields
 from .._window import Window
-from ._program import Executable, Program, Words, address_in
+from ._program import ALL, SHARED, Executable, Program, Words, address_in, prepared_buffers
 from ._runtime import runtime
 from ._step import CpuPlan
-
-# As the end of a window: all units, on the calling thread or shared among the threads.
-_ALL, _SHARED = 2**62, -1
 
 
 class _ThreadScratch(threading.local):
@@ -43,27 +41,27 @@ _Call = tuple[Words, int, int, int]
 
 
 class CpuKernel(Kernel):
-    __slots__ = ("_executable", "_programs", "_run", "_schedules")
+    __slots__ = ("_backend", "_executable", "_programs", "_run", "_schedules")
 
+    _backend: object
     _executable: Executable
     _schedules: Schedules
     _programs: dict[Schedule, Program]
     _run: Callable[[int, int, int, int], None]
 
-    def __init__(self, op: Operator, infos: Infos, plan: CpuPlan) -> None:
-        schedules, working = Schedules(plan, name_of(op), plan.target.name), plan.working_steps
-        # Each part of a window packs raw weights for itself; any other barrier leaves one unit.
-        units = working[0].units if len(working) == 1 else min(len(working), 1)
+    def __init__(self, op: Operator, infos: Infos, plan: CpuPlan, backend: object) -> None:
+        schedules = Schedules(plan, name_of(op), plan.target.name)
         super().__init__(
             op,
             infos,
-            window=Window(0, units),
+            window=Window(0, plan.units),
             workspace_size=schedules.whole.workspace_size,
             algorithm=plan.algorithm,
             target=plan.target.name,
         )
-        set_fields(self, _executable=Executable(plan), _schedules=schedules, _programs={})
-        set_fields(self, _run=runtime().run)
+        executable = Executable(plan, range(len(plan.steps)), plan.target)
+        set_fields(self, _executable=executable, _schedules=schedules, _programs={})
+        set_fields(self, _backend=backend, _run=runtime().run)
 
     def run_op(self, *packs: Any, window: Window | None = None) -> None:
         # The path of remembered packs is written out, since one more call would show in its cost.
@@ -81,12 +79,12 @@ class CpuKernel(Kernel):
         if scratch_bytes:
             workspace = _thread_scratch.reserve(scratch_bytes)
         if window is None:
-            self._run(address, workspace, 0, _SHARED)
+            self._run(address, workspace, 0, SHARED)
         elif part := self._checked_window(window):
-            self._run(address, workspace, part.start, _ALL if part == self.window else part.stop)
+            self._run(address, workspace, part.start, ALL if part == self.window else part.stop)
 
     def _bind(self, packs: tuple[Pack, ...], key: Hashable) -> tuple[object, _Call]:
-        entries: dict[str, Any] = self._signature.merge(packs)
+        entries: dict[str, Any] = self._converted(self._signature.merge(packs))
         schedule, prepared = self._schedules.for_run(self._signature.check(entries))
         record = self._record(schedule, entries, prepared)
         if WORKSPACE in entries:
@@ -103,13 +101,13 @@ class CpuKernel(Kernel):
         )
 
     def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
-        entries = self._signature.merge((prepared, arrays))
+        entries = self._converted(self._signature.merge((prepared, arrays)))
         schedule, kept = self._schedules.for_run(self._signature.check(entries))
         workspace = aligned_empty((schedule.workspace_size,), UINT8)
 
         def bind(part: Schedule) -> Callable[[], object]:
             record = self._record(part, entries, kept)
-            arguments = address_in(record), address_of(workspace), 0, _SHARED
+            arguments = address_in(record), address_of(workspace), 0, SHARED
             return lambda alive=(record, workspace, entries): self._run(*arguments)  # type: ignore[misc]
 
         return self._schedules.by_layer(schedule, bind)
@@ -119,16 +117,25 @@ class CpuKernel(Kernel):
             self._programs.setdefault(schedule, Program(self._executable, schedule))
         return self._programs[schedule]
 
+    def _layout_of(self, slots: frozenset[str]) -> str:
+        return self._schedules.preparation(slots).layout
+
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
-        kept, schedule, layout = self._schedules.preparation(frozenset(constants))
-        copies = {b: TensorView.on_host(aligned_empty((b.nbytes,), UINT8)) for b in kept}
-        for buffer, copy in copies.items():
-            if buffer.slot is not None:
-                ctypes.memmove(copy.address, constants[buffer.slot].address, buffer.nbytes)
-        record = self._program(schedule).call(
-            {slot: tensor.address for slot, tensor in constants.items()},
-            {buffer: copy.address for buffer, copy in copies.items()},
-        )
-        workspace = aligned_empty((schedule.workspace_size,), UINT8)
-        self._run(address_in(record), address_of(workspace), 0, _SHARED)
-        return Snapshot(frozenset(constants), layout, tuple(copies.values()))
+        preparation = self._schedules.preparation(frozenset(constants))
+        buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
+        originals = {slot: view.array.copy() for slot, view in constants.items()}
+        return Snapshot(frozenset(constants), preparation.layout, buffers, originals)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("cpu kernel", self._backend, self.op, dict(self.infos))
+
+
+def reconfigured(backend: Any, op: Operator, infos: Infos) -> Kernel:
+    kernel: Kernel = backend.configure(op, **infos)
+    return kernel
+
+
+def on_cpu(owner: str, kernel: object) -> CpuKernel:
+    if not isinstance(kernel, CpuKernel):
+        raise refusal(owner, "kernel", "a kernel that opslib.cpu has configured", kernel)
+    return kernel

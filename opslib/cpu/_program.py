@@ -2,30 +2,57 @@
 
 import ctypes
 from array import array
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
+from .._arrays import address_of, aligned_zeros
 from .._lowering.plan import Buffer
-from .._lowering.prepared import Schedule
+from .._lowering.prepared import Preparation, Schedule
+from .._pack import TensorView
 from .._progress import watcher
+from .._tensor_info import UINT8
 from ._runtime import runtime
 from ._scheduler import StepRecord
-from ._step import CpuPlan
+from ._step import CpuPlan, Step
+from .codegen import Target
 
+T = TypeVar("T")
 Words: TypeAlias = "array[int]"
+
+# As the end of a window: all units, on the calling thread or shared among the threads.
+ALL, SHARED = 2**62, -1
 
 
 def address_in(words: Words) -> int:
     return words.buffer_info()[0]
 
 
-class Executable:
-    """A plan with its code loaded."""
+def address_of_bytes(data: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
 
-    def __init__(self, plan: CpuPlan) -> None:
+
+class Executable:
+    """A plan with the code of some steps loaded."""
+
+    def __init__(self, plan: CpuPlan, positions: Sequence[int], target: Target) -> None:
         self.plan = plan
-        self._code = [step.routine.load(plan.target) for step in watcher.get()(plan.steps)]
-        self.functions = [code.address("step") for code in self._code]
+        self._code = {n: plan.steps[n].routine.load(target) for n in watcher.get()(positions)}
+        self.functions = {n: code.address("step") for n, code in self._code.items()}
+
+
+def step_record(step: Step, schedule: Schedule, function: T, params: T) -> list[T | int]:
+    """All of a `StepRecord` but its tensors."""
+    fields: dict[int, T | int] = {
+        StepRecord.FUNCTION: function,
+        StepRecord.PARAMS: params,
+        StepRecord.UNITS: step.units,
+        StepRecord.THREADS: step.threads,
+        StepRecord.CHUNKS: step.chunks,
+        StepRecord.SCRATCH: schedule.offsets[step.scratch],
+        StepRecord.SCRATCH_STRIDE: step.scratch.nbytes // step.threads,
+        StepRecord.TENSOR_COUNT: len(step.tensors),
+    }
+    return [fields[field] for field in sorted(fields)]
 
 
 class Program:
@@ -36,18 +63,8 @@ class Program:
         table: dict[tuple[Buffer, int], int] = {}
         words = [len(positions)]
         for position in positions:
-            step = executable.plan.steps[position]
-            fields = {
-                StepRecord.FUNCTION: executable.functions[position],
-                StepRecord.PARAMS: ctypes.cast(ctypes.c_char_p(step.params), ctypes.c_void_p).value,
-                StepRecord.UNITS: step.units,
-                StepRecord.THREADS: step.threads,
-                StepRecord.CHUNKS: step.chunks,
-                StepRecord.SCRATCH: offsets[step.scratch],
-                StepRecord.SCRATCH_STRIDE: step.scratch.nbytes // step.threads,
-                StepRecord.TENSOR_COUNT: len(step.tensors),
-            }
-            words += [fields[field] or 0 for field in sorted(fields)]
+            step, function = executable.plan.steps[position], executable.functions[position]
+            words += step_record(step, schedule, function, address_of_bytes(step.params))
             for buffer, start in step.tensors:
                 if buffer in offsets:
                     words.append(~(offsets[buffer] + start))
@@ -63,3 +80,22 @@ class Program:
             (outside[b] if b in outside else slots[str(b.slot)]) + n for b, n in self._table
         ]
         return array("q", [address_in(self._words), self._pool_address, *addresses])
+
+
+def prepared_buffers(
+    executable: Executable, preparation: Preparation, constants: Mapping[str, TensorView]
+) -> dict[Buffer, TensorView]:
+    kept, schedule, _ = preparation
+    # Zeroed, so that the gaps in a layout show nothing of this process in an exported file.
+    copies = {b: TensorView.on_host(aligned_zeros((b.nbytes,), UINT8)) for b in kept}
+    for buffer, copy in copies.items():
+        if buffer.slot is not None:
+            ctypes.memmove(copy.address, constants[buffer.slot].address, buffer.nbytes)
+    program = Program(executable, schedule)
+    record = program.call(
+        {slot: tensor.address for slot, tensor in constants.items()},
+        {buffer: copy.address for buffer, copy in copies.items()},
+    )
+    workspace = aligned_zeros((schedule.workspace_size,), UINT8)
+    runtime().run(address_in(record), address_of(workspace), 0, SHARED)
+    return copies

@@ -10,7 +10,7 @@ from .._tensor_info import INT64
 from . import _scheduler
 from .codegen import Ptr, compiler
 from .codegen.system import call, call_c, function, return_word
-from .codegen.target import TARGETS, host_targets
+from .codegen.target import baseline_target
 
 _METH_FASTCALL = 0x80
 
@@ -46,7 +46,7 @@ def _emit() -> None:
 
 def _start() -> Runtime:
     # Optimising this code would delay the first configure, and save only nanoseconds.
-    code = compiler.load("runtime", _emit, TARGETS[host_targets()[0]], optimization=0)
+    code = compiler.load("runtime", _emit, baseline_target(), optimization=0)
     memory = mmap.mmap(-1, _scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
     pool = (ctypes.c_char * len(memory)).from_buffer(memory)
     definition = _MethodDefinition(b"run", code.address("run_from_python"), _METH_FASTCALL, None)

@@ -82,7 +82,7 @@ def _has_chunks(seat: Ptr) -> Scalar:
     return first < end
 
 
-def _run_units(step: Ptr, tensors: Ptr, scratch: Scalar, begin: Index, end: Index) -> None:
+def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, begin: Index, end: Index) -> None:
     call_address(step[StepRecord.FUNCTION], step[StepRecord.PARAMS], tensors, scratch, begin, end)
 
 
@@ -110,7 +110,7 @@ def _emit_take_chunks() -> None:
                     units, chunks = step[StepRecord.UNITS], step[StepRecord.CHUNKS]
                     scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
                     begin, stop = units * chunk // chunks, units * (chunk + 1) // chunks
-                    _run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
+                    run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
                     finished.value += 1
                 claim.value = atomic_load(word)
             with when(finished.value > 0):
@@ -236,7 +236,7 @@ def _emit_run() -> None:
             with when(~shared.value):
                 partial = (end >= 0) & number.eq(program[0] - 1)
                 stop = minimum(where(partial, end, 2**62), step[StepRecord.UNITS])
-                _run_units(step, tensors, scratch, where(partial, begin, 0), stop)
+                run_units(step, tensors, scratch, where(partial, begin, 0), stop)
 
 
 def emit() -> None:

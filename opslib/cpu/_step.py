@@ -64,8 +64,8 @@ class Routine:
         name = f"{self.function.__module__}.{self.function.__qualname__}"
         return f"{name} {self.parameters} {self.constants}"
 
-    def emit(self) -> None:
-        with system.step_function("step", UINT8) as native:
+    def emit(self, name: str = "step") -> None:
+        with system.step_function(name, UINT8) as native:
             arguments = [_receive(parameter, *native) for parameter in self.parameters]
             self.function(*arguments, **self.constants)
 
@@ -171,6 +171,12 @@ class CpuPlan(Plan[Step]):
     target: Target
     threads: int
     winograd: bool = True
+
+    @property
+    def units(self) -> int:
+        """Each part of a window packs raw weights for itself; any other barrier leaves one unit."""
+        working = self.working_steps
+        return working[0].units if len(working) == 1 else min(len(working), 1)
 
     def step(
         self, label: str, function: Callable[..., None], *args: object, **constants: Any

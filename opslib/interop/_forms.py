@@ -130,6 +130,18 @@ def quantized_as(x: Value, quantization: QuantizationInfo | None) -> Value:
     return apply(ops.Cast(x.dtype), x, dst=OutputInfo(x.dtype, quantization))
 
 
+def as_planes(weights: Value) -> Value:
+    """Those of a convolution over rows become one cell high."""
+    return unsqueeze(weights, [2]) if weights.ndim == 3 else weights
+
+
+def filters_first(planes: Value, groups: int) -> Value:
+    """A transposed convolution's weights, from (channels, filters of a group, *taps) to OHWI."""
+    channels, each, *taps = planes.shape
+    by_group = permute(reshape(planes, (groups, -1, each, *taps)), (0, 2, 3, 4, 1))
+    return reshape(by_group, (groups * each, *taps, channels // groups))
+
+
 def through_nhwc(layer: Callable[[Value], Value], x: Value) -> Value:
     """Applies an NHWC layer to channels-first images, or to rows as images one cell high."""
     if x.ndim == 3:

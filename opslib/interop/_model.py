@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, groupby
 from types import MappingProxyType
@@ -15,12 +16,13 @@ from .._arrays import Array, aligned_empty
 from .._errors import PackError, listing
 from .._kernel import Kernel
 from .._pack import TensorPack
+from .._pickling import reduced
 from .._tensor_info import TensorInfo
-from ._network import Network, network_of
+from ._network import Constants, Network, network_of
 from ._passes import optimize
 from ._shapes import Shapes, input_infos
 from ._source import Source, reading
-from ._values import Value, placeholder
+from ._values import Value, constant, placeholder
 
 _BATCH_BYTES = 2**24
 
@@ -74,13 +76,7 @@ class Model(_Graphed):
     def _bound(self, backend: Any, inputs: Sequence[Value]) -> "BoundModel":
         with reading(self._place):
             network = self._converted(inputs)
-        kernel = backend.configure(network.graph, **network.infos)
-        prepared: dict[str, Any] = {}
-        for slots in _batches(network):
-            with reading(self._place):
-                constants = {slot: network.constants[slot] for slot in slots}
-            prepared |= kernel.prepare(**constants)
-        return BoundModel(network, kernel, TensorPack(prepared))
+        return bound(network, backend.configure(network.graph, **network.infos), self._place)
 
     @cached_property
     def _network(self) -> Network:  # type: ignore[override]
@@ -93,6 +89,25 @@ class Model(_Graphed):
 
     def __repr__(self) -> str:
         return f"<Model {self._place}: {listing(self.inputs)} -> {listing(self.outputs)}>"
+
+
+def bound(network: Network, kernel: Kernel, place: str) -> "BoundModel":
+    prepared: dict[str, Any] = {}
+    for slots in _batches(network):
+        with reading(place):
+            constants = {slot: network.constants[slot] for slot in slots}
+        pack = kernel.prepare(**constants)
+        # The model can give its constants again, so the snapshot need not keep a copy of them.
+        snapshot = replace(pack[slots[0]].snapshot, originals=network.constants)
+        prepared |= {slot: replace(pack[slot], snapshot=snapshot) for slot in slots}
+    return BoundModel(network, kernel, TensorPack(prepared))
+
+
+def rebound(kernel: Kernel, constants: dict[str, Array], inputs: tuple[str, ...]) -> "BoundModel":
+    assert isinstance(kernel.op, ops.Graph)
+    infos = {slot: kernel.infos[slot] for slot in kernel.inputs}
+    values = Constants({slot: constant(array) for slot, array in constants.items()})
+    return bound(Network(kernel.op, values, infos, inputs), kernel, "pickle")
 
 
 def _batches(network: Network) -> Iterator[list[str]]:
@@ -153,6 +168,9 @@ class BoundModel(_Graphed):
         pairs = zip(self.inputs, inputs, strict=True)
         results = self.kernel(self.prepared, {s: x for s, x in pairs if s in self.kernel.infos})
         return results if isinstance(results, tuple) else (results,)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("bound model", self.kernel, dict(self.constants), self.inputs)
 
     def __repr__(self) -> str:
         ends = f"{listing(self.inputs)} -> {listing(self.outputs)}"

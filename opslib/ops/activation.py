@@ -1,6 +1,7 @@
 """Element-wise activation functions, alone or fused into another operator."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
@@ -10,6 +11,7 @@ from .._arguments import bound, choice, finite, number, optional, short
 from .._operator import ELEMENTWISE, Infos, Operator, parameter
 from .._tensor_info import FLOATS, REALS, OutputInfo, QuantizationInfo, TensorInfo, set_fields
 from ._rules import require_type, result_like
+from ._tracing import Traced, traced
 
 Function = Literal[
     "identity",
@@ -52,7 +54,7 @@ INTEGERS = tuple(dtype for dtype in REALS if dtype.kind in "iu")
 INTEGER_FUNCTIONS = ("abs", "square", "neg", "sign")
 
 # The parameters that each function takes, with their defaults.
-PARAMETERS: dict[str, dict[str, float]] = {
+PARAMETERS: dict[object, dict[str, float]] = {
     "linear": {"alpha": 1.0, "beta": 0.0},
     "clamp": {"min": -math.inf, "max": math.inf},
     "leaky_relu": {"alpha": finite(0.01)},
@@ -62,7 +64,7 @@ PARAMETERS: dict[str, dict[str, float]] = {
     "hard_sigmoid": {"alpha": finite(0.2), "beta": 0.5},
 }
 
-_CLAMPS = {
+_CLAMPS: dict[object, tuple[float, float]] = {
     "identity": (-math.inf, math.inf),
     "relu": (0.0, math.inf),
     "relu1": (-1.0, 1.0),
@@ -73,7 +75,11 @@ _CLAMPS = {
 _known_function = choice(get_args(Function))
 
 
-def _function_name(value: Any) -> str:
+def _function(value: Any) -> str | Traced:
+    if isinstance(value, Traced):
+        return value
+    if callable(value):
+        return traced(value, fused_form)
     return "identity" if value is None else _known_function(value)
 
 
@@ -85,9 +91,12 @@ def _limit(value: Any) -> float:
 
 @dataclass(frozen=True, repr=False)
 class Activation(Operator):
-    """``function`` of each element. With no function it is disabled, and copies."""
+    """``function`` of each element. With no function it is disabled, and copies.
 
-    function: Function = parameter(_function_name, "identity")
+    Besides a name, it may be a Python function of one element, which is called once, here.
+    """
+
+    function: Function | Traced | Callable[[Any], Any] = parameter(_function, "identity")
     _: KW_ONLY
     alpha: float | None = parameter(optional(finite), None)
     beta: float | None = parameter(optional(finite), None)
@@ -134,12 +143,12 @@ class Activation(Operator):
         return f"Activation({self.function!r}{shown})"
 
 
-Fused = Activation | Function | None
+Fused = Activation | Function | Callable[[Any], Any] | None
 
 
 def fused_form(value: Any) -> Activation | None:
     """The canonical ``activation`` parameter: an Activation, or None if nothing is fused."""
-    activation = value if isinstance(value, Activation) else Activation(_function_name(value))  # type: ignore[arg-type]
+    activation = value if isinstance(value, Activation) else Activation(_function(value))  # type: ignore[arg-type]
     return None if activation.function == "identity" else activation
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .. import ops
 from .._arrays import Array
 from .._tensor_info import TensorInfo
+from ..ops._tracing import ARITHMETIC, RELATIONS, Traced
 from ..ops.activation import Fused, clamp_range, fused_form, settings_of
 from ..ops.compare import Compare, Select
 from .values import Value, saturate, store
@@ -20,7 +22,7 @@ def _logistic(x: Array) -> Array:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
+_FUNCTIONS: dict[object, Callable[..., Array]] = {
     "identity": lambda x: x,
     "linear": lambda x, alpha, beta: alpha * x + beta,
     "relu": lambda x: np.maximum(x, 0),
@@ -57,8 +59,17 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in (*ARITHMETIC, *RELATIONS, "where")},
+    **{name: getattr(np, f"logical_{name}") for name in ("and", "or", "xor", "not")},
+    "power": np.float_power,
+}
+
+
 def activate(x: Array, fused: Fused) -> Array:
     op = fused_form(fused) or ops.Activation()
+    if isinstance(op.function, Traced):
+        return op.function.evaluate(x, _OPERATIONS, activate, lambda n: np.full(x.shape, n))
     return _FUNCTIONS[op.function](x, **settings_of(op))
 
 

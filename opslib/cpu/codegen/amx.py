@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..._errors import ConfigError
 from ..._tensor_info import INT8, UINT8, DType
 from .memory import Ptr, Strip
-from .session import VOID, call
+from .session import VOID, call, current_target
 from .values import Vec, scalar
 
 ROWS, WORDS = 16, 16
@@ -18,6 +19,8 @@ def _number(tile: int) -> object:
 @contextmanager
 def configured(shapes: list[tuple[int, int]]) -> Iterator[None]:
     """Gives the first tiles these rows and 32-bit words, for the code inside."""
+    if current_target().is_stand_in:
+        raise ConfigError("export: for 'amx', a product of two constants needs a CPU with AMX")
     table = [1, *[0] * 63]
     for tile, (rows, words) in enumerate(shapes):
         table[16 + 2 * tile], table[48 + tile] = 4 * words, rows

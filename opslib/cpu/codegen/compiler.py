@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,12 +27,12 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 class Code:
     """Loaded machine code. Its addresses are good for as long as this object lives."""
 
-    def __init__(self, object_file: bytes, target: Target) -> None:
+    def __init__(self, compiled: bytes, target: Target) -> None:
         # An engine takes ownership of its module and its target machine.
         self._engine = llvm.create_mcjit_compiler(
             llvm.parse_assembly(""), _machine(target, optimization=0)
         )
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled))
         self._engine.finalize_object()
 
     def address(self, function: str) -> int:
@@ -45,11 +45,11 @@ def load(description: str, emit: Callable[[], None], target: Target, optimizatio
     key = cache.key_for(f"{llvm.get_process_triple()} {target} {description}")
     with lock:
         if (code := _loaded.get(key)) is None:
-            if (object_file := cache.read(key)) is None:
+            if (compiled := cache.read(key)) is None:
                 machine = _machine(target, optimization)
-                object_file = machine.emit_object(_optimized(emit, target, machine))
-                cache.write(key, object_file)
-            code = _loaded[key] = Code(object_file, target)
+                compiled = machine.emit_object(_optimized(emit, target, machine))
+                cache.write(key, compiled)
+            code = _loaded[key] = Code(compiled, target)
             _recent.append(code)
         return code
 
@@ -61,12 +61,23 @@ def assembly(emit: Callable[[], None], target: Target) -> str:
         return str(machine.emit_assembly(_optimized(emit, target, machine)))
 
 
-def _machine(target: Target, optimization: int = 2) -> Any:
+def object_file(emit: Callable[[], None], target: Target, public: Collection[str]) -> bytes:
+    """For a linker, which may put it in a program or in a shared library."""
+    with lock:
+        machine = _machine(target, reloc="pic", codemodel="small")
+        module = _optimized(emit, target, machine)
+        for function in module.functions:
+            if not function.is_declaration and function.name not in public:
+                function.linkage = "internal"
+        return bytes(machine.emit_object(module))
+
+
+def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
     native = target.architecture == host_architecture()
     triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     features = ",".join(f"+{feature}" for feature in target.features)
     return llvm.Target.from_triple(triple).create_target_machine(
-        target.model, features, opt=optimization
+        target.model, features, opt=optimization, **options
     )
 
 

@@ -17,6 +17,8 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     target = current_target()
     if a.dtype.itemsize == 4:
         return multiply_add(a, b, total)
+    if target.is_stand_in:
+        return _plain_dot(total, a, b)
     if target.is_x86 and target.has_byte_dot:
         name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"
         return _accumulate(f"x86.avx512.{name}.{32 * total.lanes}", total, a, b)
@@ -26,8 +28,14 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
         name = f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}"
         # Left free, LLVM regroups the sums of an unrolled loop, and runs out of registers.
         return (total + total.like(call(name, total.ir.type, a.ir, b.ir))).pinned()
-    even, odd = deinterleave(a.to(INT32) * b.to(INT32), 2)
-    return total + (even + odd)
+    return _plain_dot(total, a, b)
+
+
+def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """On Arm, a widening multiply-add for each element of a lane."""
+    for x, y in zip(*(deinterleave(side, a.lanes // total.lanes) for side in (a, b)), strict=True):
+        total = (total + x.to(INT32) * y.to(INT32)).pinned()
+    return total
 
 
 def _accumulate(name: str, total: Vec, a: Vec, b: Vec) -> Vec:

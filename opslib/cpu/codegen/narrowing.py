@@ -95,7 +95,7 @@ def _nearest_integers(x: Vec) -> Vec:
 
 
 def _can_pack() -> bool:
-    return current_target().is_x86 and current_target().vector_bytes > 16
+    return "avx2" in current_target().features
 
 
 def _fills_four_registers(x: Vec) -> bool:

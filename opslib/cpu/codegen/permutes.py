@@ -1,8 +1,9 @@
 """Picking lanes by numbers that are only known at run time."""
 
 from ..._tensor_info import INT32, UINT8, DType
+from .memory import Ptr, Strip
 from .session import call, current_target
-from .shuffles import BLOCK_BYTES
+from .shuffles import BLOCK_BYTES, gather
 from .target import Target
 from .values import Vec
 
@@ -14,6 +15,10 @@ def permuted_lanes(target: Target, dtype: DType) -> int:
 
 def permute(values: Vec, picks: Vec) -> Vec:
     """Lane ``i`` is ``values[picks[i]]``. Picks are integers as wide as the values."""
+    if current_target().is_stand_in:
+        table = Ptr.on_stack(values.dtype, values.lanes)
+        table.store(Strip.whole(0, values.lanes), values)
+        return gather(table, picks & values.lanes - 1)
     if values.lanes * values.dtype.itemsize > BLOCK_BYTES:
         name = "avx2.permd" if values.lanes == 8 else "avx512.permvar.si.512"
         return _look_up(f"x86.{name}", values, picks.bits_as(INT32))

@@ -39,6 +39,10 @@ def current_target() -> Target:
     return _session.get().target
 
 
+def current_module() -> Any:
+    return _session.get().module
+
+
 def builder() -> Any:
     return _session.get().builder
 

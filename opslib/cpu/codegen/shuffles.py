@@ -54,6 +54,11 @@ def deinterleave(mixed: Vec, count: int) -> list[Vec]:
     return [mixed.shuffle(range(first, mixed.lanes, count)) for first in range(count)]
 
 
+def gather(table: Ptr, indices: Vec) -> Vec:
+    """Lane by lane, for targets that are too rarely used to need better."""
+    return concat([table[indices.part(lane, 1)] for lane in range(indices.lanes)])
+
+
 class Table:
     """256 bytes, brought once into the form that the target looks them up in."""
 
@@ -62,7 +67,7 @@ class Table:
         blocks = [entries.part(start, 16).bits_as(INT8) for start in range(0, 256, 16)]
         if "avx512vbmi" in target.features:
             blocks = [entries.part(start, 64).bits_as(INT8) for start in range(0, 256, 64)]
-        elif target.is_x86:
+        elif target.is_x86 and not target.is_stand_in:
             differences = (b ^ blocks[n - 1] if n % 8 else b for n, b in enumerate(blocks))
             lanes = [lane % 16 for lane in range(target.vector_bytes)]
             blocks = [difference.shuffle(lanes) for difference in differences]
@@ -73,6 +78,8 @@ class Table:
         self._blocks.prefetch(level=1)
 
     def __getitem__(self, indices: Vec) -> Vec:
+        if current_target().is_stand_in:
+            return gather(self._blocks.as_type(self._dtype), indices)
         width = current_target().vector_bytes
         padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
         parts = [padded.part(start, width) for start in range(0, padded.lanes, width)]

@@ -1,7 +1,8 @@
 """Functions, calls and atomic accesses: what the scheduler is written with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from llvmlite import ir
 
@@ -46,8 +47,32 @@ def call_address(address: Scalar, *arguments: Index | Ptr) -> None:
     builder().call(builder().inttoptr(address.ir, pointer), _words(arguments))
 
 
+def _address_of(symbol: Any) -> Scalar:
+    return Vec(
+        ir.FormattedConstant(_WORD, f"ptrtoint (ptr {symbol.get_reference()} to i64)"), INT64
+    )
+
+
 def address_of_function(name: str) -> Scalar:
-    return Vec(builder().ptrtoint(builder().module.globals[name], _WORD), INT64)
+    return _address_of(session.current_module().globals[name])
+
+
+def _constant_array(element: Any, values: Any) -> Scalar:
+    module, kind = session.current_module(), ir.ArrayType(element, len(values))
+    variable = ir.GlobalVariable(module, kind, module.get_unique_name("data"))
+    variable.initializer, variable.align = ir.Constant(kind, values), 64
+    variable.linkage, variable.global_constant = "private", True
+    return _address_of(variable)
+
+
+def constant_bytes(data: bytes) -> Scalar:
+    """The address of read-only data in the module."""
+    return _constant_array(ir.IntType(8), bytearray(data or b"\0"))
+
+
+def constant_words(words: Sequence[Index]) -> Scalar:
+    """As `constant_bytes`, for numbers and for the addresses of functions and of such data."""
+    return _constant_array(_WORD, [scalar(word).ir for word in words])
 
 
 @contextmanager
@@ -73,8 +98,9 @@ def atomic_store(word: Ptr, value: Index) -> None:
     builder().atomic_rmw("xchg", word.ir, scalar(value).ir, "seq_cst")
 
 
-def atomic_add(word: Ptr, value: Index) -> None:
-    builder().atomic_rmw("add", word.ir, scalar(value).ir, "seq_cst")
+def atomic_add(word: Ptr, value: Index) -> Scalar:
+    """Gives what the word held before."""
+    return Vec(builder().atomic_rmw("add", word.ir, scalar(value).ir, "seq_cst"), INT64)
 
 
 def compare_and_swap(word: Ptr, expected: Index, value: Index) -> Scalar:

@@ -11,6 +11,8 @@ from ..._arguments import choice, parse, refusal
 from ..._errors import DeviceError, listing
 
 KIB = 1024
+# The system call arch_prctl, its request for a permission, and the number of tile data.
+REQUEST_FOR_TILES = 158, 0x1023, 18
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Target:
     # What a core with this instruction set typically has. Blocking leaves a margin.
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    # Has another target's vector width, to lay out that one's constants. It gets no intrinsic.
+    is_stand_in: bool = False
 
     @property
     def lanes(self) -> int:
@@ -102,9 +106,8 @@ def host_architecture() -> str:
 
 def _may_use_tiles() -> bool:
     """Linux wants to be asked before a process uses AMX, and may say no."""
-    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
     syscall = ctypes.CDLL(None).syscall
-    return sys.platform == "linux" and not syscall(arch_prctl, request_permission, tile_data)
+    return sys.platform == "linux" and not syscall(*map(ctypes.c_long, REQUEST_FOR_TILES))
 
 
 @cache
@@ -132,3 +135,14 @@ def host_target(name: object = None) -> Target:
         expected = f"one that this CPU can run: {listing(host_targets())}"
         raise refusal("cpu.Backend", "target", expected, name)
     return TARGETS[chosen]
+
+
+def baseline_target() -> Target:
+    return TARGETS[host_targets()[0]]
+
+
+def runnable_like(target: Target) -> Target:
+    """One that this machine can run, and whose code lays data out as ``target``'s does."""
+    if target.name in host_targets():
+        return target
+    return replace(baseline_target(), vector_bytes=target.vector_bytes, is_stand_in=True)

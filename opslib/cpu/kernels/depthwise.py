@@ -155,6 +155,8 @@ class _Filtering:
         assert weight is not None
         if total.is_float:
             return dot(total, cell, weight)
+        if not current_target().is_x86:
+            return dot(total, cell, weight.to(INT16).to(INT32))
         return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
 
     def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._errors import ModelError
 from ..._operator import Operator
 from ..._tensor_info import OutputInfo
+from .._operands import Operands
 from .._source import supported
 from .._values import Value, apply
 
@@ -14,23 +14,10 @@ _FUSED = {0: None, 1: "relu", 2: "relu1", 3: "relu6", 4: "tanh"}
 
 
 @dataclass
-class Call:
-    inputs: list[Value | None]
+class Call(Operands):
     # The options table of the tflite package, or a custom operator's options as a dict.
     options: Any
     outputs: list[OutputInfo]
-
-    def __getitem__(self, position: int) -> Value:
-        if (value := self.optional(position)) is None:
-            raise ModelError(f"input {position} is missing")
-        return value
-
-    @property
-    def operands(self) -> list[Value]:
-        return [self[position] for position in range(len(self.inputs))]
-
-    def optional(self, position: int) -> Value | None:
-        return self.inputs[position] if position < len(self.inputs) else None
 
     def integers(self, position: int) -> list[int]:
         return [int(n) for n in self[position].data.ravel()]

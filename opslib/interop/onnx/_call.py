@@ -8,6 +8,7 @@ import onnx
 
 from ..._errors import ModelError
 from ..._tensor_info import DTYPES, DType
+from .._operands import Operands
 from .._values import Value, constant
 
 
@@ -28,24 +29,11 @@ def constant_of(tensor: onnx.TensorProto) -> Value:
 
 
 @dataclass
-class Call:
+class Call(Operands):
     opset: int
-    inputs: list[Value | None]
     attributes: dict[str, Any]
     # How many outputs there are, up to the last that is asked for.
     outputs: int
-
-    def __getitem__(self, position: int) -> Value:
-        if (value := self.optional(position)) is None:
-            raise ModelError(f"input {position} is missing")
-        return value
-
-    @property
-    def operands(self) -> list[Value]:
-        return [self[position] for position in range(len(self.inputs))]
-
-    def optional(self, position: int) -> Value | None:
-        return self.inputs[position] if position < len(self.inputs) else None
 
     def get(self, name: str, default: Any = None) -> Any:
         return self.attributes.get(name, default)

@@ -53,28 +53,23 @@ def _window(call: Call, x: Value, taps: Sequence[int]) -> dict[str, Any]:
     return window
 
 
-def _as_planes(weights: Value) -> Value:
-    return forms.unsqueeze(weights, [2]) if weights.ndim == 3 else weights
-
-
 def convolve(
     call: Call, x: Value, weights: Value, bias: Value | None, dst: OutputInfo | None = None
 ) -> Value:
     def layer(images: Value) -> Value:
         op = ops.Conv2d(groups=call.get("group", 1), **_window(call, images, weights.shape[2:]))
-        return apply(op, images, weights=permute(_as_planes(weights), TO_NHWC), bias=bias, dst=dst)
+        return apply(
+            op, images, weights=permute(forms.as_planes(weights), TO_NHWC), bias=bias, dst=dst
+        )
 
     return through_nhwc(layer, x)
 
 
 def _transposed_convolution(call: Call) -> Value:
     def layer(images: Value) -> Value:
-        groups, planes = call.get("group", 1), _as_planes(call[1])
-        channels, each, *taps = planes.shape
-        by_group = permute(reshape(planes, (groups, -1, each, *taps)), (0, 2, 3, 4, 1))
-        weights = reshape(by_group, (groups * each, *taps, channels // groups))
-
-        window, reaches = _geometry(call, taps)
+        groups, planes = call.get("group", 1), forms.as_planes(call[1])
+        weights = forms.filters_first(planes, groups)
+        window, reaches = _geometry(call, planes.shape[2:])
         extra = list(_in_plane(call.get("output_padding"), 0))
         if _is_same(call) or "output_shape" in call.attributes:
             given = _in_plane(call.get("output_shape", [])[2 - call[0].ndim :], None)

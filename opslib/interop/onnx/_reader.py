@@ -103,7 +103,7 @@ class OnnxSource:
         # An input that a function's caller left out has a name, but no value.
         inputs = [_look_up(scope, name) if name else None for name in node.input]
         wanted = max(n + 1 for n, name in enumerate(node.output) if name)
-        call = Call(scope.opset, inputs, {k: _plain(x) for k, x in attributes.items()}, wanted)
+        call = Call(inputs, scope.opset, {k: _plain(x) for k, x in attributes.items()}, wanted)
 
         function = self._functions.get((node.domain, node.op_type, node.overload))
         if function is None and node.op_type == "If":

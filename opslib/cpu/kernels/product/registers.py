@@ -27,6 +27,9 @@ def add_products(
             row[:] = (
                 dot(total, repeated, column) for total, column in zip(row, columns, strict=True)
             )
+            if not target.is_x86:
+                # Left free, LLVM loads the rows of several steps at once, and then spills sums.
+                row[:] = (total.pinned() for total in row)
     for variable, total in zip(chain(*sums), chain(*totals), strict=True):
         variable.value = total
 

@@ -245,7 +245,9 @@ def choose_tile(
     total_vectors = ceil_div(filters, target.lanes)
 
     def tallest(vectors: int) -> int:
-        fitting = (target.registers - vectors - spare) // vectors
+        # Arm multiplies pairs as two vectors, of first and of second elements.
+        held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
+        fitting = (target.registers - held - spare) // vectors
         return min(fitting, pixels, _MAX_EVEN_ROWS if evenly_spaced else _MAX_SCATTERED_ROWS)
 
     def cycles(vectors: int) -> float:

@@ -1,0 +1,57 @@
+/* Runs what was exported under the name "kernel", with one file of raw elements for each slot:
+
+       cc run_exported.c -IDIR DIR/kernel.o -lm -o run
+       ./run DIR/kernel.constants INPUT... OUTPUT...
+*/
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernel.h"
+
+static void require(int condition, const char *fault, const char *subject) {
+    if (condition) return;
+    fprintf(stderr, "%s: %s\n", subject, fault);
+    exit(1);
+}
+
+/* Any alignment will do, but that of a cache line is quickest. */
+static void *allocated(size_t size) {
+    void *memory = aligned_alloc(64, size / 64 * 64 + 64);
+    require(memory != NULL, "out of memory", "run");
+    return memory;
+}
+
+static void *contents(const char *path, size_t size) {
+    void *memory = allocated(size);
+    FILE *file = fopen(path, "rb");
+    require(file != NULL, "cannot be read", path);
+    require(fread(memory, 1, size, file) == size && fgetc(file) == EOF, "has the wrong size", path);
+    fclose(file);
+    return memory;
+}
+
+int main(int count, char **paths) {
+    require(count == 2 + KERNEL_SLOT_COUNT, "needs the constants, and a file for each slot", "run");
+    const void *constants = contents(paths[1], KERNEL_CONSTANTS_SIZE);
+    const int status = kernel_init(constants, KERNEL_CONSTANTS_SIZE);
+    require(status != OPSLIB_BAD_CONSTANTS, "belongs to another export", paths[1]);
+    require(status == OPSLIB_OK, "the system denies the use of AMX", "run");
+
+    void *tensors[KERNEL_SLOT_COUNT], *workspace = allocated(KERNEL_WORKSPACE_SIZE);
+    for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
+        const opslib_slot slot = kernel_slots[n];
+        tensors[n] = slot.is_output ? allocated(slot.nbytes) : contents(paths[2 + n], slot.nbytes);
+    }
+    require(kernel_run(constants, tensors, workspace, 0, KERNEL_UNITS, NULL) == 0, "failed", "run");
+
+    for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
+        const opslib_slot slot = kernel_slots[n];
+        if (!slot.is_output) continue;
+        FILE *file = fopen(paths[2 + n], "wb");
+        const int is_written = file && fwrite(tensors[n], 1, slot.nbytes, file) == slot.nbytes;
+        require(is_written && fclose(file) == 0, "cannot be written", paths[2 + n]);
+        printf("%s: %zu bytes of %s\n", slot.name, slot.nbytes, slot.dtype);
+    }
+    return 0;
+}

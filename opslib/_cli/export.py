@@ -1,0 +1,25 @@
+"""``opslib export``."""
+
+import argparse
+import re
+
+from .._operator import resolve
+from ..cpu import Backend
+from ..cpu._embedding.export import exported_files, write_files
+from ..interop import load
+from .binding import given_shapes
+
+
+def export(options: argparse.Namespace) -> None:
+    model = load(options.model)
+    network = model._network_for(given_shapes(model, options.shape))
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", options.model.stem)[:80].strip("_")
+    files = exported_files(
+        *(network.graph, resolve(network.graph, network.infos), network.constants),
+        name=options.name or (stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")),
+        target=options.target or Backend().target,
+        threads=options.threads,
+    )
+    write_files(options.output, files)
+    for name, content in files.items():
+        print(f"{options.output / name}: {len(content):,} bytes")

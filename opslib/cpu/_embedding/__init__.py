@@ -1,0 +1,1 @@
+"""CPU kernels for hosts other than Python: C, numba, and object files."""

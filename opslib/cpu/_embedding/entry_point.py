@@ -1,0 +1,101 @@
+"""A configured kernel as a C function of this process."""
+
+from array import array
+from functools import cached_property
+from typing import Any
+
+from ..._errors import PackError, listing
+from ..._kernel import Kernel, Pack
+from ..._pack import Immutable, Prepared, TensorPack
+from ..._pack_checks import WORKSPACE
+from ..._pickling import reduced
+from ..._tensor_info import INT32, INT64, set_fields
+from .._kernel import on_cpu
+from .._program import address_in, address_of_bytes
+from ..codegen import Ptr, compiler
+from ..codegen.system import function, return_word
+from ..codegen.target import baseline_target
+from ..codegen.values import scalar
+from . import entry_code
+from .header import header
+
+
+def _emit() -> None:
+    entry_code.emit_task()
+    with function("run", 6, result=INT32) as (context, *arguments):
+        # In this process, the listing has the constants' own addresses.
+        return_word(entry_code.run_listing(Ptr.at(context, INT64), scalar(0), arguments))
+
+
+def check_count(owner: str, slots: tuple[str, ...], workspace_size: int, count: int) -> None:
+    needed = (*slots, WORKSPACE) if workspace_size else slots
+    if not len(needed) <= count <= len(slots) + 1:
+        raise PackError(f"{owner}: run takes tensors for {listing(needed)}, got {count}")
+
+
+class EntryPoint(Immutable):
+    """An ``opslib_entry`` at ``address``, to be called with ``context`` and tensors for ``slots``.
+
+    Both are good for as long as this object lives.
+    """
+
+    kernel: Kernel
+    address: int
+    context: int
+    slots: tuple[str, ...]
+    workspace_size: int
+    _prepared: TensorPack
+
+    def __init__(self, kernel: Kernel, /, *prepared: Pack) -> None:
+        kernel = on_cpu("cpu.EntryPoint", kernel)
+        given = kernel._signature.merge(prepared)
+        if raw := [slot for slot, entry in given.items() if not isinstance(entry, Prepared)]:
+            raise PackError(
+                f"cpu.EntryPoint: slot {listing(raw)} holds a raw tensor; "
+                "prepare it, or pass it with each call"
+            )
+        entries: dict[str, Any] = kernel._converted(given)
+        schedule, kept = kernel._schedules.for_run(kernel._signature.check_present(entries))
+        slots = tuple(slot for slot in kernel.infos if slot not in entries)
+        constants = {b: entries[slot].snapshot.buffers[n].address for b, slot, n in kept}
+        plan, functions = kernel._executable.plan, kernel._executable.functions
+        words = entry_code.listing(
+            *(plan, schedule, slots, constants),
+            lambda position, step: (functions[position], address_of_bytes(step.params)),
+        )
+        code, context = compiler.load("entry", _emit, baseline_target()), array("q", words)
+        set_fields(
+            self,
+            kernel=kernel,
+            address=code.address("run"),
+            context=address_in(context),
+            slots=slots,
+            workspace_size=schedule.workspace_size,
+            _prepared=TensorPack(given),
+            _kept_alive=(code, context),
+        )
+
+    @property
+    def header(self) -> str:
+        """C that declares ``opslib_entry``, and describes this kernel under the name ``kernel``."""
+        sizes = {"UNITS": len(self.kernel.window), "WORKSPACE_SIZE": self.workspace_size}
+        return header("kernel", self.kernel._signature, self.slots, sizes)
+
+    def run(self, *tensors: Any) -> None:
+        """Runs on tensors for the slots and then a workspace. numba can compile this call."""
+        check_count(self.kernel._signature.owner, self.slots, self.workspace_size, len(tensors))
+        given = dict(zip((*self.slots, WORKSPACE), tensors, strict=False))
+        self.kernel.run_op(self._prepared, given, window=self.kernel.window)
+
+    @cached_property
+    def _numba_type_(self) -> object:
+        """numba asks for this, so only its users pay for its import."""
+        from .numba_support import EntryType
+
+        return EntryType(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("opslib.cpu.EntryPoint", self.kernel, self._prepared)
+
+    def __repr__(self) -> str:
+        return f"<EntryPoint of {self.kernel.op} on {listing(self.slots)}>"

@@ -1,0 +1,35 @@
+#ifndef OPSLIB_ABI_1
+#define OPSLIB_ABI_1
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { OPSLIB_OK, OPSLIB_BAD_WINDOW, OPSLIB_BAD_CONSTANTS, OPSLIB_NO_PERMISSION };
+
+typedef void (*opslib_task)(void *argument, int64_t index);
+
+/* A host's threads. parallel_for calls task(argument, index) once for each index below count, in
+   any order and on any threads, and returns when all of those calls have returned. */
+typedef struct {
+    void (*parallel_for)(void *state, opslib_task task, void *argument, int64_t count);
+    void *state;
+} opslib_pool;
+
+/* Runs the units from begin up to end, on the calling thread if pool is NULL. It allocates nothing.
+   tensors has a pointer for each slot. Concurrent calls need a workspace each. */
+typedef int (*opslib_entry)(
+    const void *context, void *const *tensors, void *workspace,
+    int64_t begin, int64_t end, const opslib_pool *pool);
+
+/* A dense tensor in C order. The scale is 0 unless it has one quantization for all channels. */
+typedef struct {
+    const char *name, *dtype;
+    int is_output;
+    size_t nbytes;
+    int rank;
+    int64_t shape[16];
+    float scale;
+    int32_t zero_point;
+} opslib_slot;
+
+#endif

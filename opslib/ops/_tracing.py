@@ -1,0 +1,178 @@
+"""A user's function of one element, recorded as the steps that it takes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from .._arguments import ExpectedError, number
+from .._errors import ConfigError, listing
+from .._pickling import reduced
+
+T = TypeVar("T")
+
+MAX_STEPS = 256
+
+# What is done, and the positions of the steps that it is done to. It is an activation, or a name
+# from the tables below. The first step is the element, and a number is its text.
+Step = tuple[Any, tuple[int, ...]]
+
+_ACTIVATIONS = {
+    **{name: name for name in ("exp", "expm1", "log", "log1p", "sqrt", "square", "reciprocal")},
+    **{name: name for name in ("tanh", "sin", "cos", "floor", "ceil", "sign")},
+    "absolute": "abs",
+    "fabs": "abs",
+    "negative": "neg",
+    "positive": "identity",
+    "rint": "round",
+}
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "maximum", "minimum")
+RELATIONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_LOGIC = {
+    **{f"{kind}_{name}": name for kind in ("bitwise", "logical") for name in ("and", "or", "xor")},
+    "invert": "not",
+    "logical_not": "not",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Traced:
+    """Two are equal if they take the same steps. It holds nothing of the Python function."""
+
+    steps: tuple[Step, ...]
+    name: str = field(compare=False)
+
+    def evaluate(
+        self,
+        x: T,
+        operations: Mapping[str, Callable[..., T]],
+        activate: Callable[[T, Any], T],
+        constant: Callable[[float], T],
+    ) -> T:
+        values = [x]
+        for what, positions in self.steps[1:]:
+            operands = [values[position] for position in positions]
+            if not positions:
+                values.append(constant(float(what)))
+            elif isinstance(what, str):
+                values.append(operations[what](*operands))
+            else:
+                values.append(activate(operands[0], what))
+        return values[-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("traced function", self.steps, self.name)
+
+    def __repr__(self) -> str:
+        return f"<{self.name.strip('<>')}>"
+
+
+class _Recording:
+    def __init__(self, activation: Callable[[Any], Any]) -> None:
+        self.activation = activation
+        self.positions: dict[Step, int] = {("x", ()): 0}
+
+    def add(self, what: Any, *operands: "Element", is_condition: bool = False) -> "Element":
+        step = what, tuple(operand._position for operand in operands)
+        position = self.positions.setdefault(step, len(self.positions))
+        if position >= MAX_STEPS:
+            raise ExpectedError(f"a function of at most {MAX_STEPS} steps")
+        return Element(self, position, is_condition)
+
+    def real(self, value: Any) -> "Element":
+        if not isinstance(value, Element):
+            try:
+                return self.add(repr(float(np.float32(number(value)))))
+            except ExpectedError as error:
+                raise ExpectedError(f"a function whose every constant is {error}") from None
+        if value._recording is not self:
+            raise ExpectedError("a function that keeps no element from an earlier call")
+        return (
+            self.add("where", value, self.real(1), self.real(0)) if value._is_condition else value
+        )
+
+    def condition(self, value: Any) -> "Element":
+        if isinstance(value, Element) and value._is_condition and value._recording is self:
+            return value
+        return self.add("not_equal", self.real(value), self.real(0), is_condition=True)
+
+
+class Element(np.lib.mixins.NDArrayOperatorsMixin):
+    """What the user's function gets. Python's operators and NumPy's functions record a step."""
+
+    __slots__ = ("_is_condition", "_position", "_recording")
+
+    def __init__(self, recording: _Recording, position: int, is_condition: bool = False) -> None:
+        self._recording, self._position, self._is_condition = recording, position, is_condition
+
+    def apply(self, activation: Any) -> "Element":
+        """Any activation of this element: a name, an `Activation` or another function."""
+        recording = self._recording
+        op, x = recording.activation(activation), recording.real(self)
+        if op is None:
+            return x
+        if not isinstance(op.function, Traced):
+            return recording.add(op, x)
+        values = [x]
+        for what, positions in op.function.steps[1:]:
+            values.append(recording.add(what, *(values[position] for position in positions)))
+        return values[-1]
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        recording, name = self._recording, ufunc.__name__
+        # `x += y` comes with an `out`, and rebinds x to what is returned.
+        if method != "__call__" or options.keys() - {"out"}:
+            _refuse(f"{name} with {method if method != '__call__' else listing(options)}")
+        if name in _ACTIVATIONS:
+            return self.apply(_ACTIVATIONS[name])
+        if name == "power" and not isinstance(inputs[1], Element) and inputs[1] in (2, 3, 4):
+            return self * (self if inputs[1] == 2 else self ** (inputs[1] - 1))
+        if name in _LOGIC:
+            return recording.add(_LOGIC[name], *map(recording.condition, inputs), is_condition=True)
+        if name not in ARITHMETIC + RELATIONS:
+            _refuse(name)
+        return recording.add(name, *map(recording.real, inputs), is_condition=name in RELATIONS)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        recording = self._recording
+        if function is np.where and len(args) == 3:
+            return recording.add(
+                "where", recording.condition(args[0]), *map(recording.real, args[1:])
+            )
+        if function is np.clip:
+            return _clip(*args, **{name.removeprefix("a_"): x for name, x in options.items()})
+        _refuse(function.__name__)
+        return None
+
+    def __bool__(self) -> NoReturn:
+        raise ExpectedError("a function without if, min or max; use np.where or np.maximum")
+
+    def __float__(self) -> NoReturn:
+        raise ExpectedError("a function that uses NumPy's functions, not those of math")
+
+
+def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
+def _refuse(name: str) -> NoReturn:
+    known = ", ".join(sorted({*_ACTIVATIONS, *ARITHMETIC, "where", "clip"}))
+    raise ExpectedError(f"a function without {name}; of NumPy's it can use {known}")
+
+
+def traced(function: Callable[[Any], Any], activation: Callable[[Any], Any]) -> Traced:
+    """``activation`` gives the canonical form of what `Element.apply` is given."""
+    recording = _Recording(activation)
+    try:
+        with np.errstate(over="ignore"):
+            result = function(Element(recording, 0))
+    except ConfigError:
+        raise
+    except (TypeError, AttributeError, ValueError) as error:
+        raise ExpectedError(f"a function of one element, but it raised {error!r}") from None
+    if not isinstance(result, Element):
+        raise ExpectedError("a function that returns something computed from its argument")
+    last = recording.real(result)._position
+    return Traced(tuple(recording.positions)[: last + 1], getattr(function, "__name__", "function"))

@@ -1,0 +1,47 @@
+"""A case of every CPU kernel."""
+
+import numpy as np
+
+from opslib import OutputInfo, QuantizationInfo, ops, testing
+
+from . import cl_samples
+from .helpers import noise
+from .test_large_shapes import random_case
+
+CODES = OutputInfo("int8", QuantizationInfo(0.3, 5))
+
+
+def _product(op, dtype, src, weights):
+    dst = OutputInfo(dtype, QuantizationInfo(0.7, 20)) if "int" in dtype else None
+    return random_case(op, dtype, dst, **dict(zip(op._slots.inputs, (src, weights), strict=False)))
+
+
+SAMPLES = cl_samples.SAMPLES | {
+    **{
+        f"{name} in {dtype}": _product(op, dtype, *shapes)
+        for dtype in ("int8", "uint8", "float16")
+        for name, (op, *shapes) in {
+            "conv": (ops.Conv2d(padding=1, activation="relu"), (1, 9, 11, 21), (37, 3, 3, 21)),
+            "depthwise": (ops.Conv2d(padding=1, groups=42), (1, 9, 11, 42), (42, 3, 3, 1)),
+            "matmul": (ops.MatMul(), (2, 13, 17), (2, 17, 19)),
+        }.items()
+    },
+    "large winograd": _product(ops.Conv2d(padding=1), "float32", (1, 21, 19, 20), (37, 3, 3, 20)),
+    "table": random_case(ops.Activation("gelu"), "int8", src=(301,)),
+    "gelu": random_case(ops.Activation("gelu"), "float32", src=(1301,)),
+    "tanh": testing.Case(ops.Activation("tanh"), {"src": noise(301) * 9}),
+    "quantize": testing.Case(ops.Quantize(), {"src": noise(301) * 20}, dst=CODES),
+    "requantize": random_case(ops.Quantize(), "int8", CODES, src=(301,)),
+    "short rows": testing.Case(ops.Binary("sub"), {"lhs": noise(37, 3), "rhs": noise(3)}),
+    "copy": testing.Case(ops.Reshape(-1), {"src": noise(7, 151)}),
+    "every other": testing.Case(ops.Slice([slice(None, None, 2)]), {"src": noise(75)}),
+    "whole rows": testing.Case(ops.Permute((1, 0, 2)), {"src": noise(3, 4, 21)}),
+    "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
+    "planar pool": random_case(
+        ops.Pool2d("max", size=2, layout="nchw"), "float32", src=(1, 3, 9, 21)
+    ),
+    "softmax across rows": random_case(ops.Softmax(0), "int8", src=(5, 21)),
+    "top k": testing.Case(ops.TopK(5), {"src": noise(3, 301)}),
+    "row sums": testing.Case(ops.Reduce("sum", axes=1), {"src": noise(67, 45)}),
+    "take": testing.Case(ops.Gather(), {"src": noise(9, 21), "indices": np.int32([8, -9, 3])}),
+}

@@ -1,0 +1,189 @@
+"""PyTorch's tensors in packs, and the torch.compile backend."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import opslib.interop.torch  # noqa: F401
+from benchmarks.torch_compile import resnet
+from opslib import PackError, TensorInfo, TensorPack, cpu, ops
+from opslib.interop._torch import compiler
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
+def left_to_pytorch(monkeypatch):
+    """For each graph that has been compiled, the operators that opslib did not take."""
+    graphs, specialised = [], compiler._specialised
+
+    def watched(*arguments):
+        module = specialised(*arguments)
+        calls = (node for node in module.graph.nodes if hasattr(node.target, "is_view"))
+        graphs.append([node.target.__name__ for node in calls])
+        return module
+
+    monkeypatch.setattr(compiler, "_specialised", watched)
+    return graphs
+
+
+def check(compiled, model, *inputs):
+    torch.testing.assert_close(
+        compiled(*inputs), model(*inputs), check_stride=True, rtol=1e-4, atol=1e-4
+    )
+
+
+def test_tensors_go_into_packs_without_a_copy():
+    x, y = torch.tensor([-1.0, 2.0]), torch.zeros(2)
+    negate = cpu.configure(ops.Activation("neg"), src=TensorInfo.of(x))
+    pack = TensorPack(src=x, dst=y)
+    x[0] = -5
+    negate.run_op(pack)
+    negate.run_op({"src": x, "dst": x})
+    assert x.tolist() == y.tolist() == [5, -2]
+    for unusable in (torch.zeros(1).expand(2), torch.zeros(2, requires_grad=True), y.bfloat16()):
+        with pytest.raises(PackError, match="dst"):
+            negate.run_op({"src": x, "dst": unusable})
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_resnet_is_one_kernel_at_any_batch_size(layout, left_to_pytorch):
+    model = resnet((1, 1), width=4).to(memory_format=layout)
+    compiled = torch.compile(model, backend="opslib")
+    for batch in (2, 3, 2, 5):
+        check(compiled, model, torch.randn(batch, 3, 32, 32).contiguous(memory_format=layout))
+    assert left_to_pytorch
+    assert not any(left_to_pytorch)
+
+
+def test_weights_are_never_stale():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).eval()
+    compiled, x = torch.compile(model, backend="opslib"), torch.randn(1, 3, 5, 5)
+    conv, norm = model
+    for change in (
+        lambda: None,
+        lambda: conv.weight.mul_(2),
+        lambda: conv.weight.data.add_(1),
+        lambda: np.copyto(conv.weight.detach().numpy()[-1, -1, -1], 9),
+        lambda: norm.running_mean.add_(1),
+        lambda: setattr(conv.bias, "data", torch.ones(4)),
+        lambda: setattr(conv, "weight", nn.Parameter(torch.randn(4, 3, 3, 3))),
+    ):
+        change()
+        check(compiled, model, x)
+
+
+def test_models_of_one_class_keep_their_own_weights():
+    models = [nn.Sequential(nn.Linear(4, 3), nn.Tanh()) for _ in range(2)]
+    for model in models * 2:
+        check(torch.compile(model, backend="opslib"), model, torch.randn(2, 4))
+
+
+def _pools(x):
+    return (
+        functional.max_pool2d(x, 3, 2, 1, ceil_mode=True),
+        functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+        functional.avg_pool2d(x, (2, 3), padding=1, count_include_pad=False),
+        functional.adaptive_avg_pool2d(x, (3, 2)),
+    )
+
+
+def _activations(x):
+    names = [
+        "relu6",
+        "gelu",
+        "silu",
+        "hardswish",
+        "hardsigmoid",
+        "leaky_relu",
+        "elu",
+        "sigmoid",
+        "tanh",
+    ]
+    others = x.clamp(min=0.5), functional.gelu(x, approximate="tanh"), x.abs().rsqrt(), -x.exp()
+    return *(getattr(functional, name)(x) for name in names), *others
+
+
+def _arithmetic(x):
+    row = x[0, :, 1:2, ::2].unsqueeze(0).amax(-1, keepdim=True)
+    mixed = torch.add(x, row, alpha=2) / 3 - torch.maximum(x, row.expand(2, -1, 6, 8)) * x
+    padded = functional.pad(torch.cat([mixed, x], 1), (1, 2), value=3)
+    return padded.sum((0, -1)), mixed.softmax(1), mixed.log_softmax(-1), x @ x.transpose(2, 3) + 1
+
+
+TAKEN = {
+    "pools": lambda: _pools,
+    "activations": lambda: _activations,
+    "arithmetic": lambda: _arithmetic,
+    "convolutions": lambda: nn.Sequential(
+        nn.Conv2d(4, 8, (3, 2), (2, 1), 2, 2, groups=2),
+        nn.GroupNorm(2, 8),
+        nn.ConvTranspose2d(8, 6, 3, 2, 1, 1, groups=2),
+        nn.Flatten(2),
+        nn.Conv1d(6, 3, 5, 2, 1, bias=False),
+        nn.BatchNorm1d(3, affine=False),
+    ).eval(),
+    "perceptron": lambda: nn.Sequential(nn.Linear(8, 5), nn.LayerNorm((6, 5)), nn.GELU()),
+}
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_supported_operators(name, left_to_pytorch):
+    model = TAKEN[name]()
+    check(torch.compile(model, backend="opslib"), model, torch.randn(2, 4, 6, 8))
+    assert left_to_pytorch == [[]]
+
+
+def test_the_rest_is_left_to_pytorch(left_to_pytorch):
+    def model(x, ids):
+        pooled, places = functional.max_pool2d(x.relu(), 2, return_indices=True)
+        ranked = (pooled * 2).sort(-1).values.tanh()
+        return ranked.double().exp(), places + 1, ids * 2, x[:0] + 1, x.mT.sigmoid() + ids[0]
+
+    check(torch.compile(model, backend="opslib"), model, torch.randn(1, 2, 4, 4), torch.arange(3))
+    (left,) = left_to_pytorch
+    assert {"sort.default", "max_pool2d_with_indices.default"} <= set(left)
+    assert not {"relu.default", "tanh.default", "sigmoid.default"} & set(left)
+
+
+def test_a_transformer_layer():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, activation=functional.silu).eval()
+    check(torch.compile(layer, backend="opslib"), layer, torch.randn(5, 2, 16))
+
+
+def test_views_and_writes_to_inputs_behave_as_in_eager_mode():
+    def model(x):
+        x.mul_(2)
+        y = x.exp()
+        return y, y[1], x.t()
+
+    x = torch.ones(2, 3)
+    whole, row, turned = torch.compile(model, backend="opslib")(x)
+    row.zero_()
+    turned[0, 0] = 7
+    assert whole[1].tolist() == [0, 0, 0]
+    assert x.tolist() == [[7, 2, 2], [2, 2, 2]]
+
+
+def test_training_is_left_to_pytorch():
+    layer, x = nn.Linear(3, 1), torch.ones(2, 3)
+    with torch.enable_grad():
+        torch.compile(layer, backend="opslib")(x).sum().backward()
+    assert layer.weight.grad.tolist() == [[2, 2, 2]]
+
+
+def test_another_backend_may_be_given(cl_backend):
+    layer = nn.Sequential(nn.Linear(3, 2))
+    check(
+        torch.compile(layer, backend="opslib", options={"backend": cl_backend}),
+        layer,
+        torch.ones(2, 3),
+    )
