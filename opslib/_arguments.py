@@ -16,6 +16,8 @@ T = TypeVar("T")
 Parser = Callable[[Any], T]
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+# A range or a broadcast array can stand for more items than memory holds.
+_MAX_ITEMS = 2**24
 
 
 class ExpectedError(Exception):
@@ -131,6 +133,12 @@ def several(parser: Parser[T], count: int | None = None) -> Parser[tuple[T, ...]
     """A sequence of items. A lone item stands for ``count`` equal ones, or for one."""
 
     def parse_all(value: Any) -> tuple[T, ...]:
+        if (
+            isinstance(value, range | np.ndarray)
+            and is_sequence(value)
+            and len(value[_MAX_ITEMS:][:1])
+        ):
+            raise ExpectedError(f"at most {_MAX_ITEMS} items long")
         try:
             items = tuple(map(parser, value if is_sequence(value) else [value] * (count or 1)))
         except ExpectedError as error:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._arguments import ExpectedError
+from ._errors import OutOfMemoryError
 
 Array = NDArray[Any]
 
@@ -50,11 +51,21 @@ def address_of(array: Array) -> int:
 
 def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """On a cache line, where no vector access is split in two."""
-    block = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    try:
+        block = allocate(nbytes + CACHE_LINE, np.uint8)
+    except MemoryError:
+        raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes of host memory") from None
     return np.ndarray(shape, dtype, block, -address_of(block) % CACHE_LINE)
 
 
 aligned_empty, aligned_zeros = partial(_aligned, np.empty), partial(_aligned, np.zeros)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 
 def cache_folder() -> Path:
     root = os.environ.get("OPSLIB_CACHE_DIR")
-    return Path(root).expanduser() if root else user_cache_path("opslib")
+    return Path(os.path.expanduser(root)) if root else user_cache_path("opslib")
 
 
 def write_whole(file: Path, content: bytes) -> None:
@@ -18,4 +18,5 @@ def write_whole(file: Path, content: bytes) -> None:
     with tempfile.TemporaryDirectory(dir=file.parent) as staging:
         draft = Path(staging, file.name)
         draft.write_bytes(content)
+        draft.chmod(0o600)
         draft.replace(file)

@@ -24,6 +24,10 @@ class DeviceError(OpslibError):
     """A device is missing or has failed."""
 
 
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The host cannot allocate an output, a workspace or prepared constants."""
+
+
 def listing(names: Iterable[object], most: int = 32) -> str:
     """Quoted names for a message, cut short where a graph has hundreds."""
     quoted = [repr(name) for name in names]

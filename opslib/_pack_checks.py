@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ._arrays import aligned_copy
 from ._errors import PackError, listing, unknown_slot
 from ._operator import Infos
 from ._pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
@@ -13,7 +14,7 @@ WORKSPACE = "workspace"
 
 
 def dense_copy(view: TensorView) -> Any:
-    return view.array if view.context is not None else view.array.copy(order="C")
+    return view.array if view.context is not None else aligned_copy(view.array)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """ONNX models for tests, and ONNX Runtime's answers for them."""
 
+import re
+
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
@@ -38,3 +41,23 @@ def small_cnn():
         }""",
         **{name: noise(*shape) / 5 for name, shape in shapes.items()},
     )
+
+
+def small_models():
+    """Mostly structure and few weights, so that a flipped byte changes the structure."""
+    weights = {"w": noise(2, 2, 2, 2), "v": noise(4), "q": np.int8([[1, -2], [3, 4]] * 2)}
+    integers = {"two": [2], "sizes": [1, 2, 7, 5], "pads": [0, 0, 1, 2, 0, 0, 2, 1], "ids": [0, -1]}
+    weights |= {name: np.int64(values) for name, values in integers.items()}
+    for body in (
+        "a = Conv<dilations=[1, 2], pads=[1,0,1,2]>(x, w) y = ConvTranspose<strides=[2, 3]>(a, w)",
+        "a = MaxPool<kernel_shape=[2, 3], ceil_mode=1>(x) y = AveragePool<kernel_shape=[2, 1]>(a)",
+        'a = Resize<mode="linear">(x, , , sizes) y = Pad<mode="reflect">(a, pads)',
+        "a = LayerNormalization(x, v) b = Softmax<axis=2>(a) y = ReduceMean<keepdims=0>(b, two)",
+        "a, b = Split<axis=1, num_outputs=2>(x) c = Concat<axis=3>(b, a) y = Gather(c, ids)",
+        "a = Transpose<perm=[3, 1, 0, 2]>(x) y, i = TopK<axis=0>(a, two)",
+        "a = Shape(x) b = ConstantOfShape(a) c = Add(b, x) d = Tile(c, sizes) y = Flatten(d)",
+        "s = Constant<value=float {0.1}>() a = DequantizeLinear(q, s) y = MatMul(x, a)",
+        "a = Slice(x, two, two, two) b = Unsqueeze(x, two) y = LRN<size=3>(x) z = Mish(y)",
+    ):
+        used = {name: x for name, x in weights.items() if re.search(rf"\b{name}\b", body)}
+        yield parsed(f"g (float[1, 2, 4, 4] x) => (y) {{ {body} }}", **used)

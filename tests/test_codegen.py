@@ -1,4 +1,4 @@
-"""Targets, the code cache, and the accuracy of generated arithmetic."""
+"""Targets, and the accuracy of generated arithmetic."""
 
 import re
 
@@ -9,11 +9,11 @@ from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, cpu, o
 from opslib._lowering.lower import lower_kernel
 from opslib._operator import resolve
 from opslib.cpu._step import CpuPlan
-from opslib.cpu.codegen import cache, compiler
+from opslib.cpu.codegen import compiler
 from opslib.cpu.codegen.target import TARGETS
 from opslib.cpu.kernels import KERNELS, elementwise, resampling
 
-from .helpers import floats, noise, python, run
+from .helpers import floats, noise, run
 
 each_target = pytest.mark.parametrize("target", cpu.targets())
 
@@ -130,42 +130,6 @@ def test_neither_validating_nor_running_compiles(monkeypatch):
     assert cpu.validate(ops.Conv2d(padding=2), **infos)
     x, w = noise(1, 9, 9, 3), noise(5, 3, 3, 3)
     np.testing.assert_array_equal(conv(src=x, weights=w), conv(conv.prepare(weights=w), src=x))
-
-
-COUNT_COMPILATIONS = """
-    import numpy as np
-    from opslib import TensorInfo, cpu, ops
-    from opslib.cpu.codegen import compiler
-
-    compiled, build = [], compiler.build_module
-    compiler.build_module = lambda *arguments: compiled.append(1) or build(*arguments)
-    x = np.float32([-1, 2])
-    assert cpu.configure(ops.Activation("relu"), src=TensorInfo.of(x))(src=x).tolist() == [0, 2]
-    print(len(compiled))
-"""
-
-
-def test_the_cache_spares_compilation_and_survives_damage(tmp_path):
-    def compilations(folder=tmp_path):
-        return int(python(COUNT_COMPILATIONS, OPSLIB_CACHE_DIR=folder))
-
-    assert (compilations(), compilations()) == (2, 0)
-    first, second = (tmp_path / "cpu").iterdir()
-    assert first.parent.stat().st_mode & 0o077 == 0
-    code = first.read_bytes()
-    first.write_bytes(code[:-9])
-    second.write_bytes(code)
-    assert (compilations(), compilations()) == (2, 0)
-    assert compilations(folder=first / "not a folder") == 2
-
-
-def test_trimming_keeps_the_cache_within_its_size(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPSLIB_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "MAX_BYTES", 3500)
-    for n in range(6):
-        cache.write(cache.key_for(str(n)), bytes(1000))
-    cache.trim()
-    assert len(list(cache.folder().iterdir())) == 3
 
 
 @pytest.mark.parametrize(

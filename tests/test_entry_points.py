@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import weakref
 from ctypes import c_int, c_int64, c_void_p
 
 import numba
@@ -130,6 +131,26 @@ def test_numba_checks_its_tensors(run):
     assert_array_equal(x, noise(16))
     with pytest.raises(PackError, match="'workspace' must have at least"):
         run(cpu.EntryPoint(dense_layer()), noise(2, 8), noise(3, 8), noise(2, 3), np.zeros(1, "B"))
+
+
+def test_a_typed_list_keeps_its_entry_points_alive():
+    @numba.njit
+    def run_all(layers, x, results):
+        for n, layer in enumerate(layers):
+            layer.run(x, results[n], np.empty(layer.workspace_size, np.uint8))
+
+    kernel, results = dense_layer(), np.zeros((3, 2, 3), np.float32)
+    packs = (kernel.prepare(weights=np.full((3, 8), n, np.float32)) for n in range(3))
+    layers = numba.typed.List(cpu.EntryPoint(kernel, pack) for pack in packs)
+    watcher = weakref.ref(entry := cpu.EntryPoint(kernel, kernel.prepare(weights=noise(3, 8))))
+    other = numba.typed.List([entry])
+    del entry
+    gc.collect()
+    assert watcher() is not None
+    run_all(layers, np.ones((2, 8), np.float32), results)
+    assert results[:, 0, 0].tolist() == [0, 8, 16]
+    del other
+    assert watcher() is None
 
 
 def test_numba_takes_float16_as_its_bits():

@@ -1,7 +1,5 @@
 """Mistakes that operator libraries are known to make, each with the right value."""
 
-import ctypes
-import mmap
 from concurrent.futures import ThreadPoolExecutor
 from math import inf, nan
 
@@ -15,7 +13,6 @@ from opslib import (
     PackError,
     QuantizationInfo,
     TensorInfo,
-    cpu,
     ops,
     reference,
 )
@@ -447,64 +444,6 @@ def test_eight_threads_share_one_kernel(backend):
     serial = [conv(pack) for pack in packs]
     with ThreadPoolExecutor(8) as threads:
         assert_array_equal(list(threads.map(conv, packs * 30)), serial * 30)
-
-
-def beside_a_forbidden_page(values, *, at_end):
-    pages = -(-values.nbytes // mmap.PAGESIZE)
-    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
-    for page in (0, pages + 1):
-        address = ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    start = (pages + 1) * mmap.PAGESIZE - values.nbytes if at_end else mmap.PAGESIZE
-    guarded = np.ndarray(values.shape, values.dtype, memory, start)
-    guarded[...] = values
-    return guarded
-
-
-@pytest.mark.parametrize("target", cpu.targets())
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
-@pytest.mark.parametrize("n", [1, 3, 9])
-def test_no_access_strays_past_a_tensor(target, dtype, n):
-    quantization = QuantizationInfo(0.5) if dtype == "int8" else None
-    for op, others in [
-        (ops.Activation("tanh"), {}),
-        (ops.Softmax(), {}),
-        (ops.Reduce("sum", axes=3), {}),
-        (ops.Permute((0, 3, 1, 2)), {}),
-        (ops.Pad([(0, 0), (1, 1), (0, 0), (0, 1)]), {}),
-        (ops.Pool2d("avg", size=2, stride=1), {}),
-        (ops.Conv2d(), {"weights": (n, 1, 1, n)}),
-        (ops.Conv2d(padding=1), {"weights": (n, 3, 3, n)}),
-        (ops.Conv2d(padding=1, groups=n), {"weights": (n, 3, 3, 1)}),
-    ]:
-        infos = {
-            s: TensorInfo(x, dtype, quantization)
-            for s, x in {"src": (1, 3, 3, n), **others}.items()
-        }
-        kernel = cpu.Backend(target=target).configure(
-            op, **infos, dst=OutputInfo(dtype, quantization)
-        )
-        tensors = {slot: np.ones(info.shape, dtype) for slot, info in infos.items()}
-        expected = kernel(tensors)
-        tensors |= {
-            "dst": np.zeros_like(expected),
-            "workspace": np.zeros(kernel.workspace_size, "u1"),
-        }
-        for at_end in (False, True):
-            guarded = {s: beside_a_forbidden_page(x, at_end=at_end) for s, x in tensors.items()}
-            kernel.run_op(guarded)
-            assert_array_equal(guarded["dst"], expected)
-
-
-def test_offsets_beyond_32_bits():
-    with pytest.raises(ConfigError, match="shape must be"):
-        floats(2**32, 2**32)
-    # Zero pages cost nothing until they are touched, and one window touches only the last row.
-    x = np.zeros((2**21 + 1, 1024), np.int8)
-    x[-1, 5] = 127
-    softmax = cpu.configure(ops.Softmax(), src=TensorInfo.of(x, QuantizationInfo(1)))
-    softmax.run_op({"src": x, "dst": x}, window=softmax.window.split(2**10)[-1])
-    assert x[-1].tolist() == [-128] * 5 + [127] + [-128] * 1018
 
 
 def test_refusals_do_not_depend_on_assertions():

@@ -19,8 +19,11 @@ def mish(x):
 
 def in_steps(x):
     y = x + 1
+    alias, copy = y, +y
     y *= y
-    return y
+    np.maximum(y, 0.5, out=y)
+    np.clip(copy, 0, 1, out=copy)
+    return alias + copy
 
 
 FUNCTIONS = {
@@ -31,6 +34,8 @@ FUNCTIONS = {
     "conditions as numbers": lambda x: x * (x >= 0) + ~(x < 1) + ((x != 2) & (x == x)),
     "numbers as conditions": lambda x: np.where(np.floor(x), 3, -1),
     "bounds": lambda x: np.maximum(0.25, np.clip(-x, None, 2)) / np.minimum(np.float32(-1), x),
+    "conditions added": lambda x: ((x > 0) + (x > 1)) * x + (x < 0).astype(np.float32),
+    "methods": lambda x: np.round(x.clip(-2, 2)) + np.maximum(x, np.zeros_like(x)),
     "augmented": in_steps,
     "itself": lambda x: x,
 }
@@ -105,7 +110,8 @@ def test_the_longest_function_compiles():
     [
         (lambda x: x if x > 0 else 0, "np.where"),
         (lambda x: max(x, 0), "np.maximum"),
-        (math.exp, "not those of math"),
+        (math.exp, "or math"),
+        (lambda x: x - np.asarray(x).max(), "makes no array"),
         (np.arctan, "without arctan"),
         (np.sum, "without sum"),
         (lambda x: x * np.ones(3), "every constant is a number"),

@@ -1,5 +1,8 @@
 """PyTorch's tensors in packs, and the torch.compile backend."""
 
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +12,7 @@ from torch.nn import functional
 import opslib.interop.torch  # noqa: F401
 from benchmarks.torch_compile import resnet
 from opslib import PackError, TensorInfo, TensorPack, cpu, ops
-from opslib.interop._torch import compiler
+from opslib.interop._torch import compiler, part
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +88,57 @@ def test_models_of_one_class_keep_their_own_weights():
     models = [nn.Sequential(nn.Linear(4, 3), nn.Tanh()) for _ in range(2)]
     for model in models * 2:
         check(torch.compile(model, backend="opslib"), model, torch.randn(2, 4))
+
+
+@pytest.fixture
+def bound_parts(monkeypatch):
+    parts, bind = [], part.Part._bind
+    monkeypatch.setattr(part.Part, "_bind", lambda *given: parts.append(given[0]) or bind(*given))
+    return parts
+
+
+def test_repeated_blocks_are_each_bound_once_and_then_forgotten(bound_parts):
+    blocks, x = [nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(12)], torch.ones(2, 4)
+    for block in blocks * 3:
+        check(torch.compile(block, backend="opslib", mode="max-autotune"), block, x)
+    assert len(bound_parts) == 12
+    del blocks[1:-1]
+    gc.collect()
+    assert len(bound_parts[0]._bindings) == 2
+
+
+def test_a_buffer_that_holds_state_is_soon_left_unprepared(bound_parts):
+    class Cell(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.state = nn.Parameter(torch.eye(2)), nn.Buffer(torch.zeros(2))
+
+        def forward(self, x):
+            self.state = self.state + x[0]
+            return self.state * self.weight
+
+    cell = torch.compile(Cell(), backend="opslib")
+    assert [cell(torch.ones(1, 2))[0, 0].item() for _ in range(12)] == list(range(1, 13))
+    assert len(bound_parts) <= 4
+
+
+def test_threads_may_bring_new_shapes_at_once():
+    model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(6)))
+    compiled = torch.no_grad(torch.compile(model, backend="opslib", dynamic=True))
+    compiled(torch.ones(2, 8))
+    with ThreadPoolExecutor(4) as threads:
+        list(
+            threads.map(
+                lambda n: check(compiled, torch.no_grad(model), torch.randn(n, 8)), range(3, 15)
+            )
+        )
+
+
+def test_sizes_that_depend_on_data():
+    def model(x):
+        return x.exp()[x > 0].tanh()
+
+    check(torch.compile(model, backend="opslib", fullgraph=True), model, torch.randn(9))
 
 
 def _pools(x):

@@ -1,12 +1,17 @@
 """Constant folding and memory planning: which steps run when, and where temporaries live."""
 
+from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .._arrays import CACHE_LINE, round_up
 from .plan import Buffer, Plan
+
+_MEETINGS_A_BLOCK = 1000
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,34 @@ def place_temporaries(
             blocks.append(_Block(nbytes, first[buffer], last[buffer]))
             block_of[buffer] = blocks[-1]
 
-    size = _pack(blocks)
+    size = _pack_in_order(blocks) if _is_crowded(blocks) else _pack(blocks)
     return {buffer: block.offset for buffer, block in block_of.items()}, size
+
+
+def _is_crowded(blocks: Sequence[_Block]) -> bool:
+    """Whether `_pack`, which meets every pair that is alive at every step, would take too long."""
+    changes = np.zeros(max((block.last for block in blocks), default=0) + 2)
+    for block in blocks:
+        changes[block.first] += 1
+        changes[block.last + 1] -= 1
+    return bool((changes.cumsum() ** 2).sum() > _MEETINGS_A_BLOCK * len(blocks))
+
+
+def _pack_in_order(blocks: Sequence[_Block]) -> int:
+    """Gives each block, as its life begins, the smallest place that others have left."""
+    ending = sorted(blocks, key=lambda block: -block.last)
+    places: list[tuple[int, int]] = []
+    size = 0
+    for block in sorted(blocks, key=lambda block: block.first):
+        while ending[-1].last < block.first:
+            insort(places, ((left := ending.pop()).nbytes, left.offset))
+        if (index := bisect_left(places, (block.nbytes, 0))) == len(places):
+            block.offset, size = size, size + block.nbytes
+            continue
+        room, block.offset = places.pop(index)
+        if room > block.nbytes:
+            insort(places, (room - block.nbytes, block.offset + block.nbytes))
+    return size
 
 
 def _pack(blocks: Sequence[_Block]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._arguments import refusal
-from .._arrays import address_of, aligned_empty
+from .._arrays import address_of, aligned_copy, aligned_empty
 from .._kernel import Kernel, LayerRun, Pack
 from .._lowering.prepared import Kept, Schedule, Schedules
 from .._operator import Infos, Operator, name_of
@@ -22,14 +22,14 @@ from ._step import CpuPlan
 class _ThreadScratch(threading.local):
     """The workspace of runs that bring none: one for each calling thread, for all kernels."""
 
-    nbytes = 0
-    address = 0
+    # The size, the address and the memory, in one value that an interrupt cannot leave half set.
+    block: tuple[int, int, object] = 0, 0, None
 
     def reserve(self, nbytes: int) -> int:
-        if nbytes > self.nbytes:
-            self.memory = aligned_empty((nbytes,), UINT8)
-            self.address, self.nbytes = address_of(self.memory), nbytes
-        return self.address
+        if nbytes > self.block[0]:
+            memory = aligned_empty((nbytes,), UINT8)
+            self.block = nbytes, address_of(memory), memory
+        return self.block[1]
 
 
 _thread_scratch = _ThreadScratch()
@@ -123,7 +123,7 @@ class CpuKernel(Kernel):
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
         preparation = self._schedules.preparation(frozenset(constants))
         buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
-        originals = {slot: view.array.copy() for slot, view in constants.items()}
+        originals = {slot: aligned_copy(view.array) for slot, view in constants.items()}
         return Snapshot(frozenset(constants), preparation.layout, buffers, originals)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,5 +137,7 @@ def reconfigured(backend: Any, op: Operator, infos: Infos) -> Kernel:
 
 def on_cpu(owner: str, kernel: object) -> CpuKernel:
     if not isinstance(kernel, CpuKernel):
-        raise refusal(owner, "kernel", "a kernel that opslib.cpu has configured", kernel)
+        raise refusal(
+            owner, "kernel", "a kernel of opslib.cpu, such as a bound model's .kernel", kernel
+        )
     return kernel

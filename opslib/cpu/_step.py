@@ -70,7 +70,9 @@ class Routine:
             self.function(*arguments, **self.constants)
 
     def load(self, target: Target) -> compiler.Code:
-        return compiler.load(self.description, self.emit, target)
+        # Before Python 3.12 a cached property has a lock, which a forked child must not inherit.
+        with compiler.lock:
+            return compiler.load(self.description, self.emit, target)
 
 
 def _receive(parameter: Any, *native: Any) -> Any:

@@ -110,6 +110,7 @@ class Element(np.lib.mixins.NDArrayOperatorsMixin):
         """Any activation of this element: a name, an `Activation` or another function."""
         recording = self._recording
         op, x = recording.activation(activation), recording.real(self)
+        x = Element(recording, x._position)
         if op is None:
             return x
         if not isinstance(op.function, Traced):
@@ -119,15 +120,21 @@ class Element(np.lib.mixins.NDArrayOperatorsMixin):
             values.append(recording.add(what, *(values[position] for position in positions)))
         return values[-1]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        recording, name = self._recording, ufunc.__name__
-        # `x += y` comes with an `out`, and rebinds x to what is returned.
-        if method != "__call__" or options.keys() - {"out"}:
-            _refuse(f"{name} with {method if method != '__call__' else listing(options)}")
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
+    ) -> Any:
+        if method != "__call__" or options:
+            _refuse(f"{ufunc.__name__} with {listing(options) or method}")
+        return _stored_in(out and out[0], self._result_of(ufunc.__name__, inputs))
+
+    def _result_of(self, name: str, inputs: tuple[Any, ...]) -> Any:
+        recording = self._recording
         if name in _ACTIVATIONS:
-            return self.apply(_ACTIVATIONS[name])
+            return inputs[0].apply(_ACTIVATIONS[name])
         if name == "power" and not isinstance(inputs[1], Element) and inputs[1] in (2, 3, 4):
-            return self * (self if inputs[1] == 2 else self ** (inputs[1] - 1))
+            return inputs[0] * (inputs[0] if inputs[1] == 2 else inputs[0] ** (inputs[1] - 1))
+        if name == "add" and all(getattr(x, "_is_condition", False) for x in inputs):
+            name = "logical_or"  # As in NumPy.
         if name in _LOGIC:
             return recording.add(_LOGIC[name], *map(recording.condition, inputs), is_condition=True)
         if name not in ARITHMETIC + RELATIONS:
@@ -137,24 +144,48 @@ class Element(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         recording = self._recording
         if function is np.where and len(args) == 3:
-            return recording.add(
-                "where", recording.condition(args[0]), *map(recording.real, args[1:])
-            )
+            choices = map(recording.real, args[1:])
+            return recording.add("where", recording.condition(args[0]), *choices)
         if function is np.clip:
             return _clip(*args, **{name.removeprefix("a_"): x for name, x in options.items()})
+        if function is np.round and len(args) == 1 and not options:
+            return self.apply("round")
+        if function in (np.zeros_like, np.ones_like):
+            return np.float32(function is np.ones_like)
         _refuse(function.__name__)
         return None
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return _clip(self, min, max)
+
+    def astype(self, dtype: Any) -> "Element":
+        if np.dtype(dtype) not in (np.float32, np.float64):
+            _refuse(f"astype({np.dtype(dtype)})")
+        return self.apply(None)
 
     def __bool__(self) -> NoReturn:
         raise ExpectedError("a function without if, min or max; use np.where or np.maximum")
 
     def __float__(self) -> NoReturn:
-        raise ExpectedError("a function that uses NumPy's functions, not those of math")
+        raise ExpectedError("a function without float() or math; use NumPy's functions")
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise ExpectedError("a function that makes no array or NumPy scalar of its element")
 
 
-def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else np.maximum(x, min)
-    return x if max is None else np.minimum(x, max)
+def _stored_in(out: Any, result: Element) -> Element:
+    """An element changes in place as an array would, under every name that it has."""
+    if out is None:
+        return result
+    if not isinstance(out, Element):
+        _refuse("an array as out")
+    out._position, out._is_condition = result._position, result._is_condition
+    return out
+
+
+def _clip(x: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    x = +x if min is None else np.maximum(x, min)
+    return _stored_in(out, x if max is None else np.minimum(x, max))
 
 
 def _refuse(name: str) -> NoReturn:

@@ -39,7 +39,9 @@ class EntryType(types.Type):  # type: ignore[misc]
 @extending.register_model(EntryType)
 class _EntryModel(extending.models.StructModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: EntryType) -> None:
-        super().__init__(manager, kind, [("address", types.int64), ("context", types.int64)])
+        owner = types.MemInfoPointer(types.voidptr)
+        fields = [("address", types.int64), ("context", types.int64), ("owner", owner)]
+        super().__init__(manager, kind, fields)
 
 
 @extending.unbox(EntryType)
@@ -49,6 +51,8 @@ def _unbox(kind: EntryType, entry: Any, unboxing: Any) -> Any:
         number = unboxing.pyapi.object_getattr_string(entry, field)
         setattr(native, field, unboxing.pyapi.long_as_longlong(number))
         unboxing.pyapi.decref(number)
+    # numba counts references to this, so one of its containers keeps the entry point alive.
+    native.owner = unboxing.pyapi.nrt_meminfo_new_from_pyobject(cgutils.voidptr_t(None), entry)
     return extending.NativeValue(native._getvalue())
 
 
@@ -128,6 +132,12 @@ def _checked_call(typing: Any, entry: EntryType, tensors: Any) -> Any:
         builder.call(function, [native.context, table, workspace, *whole, _WORD(0)])
 
     return types.void(entry, tensors), generate
+
+
+@extending.overload_attribute(EntryType, "workspace_size")
+def _workspace_size(entry):  # type: ignore[no-untyped-def]
+    size = entry.workspace_size
+    return lambda entry: size
 
 
 @extending.overload_method(EntryType, "run")

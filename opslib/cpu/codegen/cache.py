@@ -1,6 +1,8 @@
 """The code cache on disk. It is disposable: any fault in it only costs a compilation."""
 
 import hashlib
+import os
+import stat
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,7 +42,12 @@ def _checksum(key: str, code: bytes) -> bytes:
 
 def read(key: str) -> bytes | None:
     try:
-        entry = (folder() / key).read_bytes()
+        with (folder() / key).open("rb") as file:
+            status = os.fstat(file.fileno())
+            # An entry will be executed, so nobody else may have had a hand in it.
+            if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                return None
+            entry = file.read()
     except OSError:
         return None
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]

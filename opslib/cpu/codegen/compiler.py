@@ -21,7 +21,11 @@ _loaded: WeakValueDictionary[str, "Code"] = WeakValueDictionary()
 _recent: deque["Code"] = deque(maxlen=256)
 lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compilation.
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# Freeing code holds only llvmlite's own lock. The last one here is the first to be taken.
+for held in (llvm.ffi.lib._lock._lock, lock):
+    os.register_at_fork(
+        before=held.acquire, after_in_parent=held.release, after_in_child=held.release
+    )
 
 
 class Code:
@@ -82,7 +86,8 @@ def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
 
 
 def _optimized(emit: Callable[[], None], target: Target, machine: Any) -> Any:
-    module = llvm.parse_assembly(build_module(emit, target))
+    # A context keeps every constant that it has ever seen, so each module has its own.
+    module = llvm.parse_assembly(build_module(emit, target), llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # Kernels come vectorised and unrolled, so a few clean-up passes do all that is left to do.
@@ -93,4 +98,7 @@ def _optimized(emit: Callable[[], None], target: Target, machine: Any) -> Any:
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    # The inherited _dispose that llvmlite calls does nothing, which would leak the passes.
+    llvm.NewPassManager._dispose(passes)
+    passes.detach()
     return module

@@ -1,12 +1,15 @@
 """A part of an ATen graph that runs as one opslib kernel."""
 
 import ctypes
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import ref
 
 import numpy as np
 import torch
 from torch.fx import GraphModule, Node
+from torch.nn import Parameter
 
 from ..._arrays import Array, address_of
 from ..._tensor_info import FLOAT32, TensorInfo
@@ -19,6 +22,17 @@ from .nodes import converted, example_of
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+
+# A weight that has changed on this many calls in a row is state, and is no longer prepared.
+_CHANGES_OF_STATE = 3
+
+
+class _Binding(NamedTuple):
+    model: BoundModel
+    # The weights as they were prepared, by position.
+    copies: dict[int, Array]
+    # These drop the binding when a parameter's memory goes.
+    watchers: list[Any]
 
 
 def _memory_order(x: Any) -> list[int]:
@@ -50,13 +64,31 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._layouts = [
             (x.shape, x.stride(), _memory_order(x)) for x in map(example_of, self._outputs)
         ]
-        # One attribute, so that other threads see a model together with its own weights.
-        self._bound: tuple[BoundModel, dict[int, Array]] | None = None
+        # By the addresses of the parameters, since all the modules of one class share a graph.
+        self._bindings: dict[tuple[int, ...], _Binding] = {}
+        self._changes_in_a_row: Counter[int] = Counter()
+
+    def _binding_for(self, tensors: Sequence[Any]) -> _Binding:
+        parameters = [tensors[n] for n in self._weights if isinstance(tensors[n], Parameter)]
+        key = tuple(x.data_ptr() for x in parameters)
+        if (known := self._bindings.get(key)) is not None:
+            changed = [
+                n for n, x in known.copies.items() if not _holds(tensors[n], self._orders[n], x)
+            ]
+            self._changes_in_a_row = Counter({n: self._changes_in_a_row[n] + 1 for n in changed})
+            if not changed:
+                return known
+        restless = {n for n, count in self._changes_in_a_row.items() if count >= _CHANGES_OF_STATE}
+        restless |= set() if known is None else set(self._weights) - known.copies.keys()
+        bindings = self._bindings
+        watchers = [ref(x.untyped_storage(), lambda _: bindings.pop(key, None)) for x in parameters]
+        bindings[key] = binding = _Binding(
+            *self._bind(tensors, set(self._weights) - restless), watchers
+        )
+        return binding
 
     def forward(self, *tensors: Any) -> Any:
-        model, copies = self._bound or self._bind(tensors)
-        if not all(_holds(tensors[n], self._orders[n], copy) for n, copy in copies.items()):
-            model, copies = self._bind(tensors)
+        model, copies, _ = self._binding_for(tensors)
         varying = (n for n in range(len(tensors)) if n not in copies)
         pack = {
             slot: _in_memory_order(tensors[n], self._orders[n])
@@ -70,12 +102,14 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         model.kernel.run_op(model.prepared, pack)
         return results[0] if isinstance(self._results, Node) else tuple(results)
 
-    def _bind(self, tensors: Sequence[Any]) -> tuple[BoundModel, dict[int, Array]]:
+    def _bind(
+        self, tensors: Sequence[Any], weights: Collection[int]
+    ) -> tuple[BoundModel, dict[int, Array]]:
         values: dict[Node, Value] = {}
         copies, inputs = {}, []
         for n, (node, order) in enumerate(zip(self._inputs, self._orders, strict=True)):
             array = _in_memory_order(tensors[n], order)
-            if n in self._weights:
+            if n in weights:
                 copies[n] = array.copy()
                 stored = constant(copies[n])
             else:
@@ -88,5 +122,4 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         outputs = optimize([permute(values[node], order) for node, (*_, order) in pairs])
         network = network_of(inputs, outputs, [node.name for node in self._outputs])
         kernel = self._backend.configure(network.graph, **network.infos)
-        self._bound = result = bound(network, kernel, "torch.compile"), copies
-        return result
+        return bound(network, kernel, "torch.compile"), copies

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ..._errors import ModelError
+from ...ops.graph import MAX_NODES
 from .._source import Port, reading, require_operators
 from .._values import Value, christen
 from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions
@@ -43,6 +44,8 @@ class OnnxSource:
         self._functions = {(f.domain, f.name, f.overload): _copied(f) for f in model.functions}
         bodies = (node for function in self._functions.values() for node in function.node)
         require_operators(self._missing([*self._nodes, *bodies]))
+        if self._operators_in(self._nodes, {}) > MAX_NODES:
+            raise ModelError(f"with its functions written out, it has more than {MAX_NODES} nodes")
         last = onnx.defs.onnx_opset_version()
         if not FIRST_OPSET <= opset <= last:
             raise ModelError(f"the opset must be from {FIRST_OPSET} to {last}, got {opset}")
@@ -63,6 +66,16 @@ class OnnxSource:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
         except onnx.checker.ValidationError as error:
             raise ModelError(f"its external data cannot be read: {error}") from None
+
+    def _operators_in(self, nodes: Iterable[onnx.NodeProto], known: dict[object, int]) -> int:
+        total = 0
+        for node in nodes:
+            name = node.domain, node.op_type, node.overload
+            if name in self._functions and name not in known:
+                known[name] = self._operators_in(self._functions[name].node, known)
+            branches = (self._operators_in(x.g.node, known) for x in node.attribute)
+            total += 1 + known.get(name, 0) + sum(branches)
+        return total
 
     def _missing(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
         for node in nodes:

@@ -1,0 +1,69 @@
+"""No access strays: every tensor lies against a page that ends the process when it is touched."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opslib import cpu, testing
+
+from .cpu_samples import SAMPLES
+from .hostile import hostile_inputs
+
+each_target = pytest.mark.parametrize("target", cpu.targets())
+PLACES = "first", "last", "one element in"
+
+
+def guarded(values, place):
+    page, shift = mmap.PAGESIZE, values.dtype.alignment * (place == "one element in")
+    pages = -(-(values.nbytes + shift) // page)
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * page), np.uint8)
+    for number in (0, pages + 1):
+        address = ctypes.c_void_p(memory.ctypes.data + number * page)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = (pages + 1) * page - values.nbytes if place == "last" else page + shift
+    result = np.ndarray(values.shape, values.dtype, memory, start)
+    result[...] = values
+    return result
+
+
+def run_between_guards(kernel, inputs):
+    """Gives the outputs, which must not depend on the place."""
+    outputs = {
+        slot: np.ones(kernel.infos[slot].shape, kernel.infos[slot].dtype) for slot in kernel.outputs
+    }
+    tensors = inputs | outputs | {"workspace": np.full(kernel.workspace_size, 0x7F, np.uint8)}
+    results = set()
+    for place in PLACES:
+        placed = {slot: guarded(x, place) for slot, x in tensors.items()}
+        kernel.run_op(placed)
+        results.add(tuple(placed[slot].tobytes() for slot in outputs))
+        assert all(placed[slot].tobytes() == x.tobytes() for slot, x in inputs.items())
+    assert len(results) == 1
+    return {slot: placed[slot] for slot in outputs}
+
+
+def check(case, target):
+    kernel = cpu.Backend(threads=2, target=target).configure(case.op, **case.infos)
+    testing.check_outputs(case, run_between_guards(kernel, dict(case.inputs)))
+    for inputs in hostile_inputs(case):
+        outputs = run_between_guards(kernel, inputs)
+        if "count" in outputs:
+            capacity = max(x.size for x in outputs.values())
+            assert ((outputs["count"] >= 0) & (outputs["count"] <= capacity)).all()
+
+
+@pytest.mark.usefixtures("eager_threads")
+@each_target
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_kernel_family(name, target):
+    check(SAMPLES[name], target)
+
+
+@settings(max_examples=10 * settings().max_examples)
+@given(testing.cases(), st.sampled_from(cpu.targets()))
+def test_any_case(case, target):
+    check(case, target)
