@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl
@@ -13,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from opslib import ConfigError, DeviceError, PackError, TensorInfo, TensorPack, cl, cpu, ops
-from opslib.cl import _kernel
+from opslib.cl import _devices, _kernel
 
 from .helpers import floats, noise, python
 
@@ -250,9 +251,24 @@ def test_without_a_driver_the_cpu_works_and_cl_says_what_to_install():
     assert refusal in info[-1]
 
 
+@pytest.mark.parametrize(
+    ("host", "usable"),
+    [
+        ("pthread-x86_64-unknown-linux-gnu-generic", False),
+        ("pthread-x86_64-pc-linux-gnu-skylake-avx512", True),
+        ("pthread-aarch64-unknown-linux-gnu-generic", True),
+    ],
+)
+def test_a_pocl_that_does_not_know_the_cpu_is_passed_over(host, usable):
+    version = f"OpenCL 3.0 PoCL HSTR: {host}"
+    device = SimpleNamespace(version=version, available=1, compiler_available=1)
+    assert _devices._can_compile(device) == usable
+
+
 def test_pyopencl_ctx_chooses_the_device(cl_backend):
     code, device = TRY_BOTH + "    attempt(cl.Backend)", cl_backend.queue.device
-    assert device.name.strip() in python(code, PYOPENCL_CTX=f"{device.platform.name}:0")
+    platform = pyopencl.get_platforms().index(device.platform)
+    assert device.name.strip() in python(code, PYOPENCL_CTX=f"{platform}:0")
     assert "PYOPENCL_CTX='no such thing' fits none of" in python(code, PYOPENCL_CTX="no such thing")
 
 

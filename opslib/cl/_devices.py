@@ -1,6 +1,7 @@
 """Finding devices, and what is assumed of them. Every device quirk is decided here."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,8 @@ import pyopencl
 from .._errors import DeviceError
 
 _INSTALL = (
-    "install your GPU's OpenCL driver, or a CPU one with: pip install 'pyopencl[pocl]'. "
+    "install your GPU's OpenCL driver, or a CPU one: your system's PoCL (pocl-opencl-icd on "
+    "Debian), or pip install 'pyopencl[pocl]', which is too old for CPUs such as AMD's Zen 5. "
     "If one is installed, OCL_ICD_VENDORS can name the folder of its .icd file"
 )
 
@@ -61,6 +63,12 @@ def _is_gpu(device: pyopencl.Device) -> bool:
     return bool(device.type & kinds.GPU and not device.type & kinds.CPU)
 
 
+def _can_compile(device: pyopencl.Device) -> bool:
+    # PoCL 3.0 calls an x86 CPU that is newer than its LLVM "generic", which its compiler rejects.
+    is_unknown_cpu = re.search(r"PoCL HSTR: pthread-x86_64-.*-generic$", device.version)
+    return bool(device.available and device.compiler_available and not is_unknown_cpu)
+
+
 class Process:
     """A driver's threads do not survive a fork, so a child that used them would hang."""
 
@@ -108,20 +116,24 @@ def all_devices() -> list[pyopencl.Device]:
 
     with driver("cl"):
         devices = [device for platform in platforms for device in platform.get_devices()]
-        usable = (device for device in devices if device.available and device.compiler_available)
-        return sorted(usable, key=merit, reverse=True)
+        return sorted(filter(_can_compile, devices), key=merit, reverse=True)
 
 
 def default_device() -> pyopencl.Device:
     if not (devices := all_devices()):
-        raise DeviceError(f"cl: no OpenCL device was found; {_INSTALL}")
+        raise DeviceError(f"cl: no OpenCL device was found that can compile; {_INSTALL}")
     if not (wish := os.environ.get("PYOPENCL_CTX", "").strip()):
         return devices[0]
     try:
-        return pyopencl.choose_devices(interactive=False, answers=wish.split(":"))[0]
+        chosen = pyopencl.choose_devices(interactive=False, answers=wish.split(":"))[0]
     except (RuntimeError, pyopencl.Error) as error:
         names = ", ".join(f"{device.platform.name}:{device.name}" for device in devices)
         raise DeviceError(f"cl: PYOPENCL_CTX={wish!r} fits none of {names} ({error})") from None
+    if not _can_compile(chosen):
+        raise DeviceError(
+            f"cl: PYOPENCL_CTX={wish!r} names a device that cannot compile; {_INSTALL}"
+        )
+    return chosen
 
 
 _default_queue: list[pyopencl.CommandQueue] = []
