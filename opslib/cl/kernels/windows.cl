@@ -29,3 +29,19 @@ static inline bool is_inside(PARAMS, Window window, Tap tap) {
     const JOIN(u, index_t) y = window.top + tap.down, x = window.left + tap.across;
     return ((y < HEIGHT) & (x < WIDTH)) | !IS_PADDED;
 }
+
+// The tile that a work-group owns, and its part of the depth.
+typedef struct {
+    index_t first_filter, group, first_pixel, matrix, part;
+} Share;
+
+static inline Share share_of(PARAMS, index_t tile_pixels, index_t tile_filters) {
+    const index_t across = CEIL_DIV(GROUP_FILTERS, tile_filters), down = CEIL_DIV(PIXELS, tile_pixels);
+    const index_t tile = get_group_id(0), strip = DIV(tile, across), row = DIV(strip, GROUPS);
+    const index_t matrix = DIV(row, down);
+    const Share share = {
+        MOD(tile, across) * tile_filters, MOD(strip, GROUPS), MOD(row, down) * tile_pixels,
+        MOD(matrix, MATRICES), DIV(matrix, MATRICES),
+    };
+    return share;
+}

@@ -32,16 +32,9 @@ KERNEL {
     OPEN_TENSORS
     __local uchar stages[BUFFERS * STAGE_BYTES] __attribute__((aligned(128)));
 
-    const index_t tiles_across = CEIL_DIV(GROUP_FILTERS, TILE_FILTERS);
-    const index_t tiles_down = CEIL_DIV(PIXELS, TILE_PIXELS);
-    index_t rest = get_group_id(0);
-    const index_t first_filter = MOD(rest, tiles_across) * TILE_FILTERS;
-    rest = DIV(rest, tiles_across);
-    const index_t group = MOD(rest, GROUPS);
-    rest = DIV(rest, GROUPS);
-    const index_t first_pixel = MOD(rest, tiles_down) * TILE_PIXELS;
-    rest = DIV(rest, tiles_down);
-    const index_t matrix = MOD(rest, MATRICES), part = DIV(rest, MATRICES);
+    const Share mine = share_of(params, TILE_PIXELS, TILE_FILTERS);
+    const index_t first_filter = mine.first_filter, first_pixel = mine.first_pixel;
+    const index_t group = mine.group, matrix = mine.matrix, part = mine.part;
     index_t set = 0;
     FOR_AXES(matrix, RANK, SIZE, (src += at * SRC_STRIDE(d), set += at * SET_STRIDE(d)));
     src += group * GROUP_CHANNELS;
