@@ -120,7 +120,7 @@ def choice(options: Iterable[str]) -> Parser[str]:
     def parser(value: Any) -> str:
         if isinstance(value, str) and letters(value) in by_letters:
             return by_letters[letters(value)]
-        raise ExpectedError(f"one of {listing(by_letters.values())}")
+        raise ExpectedError(f"one of {listing(by_letters.values(), most=len(by_letters))}")
 
     return parser
 

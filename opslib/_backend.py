@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ._errors import ConfigError
+from ._errors import ConfigError, as_out_of_memory
 from ._kernel import Kernel
 from ._operator import Infos, Operator, Request, resolve
 from ._pickling import Pickled
@@ -31,12 +31,14 @@ class Backend(ABC, Generic[PlanT]):
     def configure(self, op: Operator, /, **infos: Request) -> Kernel:
         """Builds the kernel that runs ``op`` on tensors with these infos, named by slot."""
         resolved = resolve(op, infos)
-        return self._compile(op, resolved, self._plan(op, resolved))
+        with as_out_of_memory(f"the tables of {type(op).__name__}"):
+            return self._compile(op, resolved, self._plan(op, resolved))
 
     def validate(self, op: Operator, /, **infos: Request) -> Status:
         """Whether `configure` would accept these arguments. Compiles nothing."""
         try:
-            self._plan(op, resolve(op, infos))
+            with as_out_of_memory(f"the tables of {type(op).__name__}"):
+                self._plan(op, resolve(op, infos))
         except ConfigError as error:
             return Status(str(error))
         return Status()

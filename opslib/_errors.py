@@ -1,6 +1,7 @@
 """The exceptions, and the phrases their messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -25,7 +26,15 @@ class DeviceError(OpslibError):
 
 
 class OutOfMemoryError(DeviceError, MemoryError):
-    """The host cannot allocate an output, a workspace or prepared constants."""
+    """The host cannot allocate an output, a workspace, a table or prepared constants."""
+
+
+@contextmanager
+def as_out_of_memory(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError(f"cannot allocate {what}: {error}") from None
 
 
 def listing(names: Iterable[object], most: int = 32) -> str:

@@ -131,19 +131,27 @@ class Signature:
                 raise self._error(slot, fault, "pass all of them, or prepare them again")
 
     def _check_overlaps(self, tensors: dict[str, TensorView]) -> None:
-        for target in (*self.outputs, WORKSPACE):
-            if (written := tensors.get(target)) is None:
-                continue
-            for slot, other in tensors.items():
-                start = max(written.address, other.address)
-                stop = min(written.address + written.nbytes, other.address + other.nbytes)
-                if start >= stop or slot == target or other.allocation != written.allocation:
-                    continue
-                if (slot, target) not in self.in_place:
-                    raise self._error(target, f"overlaps {slot!r}", "give it memory of its own")
-                if written.address != other.address:
-                    remedy = "in place needs exactly the same bytes; otherwise keep them apart"
-                    raise self._error(target, f"partly overlaps {slot!r}", remedy)
+        """Goes up through memory with the tensors that reach this far, of which one is written."""
+        ranks = {slot: rank for rank, slot in enumerate((*self.outputs, WORKSPACE))}
+        spans = sorted(
+            (x.allocation, x.address, x.nbytes, s) for s, x in tensors.items() if x.nbytes
+        )
+        written: list[tuple[tuple[int, int], str]] = []
+        read: list[tuple[tuple[int, int], str]] = []
+        for allocation, address, nbytes, slot in spans:
+            for earlier in (written, read) if slot in ranks else (written,):
+                earlier[:] = [span for span in earlier if span[0] > (allocation, address)]
+                for _, other in earlier:
+                    target, source = sorted((slot, other), key=lambda s: ranks.get(s, len(ranks)))
+                    self._check_in_place(source, target, tensors[other].address == address)
+            (written if slot in ranks else read).append(((allocation, address + nbytes), slot))
+
+    def _check_in_place(self, source: str, target: str, start_together: bool) -> None:
+        if (source, target) not in self.in_place:
+            raise self._error(target, f"overlaps {source!r}", "give it memory of its own")
+        if not start_together:
+            remedy = "in place needs exactly the same bytes; otherwise keep them apart"
+            raise self._error(target, f"partly overlaps {source!r}", remedy)
 
     def _error(self, slot: str, fault: str, remedy: str) -> PackError:
         return PackError(f"{self.owner}: slot {slot!r} {fault}; {remedy}")

@@ -9,6 +9,7 @@ from opslib.cl import _step
 from opslib.cl.kernels import winograd
 
 from .helpers import noise
+from .hostile import hostile_inputs
 
 
 def _codes(*shape):
@@ -126,3 +127,7 @@ if __name__ == "__main__":
     for sample in SAMPLES.values():
         for is_gpu in (False, True):
             check(posing_as(cl.Backend(), is_gpu=is_gpu, compute_units=4), sample)
+    for name in ("roi pool", "roi align", "gather", "postprocess", "soft suppression", "proposals"):
+        kernel = cl.configure(SAMPLES[name].op, **SAMPLES[name].infos)
+        for inputs in hostile_inputs(SAMPLES[name], rounds=2):
+            kernel(inputs)

@@ -39,46 +39,12 @@ SECONDS, BYTES = 60, 6 * 2**30
 MOST_ELEMENTS = 200_000
 
 SIZES = [0, 1, 2, 3, 17, 64, 257, 4097, 2**16 + 1, 2**20, 2**31 - 1, 2**31, 2**40]
-NUMBERS = [
-    *SIZES,
-    -1,
-    -2,
-    -(2**31),
-    2**63,
-    10**400,
-    0.5,
-    -0.0,
-    1e-45,
-    3e38,
-    1e300,
-    math.inf,
-    math.nan,
-]
-STRANGERS = [
-    None,
-    True,
-    "",
-    "same",
-    "nchw",
-    b"a",
-    (),
-    [[]],
-    {},
-    {1},
-    1j,
-    slice(3),
-    ...,
-    object(),
-    int,
-]
-STRANGERS += [
-    np.zeros((2, 2)),
-    np.zeros(0),
-    np.array(3),
-    np.array("a"),
-    np.float16(2),
-    range(10**12),
-]
+FLOATS = [0.5, -0.0, 1e-45, 3e38, 1e300, math.inf, math.nan]
+NUMBERS = [*SIZES, -1, -2, -(2**31), 2**63, 10**400, *FLOATS]
+WORDS = [None, True, "", "same", "nchw", b"a", ..., object(), int, 1j]
+CONTAINERS = [(), [[]], {}, {1}, slice(3), range(10**12)]
+ARRAYS = [np.zeros((2, 2)), np.zeros(0), np.array(3), np.array("a"), np.float16(2)]
+STRANGERS = WORDS + CONTAINERS + ARRAYS
 SCALES = [1e-45, 1e-38, 1e-12, 1, 1e12, 3e38, 0, -1, math.nan, "1"]
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool", "U1"]
 
@@ -170,7 +136,8 @@ def operator_trial(case, rng):
     results = kernel(inputs)
     run_on_a_bad_pack(kernel, {slot: x.copy() for slot, x in inputs.items()}, rng)
     if has_huge_windows(op) or any(
-        x.quantization and np.max(x.quantization.scale) > 1e30 for x in kernel.infos.values()
+        x.quantization and np.max(x.quantization.scale, initial=0) > 1e30
+        for x in kernel.infos.values()
     ):
         return "too large for the reference"
     try:
@@ -244,9 +211,8 @@ def some_models(first):
 
 
 def main(kind, first, count):
-    pool, trial = {"operators": (some_cases, operator_trial), "models": (some_models, model_trial)}[
-        kind
-    ]
+    kinds = {"operators": (some_cases, operator_trial), "models": (some_models, model_trial)}
+    pool, trial = kinds[kind]
     originals, outcomes = pool(first // 1000), Counter()
     resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
     faulthandler.enable()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import typing
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from opslib import (
     ops,
     testing,
 )
+from opslib._arguments import ExpectedError
 
 from .helpers import floats, python
 
@@ -130,6 +132,40 @@ def test_bad_configurations_name_their_cause(backend, op, infos, message):
     status = backend.validate(op, **infos)
     assert not status
     assert status.reason == str(raised.value)
+
+
+def as_typed(value):
+    if isinstance(value, tuple):
+        return [as_typed(item) for item in value]
+    forms = {bool: np.bool_, int: np.int64, float: np.float64, str: str.upper}
+    if isinstance(value, np.dtype):
+        return value.type
+    return forms.get(type(value), lambda x: x)(value)
+
+
+@settings(max_examples=300)
+@given(testing.cases())
+def test_any_operator_and_info_as_people_type_them(case):
+    if not isinstance(case.op, ops.Graph):
+        typed = {name: as_typed(x) for name, x in case.op._constructor_arguments()[1].items()}
+        assert type(case.op)(**typed) == case.op
+    for info in case.infos.values():
+        assert TensorInfo(as_typed(info.shape), as_typed(info.dtype), info.quantization) == info
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+def test_a_misspelt_choice_lists_the_valid_ones(name):
+    def choices(hint):
+        if typing.get_origin(hint) is typing.Literal:
+            return typing.get_args(hint)
+        return [choice for part in typing.get_args(hint) for choice in choices(part)]
+
+    kind = getattr(ops, name)
+    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+        if valid := [x for x in choices(field.type) if isinstance(x, str)]:
+            with pytest.raises(ExpectedError) as raised:
+                field.metadata["parser"](valid[0] + "x")
+            assert [x for x in valid if repr(x) not in str(raised.value)] == []
 
 
 def test_values_are_frozen():

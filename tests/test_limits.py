@@ -21,7 +21,7 @@ from opslib import (
 )
 from opslib._lowering import schedule
 
-from .helpers import floats, noise
+from .helpers import floats, noise, python
 from .onnx_models import parsed
 
 
@@ -73,6 +73,33 @@ def test_an_output_that_no_memory_holds():
     with pytest.raises(OpslibError, match="cannot allocate") as raised:
         spread(src=noise(1))
     assert isinstance(raised.value, MemoryError)
+
+
+@pytest.mark.parametrize("rounding", ["float", "double"])
+def test_one_scale_for_two_billion_filters_stays_one(rounding):
+    def codes(*shape):
+        return TensorInfo(shape, "int8", QuantizationInfo(0.5))
+
+    def plan():
+        infos = {"src": codes(1, 4), "weights": codes(2**31, 4), "dst": codes(1, 2**31)}
+        assert cpu.validate(ops.FullyConnected(rounding=rounding), **infos)
+
+    plan()
+    assert (effort(plan) < (200_000, 2**21)).all()
+
+
+def test_a_table_that_no_memory_holds():
+    code = """
+        import resource
+        from opslib import OpslibError, TensorInfo, cpu, ops
+
+        resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
+        try:
+            cpu.configure(ops.ComputeAnchors((2**31 - 1, 1)), src=TensorInfo((1, 4), "float32"))
+        except OpslibError as error:
+            print(error)
+    """
+    assert "cannot allocate the tables of ComputeAnchors" in python(code)
 
 
 def test_functions_that_double_at_each_level_are_refused_unexpanded(tmp_path):
@@ -133,6 +160,11 @@ def fan(count):
     return branches + sums
 
 
+def many_outputs(count):
+    sums = (ops.Node(ops.Reduce("sum"), src=f"t{n}", dst=f"y{n}") for n in range(count // 2))
+    return [*layers(count // 2), *sums]
+
+
 def test_crowded_temporaries_never_share_bytes():
     rng, blocks = np.random.default_rng(0), []
     for first in range(400):
@@ -147,7 +179,7 @@ def test_crowded_temporaries_never_share_bytes():
     assert users.sum() == sum(x.nbytes // 64 * (x.last + 1 - x.first) for x in blocks)
 
 
-@pytest.mark.parametrize("nodes", [chain, element_wise, layers, fan])
+@pytest.mark.parametrize("nodes", [chain, element_wise, layers, fan, many_outputs])
 def test_ten_times_the_nodes(nodes):
     def configure_and_run(count):
         graph = ops.Graph(nodes(count))

@@ -248,10 +248,13 @@ def test_external_data_is_read_from_the_models_folder(load, tmp_path):
     assert_allclose(loaded.bind(cpu)(noise(2, 8))[0], noise(2, 8) @ weights, atol=1e-5)
 
     (tmp_path / "inner").mkdir()
-    model.graph.initializer[0].external_data[0].value = "../weights.bin"
-    (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(ModelError, match="external data"):
-        interop.load(tmp_path / "inner/model.onnx")
+    (tmp_path / "inner/link.bin").symlink_to(tmp_path / "weights.bin")
+    (tmp_path / "inner/up").symlink_to(tmp_path)
+    for outside in ("../weights.bin", str(tmp_path / "weights.bin"), "link.bin", "up/weights.bin"):
+        model.graph.initializer[0].external_data[0].value = outside
+        (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(ModelError, match="external data"):
+            interop.load(tmp_path / "inner/model.onnx")
     (tmp_path / "weights.bin").unlink()
     with pytest.raises(ModelError, match="external data"):
         interop.load(tmp_path / "model.onnx")

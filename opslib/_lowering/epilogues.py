@@ -38,20 +38,14 @@ def widening(dtype: DType, zero_point: int) -> Formula:
 
 
 def product_epilogue(
-    src: TensorInfo,
-    weights: TensorInfo,
-    dst: TensorInfo,
-    *,
-    channels: int,
-    activation: Fused,
-    rounding: str,
+    src: TensorInfo, weights: TensorInfo, dst: TensorInfo, *, activation: Fused, rounding: str
 ) -> Epilogue:
     if dst.dtype in FLOATS:
         return Epilogue(trace(lambda total: stored_value(total, dst, activation), FLOAT32))
     if dst.dtype == INT32:
         return Epilogue(trace(lambda total: total, INT32))
 
-    sum_scales = np.broadcast_to(scales(weights).ravel(), channels) * np.float64(scales(src))
+    sum_scales = scales(weights).ravel() * np.float64(scales(src))
     if clamp_range(activation) is None:
 
         def through_reals(total: Expr, scale: Expr) -> Expr:

@@ -16,14 +16,12 @@ from .tasks import BatchAxis, Product
 
 
 def _arithmetic(
-    src: Tensor, weights: Tensor, dst: Tensor, *, channels: int, activation: Fused, rounding: str
+    src: Tensor, weights: Tensor, dst: Tensor, *, activation: Fused, rounding: str
 ) -> dict[str, Any]:
     """The fields of a `Product` that come from dtypes and quantizations."""
     infos = src.info, weights.info, dst.info
     return {
-        "epilogue": product_epilogue(
-            *infos, channels=channels, activation=activation, rounding=rounding
-        ),
+        "epilogue": product_epilogue(*infos, activation=activation, rounding=rounding),
         "src_zero_point": common_zero_point(src.info),
         "weights_zero_point": common_zero_point(weights.info),
     }
@@ -52,9 +50,7 @@ def lower_conv(
     rows, columns = op._axes(src.info, weights.info)
     images, _, _, channels = channels_last(src.shape, op.layout)
     filters = weights.shape[0]
-    common = _arithmetic(
-        src, weights, dst, channels=filters, activation=op.activation, rounding=op.rounding
-    )
+    common = _arithmetic(src, weights, dst, activation=op.activation, rounding=op.rounding)
     with plan.packing():
         ohwi = as_nhwc(plan, weights, op.layout).viewed((1, filters, math.prod(weights.shape[1:])))
     nhwc = as_nhwc(plan, src, op.layout)
@@ -84,9 +80,7 @@ def lower_fully_connected(
             bias=bias,
             batch=(),
             **_matrices(src, dst, 1, src.shape[0], depth, filters),
-            **_arithmetic(
-                src, weights, dst, channels=filters, activation=op.activation, rounding=op.rounding
-            ),
+            **_arithmetic(src, weights, dst, activation=op.activation, rounding=op.rounding),
         )
     )
 
@@ -114,6 +108,6 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,
             **_matrices(src, dst, count, rows, depth, filters),
-            **_arithmetic(lhs, rhs, dst, channels=filters, activation=None, rounding=op.rounding),
+            **_arithmetic(lhs, rhs, dst, activation=None, rounding=op.rounding),
         )
     )

@@ -126,6 +126,9 @@ class BoundModel(_Graphed):
     To run on buffers of your own, use ``kernel.run_op(prepared, ...)``.
     """
 
+    kernel: Kernel
+    prepared: TensorPack
+
     def __init__(self, network: Network, kernel: Kernel, prepared: TensorPack) -> None:
         self._network = network
         self.kernel = kernel

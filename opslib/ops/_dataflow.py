@@ -94,11 +94,15 @@ class Dataflow(NamedTuple):
                 time >= end or (memory, self.direct[output]) in self.applications[time].in_place()
             )
 
+        def extent(slot: str) -> tuple[int, int]:
+            return infos[slot].size, infos[slot].dtype.itemsize
+
+        alike: dict[tuple[int, int], list[str]] = {}
+        for source in self.inputs:
+            alike.setdefault(extent(source), []).append(source)
         return tuple(
             (source, target)
             for target in times
-            for source, memory in self.inputs.items()
-            if infos[source].size == infos[target].size
-            and infos[source].dtype.itemsize == infos[target].dtype.itemsize
-            and is_safe(memory, target)
+            for source in alike.get(extent(target), ())
+            if is_safe(self.inputs[source], target)
         )

@@ -7,12 +7,16 @@ import numpy as np
 
 from .. import reference
 from .._arrays import Array
-from .._operator import Operator, Request, resolve
+from .._operator import Infos, Operator, Request, resolve
 from .._tensor_info import TensorInfo
 
 
 class Case:
     """Takes the arguments of `reference.run`. ``infos`` then describes every slot in full."""
+
+    op: Operator
+    inputs: dict[str, Array]
+    infos: Infos
 
     def __init__(self, op: Operator, inputs: Mapping[str, Array], /, **infos: Request) -> None:
         arrays = {slot: np.array(array, order="C") for slot, array in inputs.items()}
