@@ -3,12 +3,23 @@
 import numpy as np
 
 from opslib import OutputInfo, QuantizationInfo, ops, testing
+from opslib._lowering.lower import lower_kernel
+from opslib._operator import resolve
+from opslib.cpu._step import CpuPlan
+from opslib.cpu.codegen.target import TARGETS
+from opslib.cpu.kernels import KERNELS
 
 from . import cl_samples
 from .helpers import noise
 from .test_large_shapes import random_case
 
 CODES = OutputInfo("int8", QuantizationInfo(0.3, 5))
+
+
+def plan_of(op, infos, target):
+    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1)
+    lower_kernel(plan, op, resolve(op, infos))
+    return plan
 
 
 def _product(op, dtype, src, weights):

@@ -6,12 +6,9 @@ import numpy as np
 import pytest
 
 from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, reference
-from opslib._lowering.lower import lower_kernel
-from opslib._operator import resolve
-from opslib.cpu._step import CpuPlan
 from opslib.cpu.codegen import compiler
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import KERNELS, elementwise, resampling
+from opslib.cpu.kernels import elementwise, resampling
 
 from .helpers import floats, noise, run
 
@@ -33,33 +30,6 @@ def test_a_kernel_says_what_it_chose(target):
     assert conv.target == target
     assert re.fullmatch(r"implicit GEMM, \d+x\d+ float32 tiles", conv.algorithm)
     assert f"dst=float32[1, 7, 7, 16]; {conv.algorithm} on {target}" in repr(conv)
-
-
-@pytest.mark.parametrize(
-    ("target", "dtype", "instruction"),
-    [
-        ("sse4", "float32", r"mulps"),
-        ("avx2", "float32", r"vfmadd\d+ps.*ymm"),
-        ("avx512", "float32", r"vfmadd\d+ps.*zmm"),
-        ("neon", "float32", r"fmla\s+v\d+\.4s"),
-        ("avx2", "int8", r"vpmaddwd.*ymm"),
-        ("avx2_vnni", "int8", r"vpdpbusd.*ymm"),
-        ("avx512_vnni", "int8", r"vpdpbusd.*zmm"),
-        ("amx", "int8", r"tdpb[su][su]d|tileloadd"),
-        ("neon", "int8", r"smlal"),
-        ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
-    ],
-)
-def test_convolution_uses_each_targets_own_instructions(target, dtype, instruction):
-    op = ops.Conv2d(padding="same")
-    infos = {
-        "src": TensorInfo((1, 14, 14, 64), dtype),
-        "weights": TensorInfo((64, 3, 3, 64), dtype),
-    }
-    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1)
-    lower_kernel(plan, op, resolve(op, infos))
-    *_, assembly = (compiler.assembly(step.routine.emit, plan.target) for step in plan.steps)
-    assert len(re.findall(instruction, assembly)) >= 8
 
 
 @pytest.mark.parametrize("offset", [0, 1, 7])

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import TensorInfo, cl, cpu, ops, testing
-from opslib.cpu.kernels.product import winograd
+from opslib.cpu.codegen.target import TARGETS
+from opslib.cpu.kernels.product import arithmetic, winograd
 from opslib.testing._cases import FAMILIES
 from opslib.testing.families.common import fused_activations
 
@@ -67,6 +68,16 @@ def test_cl(operator, dtypes, cl_backend):
 def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_cores):
     backend = cl.Backend(queue=tensor_cores.queue, portable=portable)
     testing.check_backend(backend, operator, dtypes=dtypes)
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", [x for x in cpu.targets() if TARGETS[x].has_byte_dot])
+@pytest.mark.parametrize("operator", [ops.Conv2d, ops.FullyConnected, ops.MatMul])
+def test_weights_with_a_zero_point_multiplied_as_bytes(operator, target, monkeypatch):
+    monkeypatch.setattr(arithmetic, "_LEAST_STEPS_SAVED", 0)
+    first, twin = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
+    examples = settings().max_examples // 2
+    testing.check_backend(first, operator, dtypes=GROUPS["8-bit"], twins=[twin], examples=examples)
 
 
 @pytest.mark.usefixtures("eager_threads")

@@ -28,6 +28,7 @@ class OnnxModel:
         result = getattr(self, f"_{type(case.op).__name__.lower()}")(case.op, **operands)
         if (fused := getattr(case.op, "activation", None)) is not None:
             result = self._activation(fused, result)
+        result = self._stored(result)
         if is_nhwc(case) and keep_layout:
             result = self.node("Transpose", result, perm=TO_NHWC)
         self.output = result
@@ -70,6 +71,9 @@ class OnnxModel:
             return self.constant(array, array.dtype)
         self.feeds[slot] = np.array(array, order="C")
         return self.node("Transpose", slot, perm=TO_NCHW) if spatial else slot
+
+    def _stored(self, result: str) -> str:
+        return result
 
     def _activation(self, op: ops.Activation, src: str) -> str:
         def scaled(x: str, factor: float | None) -> str:

@@ -6,7 +6,8 @@ from pathlib import Path
 import onnxruntime
 
 from ..case import Case, Entry, ModelCase
-from .onnx_model import OnnxModel, is_nhwc
+from .onnx_integers import onnx_forms
+from .onnx_model import OnnxModel
 
 
 def session_for(
@@ -31,9 +32,7 @@ def _entry(model: OnnxModel, threads: int) -> Entry:
 
 
 def entries(case: Case, threads: int) -> Iterator[Entry]:
-    if OnnxModel.supports(case):
-        for keep_layout in {False, is_nhwc(case)}:
-            yield _entry(OnnxModel(case, keep_layout=keep_layout), threads)
+    return (_entry(model, threads) for model in onnx_forms(case))
 
 
 def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:

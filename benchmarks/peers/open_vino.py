@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..case import Array, Case, Entry, ModelCase
-from .onnx_model import OnnxModel, is_nhwc
+from .onnx_integers import onnx_forms
+from .onnx_model import OnnxModel
 
 # Importing openvino reports usage unless this package is missing; then it takes a silent stub.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -47,6 +48,4 @@ def _entry(model: OnnxModel, threads: int) -> Entry:
 
 
 def entries(case: Case, threads: int) -> Iterator[Entry]:
-    if OnnxModel.supports(case):
-        for keep_layout in {False, is_nhwc(case)}:
-            yield _entry(OnnxModel(case, keep_layout=keep_layout), threads)
+    return (_entry(model, threads) for model in onnx_forms(case))

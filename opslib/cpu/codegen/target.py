@@ -77,6 +77,7 @@ _AVX512 = replace(
     registers=32,
     l2_bytes=1024 * KIB,
 )
+_VBMI = _AVX512.extended("avx512_vbmi", "avx512vnni", "avx512vbmi")
 _NEON = Target("neon", "aarch64", "generic", ("neon",), 16, 32)
 
 # From the weakest to the strongest.
@@ -88,10 +89,9 @@ TARGETS = {
         _AVX2.extended("avx2_vnni", "avxvnni"),
         _AVX512,
         _AVX512.extended("avx512_vnni", "avx512vnni"),
+        _VBMI,
         replace(
-            _AVX512.extended("amx", "avx512vnni", "avx512vbmi", "amx-tile", "amx-int8"),
-            l1_bytes=48 * KIB,
-            l2_bytes=2048 * KIB,
+            _VBMI.extended("amx", "amx-tile", "amx-int8"), l1_bytes=48 * KIB, l2_bytes=2048 * KIB
         ),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),

@@ -79,7 +79,8 @@ class Vec:
 
     def pinned(self) -> "Vec":
         """The same register, which LLVM must fill here and as written. It emits no instruction."""
-        if current_target().is_stand_in:
+        is_pinned = isinstance(getattr(self.ir, "callee", None), ir.InlineAsm)
+        if is_pinned or current_target().is_stand_in:
             return self
         place = (
             "=v,0" if current_target().has_masks else "=x,0" if current_target().is_x86 else "=w,0"

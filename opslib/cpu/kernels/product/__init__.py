@@ -1,5 +1,7 @@
 """Convolution, fully connected and matrix products: one tiled kernel for all of them."""
 
+import numpy as np
+
 from ...._lowering.plan import Written
 from ...._lowering.strides import Dim
 from ...._lowering.tasks import Product
@@ -29,6 +31,11 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
     steps = tiling.panels.words / (5 if tiling.in_matrix_tiles else 1)
     cycles = task.dst.info.size * (steps + 4) / (2 * plan.target.lanes)
     filling = tiling.band.elements / (4 * arithmetic.word) if tiling.band else 0
+    pixel_terms: tuple[object, object] = None, None
+    if arithmetic.weights_zero:
+        pixels = tiling.down.largest * tiling.across.largest
+        pixel_terms = np.int32(arithmetic.weights_zero), Scratch(pixels, arithmetic.total)
+        filling += pixels * (tiling.panels.words / plan.target.lanes + 3)
     batch = [Dim(axis.size, (axis.src_stride, axis.weights_stride)) for axis in task.batch]
     plan.step(
         f"implicit GEMM, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
@@ -38,6 +45,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         *task.epilogue,
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
         Scratch(tiling.parked_sums, arithmetic.total),
+        *pixel_terms,
         Units(
             images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8, filling
         ),

@@ -11,6 +11,8 @@ from ...codegen import Target
 
 # With no more than these, fetching the weights takes longer than widening them in registers.
 _FEW_PIXELS = 2
+# What summing one pixel's inputs costs, in steps of one vector.
+_LEAST_STEPS_SAVED = 16
 
 
 class Arithmetic(NamedTuple):
@@ -22,6 +24,8 @@ class Arithmetic(NamedTuple):
     total: DType
     # A real zero of the source, once converted.
     padding: np.number[Any]
+    # What is left of the weights' zero point, once they are converted.
+    weights_zero: int = 0
     in_matrix_tiles: bool = False
 
     @property
@@ -37,22 +41,31 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         widen = trace(lambda x: x.to(total), src)
         return Arithmetic(total.name, widen, widen, total, total.type(0))
 
-    is_symmetric = task.weights_zero_point == _shift(weights, INT8)
-    if target.has_byte_dot and is_symmetric:
+    weights_zero = task.weights_zero_point - _shift(weights, INT8)
+    if target.has_byte_dot and (not weights_zero or repays_pixel_terms(task, target)):
         # The source keeps a zero point, whose share of each sum is packed with the weights.
         if target.has_matrix_tiles and fills_matrix_tiles(task):
             sides = _as_byte(src, src), _as_byte(weights, INT8)
-            return Arithmetic("AMX int8", *sides, INT32, src.type(task.src_zero_point), True)
+            return Arithmetic(
+                "AMX int8", *sides, INT32, src.type(task.src_zero_point), weights_zero, True
+            )
         wanted = UINT8 if target.is_x86 else INT8
         padding = wanted.type(task.src_zero_point - _shift(src, wanted))
-        return Arithmetic("int8", _as_byte(src, wanted), _as_byte(weights, INT8), INT32, padding)
+        sides = _as_byte(src, wanted), _as_byte(weights, INT8)
+        return Arithmetic("int8", *sides, INT32, padding, weights_zero)
 
     # A byte less its zero point needs nine bits. Pairs of such products are summed in 32 bits.
     convert_src = trace(lambda x: x.to(INT16) - setting(task.src_zero_point, INT16), src)
     convert = trace(lambda x: x.to(INT16) - setting(task.weights_zero_point, INT16), weights)
-    if is_symmetric and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
+    if not weights_zero and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
         convert = _as_byte(weights, INT8)
     return Arithmetic("int16", convert_src, convert, INT32, np.int16(0))
+
+
+def repays_pixel_terms(task: Product, target: Target) -> bool:
+    """Whether bytes save more steps over int16 than it takes to sum each pixel's inputs."""
+    saved = task.weights.info.size / task.weights.shape[0] / target.vector_bytes
+    return task.groups == 1 and saved >= _LEAST_STEPS_SAVED
 
 
 def fills_matrix_tiles(task: Product) -> bool:

@@ -17,6 +17,7 @@ from .._epilogue import Finish
 from .._indexing import coordinates, offsets, rows_of
 from . import matrix_tiles
 from .panel import Cells, Panel
+from .pixel_terms import fill_pixel_terms
 from .tiling import Tiling
 
 
@@ -31,6 +32,8 @@ def multiply(
     operands: tuple[Ptr, ...],
     band: Ptr,
     partial_sums: Ptr,
+    weights_zero: Scalar | None,
+    pixel_terms: Ptr | None,
     units: Span,
     *,
     tiling: Tiling,
@@ -51,6 +54,8 @@ def multiply(
         if tiling.band:
             tiling.band.fill(band, x, convert, padding, corner=(top, left), extent=(high, wide))
         cells = _band_cells(band, tiling) if tiling.band else _image_cells(x, top, left, tiling)
+        if pixel_terms and weights_zero is not None:
+            fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
 
         with loop(block_panels) as index:
@@ -75,6 +80,7 @@ def multiply(
                     pitch,
                     finish.moved(pixel, first),
                     partial_sums,
+                    pixel_terms,
                 ).run(high, wide)
 
 

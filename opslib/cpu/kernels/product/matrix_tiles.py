@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager
 
 from ...._arrays import CACHE_LINE, ceil_div
 from ...codegen import Index, Scalar, Strip, Var, amx, loop, minimum
-from .._indexing import coordinates
 from .panel import Panel
 from .tiling import Tiling
 
@@ -55,8 +54,7 @@ class MatrixPanel(Panel):
             # With a pitch of zero, every row starts from the same bias.
             amx.load(_SUMS[run][half], self.partial_sums + parking(2, half), 0)
         with loop(panels.segments) as segment:
-            y, x = coordinates(segment, (0, panels.segments // tiling.rows.taps))
-            tap = y * self.cells.tap_steps[0] + x * self.cells.tap_steps[1]
+            tap = self.cells.tap(segment, tiling)
             with loop(0, panels.run_words, panels.grain) as word:
                 weights = self.weights + (segment * panels.run_words + word + 1) * row_bytes
                 for run, origin in enumerate(origins):

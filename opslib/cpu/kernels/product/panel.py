@@ -31,6 +31,11 @@ class Cells(NamedTuple):
     output_steps: tuple[int, int]
     tap_steps: tuple[int, int]
 
+    def tap(self, segment: Scalar, tiling: Tiling) -> Index:
+        """Where a segment of the sum starts, from the window's corner."""
+        down, across = coordinates(segment, (0, tiling.panels.segments // tiling.rows.taps))
+        return down * self.tap_steps[0] + across * self.tap_steps[1]
+
 
 @dataclass
 class Panel:
@@ -45,6 +50,7 @@ class Panel:
     pitch: int
     finish: Finish
     partial_sums: Ptr
+    pixel_terms: Ptr | None
 
     @property
     def strips(self) -> list[Strip]:
@@ -136,7 +142,6 @@ class Panel:
         words = minimum(panels.run_words - first_word, tiling.slab_words)
         unroll = unrolling((tiling.slab_words, panels.run_words), products=len(sums) * len(sums[0]))
         row_elements = panels.width * panels.word
-        segments_across = panels.segments // tiling.rows.taps
 
         # While the tiles pass over this slab, each fetches its share of the next one.
         slab_bytes = tiling.slab_segments * tiling.slab_words * panels.width * 4
@@ -148,8 +153,7 @@ class Panel:
 
         rows = self._rows(pixel)
         with loop(segments) as index:
-            down, across = coordinates(first_segment + index, (0, segments_across))
-            tap = down * self.cells.tap_steps[0] + across * self.cells.tap_steps[1]
+            tap = self.cells.tap(first_segment + index, tiling)
             origin = self.cells.origin + (tap + first_word * panels.word)
             if isinstance(rows[-1], int):
                 origin = (origin + pixel * self.cells.output_steps[1]).opaque()
@@ -175,6 +179,8 @@ class Panel:
         pieces = []
         for row, totals in enumerate(sums):
             own = pixel + row
+            if self.pixel_terms:
+                totals = [total + self.pixel_terms[own] for total in totals]
             pairs = zip(self.strips, totals, strict=True)
             pieces += [Piece(own, strip, total) for strip, total in pairs]
         self.finish.store(pieces, self.out, self.pitch)

@@ -24,12 +24,10 @@ def add_products(
         for row, cell in zip(totals, cells, strict=True):
             word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]
             repeated = word.broadcast(target.lanes).bits_as(cell.dtype)
-            row[:] = (
-                dot(total, repeated, column) for total, column in zip(row, columns, strict=True)
-            )
-            if not target.is_x86:
-                # Left free, LLVM loads the rows of several steps at once, and then spills sums.
-                row[:] = (total.pinned() for total in row)
+            pairs = zip(row, columns, strict=True)
+            row[:] = [dot(total, repeated, column) for total, column in pairs]
+            # Left free, LLVM loads the rows of several steps at once, and then spills sums.
+            row[:] = [total.pinned() for total in row]
     for variable, total in zip(chain(*sums), chain(*totals), strict=True):
         variable.value = total
 

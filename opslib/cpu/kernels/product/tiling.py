@@ -247,7 +247,8 @@ def choose_tile(
     def tallest(vectors: int) -> int:
         # Arm multiplies pairs as two vectors, of first and of second elements.
         held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
-        fitting = (target.registers - held - spare) // vectors
+        # In a tile of one vector, LLVM moves each sum into the register of its input.
+        fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
         return min(fitting, pixels, _MAX_EVEN_ROWS if evenly_spaced else _MAX_SCATTERED_ROWS)
 
     def cycles(vectors: int) -> float:

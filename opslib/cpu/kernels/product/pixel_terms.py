@@ -1,0 +1,37 @@
+"""The share of each sum that the weights' zero point accounts for.
+
+It is the same for all filters of a pixel, so a block works it out once for all of its panels.
+"""
+
+from ...._tensor_info import INT8, INT32, UINT8
+from ...codegen import Ptr, Scalar, Var, Vec, current_target, loop, strips
+from ...codegen.dot import dot
+from .panel import Cells
+from .tiling import Tiling
+
+
+def fill_pixel_terms(
+    terms: Ptr,
+    cells: Cells,
+    zeros: tuple[Scalar, Scalar],
+    extent: tuple[Scalar, Scalar],
+    tiling: Tiling,
+) -> None:
+    """``zeros`` are the zero points of the converted source and weights."""
+    panels, (down, across) = tiling.panels, cells.output_steps
+    src_zero, weights_zero = (zero.to(INT32) for zero in zeros)
+    with loop(extent[0]) as y:
+        with loop(extent[1]) as x:
+            total = Var(Vec.full(0, INT32))
+            with loop(panels.segments) as segment:
+                run = cells.origin + (y * down + x * across + cells.tap(segment, tiling))
+                for strip in strips(panels.run, current_target().vector_bytes):
+                    total.value = _add_bytes(total.value, run.load(strip))
+            real_sum = total.value.sum() - src_zero * (panels.segments * panels.run)
+            terms[y * tiling.columns.outputs + x] = real_sum * -weights_zero
+
+
+def _add_bytes(total: Vec, codes: Vec) -> Vec:
+    if codes.dtype == UINT8:
+        return dot(total, codes, Vec.full(1, INT8, codes.lanes))
+    return dot(total, Vec.full(1, UINT8 if current_target().is_x86 else INT8, codes.lanes), codes)
