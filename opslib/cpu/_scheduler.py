@@ -3,8 +3,9 @@
 One pool serves the process. A caller that finds it busy does its step alone, so no caller ever
 waits for another. A step is cut into chunks, and each thread's seat is dealt a run of them: the
 same part of the tensors step after step, which keeps that part in its cache. A thread that runs
-out takes chunks from the far end of the other seats. The caller waits only for chunks that have
-been taken, never for a worker to arrive, so a sleeping or descheduled worker delays nobody.
+out takes chunks from the far end of the other seats. Either takes half of what is left, so turns
+are few and the last ones short. The caller waits only for chunks that have been taken, never for a
+worker to arrive, so a sleeping or descheduled worker delays nobody.
 """
 
 import time
@@ -101,17 +102,16 @@ def _emit_take_chunks() -> None:
 
             with loop_while(is_open):
                 first, end = _chunk_range(claim.value)
-                own = distance.eq(0)
-                with when(
-                    compare_and_swap(word, claim.value, claim.value + where(own, 1 << 16, -1))
-                ):
-                    # The step cannot end before this chunk does, so its record is safe to read.
-                    step, chunk = Ptr.at(pool[_Pool.STEP], INT64), where(own, first, end - 1)
+                own, count = distance.eq(0), end - first + 1 >> 1
+                rest = claim.value + where(own, count << 16, -count)
+                with when(compare_and_swap(word, claim.value, rest)):
+                    # The step cannot end before these chunks do, so its record is safe to read.
+                    step, chunk = Ptr.at(pool[_Pool.STEP], INT64), where(own, first, end - count)
                     units, chunks = step[StepRecord.UNITS], step[StepRecord.CHUNKS]
                     scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
-                    begin, stop = units * chunk // chunks, units * (chunk + 1) // chunks
+                    begin, stop = units * chunk // chunks, units * (chunk + count) // chunks
                     run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
-                    finished.value += 1
+                    finished.value += count
                 claim.value = atomic_load(word)
             with when(finished.value > 0):
                 atomic_add(pool + _Pool.CHUNKS_DONE, finished.value)

@@ -33,8 +33,8 @@ MAX_TENSORS = 16
 # What a step pays for each thread that it is handed to.
 _HANDOVER_CYCLES = 3_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
-_CYCLES_PER_CHUNK = 40_000
-_MAX_CHUNKS_PER_THREAD = 16
+_CYCLES_PER_CHUNK = 3_000
+_MAX_CHUNKS_PER_THREAD = 64
 
 
 class Scratch(NamedTuple):
@@ -190,7 +190,7 @@ class CpuPlan(Plan[Step]):
         # Handovers overlap once there are many, so large steps take more than the square root.
         handovers = cycles / _HANDOVER_CYCLES
         threads = max(1, min(self.threads, units, int(max(handovers**0.5, handovers / 4))))
-        chunk_cycles = max(_CYCLES_PER_CHUNK, 30 * setup_cycles)
+        chunk_cycles = max(_CYCLES_PER_CHUNK, 6 * setup_cycles)
         chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
         self.steps.append(
             Step(

@@ -14,8 +14,8 @@ from ..._tensor_info import INT32, INT64
 from .._program import step_record
 from .._scheduler import StepRecord, run_units
 from .._step import MAX_TENSORS, CpuPlan, Step
-from ..codegen import Ptr, Scalar, Var, loop, loop_while, when, where
-from ..codegen.system import address_of_function, atomic_add, call_address, function
+from ..codegen import Ptr, Scalar, Var, loop, loop_while, maximum, minimum, when, where
+from ..codegen.system import address_of_function, atomic_add, atomic_load, call_address, function
 from ..codegen.values import scalar
 
 T = TypeVar("T")
@@ -60,12 +60,18 @@ def emit_task() -> None:
         step, tensors = (Ptr.at(job[field], INT64) for field in (_Job.STEP, _Job.TENSORS))
         scratch = job[_Job.SCRATCH] + index * step[StepRecord.SCRATCH_STRIDE]
         begin, units = job[_Job.BEGIN], job[_Job.END] - job[_Job.BEGIN]
-        chunks, chunk = step[StepRecord.CHUNKS], Var(atomic_add(job + _Job.NEXT_CHUNK, 1))
-        with loop_while(lambda: chunk.value < chunks):
-            first, stop = (begin + units * (chunk.value + n) // chunks for n in (0, 1))
+        chunks = step[StepRecord.CHUNKS]
+
+        def left() -> Scalar:
+            return maximum(chunks - atomic_load(job + _Job.NEXT_CHUNK), 0)
+
+        with loop_while(lambda: left() > 0):
+            # Half of a fair share, so that turns are few and the last ones short.
+            count = left() // (2 * step[StepRecord.THREADS]) + 1
+            chunk = atomic_add(job + _Job.NEXT_CHUNK, count)
+            first, stop = (begin + units * minimum(chunk + n, chunks) // chunks for n in (0, count))
             with when(first < stop):
                 run_units(step, tensors, scratch, first, stop)
-            chunk.value = atomic_add(job + _Job.NEXT_CHUNK, 1)
 
 
 def run_listing(words: Ptr, constants: Scalar, arguments: Sequence[Scalar]) -> Scalar:
