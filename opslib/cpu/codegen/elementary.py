@@ -206,5 +206,7 @@ def strict_minimum(a: Vec, b: Vec) -> Vec:
 def _nan_where(source: Vec, result: Vec) -> Vec:
     if not source.is_float:
         return result
+    if current_target().has_masks:
+        return where(source.eq(source), result, source)
     # All ones is a NaN, so without mask registers this is a bitwise or, not a slower blend.
     return where(source.eq(source), result, Vec.full(-1, INT32, 1).bits_as(FLOAT32))

@@ -69,6 +69,8 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
 
     count, taps = runs.starts.shape
     blocks = min(count, ceil_div(2 * dst_row * held.itemsize, target.l1_bytes // 2))
+    if not task.mixing and runs.picks is None:
+        blocks = 1  # Whole pixels are copied straight to the output.
     line = ceil_div(count, blocks) * runs.length + runs.lanes
     # A pass down writes two registers, or the one of bytes that four of floats narrow to.
     most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
