@@ -6,7 +6,8 @@ import numpy as np
 def _extremes(dtype):
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        return np.array([limits.min, limits.max, limits.max // 2 + 1, -1, 1000]).astype(dtype)
+        ends = np.array([limits.min, limits.max, limits.max // 2 + 1], dtype)
+        return np.append(ends, np.array([-1, 1000]).astype(dtype))
     if dtype.kind == "b":
         return np.array([True, False])
     most = np.finfo(dtype).max

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import operator
+import typing
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, nan, trunc
@@ -21,7 +22,7 @@ from opslib import (
     reference,
     testing,
 )
-from opslib.ops.activation import INTEGERS
+from opslib.ops.activation import INTEGERS, Function
 
 from .helpers import Quantized, described, floats, noise, run
 
@@ -89,6 +90,12 @@ def test_functions_are_accurate_over_all_of_float32(backend, function, ulps):
 )
 def test_exact_values(backend, function, x, y):
     assert_array_equal(run(backend, ops.Activation(function), src=x), np.float32(y))
+
+
+@pytest.mark.parametrize("function", typing.get_args(Function))
+def test_every_function_of_special_values(backend, function):
+    op = ops.Activation(function)
+    testing.check_outputs(testing.Case(op, {"src": SPECIAL}), run(backend, op, src=SPECIAL))
 
 
 def test_an_angle_does_not_depend_on_its_neighbours(backend):

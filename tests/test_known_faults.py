@@ -488,3 +488,9 @@ def test_requantizing_is_exact_for_every_code(backend, source, target):
         dst = OutputInfo(target, QuantizationInfo(0.03, zero_point(target)))
         expected = reference.run(ops.Quantize(), {"src": src.array}, src=src.info, dst=dst)["dst"]
         np.testing.assert_array_equal(run(backend, ops.Quantize(), dst, src=src), expected)
+
+
+def test_the_log_probability_of_a_near_certainty_is_not_zero(backend):
+    op, x = ops.Softmax(log=True), np.float32([0, -60])
+    for result in (run(backend, op, src=x), reference.run(op, {"src": x})["dst"]):
+        assert_allclose(result, [-np.exp(-60.0), -60], rtol=1e-4)

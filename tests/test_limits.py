@@ -12,7 +12,6 @@ import pytest
 from opslib import (
     ConfigError,
     ModelError,
-    OpslibError,
     QuantizationInfo,
     TensorInfo,
     cpu,
@@ -68,13 +67,6 @@ def test_refusals_take_little(build, message):
     assert (effort(refuse) < (200_000, 2**21)).all()
 
 
-def test_an_output_that_no_memory_holds():
-    spread = cpu.configure(ops.BroadcastTo((2**22, 2**22)), src=floats(1))
-    with pytest.raises(OpslibError, match="cannot allocate") as raised:
-        spread(src=noise(1))
-    assert isinstance(raised.value, MemoryError)
-
-
 @pytest.mark.parametrize("rounding", ["float", "double"])
 def test_one_scale_for_two_billion_filters_stays_one(rounding):
     def codes(*shape):
@@ -88,18 +80,21 @@ def test_one_scale_for_two_billion_filters_stays_one(rounding):
     assert (effort(plan) < (200_000, 2**21)).all()
 
 
-def test_a_table_that_no_memory_holds():
-    code = """
+@pytest.mark.parametrize("op", ["BroadcastTo((2**20, 2**20, 4))", "ComputeAnchors((2**31 - 1, 1))"])
+def test_an_output_or_a_table_that_no_memory_holds(op):
+    code = f"""
         import resource
+        import numpy as np
         from opslib import OpslibError, TensorInfo, cpu, ops
 
-        resource.setrlimit(resource.RLIMIT_DATA, (2**32, 2**32))
+        resource.setrlimit(resource.RLIMIT_AS, (2**34, 2**34))
+        src = np.zeros((1, 4), np.float16)
         try:
-            cpu.configure(ops.ComputeAnchors((2**31 - 1, 1)), src=TensorInfo((1, 4), "float32"))
+            cpu.configure(ops.{op}, src=TensorInfo.of(src))(src=src)
         except OpslibError as error:
-            print(error)
+            print(isinstance(error, MemoryError), error)
     """
-    assert "cannot allocate the tables of ComputeAnchors" in python(code)
+    assert python(code).startswith("True cannot allocate")
 
 
 def test_functions_that_double_at_each_level_are_refused_unexpanded(tmp_path):

@@ -61,7 +61,9 @@ def _gelu(x: Expr) -> Expr:
     power = (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
     density = polynomial(fraction, _EXP2) * (power * -size)
     ratio = polynomial(size, _TAIL_ABOVE) / polynomial(size, _TAIL_BELOW)
-    fit = density.apply("multiply_add", ratio, at_least(x, 0))
+    # Unlike a maximum, this makes NaN of -inf, as the product x P(Z < x) does.
+    relu = abs(x).apply("multiply_add", 0.5, x * 0.5)
+    fit = density.apply("multiply_add", ratio, relu)
     return fitted("gelu", x, fit)
 
 

@@ -34,5 +34,8 @@ def pool(op: ops.Pool2d, src: Value, dst: TensorInfo) -> Array:
 def softmax(op: ops.Softmax, src: Value, dst: TensorInfo) -> Array:
     x = src.centered * float(scales(src.info))
     exponents = op.beta * (x - x.max(axis=op.axis, keepdims=True, initial=-np.inf))
-    total = np.exp(exponents).sum(axis=op.axis, keepdims=True)
-    return store(exponents - np.log(total) if op.log else np.exp(exponents) / total, dst)
+    # The sum less the 1 of a peak, beside which even float64 would lose small terms.
+    peaks = (exponents == 0).sum(axis=op.axis, keepdims=True)
+    rest = np.where(exponents == 0, 0, np.exp(exponents)).sum(axis=op.axis, keepdims=True)
+    rest += peaks - 1
+    return store(exponents - np.log1p(rest) if op.log else np.exp(exponents) / (1 + rest), dst)
