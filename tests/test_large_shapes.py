@@ -19,6 +19,7 @@ PRODUCTS = {
     ),
     "depthwise": (ops.Conv2d(padding=2, groups=42), (1, 20, 75, 42), (42, 5, 5, 1)),
     "prefetched weights": (ops.FullyConnected(), (50, 2051), (203, 2051)),
+    "streamed rows": (ops.FullyConnected(), (13_001, 24), (151, 24)),
     "one row": (ops.FullyConnected(), (1, 2048), (1000, 2048)),
     "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),
 }

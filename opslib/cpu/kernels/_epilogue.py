@@ -28,6 +28,12 @@ class Finish(NamedTuple):
     def is_long(self) -> bool:
         return self.formula.is_long
 
+    @property
+    def matrices(self) -> list[tuple[Ptr, int]]:
+        """The operands that have a row for each pixel, and their pitch."""
+        pairs = zip(self.operands, self.extents, strict=True)
+        return [(x, self.filters) for x, extent in pairs if extent == "element"]
+
     def moved(self, pixels: Index, filters: Index) -> "Finish":
         steps = {"single": 0, "filter": filters, "element": pixels * self.filters + filters}
         pairs = zip(self.operands, self.extents, strict=True)

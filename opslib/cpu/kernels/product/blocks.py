@@ -18,6 +18,7 @@ from .._indexing import coordinates, offsets, rows_of
 from . import matrix_tiles
 from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
+from .streams import Stream
 from .tiling import Tiling
 
 
@@ -57,6 +58,9 @@ def multiply(
         if pixel_terms and weights_zero is not None:
             fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
+        matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
+        matrices += [] if tiling.band else [(cells.origin, tiling.channels)]
+        streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
 
         with loop(block_panels) as index:
             group, within = coordinates(index, (0, panels.per_group))
@@ -81,6 +85,7 @@ def multiply(
                     finish.moved(pixel, first),
                     partial_sums,
                     pixel_terms,
+                    [stream.skipped(index * (panels.words * tiling.tiles)) for stream in streams],
                 ).run(high, wide)
 
 

@@ -21,6 +21,7 @@ from ...codegen import (
 from .._epilogue import Finish, Piece
 from .._indexing import coordinates
 from .registers import add_products, unrolling
+from .streams import Stream
 from .tiling import Tiling
 
 
@@ -51,6 +52,7 @@ class Panel:
     finish: Finish
     partial_sums: Ptr
     pixel_terms: Ptr | None
+    streams: list[Stream]
 
     @property
     def strips(self) -> list[Strip]:
@@ -151,6 +153,7 @@ class Panel:
         slab_start = body + (first_segment * panels.run_words + first_word) * row_elements
         ahead = Var(segments * words * (panels.width * 4) + tile * ceil_div(slab_bytes, tiles))
 
+        streams = [x.skipped(first_word * tiling.tiles + tile * words) for x in self.streams]
         rows = self._rows(pixel)
         with loop(segments) as index:
             tap = self.cells.tap(first_segment + index, tiling)
@@ -170,6 +173,8 @@ class Panel:
                     unroll,
                     row_elements,
                 )
+                for stream in streams:
+                    stream.fetch(word, unroll)
                 if tiling.prefetches:
                     for offset in range(0, fetch_bytes, CACHE_LINE):
                         (slab_start.as_type(UINT8) + ahead.value + offset).prefetch(level=2)

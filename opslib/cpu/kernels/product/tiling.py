@@ -122,6 +122,8 @@ class Tiling(NamedTuple):
     # Where a block's input is copied to, if it cannot be read in place.
     band: Band | None
     prefetches: bool
+    # Whether the rows of a matrix come from beyond the L2 cache, one small block after another.
+    streams: bool
     in_matrix_tiles: bool
 
     @property
@@ -129,9 +131,14 @@ class Tiling(NamedTuple):
         return self.down.parts * self.across.parts
 
     @property
+    def tiles(self) -> int:
+        """Of the largest block."""
+        return ceil_div(self.down.largest * self.across.largest, self.tile_height)
+
+    @property
     def parked_sums(self) -> int:
         """How many wait in scratch. Matrix tiles park two runs of pixels, and a row of biases."""
-        pixels = round_up(self.down.largest * self.across.largest, self.tile_height)
+        pixels = self.tiles * self.tile_height
         return (2 * self.tile_height + 1 if self.in_matrix_tiles else pixels) * self.panels.width
 
     @property
@@ -187,11 +194,15 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         or panels.run != panels.run_words * panels.word
     )
     band = Band(BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest), channels)
+    is_matrix = rows == Axis(1, 1) and columns == Axis(columns.size, columns.size)
+    is_large = task.src.info.nbytes + task.dst.info.nbytes > target.l2_bytes
     return Tiling(
         *(rows, columns, channels, panels, height, down, across),
         *_choose_slab(panels, many_tiles, target),
         band=band if copied else None,
         prefetches=many_tiles and not weights_stay_cached,
+        # A tile of one vector has no load slot to spare.
+        streams=is_matrix and weights_stay_cached and is_large and vectors > 1,
         in_matrix_tiles=arithmetic.in_matrix_tiles,
     )
 
