@@ -3,9 +3,11 @@
 import math
 import numbers
 import operator
+import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -123,6 +125,13 @@ def choice(options: Iterable[str]) -> Parser[str]:
         raise ExpectedError(f"one of {listing(by_letters.values(), most=len(by_letters))}")
 
     return parser
+
+
+def file_path(value: Any) -> Path:
+    """As a shell reads it: ``~name`` is a home folder only if there is such a user."""
+    if not isinstance(value, str | os.PathLike):
+        raise ExpectedError("a path")
+    return Path(os.path.expanduser(value))
 
 
 def optional(parser: Parser[T]) -> Parser[T | None]:

@@ -6,10 +6,16 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from ._arguments import file_path
+
 
 def cache_folder() -> Path:
-    root = os.environ.get("OPSLIB_CACHE_DIR")
-    return Path(os.path.expanduser(root)) if root else user_cache_path("opslib")
+    if root := os.environ.get("OPSLIB_CACHE_DIR"):
+        return file_path(root)
+    try:
+        return user_cache_path("opslib").expanduser()
+    except RuntimeError:
+        raise FileNotFoundError("this user has no home folder; set OPSLIB_CACHE_DIR") from None
 
 
 def write_whole(file: Path, content: bytes) -> None:

@@ -31,6 +31,9 @@ DTYPES = (*REALS, np.dtype("complex64"), np.dtype("complex128"))
 
 
 def element_type(value: Any) -> DType:
+    # Case matters in NumPy's short codes, such as "f" and "F", but not in a name.
+    if isinstance(value, str) and value.lower() in (known.name for known in DTYPES):
+        value = value.lower()
     try:
         dtype = None if value is None else np.dtype(value)
     except (TypeError, ValueError, SyntaxError):

@@ -1,4 +1,4 @@
-"""Seeded fuzzing: ``python -m tests.fuzzing operators|models FIRST_SEED COUNT``.
+"""Seeded fuzzing: ``python -m tests.fuzzing operators|cl|models FIRST_SEED COUNT``.
 
 Each trial must give a right answer or an OpslibError, within a cap on time and memory. One that
 does not is printed with its seed. A crash or a hang ends the process after its seed on stderr.
@@ -14,6 +14,7 @@ import tempfile
 import traceback
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from opslib import (
     QuantizationInfo,
     TensorInfo,
     Window,
+    cl,
     cpu,
     interop,
     ops,
@@ -109,13 +111,7 @@ def is_small(kernel):
     return max(sizes) <= MOST_ELEMENTS and kernel.workspace_size <= BYTES // 16
 
 
-def has_huge_windows(op):
-    """The reference visits every tap, even those that only ever see padding."""
-    parts = [node.op for node in op.nodes] if isinstance(op, ops.Graph) else [op]
-    return any(isinstance(x, ops.Pool2d) and math.prod(x.size or ()) > 9999 for x in parts)
-
-
-def operator_trial(case, rng):
+def operator_trial(case, rng, on_cl=False):
     op, infos = case.op, dict(case.infos)
     infos |= {
         slot: OutputInfo(infos[slot].dtype, infos[slot].quantization) for slot in case.expected
@@ -123,7 +119,8 @@ def operator_trial(case, rng):
     for _ in range(rng.choice([1, 1, 2])):
         change = rng.choice([with_other_parameter] * 2 + [with_other_size, with_other_info])
         op, infos = change(op, infos, rng)
-    kernel = cpu.Backend(threads=2, target=rng.choice(cpu.targets())).configure(op, **infos)
+    backend = cpu.Backend(threads=2, target=rng.choice(cpu.targets()))
+    kernel = (cl if on_cl else backend).configure(op, **infos)
     if not is_small(kernel):
         return "configured"
     inputs = {
@@ -135,7 +132,7 @@ def operator_trial(case, rng):
     }
     results = kernel(inputs)
     run_on_a_bad_pack(kernel, {slot: x.copy() for slot, x in inputs.items()}, rng)
-    if has_huge_windows(op) or any(
+    if any(
         x.quantization and np.max(x.quantization.scale, initial=0) > 1e30
         for x in kernel.infos.values()
     ):
@@ -163,8 +160,6 @@ def model_trial(content, rng):
     inputs = {s: plain_values(x, rng) for s, x in model.infos.items() if s in model.inputs}
     results = model.kernel(model.prepared, inputs)
     results = results if isinstance(results, tuple) else (results,)
-    if has_huge_windows(model.graph):
-        return "too large for the reference"
     try:
         expected = reference.run(model.graph, inputs | dict(model.constants), **model.kernel.infos)
     except MemoryError:
@@ -212,6 +207,7 @@ def some_models(first):
 
 def main(kind, first, count):
     kinds = {"operators": (some_cases, operator_trial), "models": (some_models, model_trial)}
+    kinds["cl"] = some_cases, partial(operator_trial, on_cl=True)
     pool, trial = kinds[kind]
     originals, outcomes = pool(first // 1000), Counter()
     resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))

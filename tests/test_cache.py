@@ -115,3 +115,20 @@ def test_writing_keeps_it_within_its_size(tmp_path, monkeypatch):
     for n in (1, 2, 3, 4, 5, 0):
         cache.write(f"{n:02}" * 32, bytes(1000))
     assert len(list(cache.folder().iterdir())) == 3
+
+
+def test_a_user_without_a_home_folder(tmp_path):
+    code = """
+        import os, pwd, sys
+        import numpy as np
+        from opslib import TensorInfo, cpu, ops
+
+        for name in ("HOME", "XDG_CACHE_HOME", "OPSLIB_CACHE_DIR"):
+            os.environ.pop(name, None)
+        pwd.getpwuid = {}.__getitem__
+        os.chdir(sys.argv[1])
+        x = np.float32([-2])
+        print(cpu.configure(ops.Activation("abs"), src=TensorInfo.of(x))(src=x))
+    """
+    assert python(code, tmp_path) == "[2.]\n"
+    assert list(tmp_path.iterdir()) == []

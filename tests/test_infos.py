@@ -3,6 +3,7 @@
 import dataclasses
 import pickle
 import typing
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -204,3 +205,14 @@ def test_a_split_covers_its_window_in_even_parts(start, size, n):
 def test_importing_loads_no_backend():
     code = "import sys, opslib; print({'numba', 'llvmlite', 'pyopencl'} & set(sys.modules))"
     assert python(code) == "set()\n"
+
+
+def test_a_dtypes_name_ignores_case_and_its_code_does_not():
+    names = [TensorInfo((), x).dtype.name for x in ("FLOAT32", "Int8", "f", "F")]
+    assert names == ["float32", "int8", "float32", "complex64"]
+
+
+def test_a_numpy_integer_counts_examples():
+    backend = mock.Mock(wraps=cpu.Backend())
+    testing.check_backend(backend, ops.Reshape, examples=np.int64(2))
+    assert backend.configure.called

@@ -17,10 +17,11 @@ from opslib import (
     cpu,
     interop,
     ops,
+    reference,
 )
 from opslib._lowering import schedule
 
-from .helpers import floats, noise, python
+from .helpers import floats, noise, python, run
 from .onnx_models import parsed
 
 
@@ -222,3 +223,12 @@ def test_ten_times_the_tensor_takes_no_more_planning_and_workspace_than_its_shar
     assert workspace(2240) <= 10 * workspace(224)
     usual, large = (effort(lambda height=height: workspace(height)) for height in (224, 2240))
     assert (large < 2 * usual).all()
+
+
+@pytest.mark.parametrize("size", [9, 65537, 2**31 - 1])
+@pytest.mark.parametrize(("kind", "fold"), [("max", np.max), ("avg", np.mean)])
+def test_taps_that_only_see_padding_cost_nothing(backend, kind, fold, size):
+    op, x = ops.Pool2d(kind, size=size, stride=1, padding="same"), noise(1, 4, 5, 3)
+    expected = np.broadcast_to(fold(x, axis=(1, 2)), x.shape)
+    for result in (run(backend, op, src=x), reference.run(op, {"src": x})["dst"]):
+        np.testing.assert_allclose(result, expected, atol=1e-6)

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 from onnxruntime import quantization
 
-from opslib import ModelError, cpu, interop, ops
+from opslib import ConfigError, ModelError, cpu, interop, ops, reference
+from opslib.interop import onnx as onnx_backend
 
 from .helpers import noise
 from .onnx_models import parsed, run_in_onnxruntime
@@ -296,3 +297,24 @@ def test_foreign_files_are_named_as_such(tmp_path, content, message):
     (tmp_path / "model.onnx").write_bytes(content)
     with pytest.raises(ModelError, match=message):
         interop.load(tmp_path / "model.onnx")
+
+
+def test_a_tilde_is_a_home_folder_only_if_there_is_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    onnx.save(parsed("g (float[2] x) => (y) { y = Neg(x) }"), "~draft.onnx")
+    assert interop.load("~/~draft.onnx").inputs == ("x",)
+    cpu.export(interop.load("~draft.onnx").bind(cpu).kernel, "~code")
+    assert (tmp_path / "~code/kernel.h").is_file()
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    model = parsed("g (float[2] x) => (y) { y = Neg(x) }")
+    for call, name in (
+        (lambda: interop.load(None), "path"),
+        (lambda: onnx_backend.prepare("model.onnx"), "model"),
+        (lambda: onnx_backend.prepare(model, backend="cl"), "backend"),
+        (lambda: reference.run(ops.Softmax(), [noise(2)]), "inputs"),
+    ):
+        with pytest.raises(ConfigError, match=f"{name} must be"):
+            call()

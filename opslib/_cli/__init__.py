@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from pathlib import Path
 
+from .._arguments import file_path
 from .._errors import OpslibError
 from ..cpu._embedding.export import DEFAULT_THREADS
 from .export import export
@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="opslib")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     on_model = argparse.ArgumentParser(add_help=False)
-    on_model.add_argument("model", type=Path, metavar="MODEL", help="a .tflite or .onnx file")
+    on_model.add_argument("model", type=file_path, metavar="MODEL", help="a .tflite or .onnx file")
     on_backend = argparse.ArgumentParser(add_help=False, parents=[on_model])
     on_backend.add_argument("--backend", type=str.lower, choices=("cpu", "cl"), default="cpu")
     on_backend.add_argument("--threads", type=int, metavar="N", help="for cpu; by default all")
@@ -25,14 +25,16 @@ def _parser() -> argparse.ArgumentParser:
     shaped.add_argument(
         "--shape", action="append", default=[], metavar="NAME=1x128", help="the shape of an input"
     )
-    inputs = {"type": Path, "nargs": "*", "metavar": "INPUT.npy"}
+    inputs = {"type": file_path, "nargs": "*", "metavar": "INPUT.npy"}
 
     about = "show the CPU target, threads, devices and cache"
     commands.add_parser("info", help=about).set_defaults(command=info)
 
     command = commands.add_parser("run", parents=[on_backend], help="run a model on saved arrays")
     command.add_argument("inputs", **inputs, help="one for each of the model's inputs, in order")  # type: ignore[arg-type]
-    command.add_argument("-o", "--output", type=Path, metavar="FILE", help="save as .npz or .npy")
+    command.add_argument(
+        "-o", "--output", type=file_path, metavar="FILE", help="save as .npz or .npy"
+    )
     command.set_defaults(command=run)
 
     about = "time each layer of a model"
@@ -47,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "write a model as an object file, a C header and its constants"
     command = commands.add_parser("export", parents=[on_model, shaped], help=about)
-    command.add_argument("-o", "--output", type=Path, metavar="DIR", required=True)
+    command.add_argument("-o", "--output", type=file_path, metavar="DIR", required=True)
     command.add_argument("--target", metavar="NAME", help="such as neon_dot; by default this CPU's")
     command.add_argument("--name", help="of the files and functions; by default the model file's")
     about = "the most tasks that a lent pool gets at once"
@@ -63,7 +65,7 @@ def main() -> None:
     if later and (not hasattr(options, "inputs") or any(text.startswith("-") for text in later)):
         parser.error(f"unrecognized arguments: {' '.join(later)}")
     if later:
-        options.inputs += map(Path, later)
+        options.inputs += map(file_path, later)
     try:
         options.command(options)
     except (OpslibError, OSError, MemoryError) as error:

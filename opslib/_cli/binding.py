@@ -54,7 +54,7 @@ def read_inputs(model: Model, files: Sequence[Path]) -> dict[str, Array]:
 
 
 def _read(file: Path) -> Array:
-    with file.expanduser().open("rb") as stream:
+    with file.open("rb") as stream:
         try:
             return np.lib.format.read_array(stream)
         except (ValueError, MemoryError) as error:

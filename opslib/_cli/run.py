@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
     for name, array in outputs.items():
         print(f"{name}: {array.dtype}{list(array.shape)}{_summary(array)}")
     if options.output is not None:
-        _save(options.output.expanduser(), outputs, is_single)
+        _save(options.output, outputs, is_single)
 
 
 def _summary(array: Array) -> str:

@@ -1,8 +1,8 @@
 """From a file to the reader of its format."""
 
 import os
-from pathlib import Path
 
+from .._arguments import file_path, parse
 from .._errors import ModelError
 from ._model import Model
 from ._source import reading
@@ -13,7 +13,7 @@ _FIRST_ONNX_FIELDS = [bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Reads a TFLite or ONNX model. Its contents tell which, not its name."""
-    file = Path(path).expanduser()
+    file = parse("load", "path", file_path, path)
     with reading(str(file)):
         with file.open("rb") as stream:
             start = stream.read(64)

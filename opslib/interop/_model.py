@@ -27,6 +27,11 @@ from ._values import Value, constant, placeholder
 _BATCH_BYTES = 2**24
 
 
+def require_backend(owner: str, backend: object) -> None:
+    if not hasattr(backend, "configure") or isinstance(backend, type):
+        raise refusal(owner, "backend", "opslib.cpu, opslib.cl or a Backend", backend)
+
+
 class _Graphed:
     _network: Network
 
@@ -61,8 +66,7 @@ class Model(_Graphed):
 
     def bind(self, backend: Any, shapes: Shapes = None) -> "BoundModel":
         """Compiles the model and prepares its weights. ``shapes`` maps input names to shapes."""
-        if not hasattr(backend, "configure") or isinstance(backend, type):
-            raise refusal("bind", "backend", "opslib.cpu, opslib.cl or a Backend", backend)
+        require_backend("bind", backend)
         return self._bound(backend, self._placeholders(shapes))
 
     def _placeholders(self, shapes: Shapes) -> list[Value]:

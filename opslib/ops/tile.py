@@ -22,7 +22,7 @@ class Tile(Operator):
         if src.ndim != len(self.repeats):
             raise self._error("src", expected=f"of rank {len(self.repeats)}, like repeats", got=src)
         if sum(n > 1 for n in (*src.shape, *self.repeats)) > MAX_RANK:
-            expected = f"above 1 in at most {MAX_RANK} places, together with the sizes {src.shape}"
+            expected = f"such that at most {MAX_RANK} of them and the sizes {src.shape} exceed 1"
             raise self._error("repeats", expected=expected, got=self.repeats)
         shape = [size * times for size, times in zip(src.shape, self.repeats, strict=True)]
         return {"dst": TensorInfo(shape, src.dtype, src.quantization)}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from .._arguments import refusal
 from .._arrays import Array, as_array
 from .._operator import Infos, Operator, Request, name_of, resolve
 from .._pack_checks import Signature
@@ -30,6 +31,8 @@ from .values import Value
 
 def run(op: Operator, inputs: Mapping[str, Any], /, **infos: Request) -> dict[str, Array]:
     """The outputs of ``op`` by slot. An input needs an info only if it is quantized."""
+    if not isinstance(inputs, Mapping):
+        raise refusal("run", "inputs", "a mapping from slot name to array", type(inputs))
     described = {slot: TensorInfo.of(tensor) for slot, tensor in inputs.items()}
     resolved = resolve(op, described | infos)
     arrays = {slot: np.array(as_array(tensor), order="C") for slot, tensor in inputs.items()}

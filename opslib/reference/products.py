@@ -21,7 +21,7 @@ def conv(
     shape = len(x), rows.outputs, columns.outputs, len(w)
     pixels, filters, depth = math.prod(shape[:3]), len(w) // op.groups, w.shape[-1]
     sums = np.zeros((op.groups, pixels, filters), x.dtype)
-    for u, v, cells in taps(x, rows, columns, 0):
+    for u, v, cells in taps(x, rows, columns):
         by_group = cells.reshape(pixels, op.groups, depth).transpose(1, 0, 2)
         sums += by_group @ w[:, u, v].reshape(op.groups, filters, depth).transpose(0, 2, 1)
     sums = sums.transpose(1, 0, 2).reshape(shape) + (0 if bias is None else bias.centered)

@@ -22,14 +22,14 @@ def positions(axis: Axis, tap: int) -> Array:
     return np.arange(axis.outputs) * axis.stride - axis.before + tap * axis.dilation
 
 
-def taps(x: Array, rows: Axis, columns: Axis, outside: float) -> Iterator[tuple[int, int, Array]]:
+def taps(x: Array, rows: Axis, columns: Axis) -> Iterator[tuple[int, int, Array]]:
     """For each tap of the window, what it reads of NHWC ``x`` for all the outputs."""
 
     def index(axis: Axis, tap: int) -> Array:
         cells = positions(axis, tap)
         return np.where((cells >= 0) & (cells < axis.size), cells, axis.size)
 
-    fringed = np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)), constant_values=outside)
+    fringed = np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
     for u in range(rows.taps):
         for v in range(columns.taps):
             yield u, v, fringed[:, index(rows, u)[:, None], index(columns, v)]

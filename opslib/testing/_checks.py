@@ -10,6 +10,7 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from numpy.typing import DTypeLike
 
+from .._arguments import non_negative, optional, parse
 from .._arrays import Array
 from .._errors import ConfigError
 from .._operator import Operator, Request
@@ -160,7 +161,8 @@ def check_backend(
     that of the active hypothesis profile.
     """
     patient = settings(
-        max_examples=examples or settings().max_examples,
+        max_examples=parse("check_backend", "examples", optional(non_negative), examples)
+        or settings().max_examples,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )

@@ -8,12 +8,15 @@
 #define total_t load_t
 #endif
 
+static inline index_t first_tap(index_t start, index_t dilation, index_t low) {
+    return CEIL_DIV(max(low - start, (index_t)0), dilation);
+}
+
 // How many of a window's taps lie from `low` up to `high`.
 static inline index_t taps_within(
     index_t start, index_t taps, index_t dilation, index_t low, index_t high
 ) {
-    const index_t first = CEIL_DIV(max(low - start, (index_t)0), dilation);
-    return min(CEIL_DIV(high - start, dilation), taps) - first;
+    return min(CEIL_DIV(high - start, dilation), taps) - first_tap(start, dilation, low);
 }
 
 KERNEL {
@@ -39,8 +42,18 @@ KERNEL {
 #endif
     }
 
-    for (index_t u = 0; u < TAPS_DOWN; ++u) {
-        for (index_t v = 0; v < TAPS_ACROSS; ++v) {
+#if IS_MOSTLY_PADDING
+    // RUN is 1, so these are the taps that reach the image.
+    const index_t top = first_row * STRIDE_DOWN - BEFORE_DOWN;
+    const index_t first_u = first_tap(top, DILATION_DOWN, 0);
+    const index_t first_v = first_tap(left, DILATION_ACROSS, 0);
+    const index_t end_u = first_u + taps_within(top, TAPS_DOWN, DILATION_DOWN, 0, HEIGHT);
+    const index_t end_v = first_v + taps_within(left, TAPS_ACROSS, DILATION_ACROSS, 0, WIDTH);
+#else
+    const index_t first_u = 0, first_v = 0, end_u = TAPS_DOWN, end_v = TAPS_ACROSS;
+#endif
+    for (index_t u = first_u; u < end_u; ++u) {
+        for (index_t v = first_v; v < end_v; ++v) {
             const index_t x = left + v * DILATION_ACROSS;
 #ifdef HAS_weights
             weights_t factors[LANES];

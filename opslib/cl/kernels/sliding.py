@@ -78,11 +78,12 @@ def plan_narrow_groups(plan: ClPlan, task: Product) -> None:
 
 
 def plan_pool(plan: ClPlan, task: Pool) -> None:
-    counted = []
-    for axis in (task.rows, task.columns):
+    axes, counted = (task.rows, task.columns), []
+    for axis in axes:
         counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
     total = task.load.dtype
-    run = _rows_a_run(plan, task)
+    is_mostly_padding = any(axis.taps > max(axis.size, _MAX_UNROLLED_TAPS) for axis in axes)
+    run = 1 if is_mostly_padding else _rows_a_run(plan, task)
     items, sizes = _layout(task, _LANES, run)
     plan.step(
         f"sliding {task.fold}",
@@ -90,6 +91,7 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
         groups=plan.groups_for(items),
         sizes=sizes | {"COUNTED": counted},
         LANES=_LANES,
+        IS_MOSTLY_PADDING=int(is_mostly_padding),
         RUN=run,
         tensors={"src": task.src, "dst": Written(task.dst)},
         formulas={"load": task.load, "combine": combining(task.fold, total), "finish": task.finish},

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._arguments import choice, integer_in, parse, refusal
+from ..._arguments import choice, file_path, integer_in, parse, refusal
 from ..._arrays import CACHE_LINE, round_up
 from ..._kernel import Kernel
 from ..._lowering.lower import lower_kernel
@@ -59,13 +59,13 @@ def export(
         threads=threads,
         winograd=plan.winograd,
     )
-    write_files(Path(folder), files)
+    write_files(parse("export", "folder", file_path, folder), files)
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    folder.expanduser().mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        (folder.expanduser() / name).write_bytes(content)
+        (folder / name).write_bytes(content)
 
 
 def exported_files(

@@ -10,8 +10,9 @@ from onnx import helper
 from onnx.backend import base
 
 from ... import cpu
+from ..._arguments import refusal
 from ..._errors import ConfigError, ModelError, PackError, listing
-from .._model import BoundModel, Model
+from .._model import BoundModel, Model, require_backend
 from .._values import NotConstantError, constant, in_order
 from ._reader import OnnxSource
 
@@ -79,8 +80,11 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> Prepared:
         if not cls.supports_device(device):
             raise ConfigError(f"device must be 'CPU', got {device!r}; backend=cl selects OpenCL")
+        if not isinstance(model, onnx.ModelProto):
+            raise refusal("prepare", "model", "a ModelProto (onnx.load reads one)", type(model))
+        require_backend("prepare", backend := options.get("backend", cpu))
         source = OnnxSource.of(model)
-        return Prepared(Model(source, model.graph.name or "model"), options.get("backend", cpu))
+        return Prepared(Model(source, model.graph.name or "model"), backend)
 
     @classmethod
     def run_node(
