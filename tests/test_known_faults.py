@@ -330,6 +330,16 @@ def test_reductions_honour_the_outputs_quantization(backend):
     assert results == [25, 69]
 
 
+@pytest.mark.parametrize("rows", [19, 2**23, 2**23 + 1])
+@pytest.mark.parametrize(
+    ("dtype", "code", "zero_point"),
+    [("int8", -128, 127), ("int8", 127, -128), ("uint8", 0, 255), ("uint8", 255, 0)],
+)
+def test_means_of_extreme_codes_do_not_overflow(backend, dtype, code, zero_point, rows):
+    src = Quantized(np.full((rows, 2), code, dtype), dtype, 0.5, zero_point)
+    assert run(backend, ops.Reduce("mean", axes=0), src=src).tolist() == [code] * 2
+
+
 def test_reductions_find_nan_and_the_first_of_equals(backend):
     for kind, src, expected in [
         ("max", [nan, nan, nan, 42], nan),

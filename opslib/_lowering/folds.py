@@ -18,6 +18,7 @@ from .._tensor_info import (
     DType,
     TensorInfo,
     scales,
+    zero_points,
 )
 from ..ops.activation import Fused, clamp_range
 from .formula import Expr, Formula, clamp, setting, trace, where
@@ -28,6 +29,8 @@ from .tasks import Fold
 class Accumulation(NamedTuple):
     fold: Fold
     load: Callable[[Expr], Expr]
+    # Set if loading only takes this off each code, which can be done once for a whole sum.
+    zero_point: int | None = None
 
 
 def accumulation(
@@ -54,7 +57,20 @@ def accumulation(
         term = (centered(x, src) if src.quantization else x).to(dtype)
         return term * term if power == 2 else term
 
-    return Accumulation("sum", load)
+    sums_codes = src.quantization and power == 1 and src.dtype.itemsize == 1
+    return Accumulation("sum", load, int(zero_points(src)) if sums_codes else None)
+
+
+def reduction_formulas(
+    way: Accumulation, src: TensorInfo, terms: int, finish: Callable[[Expr], Expr]
+) -> tuple[Fold, Formula, Formula]:
+    """What a `Reduction` needs to fold ``terms`` elements at a time."""
+    load = trace(lambda x, position: way.load(x), src.dtype, INT32)
+    if way.zero_point is None:
+        return way.fold, load, trace(finish, load.dtype)
+    excess = setting(terms * way.zero_point, load.dtype)
+    widen = trace(lambda x, position: x.to(load.dtype), src.dtype, INT32)
+    return way.fold, widen, trace(lambda total: finish(total - excess), load.dtype)
 
 
 def identity(fold: str, dtype: DType) -> float:

@@ -7,9 +7,9 @@ import numpy as np
 
 from .. import ops
 from .._arguments import FLOAT32_MAX
-from .._tensor_info import FLOAT32, FLOAT64, INT32, scales
+from .._tensor_info import FLOAT32, FLOAT64, scales
 from ..ops._rules import channels_last
-from .folds import accumulation, store_mean, store_selected
+from .folds import accumulation, reduction_formulas, store_mean, store_selected
 from .formula import Expr, setting, trace
 from .movement import as_nhwc, written_as_nhwc
 from .plan import Plan, Tensor
@@ -40,9 +40,10 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
         for axis in (rows, columns)
     ):
         plane = frozenset(channels_last(range(4), op.layout)[1:3])
-        load = trace(lambda x, position: way.load(x), src.dtype, INT32)
-        whole = trace(lambda total: finish(total, setting(cells, FLOAT64)), load.dtype)
-        plan.add(Reduction(src, dst, plane, way.fold, load, whole))
+        whole = reduction_formulas(
+            way, src.info, cells, lambda total: finish(total, setting(cells, FLOAT64))
+        )
+        plan.add(Reduction(src, dst, plane, *whole))
         return
     load = trace(way.load, src.dtype)
     formulas = load, trace(finish, load.dtype, FLOAT32)

@@ -17,7 +17,7 @@ from .._tensor_info import (
     TensorInfo,
     scales,
 )
-from .folds import accumulation, rank_of, store_selected
+from .folds import accumulation, rank_of, reduction_formulas, store_selected
 from .formula import Expr, Formula, literal, setting, trace
 from .plan import Plan, Tensor, temporary
 from .quantization import code_of, saturate, zero_if_nan
@@ -35,14 +35,17 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         return
 
     kind = {"any": "max", "all": "min", "mean": "sum"}.get(op.kind, op.kind)
-    way = accumulation(kind, src.info, terms)
-    load = trace(lambda x, position: way.load(x), src.dtype, INT32)
-    finish = trace(lambda total: _store(op.kind, total, terms, src.info, dst.info), load.dtype)
+    fold, load, finish = reduction_formulas(
+        accumulation(kind, src.info, terms),
+        src.info,
+        terms,
+        lambda total: _store(op.kind, total, terms, src.info, dst.info),
+    )
     if terms == 0:
         nothing = np.array(op.kind in ("prod", "all"), load.dtype)
         plan.add(Map(finish, (nothing,), dst))
     else:
-        plan.add(Reduction(src, dst, axes, way.fold, load, finish))
+        plan.add(Reduction(src, dst, axes, fold, load, finish))
 
 
 def _best_marked(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from ..._lowering.formula import trace
 from ..._lowering.plan import Written, temporary
 from ..._lowering.strides import Dim, collapse, count, dense_strides
 from ..._lowering.tasks import Reduction
-from ..._tensor_info import FLOAT64, INT32, TensorInfo
+from ..._tensor_info import FLOAT64, INT16, INT32, TensorInfo
 from .._step import CpuPlan, Scratch, Units
 from ..codegen import (
     Index,
@@ -102,6 +102,8 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
             Units(ceil_div(units * parts, together), cycles),
             lanes=lanes,
             together=together,
+            # Several streams from beyond L2 come in faster if they are not brought all the way.
+            fetch_level=1 if fits or together == 1 else 2,
             **constants,
         )
 
@@ -152,6 +154,7 @@ def reduce_rows(
     fold: str,
     lanes: int,
     together: int,
+    fetch_level: int,
 ) -> None:
     """The innermost axis is reduced. A unit is ``together`` outputs, or one part of an output."""
     combine, nothing = _combining(fold, one), identity(fold, load.dtype)
@@ -166,7 +169,8 @@ def reduce_rows(
         def add(row: Scalar, strip: Strip) -> None:
             for start, total in zip(starts, totals, strict=True):
                 x = start + offsets(row, folded, 1)[0]
-                (x + strip.offset + (together - 1) * width).prefetch_stream(strip.length)
+                ahead = x + strip.offset + (together - 1) * width
+                ahead.prefetch_stream(strip.length, level=fetch_level)
                 values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
                 total.value = combine(strip.masked(values, nothing), total.value)
 
@@ -207,13 +211,18 @@ def reduce_columns(
 ) -> None:
     """The innermost axis is kept. A unit is a band of columns, whose totals stay in L1."""
     combine = _combining(fold, one)
+    only_widens = [instruction.primitive for instruction in load.code] == ["input", "convert"]
+    # A few rows of bytes add up in 16 bits, where a register holds twice as many.
+    adds_bytes = fold == "sum" and src.dtype.itemsize == 1 and only_widens
 
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
         rows = [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
         for strip in strips(columns, lanes):
-            values = combine_all(
-                combine, [load(row.load(strip), position) for row, position in rows]
-            )
+            terms = [
+                row.load(strip).to(INT16) if adds_bytes else load(row.load(strip), position)
+                for row, position in rows
+            ]
+            values = combine_all(combine, terms).to(load.dtype)
             padded = Strip.whole(strip.offset, lanes)
             totals.store(padded, combine(values, totals.load(padded)))
 
