@@ -28,7 +28,8 @@ from ._indexing import coordinates, offsets, open_ended, rows_of
 BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
-_BEYOND_CACHES = 8 * 2**20
+# For one thread. Several share out a tensor of twice this size well enough without prefetching.
+_BEYOND_CACHES = 4 * 2**20
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
@@ -61,7 +62,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             plan.target.vector_bytes // run,
             32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
         )
-        in_memory = task.dst.info.nbytes >= _BEYOND_CACHES
+        in_memory = task.dst.info.nbytes >= _BEYOND_CACHES * min(plan.threads, 2)
         tile = (512 if in_memory else 256) // run if min(rows.size, columns.size) >= side else 1024
         tiles = tuple(max(1, dim.size // tile) for dim in (rows, columns))
         plan.step(

@@ -116,6 +116,8 @@ def map_rows(
         for x in rows:
             may_stream &= x.address.ne(out.address)
         streamed = [x for x, varies in zip(rows, varying, strict=False) if varies]
+        # Table look-ups gain nothing from prefetching, and the quickest kind is slowed by it.
+        prefetched = [] if formula.code[-1].primitive == "look_up" else streamed
         end = minimum(part.end, whole_strips)
         first: Index = part.begin
         direction: Index = 1
@@ -125,7 +127,7 @@ def map_rows(
         for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
             with loop(end - part.begin) as n:
                 offset = (first + n * direction) * lanes
-                for x in streamed:
+                for x in prefetched:
                     (x + offset).prefetch_stream(lanes, direction)
                 compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
         if remainder:
