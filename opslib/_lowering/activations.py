@@ -7,6 +7,8 @@ Beyond that they give some value, and do no harm.
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from .._tensor_info import FLOAT32, INT32
 from ..ops._tracing import ARITHMETIC, Traced
 from ..ops.activation import PARAMETERS, Fused, clamp_range, fused_form, settings_of
@@ -24,16 +26,29 @@ from .formula import (
 )
 
 # Minimax fits for relative error, which is noted beside each.
-# P(Z > x) e^(x^2 / 2) as a quotient, for x <= 13.3: 3.6e-7.
-_TAIL_ABOVE = (11.826903, 8.529923, 2.8089871, 0.3988909)
-_TAIL_BELOW = (23.653814, 35.932446, 22.464327, 7.0360036, 1)
-# 2^r for |r| <= 1/2: 2.6e-6.
-_EXP2 = (0.9999993, 0.6931218, 0.24024744, 0.055917863, 0.009570102)
+# 104.49 times 2^r, for |r| <= 1/2: 2.6e-6. A leading 1 saves a multiplication.
+_EXP2 = (104.49202, 72.42575, 25.103958, 5.8429747, 1)
+# P(Z > x) e^(x^2 / 2) over that factor, as a quotient, for x <= 13.3: 3.6e-7.
+_TAIL_ABOVE = (29.649467, 21.3841, 7.0419936, 1)
+_TAIL_BELOW = (6196.272, 9412.74, 5884.678, 1843.1274, 261.95657)
 # erf(x) / x as a quotient, in x^2, for x <= 4: 2.5e-8.
 _ERF_ABOVE = (1.1283791, 0.19354552, 0.05310182, 0.0038833679, 0.0002845671, 1.9867869e-06)
 _ERF_BELOW = (1, 0.50485784, 0.1153502, 0.015207297, 0.0011855783, 3.7420286e-05)
 # Adding this leaves a rounded integer, plus the exponent's bias, in a float's low bits.
 _ROUNDER = 1.5 * 2**23 + 127
+
+
+def _bits_at_most(x: Expr, high: float) -> Expr:
+    """`at_most` on integer units, which leaves the multipliers free. ``high`` is not negative.
+
+    NaN may not stay NaN.
+    """
+    return at_most(x.bits_as(INT32), int(np.float32(high).view(INT32))).bits_as(FLOAT32)
+
+
+def _hard_swish(x: Expr) -> Expr:
+    gate = at_least(_bits_at_most(x + 3, 6).bits_as(INT32), 0).bits_as(FLOAT32)
+    return fitted("hard_swish", x, x * (gate * (1 / 6)))
 
 
 def _logistic(x: Expr) -> Expr:
@@ -54,17 +69,15 @@ def _erf(x: Expr) -> Expr:
 def _gelu(x: Expr) -> Expr:
     """``relu(x) - |x| P(Z > |x|)``, which keeps its relative accuracy in the negative tail."""
     # At this size the power of two below has become exactly zero.
-    size, gain = at_most(abs(x), 13.27), -0.5 / math.log(2)
+    size, gain = _bits_at_most(abs(x), 13.27), -0.5 / math.log(2)
     square = size * size
     shifted = square.apply("multiply_add", gain, _ROUNDER)
     fraction = square.apply("multiply_add", gain, _ROUNDER - shifted)
-    power = (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
-    density = polynomial(fraction, _EXP2) * (power * -size)
-    ratio = polynomial(size, _TAIL_ABOVE) / polynomial(size, _TAIL_BELOW)
+    density = polynomial(fraction, _EXP2) * (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
+    ratio = polynomial(size, _TAIL_ABOVE) * -size / polynomial(size, _TAIL_BELOW)
     # Unlike a maximum, this makes NaN of -inf, as the product x P(Z < x) does.
-    relu = abs(x).apply("multiply_add", 0.5, x * 0.5)
-    fit = density.apply("multiply_add", ratio, relu)
-    return fitted("gelu", x, fit)
+    relu = x - _bits_at_most(x, 0)
+    return fitted("gelu", x, density.apply("multiply_add", ratio, relu))
 
 
 def _gelu_tanh(x: Expr) -> Expr:
@@ -81,7 +94,7 @@ _FUNCTIONS: dict[object, Callable[..., Expr]] = {
     "elu": lambda x, alpha: where(x < 0, alpha * x.apply("expm1_nonpositive"), x),
     "logistic": _logistic,
     "tanh": lambda x, alpha, beta: alpha * (beta * x).apply("tanh"),
-    "hard_swish": lambda x: x * (clamp(x + 3, 0, 6) * (1 / 6)),
+    "hard_swish": _hard_swish,
     "swish": lambda x, alpha: x * _logistic(alpha * x),
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,

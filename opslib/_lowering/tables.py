@@ -48,6 +48,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "one_plus_exp": lambda x: 1 + np.exp(x),
     "expm1_nonpositive": np.expm1,
     "log1p_unit": np.log1p,
+    "hard_swish": lambda x: x * (np.clip(x + 3, 0, 6) * (1 / 6)),
     "erf": np.vectorize(math.erf),
     "gelu": np.vectorize(lambda x: x * math.erfc(-x / math.sqrt(2)) / 2),
 }
