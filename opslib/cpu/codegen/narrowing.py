@@ -13,8 +13,9 @@ from .values import Vec, concat, maximum, minimum, multiply_add, scalar, where
 
 # After adding this, a float's low bits are the rounded integer.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
-# In 2^-16 steps: three roundings of a quotient below 256, and two of a fixed-point value.
-_TIE_MARGIN = 8
+# In 2^-16 steps, for a quotient below 256: rounding costs 1 in the reciprocal, 0.5 in the quotient
+# and 0.75 in the fixed-point value.
+_TIE_MARGIN = 3
 
 
 def saturate_to_byte(x: Vec, dtype: DType) -> Vec:
