@@ -59,9 +59,11 @@ def test_results_do_not_depend_on_page_offsets(target, gap):
 
 @pytest.mark.parametrize("offset", [0, 1])
 @pytest.mark.parametrize("channels", [16, 21])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 @each_target
-def test_streamed_resizing_gives_the_same_bytes(target, channels, offset, monkeypatch):
-    backend, x, op = cpu.Backend(target=target), noise(1, 5, 9, channels), ops.Resize((7, 211))
+def test_streamed_resizing_gives_the_same_bytes(target, mode, channels, offset, monkeypatch):
+    backend, x = cpu.Backend(target=target), noise(1, 5, 9, channels)
+    op = ops.Resize((7, 211), mode=mode)
     expected = run(backend, op, src=x)
     monkeypatch.setattr(resampling, "STREAMED_BYTES", 0)
     dst = np.zeros(expected.size + offset, np.float32)[offset:].reshape(expected.shape)

@@ -12,8 +12,9 @@ from .session import POINTER, VOID, builder, call, current_target, stack_slot
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
 _STREAM_DISTANCE = 4096
-# An output this large would leave the caches before it is read, so it is not fetched into them.
-STREAMED_BYTES = 12 * 2**20
+# If a step's tensors are this large together, its output would leave the caches before it is read,
+# so it is not fetched into them. Guessing too low costs more than too high: memory is shared.
+STREAMED_BYTES = 28 * 2**20
 
 
 class Strip(NamedTuple):

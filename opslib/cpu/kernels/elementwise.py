@@ -1,5 +1,6 @@
 """Any formula over broadcast tensors."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -57,6 +58,7 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
             group=group,
         )
         return
+    nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in (*sources, task.dst))
     is_long = row.size * task.dst.dtype.itemsize >= _PAGE
     plan.step(
         "element-wise",
@@ -68,7 +70,7 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         lanes=lanes,
         remainder=row.size % lanes,
         is_long=is_long,
-        streams=is_long and task.dst.info.nbytes >= STREAMED_BYTES,
+        streams=is_long and nbytes >= STREAMED_BYTES,
     )
 
 

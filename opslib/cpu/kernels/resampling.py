@@ -76,6 +76,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
     most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
     across = min(height, taps * outputs_down) * count * ceil_div(runs.window, runs.lanes)
     down = outputs_down * (dst_row * held.itemsize / target.vector_bytes + 5)
+    is_large = task.src.info.nbytes + task.dst.info.nbytes >= STREAMED_BYTES
     plan.step(
         "bilinear resampling" if task.mixing else "nearest resampling",
         resample,
@@ -87,7 +88,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         window=runs.window,
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
-        streams=task.dst.info.nbytes >= STREAMED_BYTES and dst_row * dst.dtype.itemsize >= 1024,
+        streams=is_large and dst_row * dst.dtype.itemsize >= 1024,
     )
 
 
@@ -144,14 +145,14 @@ class _Across:
     window: int
     lanes: int
 
-    def __call__(self, row: Ptr, line: Ptr, block: Span) -> None:
+    def __call__(self, row: Ptr, line: Ptr, block: Span, *, streaming: bool = False) -> None:
         """Spare lanes spill on what is written next, except where whole pixels are copied."""
         with loop(block) as run:
             starts = self.starts + run * self.taps
             sources = [row + starts[tap] for tap in range(self.taps)]
             out = line + (run - block.begin) * self.run_length
             if self.picks is None:
-                self._pixel(sources, self.weights[run], out)
+                self._pixel(sources, self.weights[run], out, streaming)
             else:
                 own = self.picks + run * (self.taps * self.lanes)
                 picks = [self._vector(own, tap) for tap in range(self.taps)]
@@ -160,14 +161,14 @@ class _Across:
     def _vector(self, table: Ptr, entry: Index) -> Vec:
         return table.load(Strip.whole(entry * self.lanes, self.lanes))
 
-    def _pixel(self, sources: list[Ptr], weight: Scalar, out: Ptr) -> None:
+    def _pixel(self, sources: list[Ptr], weight: Scalar, out: Ptr, streaming: bool) -> None:
         for strip in _covering(self.window, min(self.window, self.lanes), self.lanes):
             cells = [source.load(strip) for source in sources]
             if self.load and self.blend:
                 mixed = self.blend(*map(self.load, cells), weight)
                 out.store(Strip.whole(strip.offset, self.lanes), mixed)
             else:
-                out.store(strip, *cells)
+                (out.stream if streaming else out.store)(strip, *cells)
 
     def _windows(self, sources: list[Ptr], picks: list[Vec], weights: Vec, out: Ptr) -> None:
         windows = [source.load(Strip(0, self.window, self.lanes)) for source in sources]
@@ -221,7 +222,11 @@ def resample(
         with loop(part) as y:
             out = dst + ((image * outputs_down + y) * dst_row + first)
             if blend is None and across.picks is None:
-                across(plane + row_cells[y].to(INT64) * src_row, out, block)
+                whole = window % lanes == 0 and lanes * out.dtype.itemsize >= 16
+                for streaming in _ways_to_store(out.address, streams and whole):
+                    across(
+                        plane + row_cells[y].to(INT64) * src_row, out, block, streaming=streaming
+                    )
             else:
                 with loop(taps) as tap:
                     row = row_cells[y * taps + tap].to(INT64)
@@ -230,14 +235,18 @@ def resample(
                         across(plane + row * src_row, line_of(row), block)
                 sources = [line_of(row_cells[y * taps + n].to(INT64)) for n in range(taps)]
                 weight = row_weights[y]
-                aligned = ((out.address | length * out.dtype.itemsize) & 15).eq(0).to(INT64)
-                for streaming in cases(aligned, (1, 0)) if streams else (0,):
+                for streaming in _ways_to_store(out.address | length * out.dtype.itemsize, streams):
                     for strip in _covering(length, output_lanes, output_lanes):
                         cells = [line.load(strip) for line in sources]
                         result = finish(blend(*cells, weight)) if blend and finish else cells[0]
                         (out.stream if streaming else out.store)(strip, result)
     if streams:
         finish_streaming()
+
+
+def _ways_to_store(address: Scalar, streams: bool) -> Iterator[bool]:
+    """Whether to stream, which takes an aligned address."""
+    return map(bool, cases((address & 15).eq(0).to(INT64), (1, 0)) if streams else (0,))
 
 
 def _covering(length: Index, count: int, lanes: int) -> Iterator[Strip]:
