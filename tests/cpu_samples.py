@@ -16,8 +16,8 @@ from .test_large_shapes import random_case
 CODES = OutputInfo("int8", QuantizationInfo(0.3, 5))
 
 
-def plan_of(op, infos, target):
-    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1)
+def plan_of(op, infos, target, **options):
+    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1, **options)
     lower_kernel(plan, op, resolve(op, infos))
     return plan
 
@@ -32,12 +32,13 @@ SAMPLES = cl_samples.SAMPLES | {
         f"{name} in {dtype}": _product(op, dtype, *shapes)
         for dtype in ("int8", "uint8", "float16")
         for name, (op, *shapes) in {
-            "conv": (ops.Conv2d(padding=1, activation="relu"), (1, 9, 11, 21), (37, 3, 3, 21)),
+            "conv": (ops.Conv2d(padding=1, activation="relu"), (1, 9, 11, 21), (37, 2, 3, 21)),
             "depthwise": (ops.Conv2d(padding=1, groups=42), (1, 9, 11, 42), (42, 3, 3, 1)),
             "matmul": (ops.MatMul(), (2, 13, 17), (2, 17, 19)),
         }.items()
     },
     "large winograd": _product(ops.Conv2d(padding=1), "float32", (1, 21, 19, 20), (37, 3, 3, 20)),
+    "winograd in int8": _product(ops.Conv2d(padding=1), "int8", (1, 21, 19, 261), (19, 3, 3, 261)),
     "table": random_case(ops.Activation("gelu"), "int8", src=(301,)),
     "gelu": random_case(ops.Activation("gelu"), "float32", src=(1301,)),
     "tanh": testing.Case(ops.Activation("tanh"), {"src": noise(301) * 9}),

@@ -19,7 +19,8 @@ from .exports import STRICT, check_exported, linked, run_exported
 from .helpers import floats, noise, program
 from .onnx_models import small_cnn
 
-PRODUCTS = "conv in int8", "conv in uint8", "depthwise in int8", "matmul in int8", "large winograd"
+PRODUCTS = "conv in int8", "conv in uint8", "depthwise in int8", "matmul in int8"
+PRODUCTS += "large winograd", "winograd in int8"
 
 
 @pytest.mark.parametrize("target", cpu.targets())

@@ -6,6 +6,7 @@ import pytest
 
 from opslib import QuantizationInfo, TensorInfo, ops
 from opslib.cpu.codegen import compiler
+from opslib.cpu.codegen.target import TARGETS
 
 from .cpu_samples import plan_of
 
@@ -23,7 +24,10 @@ LAYERS = [
 def assembly_of(op, src, weights, target, dtype, zero_point=0):
     quantization = QuantizationInfo(1, zero_point) if zero_point else None
     infos = {"src": TensorInfo(src, dtype), "weights": TensorInfo(weights, dtype, quantization)}
-    plan = plan_of(op, infos, target)
+    # Winograd's algorithm would have bytes multiplied as int16.
+    plan = plan_of(
+        op, infos, target, winograd=dtype == "float32" or not TARGETS[target].has_byte_dot
+    )
     return compiler.assembly(plan.steps[-1].routine.emit, plan.target)
 
 

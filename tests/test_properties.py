@@ -1,16 +1,12 @@
 """The public property suite, on every operator and every target that this machine can run."""
 
-from unittest import mock
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import settings
 
-from opslib import TensorInfo, cl, cpu, ops, testing
+from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels.product import arithmetic, winograd
+from opslib.cpu.kernels.product import arithmetic
 from opslib.testing._cases import FAMILIES
-from opslib.testing.families.common import fused_activations
 
 GROUPS = {
     "float32": ["float32"],
@@ -78,28 +74,3 @@ def test_weights_with_a_zero_point_multiplied_as_bytes(operator, target, monkeyp
     first, twin = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
     examples = settings().max_examples // 2
     testing.check_backend(first, operator, dtypes=GROUPS["8-bit"], twins=[twin], examples=examples)
-
-
-@pytest.mark.usefixtures("eager_threads")
-@pytest.mark.parametrize("side", [2, 4])
-@pytest.mark.parametrize("target", cpu.targets())
-@settings(max_examples=settings().max_examples // 4)
-@given(data=st.data())
-def test_winograd(target, side, data):
-    channels, filters = (data.draw(st.integers(16, 70)) for _ in range(2))
-    plane = data.draw(st.tuples(st.integers(1, 2), st.integers(3, 19), st.integers(3, 30)))
-    dtype = data.draw(st.sampled_from(["float32", "float16"]))
-    shapes = {"src": (*plane, channels), "weights": (filters, 3, 3, channels), "bias": (filters,)}
-    inputs = {
-        slot: data.draw(testing.tensors(TensorInfo(shape, dtype), extremes=slot == "src"))
-        for slot, shape in shapes.items()
-    }
-    padding = data.draw(st.sampled_from([1, 0, ((4, 0), (1, 2))]))
-    case = testing.Case(
-        ops.Conv2d(padding=padding, activation=data.draw(fused_activations)), inputs
-    )
-    with mock.patch.object(winograd, "choose_side", return_value=side):
-        backends = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
-        kernel, twin = (backend.configure(case.op, **case.infos) for backend in backends)
-    assert f"Winograd {side}x{side}" in kernel.algorithm
-    testing.check_kernel(kernel, case, twins=[twin])

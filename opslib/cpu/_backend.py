@@ -18,7 +18,7 @@ from .kernels import KERNELS
 class Backend(_backend.Backend[CpuPlan]):
     """Configures kernels for one instruction set, to run on up to ``threads`` threads.
 
-    ``winograd=False`` keeps float 3x3 convolutions from trading some accuracy for speed.
+    ``winograd=False`` keeps 3x3 convolutions from trading memory and float accuracy for speed.
     """
 
     def __init__(

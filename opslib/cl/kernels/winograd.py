@@ -9,7 +9,7 @@ from ..._lowering.epilogues import Epilogue, widening
 from ..._lowering.formula import trace
 from ..._lowering.plan import Tensor, Written, temporary
 from ..._lowering.tasks import BatchAxis, Product
-from ..._tensor_info import FLOAT32, TensorInfo
+from ..._tensor_info import FLOAT32, FLOATS, TensorInfo
 from ...ops._sliding import Axis
 from .._formulas import c_literal
 from .._step import ClPlan, Size
@@ -24,7 +24,8 @@ _FULL_TILE = 64
 
 def choose_side(plan: ClPlan, task: Product) -> int | None:
     """The side of the patches that are quickest, or None if plain convolution is."""
-    if not (plan.winograd and plan.specialises(task.dst.info.size) and winograd.is_eligible(task)):
+    eligible = task.src.dtype in FLOATS and winograd.is_eligible(task)
+    if not (plan.winograd and eligible and plan.specialises(task.dst.info.size)):
         return None
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
 

@@ -8,21 +8,22 @@ from ...._lowering.tasks import Product
 from ..._step import CpuPlan, Scratch, Units
 from .._indexing import open_ended
 from ..depthwise import plan_depthwise, suits_depthwise
-from . import winograd
+from . import patches
 from .arithmetic import choose_arithmetic
 from .blocks import multiply
 from .packing import plan_packing
 from .tiling import choose_tiling
+from .winograd import plan_winograd
 
 
 def plan_product(plan: CpuPlan, task: Product) -> None:
     if suits_depthwise(plan, task):
         plan_depthwise(plan, task)
         return
-    arithmetic = choose_arithmetic(task, plan.target)
-    if plan.winograd and (side := winograd.choose_side(task, plan.target)):
-        winograd.plan_winograd(plan, task, arithmetic, side)
+    if plan.winograd and (side := patches.choose_side(task, plan.target)):
+        plan_winograd(plan, task, side)
         return
+    arithmetic = choose_arithmetic(task, plan.target)
     tiling = choose_tiling(task, arithmetic, plan.target, plan.threads)
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)

@@ -33,13 +33,17 @@ class Arithmetic(NamedTuple):
         """The elements in 32 bits."""
         return 4 // self.convert_src.dtype.itemsize
 
+    def is_fused(self, target: Target) -> bool:
+        """Whether one instruction multiplies and adds."""
+        if self.word == 2:
+            return target.is_x86 and target.has_byte_dot
+        return self.word == 4 or target.has_fma
+
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     src, weights = task.src.dtype, task.weights.dtype
     if src not in BYTES:
-        total = FLOAT32 if src in FLOATS else src
-        widen = trace(lambda x: x.to(total), src)
-        return Arithmetic(total.name, widen, widen, total, total.type(0))
+        return centred_arithmetic(task)
 
     weights_zero = task.weights_zero_point - _shift(weights, INT8)
     if target.has_byte_dot and (not weights_zero or repays_pixel_terms(task, target)):
@@ -54,11 +58,21 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         sides = _as_byte(src, wanted), _as_byte(weights, INT8)
         return Arithmetic("int8", *sides, INT32, padding, weights_zero)
 
+    if not weights_zero and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
+        return centred_arithmetic(task)._replace(convert_weights=_as_byte(weights, INT8))
+    return centred_arithmetic(task)
+
+
+def centred_arithmetic(task: Product) -> Arithmetic:
+    """Both sides in a type in which a real zero is zero."""
+    src, weights = task.src.dtype, task.weights.dtype
+    if src not in BYTES:
+        total = FLOAT32 if src in FLOATS else src
+        widen = trace(lambda x: x.to(total), src)
+        return Arithmetic(total.name, widen, widen, total, total.type(0))
     # A byte less its zero point needs nine bits. Pairs of such products are summed in 32 bits.
     convert_src = trace(lambda x: x.to(INT16) - setting(task.src_zero_point, INT16), src)
     convert = trace(lambda x: x.to(INT16) - setting(task.weights_zero_point, INT16), weights)
-    if not weights_zero and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
-        convert = _as_byte(weights, INT8)
     return Arithmetic("int16", convert_src, convert, INT32, np.int16(0))
 
 

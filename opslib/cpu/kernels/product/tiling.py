@@ -251,8 +251,7 @@ def choose_tile(
     most_vectors: int = _MAX_VECTORS,
 ) -> tuple[int, int]:
     """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
-    fused = target.has_fma if arithmetic.word == 1 else target.is_x86 and target.has_byte_dot
-    spare = 1 if fused or arithmetic.word == 4 else 3
+    spare = 1 if arithmetic.is_fused(target) else 3
     total_vectors = ceil_div(filters, target.lanes)
 
     def tallest(vectors: int) -> int:

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._arrays import CACHE_LINE, ceil_div, round_up
+from ...._arrays import CACHE_LINE, ceil_div
 from ...._lowering.epilogues import Extent
-from ...._lowering.plan import Tensor, Written, temporary
+from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
-from ...._lowering.winograd import is_eligible, patch_count
-from ...._tensor_info import FLOAT32, FLOAT64, INT64, TensorInfo
-from ....ops._sliding import Axis
+from ...._tensor_info import INT64
 from ..._step import CpuPlan, Scratch, Units
 from ...codegen import (
     Index,
@@ -22,7 +20,6 @@ from ...codegen import (
     Scalar,
     Span,
     Strip,
-    Target,
     Var,
     Vec,
     VectorFormula,
@@ -31,143 +28,44 @@ from ...codegen import (
     loop,
     minimum,
     strips,
+    when,
     where,
 )
 from .._epilogue import Finish, Piece
-from .._indexing import coordinates, rows_of
+from .._indexing import rows_of
 from . import transforms
-from .arithmetic import Arithmetic
-from .packing import plan_packing
+from .arithmetic import centred_arithmetic
+from .patches import TRANSFORM_CYCLES, Patches, choose_patches
 from .registers import add_products, unrolling
-from .tiling import Cut, Panels, choose_tile
-
-# Cycles to transform one vector of one position, and to fetch a byte of weights from memory.
-_TRANSFORM_CYCLES = 2.5
-_FETCH_CYCLES = 0.25
-# With fewer patches in a block, its products would wait for their weights.
-_MIN_BLOCK_PATCHES = 24
+from .winograd_weights import plan_weights
 
 
-class Patches(NamedTuple):
-    side: int
-    rows: Axis
-    columns: Axis
-    channels: int
-    filters: int
-    panel_width: int
-    tile_height: int
-    # The patches of all images, in blocks.
-    blocks: Cut
-
-    @property
-    def reach(self) -> int:
-        return self.side + 2
-
-    @property
-    def panels(self) -> int:
-        return ceil_div(self.filters, self.panel_width)
-
-    def plane(self, width: int) -> int:
-        """The elements of one position. An odd number of lines spreads them over the cache."""
-        line = CACHE_LINE // 4
-        return (ceil_div(self.blocks.largest * width, line) | 1) * line
-
-    def corner(self, patch: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """The image, and the first row and column of the patch's outputs."""
-        grid = (ceil_div(axis.outputs, self.side) for axis in (self.rows, self.columns))
-        image, down, across = coordinates(patch, (0, *grid))
-        return image, down * self.side, across * self.side
-
-
-def choose_side(task: Product, target: Target) -> int | None:
-    """The side of the patches that are quickest, or None if plain convolution is."""
-    channels, filters = task.src.shape[-1], task.dst.shape[-1]
-    if not is_eligible(task):
-        return None
-
-    def cycles(side: int | None) -> float:
-        count, positions = patch_count(task, side or 1), (side + 2) ** 2 if side else 9
-        vectors = ceil_div(filters, target.lanes), ceil_div(channels, target.lanes)
-        products = count * positions * channels * vectors[0] / 2
-        fetching = 4 * positions * channels * filters * _FETCH_CYCLES
-        moving = count * positions * sum(vectors) * _TRANSFORM_CYCLES if side else 0
-        # Fetching and multiplying overlap, though not perfectly.
-        return max(products, fetching) + min(products, fetching) / 3 + moving
-
-    return min((None, 2, 4), key=cycles)
-
-
-def plan_winograd(plan: CpuPlan, task: Product, arithmetic: Arithmetic, side: int) -> None:
-    channels, filters, target = task.src.shape[-1], task.dst.shape[-1], plan.target
-    count, positions = patch_count(task, side), (side + 2) ** 2
-    # Few patches leave only panels to share among threads, so those are narrow.
-    height, vectors = choose_tile(count, filters, True, arithmetic, target, 2 if count < 100 else 4)
-    wanted = max(target.l2_bytes // 2 // (4 * positions * channels), _MIN_BLOCK_PATCHES)
-    weights_stay_cached = 4 * positions * channels * filters <= target.l2_bytes // 2
-    blocks = Cut.of(
-        count, max(height, 12) if weights_stay_cached else min(wanted, 8 * height), height
-    )
-    width = vectors * target.lanes
-    blocks = blocks.shared(plan.threads, ceil_div(filters, width), width=1, tile=height)
-    patches = Patches(side, task.rows, task.columns, channels, filters, width, height, blocks)
+def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
+    arithmetic = centred_arithmetic(task)
+    patches = choose_patches(task, side, arithmetic, plan.target, plan.threads)
     with plan.packing():
-        weights = _plan_weights(plan, task, arithmetic, patches)
+        weights = plan_weights(plan, task, arithmetic, patches)
 
-    vectors_moved = positions * channels / target.lanes
-    cycles = count * positions * (channels + 2 * _TRANSFORM_CYCLES) * filters / (2 * target.lanes)
+    positions, width, blocks = patches.reach**2, patches.panel_width, patches.blocks
+    steps = blocks.size * positions * (patches.words + 2 * TRANSFORM_CYCLES * patches.slabs)
     plan.step(
-        f"Winograd {side}x{side}, {height}x{width} tiles",
+        f"Winograd {side}x{side}, {patches.tile_height}x{width} {arithmetic.name} tiles",
         convolve,
-        *(task.src, np.zeros(channels, task.src.dtype), weights, task.bias, Written(task.dst)),
+        *(task.src, np.full(patches.channels, task.src_zero_point, task.src.dtype)),
+        *(weights, task.bias, Written(task.dst), arithmetic.convert_src),
         *task.epilogue,
-        Scratch(positions * patches.plane(round_up(channels, target.lanes)), FLOAT32),
-        Scratch(positions * patches.plane(width), FLOAT32),
+        Scratch(positions * patches.plane(patches.depth) * patches.word, weights.dtype),
+        Scratch(positions * patches.plane(width), arithmetic.total),
+        Scratch(side**2 * width * (blocks.largest if patches.slabs > 1 else 1), arithmetic.total),
         Units(
             blocks.parts * patches.panels,
-            cycles,
-            blocks.largest * vectors_moved * _TRANSFORM_CYCLES,
+            steps * patches.filters / (2 * patches.lanes),
+            blocks.largest * positions * patches.words / patches.lanes * TRANSFORM_CYCLES,
         ),
         patches=patches,
-        extents=task.epilogue.extents(filters),
-        pitch=task.pitch or filters,
+        extents=task.epilogue.extents(patches.filters),
+        pitch=task.pitch or patches.filters,
     )
-
-
-def _plan_weights(plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: Patches) -> Tensor:
-    """As (panels, positions, channels, the filters of a panel)."""
-    panels = Panels(1, patches.filters, patches.panel_width, 3, 3 * patches.channels, 1, False)
-    by_tap = plan_packing(plan, task, arithmetic, panels)
-    plane = patches.channels * patches.panel_width
-    weights = temporary(TensorInfo((panels.total, patches.reach**2, plane), FLOAT32))
-    plan.step(
-        "transform weights",
-        transform_weights,
-        *(by_tap, Written(weights), np.int64(plane)),
-        Units(panels.total, weights.info.size),
-        side=patches.side,
-    )
-    return weights
-
-
-def transform_weights(by_tap: Ptr, weights: Ptr, plane: Scalar, panels: Span, *, side: int) -> None:
-    lanes, reach = current_target().lanes // 2, side + 2
-    halfway = Ptr.on_stack(FLOAT64, 3 * reach * lanes)
-    with loop(panels) as panel:
-        with loop(0, plane, lanes) as offset:
-            src, dst = (
-                by_tap + panel * plane * 9 + offset,
-                weights + panel * plane * reach**2 + offset,
-            )
-            with loop(3) as x:
-                taps = [
-                    src.load(Strip.whole((x + 3 * y) * plane, lanes)).to(FLOAT64) for y in range(3)
-                ]
-                for y, value in enumerate(transforms.of_taps(taps, side)):
-                    halfway.store(Strip.whole((x + 3 * y) * lanes, lanes), value)
-            with loop(reach) as row:
-                taps = [halfway.load(Strip.whole((row * 3 + n) * lanes, lanes)) for n in range(3)]
-                for n, value in enumerate(transforms.of_taps(taps, side)):
-                    dst.store(Strip.whole((row * reach + n) * plane, lanes), value.to(FLOAT32))
 
 
 def convolve(
@@ -176,10 +74,12 @@ def convolve(
     weights: Ptr,
     bias: Ptr | None,
     dst: Ptr,
+    convert: VectorFormula,
     formula: VectorFormula,
     operands: tuple[Ptr, ...],
     cells: Ptr,
     products: Ptr,
+    totals: Ptr,
     units: Span,
     *,
     patches: Patches,
@@ -188,30 +88,35 @@ def convolve(
 ) -> None:
     """A unit is one panel of one block."""
     width, filters = patches.panel_width, patches.filters
-    finish, depth = Finish(formula, operands, extents, filters), _depth(patches)
+    finish, depth = Finish(formula, operands, extents, filters), patches.depth * patches.word
     with rows_of(units, patches.panels) as (block, panels):
         first, count = patches.blocks.bounds(block)
         with loop(count) as n:
-            _transform_input(src, zeros, cells + n * depth, first + n, patches)
+            _transform_input(src, zeros, convert, cells + n * depth, first + n, patches)
         with loop(panels) as panel:
             start = panel * width
-            own = weights + start * (patches.reach**2 * patches.channels)
+            own = weights + start * (patches.reach**2 * patches.words * patches.word)
             for used in cases(
                 minimum(filters - start, width), (min(width, filters), filters % width or width)
             ):
-                _multiply(cells, own, products, count, used, patches)
-                with loop(count) as n:
-                    ends = _Ends(bias and bias + start, finish.moved(0, start), dst + start, pitch)
-                    _transform_output(products + n * width, first + n, used, ends, patches)
+                ends = _Ends(bias and bias + start, finish.moved(0, start), dst + start, pitch)
+                with loop(patches.slabs) as number:
+                    slab = number if patches.slabs > 1 else 0
+                    _multiply(cells, own, products, count, used, slab, patches)
+                    with loop(count) as n:
+                        kept = totals + (n * (patches.side**2 * width) if patches.slabs > 1 else 0)
+                        own_products = products + n * width
+                        _transform_output(
+                            own_products, kept, first + n, used, number, ends, patches
+                        )
 
 
-def _depth(patches: Patches) -> int:
-    return round_up(patches.channels, current_target().lanes)
-
-
-def _transform_input(src: Ptr, zeros: Ptr, cells: Ptr, patch: Scalar, patches: Patches) -> None:
+def _transform_input(
+    src: Ptr, zeros: Ptr, convert: VectorFormula, cells: Ptr, patch: Scalar, patches: Patches
+) -> None:
     rows, columns, reach = patches.rows, patches.columns, patches.reach
-    lanes, plane = current_target().lanes, patches.plane(_depth(patches))
+    lanes = patches.lanes * patches.word
+    plane = patches.plane(patches.depth) * patches.word
     image, top, left = patches.corner(patch)
     addresses = Ptr.on_stack(INT64, reach * reach)
     with loop(reach) as row:
@@ -222,11 +127,11 @@ def _transform_input(src: Ptr, zeros: Ptr, cells: Ptr, patch: Scalar, patches: P
             inside = (y >= 0) & (y < rows.size) & (x >= 0) & (x < columns.size)
             addresses[row * reach + n] = where(inside, cell.address, zeros.address)
 
-    halfway = Ptr.on_stack(FLOAT32, reach * reach * lanes)
-    for strip in strips(patches.channels):
+    halfway = Ptr.on_stack(cells.dtype, reach * reach * lanes)
+    for strip in strips(patches.channels, lanes):
         with loop(reach) as row:
             line = [Ptr.at(addresses[row * reach + n], src.dtype).load(strip) for n in range(reach)]
-            for n, value in enumerate(transforms.of_cells([x.to(FLOAT32) for x in line])):
+            for n, value in enumerate(transforms.of_cells(list(map(convert, line)))):
                 halfway.store(Strip.whole((row + n * reach) * lanes, lanes), value)
         with loop(reach) as column:
             line = [
@@ -238,25 +143,39 @@ def _transform_input(src: Ptr, zeros: Ptr, cells: Ptr, patch: Scalar, patches: P
 
 
 def _multiply(
-    cells: Ptr, weights: Ptr, products: Ptr, count: Scalar, filters: int, patches: Patches
+    cells: Ptr,
+    weights: Ptr,
+    products: Ptr,
+    count: Scalar,
+    filters: int,
+    slab: Index,
+    patches: Patches,
 ) -> None:
-    height, width, channels = patches.tile_height, patches.panel_width, patches.channels
-    lanes, depth = current_target().lanes, _depth(patches)
+    height, width, words, word = (
+        patches.tile_height,
+        patches.panel_width,
+        patches.words,
+        patches.word,
+    )
+    lanes, depth, row_elements = patches.lanes, patches.depth, width * word
+    first = slab * patches.slab_words
+    cells, weights = cells + first * word, weights + first * row_elements
     vectors = ceil_div(filters, lanes)
-    unroll = unrolling([channels], height * vectors)
+    unroll = unrolling([words, patches.slab_words], height * vectors)
     # While the tiles pass over one position's weights, each fetches its share of the next one's.
-    share = ceil_div(unroll * width, ceil_div(patches.blocks.smallest, height))
+    share = ceil_div(unroll * row_elements, ceil_div(patches.blocks.smallest, height))
     with loop(patches.reach**2) as position:
-        own = (weights + position * (channels * width)).opaque()
-        ahead = Var(channels * width)
+        own = (weights + position * (words * row_elements)).opaque()
+        ahead = Var(words * row_elements)
         with loop(0, count, height) as start:
             patch = minimum(start, count - height)
-            origin = (cells + (position * patches.plane(depth) + patch * depth)).opaque()
-            sums = [[Var(Vec.full(0)) for _ in range(vectors)] for _ in range(height)]
-            with loop(0, channels, unroll) as step:
-                inputs = [origin + (step + row * depth) for row in range(height)]
-                add_products(sums, inputs, own + step * width, unroll, width)
-                for offset in range(0, share, CACHE_LINE // 4):
+            origin = (cells + (position * patches.plane(depth) + patch * depth) * word).opaque()
+            zero = Vec.full(0, products.dtype)
+            sums = [[Var(zero) for _ in range(vectors)] for _ in range(height)]
+            with loop(0, minimum(words - first, patches.slab_words), unroll) as step:
+                inputs = [origin + (step + row * depth) * word for row in range(height)]
+                add_products(sums, inputs, own + step * row_elements, unroll, row_elements)
+                for offset in range(0, share, CACHE_LINE // weights.dtype.itemsize):
                     (own + (ahead.value + offset)).prefetch(level=2)
                 ahead.value += share
             out = (products + (position * patches.plane(width) + patch * width)).opaque()
@@ -275,28 +194,69 @@ class _Ends(NamedTuple):
 
 
 def _transform_output(
-    products: Ptr, patch: Scalar, filters: int, ends: _Ends, patches: Patches
+    products: Ptr,
+    totals: Ptr,
+    patch: Scalar,
+    filters: int,
+    slab: Scalar,
+    ends: _Ends,
+    patches: Patches,
 ) -> None:
+    """Adds a slab's share to the patch's ``totals``, and stores them after the last one."""
     rows, columns, side, reach = patches.rows, patches.columns, patches.side, patches.reach
-    lanes, plane = current_target().lanes, patches.plane(patches.panel_width)
+    lanes, plane = patches.lanes, patches.plane(patches.panel_width)
     image, top, left = patches.corner(patch)
-    halfway, outputs = (Ptr.on_stack(FLOAT32, side * length * lanes) for length in (reach, 1))
-
-    def vector(position: Index) -> Strip:
-        return Strip.whole(position * lanes, lanes)
+    extent = minimum(rows.outputs - top, side), minimum(columns.outputs - left, side)
+    first = (image * rows.outputs + top) * columns.outputs + left
+    halfway = Ptr.on_stack(products.dtype, side * reach * lanes)
 
     for strip in strips(filters):
         with loop(reach) as column:
             start = (products + (column * plane + strip.offset)).opaque()
             line = [start.load(Strip.whole(n * reach * plane, lanes)) for n in range(reach)]
             for n, value in enumerate(transforms.to_outputs(line)):
-                halfway.store(vector(column + n * reach), value)
-        bias = None if ends.bias is None else ends.bias.load(strip).to(FLOAT32)
-        with loop(minimum(rows.outputs - top, side)) as row:
-            line = [halfway.load(vector(row * reach + n)) for n in range(reach)]
+                halfway.store(_vector(column + n * reach), value)
+        bias = None if ends.bias is None else ends.bias.load(strip).to(products.dtype)
+        outputs = totals + strip.offset * side**2
+        with loop(extent[0]) as row:
+            line = [halfway.load(_vector(row * reach + n)) for n in range(reach)]
             for n, value in enumerate(transforms.to_outputs(line)):
-                outputs.store(vector(n), value if bias is None else value + bias)
-            first = (image * rows.outputs + top + row) * columns.outputs + left
-            with loop(minimum(columns.outputs - left, side)) as column:
-                piece = Piece(first + column, strip, outputs.load(vector(column)))
-                ends.finish.store([piece], ends.dst, ends.pitch)
+                place, total, before = (
+                    _vector(row * side + n),
+                    transforms.finished(value, side),
+                    bias,
+                )
+                if patches.slabs > 1:
+                    before = where(slab > 0, outputs.load(place), 0 if bias is None else bias)
+                outputs.store(place, total if before is None else total + before)
+        with when(slab.eq(patches.slabs - 1)):
+            _store(outputs, strip, first, extent, ends, patches)
+
+
+def _vector(position: Index) -> Strip:
+    lanes = current_target().lanes
+    return Strip.whole(position * lanes, lanes)
+
+
+def _store(
+    outputs: Ptr,
+    strip: Strip,
+    first: Scalar,
+    extent: tuple[Scalar, Scalar],
+    ends: _Ends,
+    patches: Patches,
+) -> None:
+    (high, wide), side, pitch = extent, patches.side, patches.columns.outputs
+    across = min(ends.finish.pieces_together(ends.dst), side)
+    down = ends.finish.pieces_together(ends.dst) // across
+    with loop(0, high, down) as row:
+        with loop(0, wide, across) as column:
+            # At the edge of the image, the last output stands in for those beyond it.
+            ys = [row, *(minimum(row + n, high - 1) for n in range(1, down))]
+            xs = [column, *(minimum(column + n, wide - 1) for n in range(1, across))]
+            pieces = [
+                Piece(first + y * pitch + x, strip, outputs.load(_vector(y * side + x)))
+                for y in ys
+                for x in xs
+            ]
+            ends.finish.store(pieces, ends.dst, ends.pitch)

@@ -1,0 +1,132 @@
+"""How a convolution is cut up for Winograd's algorithm, and whether that pays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._arrays import CACHE_LINE, ceil_div, round_up
+from ...._lowering.tasks import Product
+from ...._lowering.winograd import is_eligible, patch_count
+from ...._tensor_info import BYTES
+from ....ops._sliding import Axis
+from ...codegen import Scalar, Target
+from .._indexing import coordinates
+from .arithmetic import Arithmetic, centred_arithmetic, choose_arithmetic
+from .tiling import Cut, choose_tile, even_share
+from .transforms import largest_exact_sum
+
+# Cycles to transform one vector of one position, and to fetch a byte of weights from memory.
+TRANSFORM_CYCLES = 2.5
+_FETCH_CYCLES = 0.25
+# With fewer patches in a block, its products would wait for their weights.
+_MIN_BLOCK_PATCHES = 24
+
+
+class Patches(NamedTuple):
+    side: int
+    rows: Axis
+    columns: Axis
+    channels: int
+    # The channels in 32 bits.
+    word: int
+    lanes: int
+    filters: int
+    panel_width: int
+    tile_height: int
+    # The patches of all images, in blocks.
+    blocks: Cut
+    # The words of channels that go through the output transform together.
+    slab_words: int
+
+    @property
+    def reach(self) -> int:
+        return self.side + 2
+
+    @property
+    def words(self) -> int:
+        return ceil_div(self.channels, self.word)
+
+    @property
+    def depth(self) -> int:
+        """The words that a patch has at each position, in whole vectors."""
+        return round_up(self.words, self.lanes)
+
+    @property
+    def slabs(self) -> int:
+        return ceil_div(self.words, self.slab_words)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.filters, self.panel_width)
+
+    def plane(self, width: int) -> int:
+        """The words of one position. An odd number of lines spreads them over the cache."""
+        line = CACHE_LINE // 4
+        return (ceil_div(self.blocks.largest * width, line) | 1) * line
+
+    def corner(self, patch: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """The image, and the first row and column of the patch's outputs."""
+        grid = (ceil_div(axis.outputs, self.side) for axis in (self.rows, self.columns))
+        image, down, across = coordinates(patch, (0, *grid))
+        return image, down * self.side, across * self.side
+
+
+def choose_side(task: Product, target: Target) -> int | None:
+    """The side of the patches that are quickest, or None if plain convolution is."""
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    if not is_eligible(task) or (plain := choose_arithmetic(task, target)).in_matrix_tiles:
+        return None
+    centred = centred_arithmetic(task)
+
+    def cycles(side: int | None) -> float:
+        count, positions = patch_count(task, side or 1), (side + 2) ** 2 if side else 9
+        arithmetic = centred if side else plain
+        words = ceil_div(channels, arithmetic.word)
+        vectors = ceil_div(filters, target.lanes)
+        # Two units multiply. On x86, three share the work if adding is an instruction of its own.
+        each = 1 / 2 if arithmetic.is_fused(target) else 2 / 3 if target.is_x86 else 1
+        products = count * positions * words * vectors * each
+        fetching = 4 * positions * words * filters * _FETCH_CYCLES
+        moving = 0.0
+        if side:
+            slabs = ceil_div(words, _slab_words(task, side, words))
+            moved = vectors * slabs + ceil_div(words, target.lanes)
+            moving = count * positions * moved * TRANSFORM_CYCLES
+        # Fetching and multiplying overlap, though not perfectly.
+        return max(products, fetching) + min(products, fetching) / 3 + moving
+
+    return min((None, 2, 4), key=cycles)
+
+
+def _slab_words(task: Product, side: int, words: int) -> int:
+    """Of bytes, so few pairs of channels that every input has an exact result."""
+    if task.src.dtype not in BYTES:
+        return words
+    largest = 2 * 9
+    for tensor, zero in ((task.src, task.src_zero_point), (task.weights, task.weights_zero_point)):
+        codes = np.iinfo(tensor.dtype)
+        largest *= max(zero - codes.min, codes.max - zero)
+    most = largest_exact_sum(side) // largest
+    return words if words <= most else round_up(even_share(words, most - most % 4), 4)
+
+
+def choose_patches(
+    task: Product, side: int, arithmetic: Arithmetic, target: Target, threads: int
+) -> Patches:
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    count, positions = patch_count(task, side), (side + 2) ** 2
+    words = ceil_div(channels, arithmetic.word)
+    # Few patches leave only panels to share among threads, so those are narrow.
+    height, vectors = choose_tile(count, filters, True, arithmetic, target, 2 if count < 100 else 4)
+    wanted = max(target.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
+    weights_stay_cached = 4 * positions * words * filters <= target.l2_bytes // 2
+    blocks = Cut.of(
+        count, max(height, 12) if weights_stay_cached else min(wanted, 8 * height), height
+    )
+    width = vectors * target.lanes
+    return Patches(
+        *(side, task.rows, task.columns, channels, arithmetic.word, target.lanes),
+        *(filters, width, height),
+        blocks=blocks.shared(threads, ceil_div(filters, width), width=1, tile=height),
+        slab_words=_slab_words(task, side, words),
+    )

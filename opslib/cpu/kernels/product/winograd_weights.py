@@ -1,0 +1,53 @@
+"""Weights, packed and then transformed for Winograd's algorithm."""
+
+import numpy as np
+
+from ...._lowering.plan import Tensor, Written, temporary
+from ...._lowering.tasks import Product
+from ...._tensor_info import FLOAT32, FLOAT64, TensorInfo
+from ..._step import CpuPlan, Units
+from ...codegen import Ptr, Scalar, Span, Strip, current_target, loop
+from . import transforms
+from .arithmetic import Arithmetic
+from .packing import plan_packing
+from .patches import Patches
+from .tiling import Panels
+
+
+def plan_weights(plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: Patches) -> Tensor:
+    """As (panels, positions, words, the filters of a panel)."""
+    width, word = patches.panel_width, patches.word
+    panels = Panels(1, patches.filters, width, 9, patches.channels, word, offset_row=False)
+    by_tap = plan_packing(plan, task, arithmetic, panels)
+    plane = patches.words * width * word
+    weights = temporary(TensorInfo((panels.total, patches.reach**2, plane), by_tap.dtype))
+    plan.step(
+        "transform weights",
+        transform_weights,
+        *(by_tap, Written(weights), np.int64(plane)),
+        Units(panels.total, weights.info.size),
+        side=patches.side,
+    )
+    return weights
+
+
+def transform_weights(by_tap: Ptr, weights: Ptr, plane: Scalar, panels: Span, *, side: int) -> None:
+    exact, reach = FLOAT64 if weights.dtype == FLOAT32 else weights.dtype, side + 2
+    lanes = current_target().vector_bytes // exact.itemsize
+    halfway = Ptr.on_stack(exact, 3 * reach * lanes)
+    with loop(panels) as panel:
+        with loop(0, plane, lanes) as offset:
+            src, dst = (
+                by_tap + panel * plane * 9 + offset,
+                weights + panel * plane * reach**2 + offset,
+            )
+            with loop(3) as x:
+                taps = [
+                    src.load(Strip.whole((x + 3 * y) * plane, lanes)).to(exact) for y in range(3)
+                ]
+                for y, value in enumerate(transforms.of_taps(taps, side)):
+                    halfway.store(Strip.whole((x + 3 * y) * lanes, lanes), value)
+            with loop(reach) as row:
+                taps = [halfway.load(Strip.whole((row * 3 + n) * lanes, lanes)) for n in range(3)]
+                for n, value in enumerate(transforms.of_taps(taps, side)):
+                    dst.store(Strip.whole((row * reach + n) * plane, lanes), value.to(dst.dtype))

@@ -1,0 +1,59 @@
+"""Winograd's algorithm on the CPU, forced on with each size of patch."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
+from opslib.cpu.kernels.product import patches
+from opslib.testing.families.products import product_case
+
+pytestmark = [
+    pytest.mark.usefixtures("eager_threads"),
+    pytest.mark.parametrize("side", [2, 4]),
+    pytest.mark.parametrize("target", cpu.targets()),
+]
+
+
+def check(case, target, side):
+    with mock.patch.object(patches, "choose_side", return_value=side):
+        backends = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
+        kernel, twin = (backend.configure(case.op, **case.infos) for backend in backends)
+    assert f"Winograd {side}x{side}" in kernel.algorithm
+    testing.check_kernel(kernel, case, twins=[twin])
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "most_channels"), [(["float32", "float16"], 70), (["int8", "uint8"], 250)], ids=str
+)
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data())
+def test_any_convolution(target, side, dtypes, most_channels, data):
+    channels, filters = (data.draw(st.integers(16, most)) for most in (most_channels, 70))
+    plane = data.draw(st.tuples(st.integers(1, 2), st.integers(3, 19), st.integers(3, 30)))
+    dtype = np.dtype(data.draw(st.sampled_from(dtypes)))
+    op = ops.Conv2d(padding=data.draw(st.sampled_from([1, 0, ((4, 0), (1, 2))])))
+    shapes = (*plane, channels), (filters, 3, 3, channels)
+    check(product_case(data.draw, op, dtype, *shapes, 0), target, side)
+
+
+@pytest.mark.parametrize("channels", [56, 57, 58, 111, 113, 3669])
+@pytest.mark.parametrize("zero_points", [(0, 255), (255, 255)])
+def test_the_largest_integer_sums_are_exact(target, side, channels, zero_points):
+    """3669 channels are the most that int32 has room for; a slab of 4x4 patches takes 56."""
+    rng = np.random.default_rng(0)
+    inputs, infos = {}, {}
+    for (slot, shape), zero in zip(
+        {"src": (2, 6, 7), "weights": (17, 3, 3)}.items(), zero_points, strict=True
+    ):
+        # The first image and filter give the largest sums, and the others the largest transforms.
+        is_far = rng.random((*shape, 1)) < 0.5
+        is_far[0] = True
+        inputs[slot] = np.where(is_far, 255 - zero, zero).repeat(channels, -1).astype(np.uint8)
+        infos[slot] = TensorInfo.of(inputs[slot], QuantizationInfo(1, zero))
+    case = testing.Case(ops.Conv2d(padding=1), inputs, **infos, dst=OutputInfo("int32"))
+    assert abs(case.expected["dst"]).max() == 9 * channels * 255**2
+    check(case, target, side)
