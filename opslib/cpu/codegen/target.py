@@ -104,6 +104,10 @@ def host_architecture() -> str:
     return "aarch64" if architecture == "arm64" else architecture
 
 
+def host_is_amd() -> bool:
+    return bool(llvm.get_host_cpu_features().get("sse4a"))
+
+
 def _may_use_tiles() -> bool:
     """Linux wants to be asked before a process uses AMX, and may say no."""
     syscall = ctypes.CDLL(None).syscall
