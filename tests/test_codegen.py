@@ -71,6 +71,16 @@ def test_streamed_resizing_gives_the_same_bytes(target, mode, channels, offset, 
     np.testing.assert_array_equal(dst, expected)
 
 
+@pytest.mark.parametrize("width", [256, 301, 1111])
+@each_target
+def test_columns_are_reduced_alike_at_every_alignment(target, width):
+    memory, op = noise(19 * width + 16), ops.Reduce("max", axes=0)
+    kernel = cpu.Backend(target=target).configure(op, src=floats(19, width))
+    for offset in range(16):
+        x = memory[offset:][: 19 * width].reshape(19, width)
+        np.testing.assert_array_equal(kernel(src=x), x.max(0))
+
+
 @each_target
 def test_tanh_reaches_one_and_never_passes_it(target):
     x = np.arange(*np.float32([6, 10]).view(np.int32), dtype=np.int32).view(np.float32)

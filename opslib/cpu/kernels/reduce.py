@@ -1,10 +1,10 @@
 """Reductions over any set of axes, in one pass over the input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..._arrays import ceil_div, round_up
+from ..._arrays import CACHE_LINE, ceil_div, round_up
 from ..._lowering.folds import identity
 from ..._lowering.formula import trace
 from ..._lowering.plan import Written, temporary
@@ -25,6 +25,7 @@ from ..codegen import (
     concat,
     current_target,
     loop,
+    maximum,
     minimum,
     multiply_add,
     strips,
@@ -42,6 +43,7 @@ _ELEMENTS_PER_PART = 2**15
 _BAND_BYTES = 8192
 _ROWS_AT_ONCE = 8
 _OUTPUTS_AT_ONCE = 2
+_STRIPS_WORTH_ALIGNING = 8
 
 
 def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
@@ -84,7 +86,7 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         plan.step(
             f"{task.fold} across rows",
             reduce_columns,
-            *(*arguments, Scratch(band + lanes, total)),
+            *(*arguments, Scratch(band + 2 * lanes, total)),
             Units(lines * ceil_div(width, band), cycles),
             band=band,
             in_cache=fits,
@@ -215,16 +217,28 @@ def reduce_columns(
     # A few rows of bytes add up in 16 bits, where a register holds twice as many.
     adds_bytes = fold == "sum" and src.dtype.itemsize == 1 and only_widens
 
+    def places(x: Ptr, columns: int) -> Iterator[tuple[Strip, Strip]]:
+        """Strips of a band, each with its place among the totals."""
+        if lanes * x.dtype.itemsize < 2 * CACHE_LINE or columns < _STRIPS_WORTH_ALIGNING * lanes:
+            yield from (
+                (strip, Strip.whole(strip.offset, lanes)) for strip in strips(columns, lanes)
+            )
+            return
+        # Otherwise each load would span two lines. The strips at the ends overlap their neighbours.
+        excess = (x.address & CACHE_LINE - 1) // x.dtype.itemsize
+        with loop(0, columns + excess, lanes) as place:
+            column = minimum(maximum(place - excess, 0), columns - lanes)
+            yield Strip.whole(column, lanes), Strip.whole(place, lanes)
+
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
         rows = [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
-        for strip in strips(columns, lanes):
+        for strip, place in places(x, columns):
             terms = [
                 row.load(strip).to(INT16) if adds_bytes else load(row.load(strip), position)
                 for row, position in rows
             ]
             values = combine_all(combine, terms).to(load.dtype)
-            padded = Strip.whole(strip.offset, lanes)
-            totals.store(padded, combine(values, totals.load(padded)))
+            totals.store(place, combine(values, totals.load(place)))
 
     with loop(units) as unit:
         line, index = coordinates(unit, (0, ceil_div(width, band)))
@@ -233,7 +247,7 @@ def reduce_columns(
         begin, end = _share(count(folded), part, parts)
         groups = (end - begin) // _ROWS_AT_ONCE
         for columns in cases(minimum(width - index * band, band), (band, width % band or band)):
-            with loop(0, columns, lanes) as offset:
+            with loop(0, columns + lanes, lanes) as offset:
                 totals.store(Strip.whole(offset, lanes), identity(fold, load.dtype))
             with loop(groups) as group:
                 # Rows that are far apart are each a stream that the hardware can fetch ahead of.
@@ -241,5 +255,5 @@ def reduce_columns(
                 add_rows(x, columns, [begin + row + n * gap for n in range(_ROWS_AT_ONCE)])
             with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
                 add_rows(x, columns, [row])
-            for strip in strips(columns, lanes):
-                y.store(strip, finish(totals.load(Strip.whole(strip.offset, lanes))))
+            for strip, place in places(x, columns):
+                y.store(strip, finish(totals.load(place)))
