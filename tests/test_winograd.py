@@ -11,6 +11,8 @@ from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
 from opslib.cpu.kernels.product import patches
 from opslib.testing.families.products import product_case
 
+from .test_large_shapes import random_case
+
 pytestmark = [
     pytest.mark.usefixtures("eager_threads"),
     pytest.mark.parametrize("side", [2, 4]),
@@ -38,6 +40,24 @@ def test_any_convolution(target, side, dtypes, most_channels, data):
     op = ops.Conv2d(padding=data.draw(st.sampled_from([1, 0, ((4, 0), (1, 2))])))
     shapes = (*plane, channels), (filters, 3, 3, channels)
     check(product_case(data.draw, op, dtype, *shapes, 0), target, side)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_in_a_graph_many_threads_share_each_stage(target, side, dtype):
+    dst = OutputInfo(dtype, QuantizationInfo(3, 20)) if dtype == "int8" else None
+    case = random_case(
+        ops.Conv2d(padding=1), dtype, dst, src=(1, 9, 11, 261), weights=(83, 3, 3, 261)
+    )
+    pool = ops.Node(ops.Pool2d("max", size=2, stride=1), src="src", dst="x")
+    conv = ops.Node(case.op, src="x", weights="weights", dst="dst")
+    graph = testing.Case(ops.Graph([pool, conv]), case.inputs, **{**case.infos, "dst": dst})
+    with mock.patch.object(patches, "choose_side", return_value=side):
+        backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 9)]
+        fused, staged = (backend.configure(graph.op, **graph.infos) for backend in backends)
+        alone = backends[1].configure(case.op, **case.infos)
+    assert [len(x._executable.plan.working_steps) for x in (fused, staged, alone)] == [2, 4, 1]
+    constants = fused.prepare(weights=case.inputs["weights"])
+    np.testing.assert_array_equal(staged(constants, src=case.inputs["src"]), fused(case.inputs))
 
 
 @pytest.mark.parametrize("channels", [56, 57, 58, 111, 113, 3669])

@@ -15,11 +15,13 @@ from .arithmetic import Arithmetic, centred_arithmetic, choose_arithmetic
 from .tiling import Cut, choose_tile, even_share
 from .transforms import largest_exact_sum
 
-# Cycles to transform one vector of one position, and to fetch a byte of weights from memory.
-TRANSFORM_CYCLES = 2.5
+# Cycles to transform one vector of one position, by the channels in 32 bits.
+_TRANSFORM_CYCLES = {1: 2.5, 2: 5}
+# Cycles to fetch a byte of weights from memory.
 _FETCH_CYCLES = 0.25
 # With fewer patches in a block, its products would wait for their weights.
 _MIN_BLOCK_PATCHES = 24
+_THREADS_A_BLOCK = 2
 
 
 class Patches(NamedTuple):
@@ -43,6 +45,10 @@ class Patches(NamedTuple):
         return self.side + 2
 
     @property
+    def positions(self) -> int:
+        return self.reach**2
+
+    @property
     def words(self) -> int:
         return ceil_div(self.channels, self.word)
 
@@ -58,6 +64,35 @@ class Patches(NamedTuple):
     @property
     def panels(self) -> int:
         return ceil_div(self.filters, self.panel_width)
+
+    @property
+    def panel_size(self) -> int:
+        """The elements of one panel's weights."""
+        return self.positions * self.words * self.word * self.panel_width
+
+    @property
+    def products_size(self) -> int:
+        """Of one slab of one panel of a block."""
+        return self.positions * self.plane(self.panel_width)
+
+    @property
+    def cycles(self) -> tuple[float, float, float]:
+        """What each of the three stages takes for a patch."""
+        moving, vectors = self.positions * _TRANSFORM_CYCLES[self.word], self.filters / self.lanes
+        multiplying = self.positions * self.words * vectors / 2
+        return moving * self.depth / self.lanes, multiplying, moving * vectors * self.slabs
+
+    def too_few_for(self, threads: int) -> bool:
+        """Whether many threads would transform the same block, or fetch the same weights."""
+        return threads >= _THREADS_A_BLOCK * self.blocks.parts
+
+    def in_one_block(self) -> "Patches":
+        return self._replace(blocks=Cut(self.blocks.size, 1))
+
+    def shared(self, threads: int) -> "Patches":
+        return self._replace(
+            blocks=self.blocks.shared(threads, self.panels, width=1, tile=self.tile_height)
+        )
 
     def plane(self, width: int) -> int:
         """The words of one position. An odd number of lines spreads them over the cache."""
@@ -91,7 +126,7 @@ def choose_side(task: Product, target: Target) -> int | None:
         if side:
             slabs = ceil_div(words, _slab_words(task, side, words))
             moved = vectors * slabs + ceil_div(words, target.lanes)
-            moving = count * positions * moved * TRANSFORM_CYCLES
+            moving = count * positions * moved * _TRANSFORM_CYCLES[arithmetic.word]
         # Fetching and multiplying overlap, though not perfectly.
         return max(products, fetching) + min(products, fetching) / 3 + moving
 
@@ -110,9 +145,7 @@ def _slab_words(task: Product, side: int, words: int) -> int:
     return words if words <= most else round_up(even_share(words, most - most % 4), 4)
 
 
-def choose_patches(
-    task: Product, side: int, arithmetic: Arithmetic, target: Target, threads: int
-) -> Patches:
+def choose_patches(task: Product, side: int, arithmetic: Arithmetic, target: Target) -> Patches:
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
     count, positions = patch_count(task, side), (side + 2) ** 2
     words = ceil_div(channels, arithmetic.word)
@@ -127,6 +160,6 @@ def choose_patches(
     return Patches(
         *(side, task.rows, task.columns, channels, arithmetic.word, target.lanes),
         *(filters, width, height),
-        blocks=blocks.shared(threads, ceil_div(filters, width), width=1, tile=height),
+        blocks=blocks,
         slab_words=_slab_words(task, side, words),
     )

@@ -20,7 +20,7 @@ def plan_weights(plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: 
     panels = Panels(1, patches.filters, width, 9, patches.channels, word, offset_row=False)
     by_tap = plan_packing(plan, task, arithmetic, panels)
     plane = patches.words * width * word
-    weights = temporary(TensorInfo((panels.total, patches.reach**2, plane), by_tap.dtype))
+    weights = temporary(TensorInfo((panels.total, patches.positions, plane), by_tap.dtype))
     plan.step(
         "transform weights",
         transform_weights,

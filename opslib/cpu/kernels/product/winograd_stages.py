@@ -1,0 +1,174 @@
+"""The three stages of Winograd's algorithm: input transform, products and output transform."""
+
+from typing import NamedTuple
+
+from ...._arrays import CACHE_LINE, ceil_div
+from ...._tensor_info import INT64
+from ...codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    current_target,
+    loop,
+    minimum,
+    strips,
+    when,
+    where,
+)
+from .._epilogue import Finish, Piece
+from . import transforms
+from .patches import Patches
+from .registers import add_products, unrolling
+
+
+def transform_input(
+    src: Ptr, zeros: Ptr, convert: VectorFormula, cells: Ptr, patch: Scalar, patches: Patches
+) -> None:
+    """Fills one patch's place at every position."""
+    rows, columns, reach = patches.rows, patches.columns, patches.reach
+    lanes = patches.lanes * patches.word
+    plane = patches.plane(patches.depth) * patches.word
+    image, top, left = patches.corner(patch)
+    addresses = Ptr.on_stack(INT64, reach * reach)
+    with loop(reach) as row:
+        y = top + row - rows.before
+        for n in range(reach):
+            x = left + (n - columns.before)
+            cell = src + ((image * rows.size + y) * columns.size + x) * patches.channels
+            inside = (y >= 0) & (y < rows.size) & (x >= 0) & (x < columns.size)
+            addresses[row * reach + n] = where(inside, cell.address, zeros.address)
+
+    halfway = Ptr.on_stack(cells.dtype, reach * reach * lanes)
+    for strip in strips(patches.channels, lanes):
+        with loop(reach) as row:
+            line = [Ptr.at(addresses[row * reach + n], src.dtype).load(strip) for n in range(reach)]
+            for n, value in enumerate(transforms.of_cells(list(map(convert, line)))):
+                halfway.store(Strip.whole((row + n * reach) * lanes, lanes), value)
+        with loop(reach) as column:
+            line = [
+                halfway.load(Strip.whole((column * reach + n) * lanes, lanes)) for n in range(reach)
+            ]
+            out = (cells + (column * plane + strip.offset)).opaque()
+            for n, value in enumerate(transforms.of_cells(line)):
+                out.store(Strip.whole(n * reach * plane, lanes), value)
+
+
+def multiply(
+    cells: Ptr,
+    weights: Ptr,
+    products: Ptr,
+    *,
+    count: Scalar,
+    filters: int,
+    position: Scalar,
+    slab: Scalar,
+    next_weights: int,
+    patches: Patches,
+) -> None:
+    """One slab of one position of a panel. The next call's weights are ``next_weights`` on."""
+    height, width, lanes = patches.tile_height, patches.panel_width, patches.lanes
+    words, word, depth = patches.words, patches.word, patches.depth
+    first = slab * patches.slab_words if patches.slabs > 1 else 0
+    vectors, row_elements = ceil_div(filters, lanes), width * word
+    unroll = unrolling([words, patches.slab_words], height * vectors)
+    own = (weights + (position * words + first) * row_elements).opaque()
+    # While the tiles pass over these weights, each fetches its share of the next ones.
+    share = ceil_div(unroll * row_elements, ceil_div(patches.blocks.smallest, height))
+    ahead = Var(next_weights)
+    with loop(0, count, height) as start:
+        patch = minimum(start, count - height)
+        origin = (cells + (position * patches.plane(depth) + patch * depth + first) * word).opaque()
+        sums = [[Var(Vec.full(0, products.dtype)) for _ in range(vectors)] for _ in range(height)]
+        with loop(0, minimum(words - first, patches.slab_words), unroll) as step:
+            inputs = [origin + (step + row * depth) * word for row in range(height)]
+            add_products(sums, inputs, own + step * row_elements, unroll, row_elements)
+            for offset in range(0, share, CACHE_LINE // weights.dtype.itemsize):
+                (own + (ahead.value + offset)).prefetch(level=2)
+            ahead.value += share
+        out = (products + (position * patches.plane(width) + patch * width)).opaque()
+        for row, totals in enumerate(sums):
+            for n, total in enumerate(totals):
+                out.store(Strip.whole(row * width + n * lanes, lanes), total.value)
+
+
+class Ends(NamedTuple):
+    """Where a panel's results start from, and where they go."""
+
+    bias: Ptr | None
+    finish: Finish
+    dst: Ptr
+    pitch: int
+
+    def moved(self, filters: Scalar) -> "Ends":
+        bias = self.bias and self.bias + filters
+        return Ends(bias, self.finish.moved(0, filters), self.dst + filters, self.pitch)
+
+
+def transform_output(
+    products: Ptr,
+    totals: Ptr,
+    patch: Scalar,
+    filters: int,
+    slab: Scalar,
+    ends: Ends,
+    patches: Patches,
+) -> None:
+    """Adds a slab's share to the patch's ``totals``, and stores them after the last one."""
+    rows, columns, side, reach = patches.rows, patches.columns, patches.side, patches.reach
+    lanes, plane = patches.lanes, patches.plane(patches.panel_width)
+    image, top, left = patches.corner(patch)
+    extent = minimum(rows.outputs - top, side), minimum(columns.outputs - left, side)
+    first = (image * rows.outputs + top) * columns.outputs + left
+    halfway = Ptr.on_stack(products.dtype, side * reach * lanes)
+
+    for strip in strips(filters):
+        with loop(reach) as column:
+            start = (products + (column * plane + strip.offset)).opaque()
+            line = [start.load(Strip.whole(n * reach * plane, lanes)) for n in range(reach)]
+            for n, value in enumerate(transforms.to_outputs(line)):
+                halfway.store(_vector(column + n * reach), value)
+        bias = None if ends.bias is None else ends.bias.load(strip).to(products.dtype)
+        outputs = totals + strip.offset * side**2
+        with loop(extent[0]) as row:
+            line = [halfway.load(_vector(row * reach + n)) for n in range(reach)]
+            for n, value in enumerate(transforms.to_outputs(line)):
+                place, total = _vector(row * side + n), transforms.finished(value, side)
+                before = bias
+                if patches.slabs > 1:
+                    before = where(slab > 0, outputs.load(place), 0 if bias is None else bias)
+                outputs.store(place, total if before is None else total + before)
+        with when(slab.eq(patches.slabs - 1)):
+            _store(outputs, strip, first, extent, ends, patches)
+
+
+def _vector(position: Index) -> Strip:
+    lanes = current_target().lanes
+    return Strip.whole(position * lanes, lanes)
+
+
+def _store(
+    outputs: Ptr,
+    strip: Strip,
+    first: Scalar,
+    extent: tuple[Scalar, Scalar],
+    ends: Ends,
+    patches: Patches,
+) -> None:
+    (high, wide), side, pitch = extent, patches.side, patches.columns.outputs
+    across = min(ends.finish.pieces_together(ends.dst), side)
+    down = ends.finish.pieces_together(ends.dst) // across
+    with loop(0, high, down) as row:
+        with loop(0, wide, across) as column:
+            # At the edge of the image, the last output stands in for those beyond it.
+            ys = [row, *(minimum(row + n, high - 1) for n in range(1, down))]
+            xs = [column, *(minimum(column + n, wide - 1) for n in range(1, across))]
+            pieces = [
+                Piece(first + y * pitch + x, strip, outputs.load(_vector(y * side + x)))
+                for y in ys
+                for x in xs
+            ]
+            ends.finish.store(pieces, ends.dst, ends.pitch)
