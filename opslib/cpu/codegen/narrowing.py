@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..._tensor_info import FLOAT32, INT8, INT16, INT32, UINT16, UINT32, DType
+from ..._tensor_info import FLOAT32, INT8, INT16, INT32, UINT8, UINT16, UINT32, DType
 from .control import Var, when
 from .session import call, current_target
 from .shuffles import BLOCK_BYTES, zip_order
@@ -45,14 +45,28 @@ def divide_to_byte(x: Vec, scale: Vec, reciprocal: Vec, zero_point: Vec, dtype: 
 
     if not current_target().has_fma:
         return divided()
-    offset = ((zero_point << 16) + (0x8000 + _TIE_MARGIN)).to(FLOAT32)
-    fixed = _nearest_integers(multiply_add(x, reciprocal * 0x10000, offset))
-    result = Var(saturate_to_byte(fixed >> 16, dtype))
-    halves = reduce(minimum, [part.bits_as(UINT16) for part in _registers(fixed)])
-    margins = Vec.of([2 * _TIE_MARGIN, 0] * (halves.lanes // 2), UINT16)
+    signed_zero = zero_point - (np.iinfo(dtype).min + 128)
+    offset = ((signed_zero << 16) + (0x8000 + _TIE_MARGIN)).to(FLOAT32)
+    codes, halves = _whole_and_least(
+        _nearest_integers(multiply_add(x, reciprocal * 0x10000, offset))
+    )
+    result = Var(codes if dtype == INT8 else codes.bits_as(dtype) ^ 0x80)
+    margins = Vec.of([2 * _TIE_MARGIN, 0] * (halves.lanes // 2), halves.dtype)
     with when(margins.intrinsic("usub.sat", halves).any(), rarely=True):
         result.value = divided()
     return result.value
+
+
+def _whole_and_least(fixed: Vec) -> tuple[Vec, Vec]:
+    """The whole parts as int8, and a register whose even lanes have the least fractions."""
+    if not _fills_four_registers(fixed):
+        halves = [part.bits_as(UINT16) for part in _registers(fixed)]
+        return saturate_to_byte(fixed >> 16, INT8), reduce(minimum, halves)
+    # One packing serves both halves: it saturates the whole part, and keeps a small fraction.
+    a, b, c, d = (part.bits_as(INT16) for part in _registers(fixed))
+    low, high = _pack(a, b, INT8), _pack(c, d, INT8)
+    codes = _in_order(_pack(low.bits_as(INT16) >> 8, high.bits_as(INT16) >> 8, INT8))
+    return codes, minimum(low.bits_as(UINT8), high.bits_as(UINT8))
 
 
 def rescale_to_byte(
@@ -117,9 +131,13 @@ def _pack(low: Vec, high: Vec, dtype: DType) -> Vec:
 
 
 def _packed(x: Vec, offset: Vec | int, dtype: DType) -> Vec:
-    """LLVM would restore the order after each round of packing, not once."""
     a, b, c, d = _registers(x)
     low, high = (_pack(*pair, INT16).intrinsic("sadd.sat", offset) for pair in ((a, b), (c, d)))
-    words = _pack(low, high, dtype).bits_as(INT32)
+    return _in_order(_pack(low, high, dtype))
+
+
+def _in_order(packed: Vec) -> Vec:
+    """After two rounds of packing. LLVM would restore the order after each round, not once."""
+    words = packed.bits_as(INT32)
     order = (block + part for part in range(4) for block in range(0, words.lanes, 4))
-    return words.shuffle(order).bits_as(dtype)
+    return words.shuffle(order).bits_as(packed.dtype)
