@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._arrays import ceil_div
+from ..._arrays import CACHE_LINE, ceil_div
 from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, collapse, count, pitched_strides
 from ..._lowering.tasks import Copy
@@ -63,7 +63,8 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
         )
         in_memory = task.dst.info.nbytes >= _BEYOND_CACHES * min(plan.threads, 2)
-        tile = (512 if in_memory else 256) // run if min(rows.size, columns.size) >= side else 1024
+        is_whole = min(rows.size, columns.size) >= side
+        tile = (512 if in_memory else 256) // run if is_whole else 1024
         tiles = tuple(max(1, dim.size // tile) for dim in (rows, columns))
         plan.step(
             f"transpose {side}x{side}",
@@ -76,7 +77,9 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             side=side,
             tile=tile,
             tiles=tiles,
-            prefetches=in_memory and min(rows.size, columns.size) >= side,
+            prefetches=in_memory and is_whole,
+            # Rows a power of two apart evict each other before a later pass can finish their lines.
+            abreast=CACHE_LINE // (side * run) if is_whole and not in_memory else 1,
         )
         return
 
@@ -171,6 +174,7 @@ def copy_transposed(
     tile: int,
     tiles: tuple[int, int],
     prefetches: bool,
+    abreast: int,
 ) -> None:
     """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache."""
     height, width = min(side, rows.size), min(side, columns.size)
@@ -188,18 +192,26 @@ def copy_transposed(
         plane, down, across = coordinates(unit, (0, *tiles))
         read, write = offsets(plane, outer, 2)
         ahead = [later - now for now, later in zip(corner(unit), corner(unit + 1), strict=True)]
-        with loop(*tile_bounds(across, tiles[1], columns.size), width) as column_start:
-            with loop(*tile_bounds(down, tiles[0], rows.size), height) as row_start:
-                # A block that would stick out steps back instead, within its own tile.
-                row = minimum(row_start, rows.size - height)
-                column = minimum(column_start, columns.size - width)
-                x = src + (read + row * rows.strides[0] + column)
-                y = dst + (write + column * columns.strides[1] + row)
-                # A tile's runs are too short for the hardware to fetch the next one's.
-                for line in range(side if prefetches else 0):
-                    (x + ahead[0] + line * rows.strides[0]).prefetch(level=2)
-                    (y + ahead[1] + line * columns.strides[1]).prefetch(level=2)
-                _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
+
+        def move(row_start: Scalar, column_start: Scalar) -> None:
+            # A block that would stick out steps back instead, within its own tile.
+            row = minimum(row_start, rows.size - height)
+            column = minimum(column_start, columns.size - width)
+            x = src + (read + row * rows.strides[0] + column)
+            y = dst + (write + column * columns.strides[1] + row)
+            # A tile's runs are too short for the hardware to fetch the next one's.
+            for line in range(side if prefetches else 0):
+                (x + ahead[0] + line * rows.strides[0]).prefetch(level=2)
+                (y + ahead[1] + line * columns.strides[1]).prefetch(level=2)
+            _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
+
+        begin, end = tile_bounds(across, tiles[1], columns.size)
+        with loop(begin, end, abreast * width) as left:
+            with loop(*tile_bounds(down, tiles[0], rows.size), height) as top:
+                with loop(
+                    0, minimum(end - left, abreast * width) if abreast > 1 else 1, width
+                ) as shift:
+                    move(top, left + shift)
 
 
 def _transpose_block(
