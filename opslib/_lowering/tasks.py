@@ -84,6 +84,13 @@ class Product:
     src_zero_point: int = 0
     weights_zero_point: int = 0
     pitch: int | None = None
+    # A guess that they will not be prepared, so that packing them would be part of every run.
+    weights_vary: bool = False
+
+    @property
+    def is_matrix(self) -> bool:
+        size = self.columns.size
+        return self.rows == Axis(1, 1) and self.columns == Axis(size, size)
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,15 @@ class Pool:
     pitch: int | None = None
 
 
+class Contest(NamedTuple):
+    """Says which of two elements a fold would pick, so that only winners need be loaded."""
+
+    # Of a later element and an earlier one.
+    beats: Formula
+    # An element that beats no other.
+    worst: float
+
+
 @dataclass(frozen=True)
 class Reduction:
     """``dst = finish(fold of load(element, position) over axes)``.
@@ -114,6 +130,7 @@ class Reduction:
     fold: Fold
     load: Formula
     finish: Formula
+    contest: Contest | None = None
 
     @property
     def dst_strides(self) -> list[int]:
@@ -124,7 +141,7 @@ class Reduction:
     def of_partial_results(self, partials: Tensor) -> "Reduction":
         """What is left to do once each row of ``partials`` has folded a part of the terms."""
         as_is = trace(lambda partial, position: partial, partials.dtype, INT32)
-        return replace(self, src=partials, axes=frozenset({0}), load=as_is)
+        return replace(self, src=partials, axes=frozenset({0}), load=as_is, contest=None)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
+# A smaller block would wait for weights that come from beyond the L2 cache.
+_MIN_PIXELS_TO_FETCH_FOR = 16
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
 _PIXELS_LOST_A_UNIT = 4
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
@@ -194,7 +196,6 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         or panels.run != panels.run_words * panels.word
     )
     band = Band(BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest), channels)
-    is_matrix = rows == Axis(1, 1) and columns == Axis(columns.size, columns.size)
     is_large = task.src.info.nbytes + task.dst.info.nbytes > target.l2_bytes
     return Tiling(
         *(rows, columns, channels, panels, height, down, across),
@@ -202,7 +203,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         band=band if copied else None,
         prefetches=many_tiles and not weights_stay_cached,
         # A tile of one vector has no load slot to spare.
-        streams=is_matrix and weights_stay_cached and is_large and vectors > 1,
+        streams=task.is_matrix and weights_stay_cached and is_large and vectors > 1,
         in_matrix_tiles=arithmetic.in_matrix_tiles,
     )
 
@@ -224,7 +225,8 @@ def _choose_blocks(
     else:
         wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
-    wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), height)
+    fewest = height if weights_stay_cached else max(height, _MIN_PIXELS_TO_FETCH_FOR)
+    wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), fewest)
     if rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS:
         return Cut.of(rows.outputs, 1), Cut.of(columns.outputs, wanted, grain=height)
     # A block's last tile repeats some work, which only many tiles make negligible.
