@@ -3,16 +3,34 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..._arrays import ceil_div
 from ..._lowering.folds import identity
 from ..._lowering.plan import Written
 from ..._lowering.tasks import Pool
-from ..._tensor_info import FLOAT32
-from .._step import CpuPlan, Units
-from ..codegen import Index, Ptr, Span, Strip, Vec, VectorFormula, overlapping_strips
+from ..._tensor_info import FLOAT32, DType
+from ...ops._sliding import Axis
+from .._step import CpuPlan, Scratch, Units
+from ..codegen import (
+    Index,
+    Ptr,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    current_target,
+    loop,
+    overlapping_strips,
+    strips,
+)
 from ..codegen.values import scalar
 from ._folds import COMBINE
+from ._indexing import coordinates
 from ._sliding import Place, Walk, real_taps, slide
 from .pool_planes import plan_pool_planes, suits_planes
+
+# Folding one axis at a time reads whole rows in order, which the caches prefer.
+_BY_AXIS_DISCOUNT = 0.8
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
@@ -23,13 +41,20 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     register = plan.target.vector_bytes // task.load.dtype.itemsize
     overlap = task.columns.reach > task.columns.stride
     lanes = min((2 if overlap else 4) * register, 1 << channels.bit_length() - 1)
-    taps = task.rows.taps * task.columns.taps
+    rows, columns = task.rows, task.columns
+    # Vectors for each output.
+    vectors = max(channels / register, ceil_div(channels, lanes))
+    at_once = vectors * rows.taps * columns.taps
+    down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
+    by_axis = _BY_AXIS_DISCOUNT * (down + vectors * columns.taps)
     plan.step(
-        f"sliding {task.fold}",
+        f"sliding {task.fold}" + ", one axis at a time" * (by_axis < at_once),
         pool,
         *(task.src, Written(task.dst), task.load, task.finish),
+        Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None,
         Units(
-            images * task.rows.outputs, task.dst.info.size / min(register, channels) * (taps + 2)
+            images * rows.outputs,
+            task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors),
         ),
         walk=Walk.of(task, most=4 if overlap else 1),
         fold=task.fold,
@@ -43,6 +68,7 @@ def pool(
     dst: Ptr,
     load: VectorFormula,
     finish: VectorFormula,
+    line: Ptr | None,
     units: Span,
     *,
     walk: Walk,
@@ -50,7 +76,31 @@ def pool(
     lanes: int,
     count_padding: bool,
 ) -> None:
-    slide(src, units, walk, _Pooling(dst, walk, fold, load, finish, lanes, count_padding))
+    """With a ``line``, the rows of a window are folded into it first, and then its columns."""
+    if line is None:
+        slide(
+            src,
+            units,
+            walk,
+            _Pooling(dst, walk, fold, load, finish, lanes, count_padding, load.dtype),
+        )
+        return
+    rows, length = walk.rows, walk.columns.size * walk.src_channels
+    across = walk._replace(rows=Axis(1, 1))
+    with loop(units) as unit:
+        image, row = coordinates(unit, (0, rows.outputs))
+        top = src + (image * rows.size + row * rows.stride - rows.before) * length
+        first, stop = real_taps(rows, row)
+        for strip in strips(length, 4 * current_target().vector_bytes // line.dtype.itemsize):
+            total = Var(Vec.full(identity(fold, line.dtype), line.dtype, strip.lanes))
+            with loop(first, stop) as tap:
+                cells = (top + tap * (rows.dilation * length)).load(strip)
+                total.value = COMBINE[fold](load(cells), total.value)
+            line.store(strip, total.value)
+        high = real_taps(rows, row, padded=True)[1] if count_padding else stop - first
+        out = dst + unit * (walk.columns.outputs * walk.dst_pitch)
+        pooling = _Pooling(out, across, fold, None, finish, lanes, count_padding, line.dtype, high)
+        slide(line, Span(scalar(0), scalar(1)), across, pooling)
 
 
 @dataclass
@@ -58,20 +108,23 @@ class _Pooling:
     dst: Ptr
     walk: Walk
     fold: str
-    convert: VectorFormula
+    convert: VectorFormula | None
     finish: VectorFormula
     lanes: int
     count_padding: bool
+    dtype: DType
+    # The rows that each cell stands for.
+    height: Index = 1
     finished_together = 1
 
     def strips(self) -> Iterator[Strip]:
         return overlapping_strips(self.walk.dst_channels, self.lanes, self.lanes)
 
     def start(self, strip: Strip) -> Vec:
-        return Vec.full(identity(self.fold, self.convert.dtype), self.convert.dtype, strip.lanes)
+        return Vec.full(identity(self.fold, self.dtype), self.dtype, strip.lanes)
 
     def load(self, cell: Ptr, strip: Strip) -> Vec:
-        return self.convert(cell.load(strip))
+        return self.convert(cell.load(strip)) if self.convert else cell.load(strip)
 
     def weight(self, tap: Index, strip: Strip) -> None:
         return None
@@ -86,5 +139,5 @@ class _Pooling:
                 _, high = real_taps(self.walk.rows, place.row, padded=True)
                 _, wide = real_taps(self.walk.columns, place.column, padded=True)
                 count = high * wide
-            result = self.finish(total, scalar(count).to(FLOAT32))
+            result = self.finish(total, scalar(count * self.height).to(FLOAT32))
             (self.dst + place.pixel * self.walk.dst_pitch).store(strip, result)
