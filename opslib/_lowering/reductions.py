@@ -13,15 +13,17 @@ from .._tensor_info import (
     FLOATS,
     INT32,
     INT64,
+    UINT8,
+    DType,
     OutputInfo,
     TensorInfo,
     scales,
 )
-from .folds import accumulation, rank_of, reduction_formulas, store_selected
+from .folds import accumulation, identity, rank_of, reduction_formulas, store_selected
 from .formula import Expr, Formula, literal, setting, trace
 from .plan import Plan, Tensor, temporary
 from .quantization import code_of, saturate, zero_if_nan
-from .tasks import Fold, Map, Reduction
+from .tasks import Contest, Fold, Map, Reduction
 
 
 def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> None:
@@ -31,7 +33,9 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         kind: str = op.kind
         if src.dtype == INT64:
             src, kind = _best_marked(plan, op, src), "argmax"
-        plan.add(Reduction(src, dst, axes, *_arg_formulas(kind, src.info)))
+        plan.add(
+            Reduction(src, dst, axes, *_arg_formulas(kind, src.info), _contest(kind, src.dtype))
+        )
         return
 
     kind = {"any": "max", "all": "min", "mean": "sum"}.get(op.kind, op.kind)
@@ -73,6 +77,18 @@ def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo)
     if dst.quantization:
         return code_of(zero_if_nan(result), dst)
     return result.to(dst.dtype) if dst.dtype in FLOATS else saturate(result.apply("round"), INT32)
+
+
+def _contest(kind: str, dtype: DType) -> Contest:
+    def beats(later: Expr, earlier: Expr) -> Expr:
+        if dtype not in FLOATS:
+            return later > earlier if kind == "argmax" else later < earlier
+        new, old = later.to(FLOAT32), earlier.to(FLOAT32)
+        lesser, greater = (new, old) if kind == "argmax" else (old, new)
+        return ~((lesser < greater) | lesser.eq(greater)) & old.eq(old)
+
+    worst = identity(kind.removeprefix("arg"), UINT8 if dtype == BOOL else dtype)
+    return Contest(trace(beats, dtype, dtype), worst)
 
 
 def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:

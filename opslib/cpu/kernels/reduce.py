@@ -22,7 +22,6 @@ from ..codegen import (
     Vec,
     VectorFormula,
     cases,
-    concat,
     current_target,
     loop,
     maximum,
@@ -32,7 +31,7 @@ from ..codegen import (
     when,
 )
 from ..codegen.values import scalar
-from ._folds import COMBINE, combine_all
+from ._folds import COMBINE, Leader, combine_all, fold_each
 from ._indexing import coordinates, offsets, open_ended, rows_of
 
 # A reduction with fewer units than this is cut into parts, whose results are reduced in turn.
@@ -68,7 +67,10 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         dst = temporary(TensorInfo((parts, task.dst.info.size), total))
         finish = trace(lambda partial: partial, total)
 
-    arguments = task.src, Written(dst), task.load, finish, total.type(1)
+    # Narrow elements make cheap keys, which a contest only beats along a long row.
+    holds_contest = task.src.dtype.itemsize == 4 or (not across and width >= 64)
+    beats, worst = task.contest if task.contest and holds_contest else (None, 0)
+    arguments = task.src, Written(dst), task.load, finish, beats, total.type(1)
     cycles = task.src.info.size / min(register, width) * 1.5 + 10 * units
     constants = {
         "kept": open_ended(kept) if parts == 1 else tuple(kept),
@@ -76,6 +78,7 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
         "width": width,
         "parts": parts,
         "fold": task.fold,
+        "worst": worst,
     }
     if across:
         lanes = min(2 * register, 1 << (width - 1).bit_length())
@@ -128,23 +131,12 @@ def _combining(fold: str, one: Scalar) -> Callable[[Vec, Vec], Vec]:
     return COMBINE[fold]
 
 
-def _fold_each(totals: Sequence[Vec], fold: str) -> Vec:
-    """A lane for each of the totals. Their halves share registers, and so instructions."""
-    joined, lanes = concat(totals), totals[0].lanes
-    while lanes > 1:
-        halves = (
-            [n for n in range(joined.lanes) if (n % lanes >= lanes // 2) == upper]
-            for upper in (False, True)
-        )
-        joined, lanes = COMBINE[fold](*map(joined.shuffle, halves)), lanes // 2
-    return joined
-
-
 def reduce_rows(
     src: Ptr,
     dst: Ptr,
     load: VectorFormula,
     finish: VectorFormula,
+    beats: VectorFormula | None,
     one: Scalar,
     last: Scalar,
     units: Span,
@@ -154,6 +146,7 @@ def reduce_rows(
     width: int,
     parts: int,
     fold: str,
+    worst: float,
     lanes: int,
     together: int,
     fetch_level: int,
@@ -168,11 +161,16 @@ def reduce_rows(
         starts = [src + offsets(output, kept, 1)[0] for output in outputs]
         totals = [Var(Vec.full(nothing, load.dtype, lanes)) for _ in outputs]
 
+        leaders = [Leader(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in outputs if beats]
+
         def add(row: Scalar, strip: Strip) -> None:
-            for start, total in zip(starts, totals, strict=True):
+            for n, (start, total) in enumerate(zip(starts, totals, strict=True)):
                 x = start + offsets(row, folded, 1)[0]
                 ahead = x + strip.offset + (together - 1) * width
                 ahead.prefetch_stream(strip.length, level=fetch_level)
+                if leaders:
+                    leaders[n].challenge(x.load(strip, worst), row * width + strip.offset)
+                    continue
                 values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
                 total.value = combine(strip.masked(values, nothing), total.value)
 
@@ -188,7 +186,10 @@ def reduce_rows(
                 if remainder:
                     with when(span.end > whole_strips):
                         add(row, Strip(width - remainder, remainder, lanes))
-        results = finish(_fold_each([total.value for total in totals], fold))
+        for leader, total in zip(leaders, totals, strict=False):
+            positions = Strip.whole(0, lanes).positions() + leader.position.value
+            total.value = load(leader.element.value, positions)
+        results = finish(fold_each([total.value for total in totals], fold))
         for n, place in enumerate(outputs if parts == 1 else [unit]):
             dst[place] = results.part(n, 1)
 
@@ -198,6 +199,7 @@ def reduce_columns(
     dst: Ptr,
     load: VectorFormula,
     finish: VectorFormula,
+    beats: VectorFormula | None,
     one: Scalar,
     totals: Ptr,
     units: Span,
@@ -207,6 +209,7 @@ def reduce_columns(
     width: int,
     parts: int,
     fold: str,
+    worst: float,
     band: int,
     lanes: int,
     in_cache: bool,
@@ -233,10 +236,13 @@ def reduce_columns(
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
         rows = [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
         for strip, place in places(x, columns):
-            terms = [
-                row.load(strip).to(INT16) if adds_bytes else load(row.load(strip), position)
-                for row, position in rows
-            ]
+            entrants = [(row.load(strip), position) for row, position in rows]
+            if beats:
+                leader = Leader(beats, *entrants[0])
+                for entrant in entrants[1:]:
+                    leader.challenge(*entrant)
+                entrants = [(leader.element.value, leader.position.value)]
+            terms = [x.to(INT16) if adds_bytes else load(x, position) for x, position in entrants]
             values = combine_all(combine, terms).to(load.dtype)
             totals.store(place, combine(values, totals.load(place)))
 
@@ -253,7 +259,10 @@ def reduce_columns(
                 # Rows that are far apart are each a stream that the hardware can fetch ahead of.
                 row, gap = (group * _ROWS_AT_ONCE, 1) if in_cache else (group, groups)
                 add_rows(x, columns, [begin + row + n * gap for n in range(_ROWS_AT_ONCE)])
-            with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
-                add_rows(x, columns, [row])
+            if parts > 1:
+                with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
+                    add_rows(x, columns, [row])
+            elif rest := range(count(folded))[count(folded) // _ROWS_AT_ONCE * _ROWS_AT_ONCE :]:
+                add_rows(x, columns, list(map(scalar, rest)))
             for strip, place in places(x, columns):
                 y.store(strip, finish(totals.load(place)))
