@@ -39,6 +39,13 @@ SAMPLES = cl_samples.SAMPLES | {
     },
     "large winograd": _product(ops.Conv2d(padding=1), "float32", (1, 21, 19, 20), (37, 3, 3, 20)),
     "winograd in int8": _product(ops.Conv2d(padding=1), "int8", (1, 21, 19, 261), (19, 3, 3, 261)),
+    "dots": _product(ops.FullyConnected(), "float32", (19, 83), (2, 83)),
+    "unpacked": _product(ops.MatMul(), "float32", (2, 3, 19), (2, 19, 117)),
+    "pool by axis": random_case(
+        ops.Pool2d("avg", size=5, stride=1, padding=2), "float32", src=(1, 9, 9, 21)
+    ),
+    "argmax of rows": testing.Case(ops.Reduce("argmax", axes=1), {"src": noise(67, 75)}),
+    "maxima of columns": testing.Case(ops.Reduce("max", axes=0), {"src": noise(11, 301)}),
     "table": random_case(ops.Activation("gelu"), "int8", src=(301,)),
     "gelu": random_case(ops.Activation("gelu"), "float32", src=(1301,)),
     "tanh": testing.Case(ops.Activation("tanh"), {"src": noise(301) * 9}),

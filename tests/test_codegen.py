@@ -81,6 +81,37 @@ def test_columns_are_reduced_alike_at_every_alignment(target, width):
         np.testing.assert_array_equal(kernel(src=x), x.max(0))
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((67, 301), 1), ((67, 301), 0), ((3, 70_001), 1)])
+@pytest.mark.parametrize("kind", ["argmax", "argmin"])
+@each_target
+def test_the_first_of_equals_or_the_first_nan_wins(target, kind, shape, axis):
+    rng, op = np.random.default_rng(0), ops.Reduce(kind, axes=axis)
+    kernel = cpu.Backend(target=target).configure(op, src=floats(*shape))
+    for usual in (-np.inf, np.inf, -0.0):
+        for rare in ([usual], [0.0], [-1, 1], [np.nan, -np.nan, np.inf, -np.inf]):
+            is_rare = rng.random(shape) < 3 / shape[axis]
+            x = np.where(is_rare, rng.choice(rare, shape), usual).astype(np.float32)
+            np.testing.assert_array_equal(kernel(src=x), getattr(x, kind)(axis))
+
+
+@pytest.mark.parametrize(
+    ("op", "lhs", "rhs", "algorithm"),
+    [
+        (ops.MatMul(), (1, 512), (512, 512), "GEMM on unpacked weights"),
+        (ops.MatMul(transpose_rhs=True), (4, 512), (512, 512), "dot products"),
+        (ops.MatMul(), (512, 512), (512,), "dot products"),
+        (
+            ops.Graph([ops.Node(ops.MatMul(), lhs="lhs", rhs="rhs", dst="y")]),
+            (4, 512),
+            (512, 512),
+            "implicit GEMM",
+        ),
+    ],
+)
+def test_thin_products_are_packed_only_for_a_graphs_parameters(op, lhs, rhs, algorithm):
+    assert cpu.configure(op, lhs=floats(*lhs), rhs=floats(*rhs)).algorithm.startswith(algorithm)
+
+
 @each_target
 def test_tanh_reaches_one_and_never_passes_it(target):
     x = np.arange(*np.float32([6, 10]).view(np.int32), dtype=np.int32).view(np.float32)

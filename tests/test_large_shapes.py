@@ -21,6 +21,10 @@ PRODUCTS = {
     "prefetched weights": (ops.FullyConnected(), (50, 2051), (203, 2051)),
     "streamed rows": (ops.FullyConnected(), (13_001, 24), (151, 24)),
     "one row": (ops.FullyConnected(), (1, 2048), (1000, 2048)),
+    "one filter": (ops.FullyConnected(activation="gelu"), (301, 1031), (1, 1031)),
+    "few rows, in bands": (ops.MatMul(), (2, 7, 203), (2, 203, 2011)),
+    "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),
+    "few rows, transposed": (ops.MatMul(transpose_rhs=True), (2, 7, 203), (2, 301, 203)),
     "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),
 }
 

@@ -5,7 +5,9 @@ from hypothesis import settings
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels.product import arithmetic
+from opslib.cpu.kernels import pool
+from opslib.cpu.kernels.product import arithmetic, dots, unpacked
+from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.testing._cases import FAMILIES
 
 GROUPS = {
@@ -74,3 +76,29 @@ def test_weights_with_a_zero_point_multiplied_as_bytes(operator, target, monkeyp
     first, twin = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
     examples = settings().max_examples // 2
     testing.check_backend(first, operator, dtypes=GROUPS["8-bit"], twins=[twin], examples=examples)
+
+
+def _can_be_dots(task, target):
+    return (shape := Matrices.of(task)) and (task.depth_is_last or shape.filters == 1)
+
+
+FORCED = {
+    "dots in FullyConnected": (ops.FullyConnected, "float32", dots, "suits_dots", _can_be_dots),
+    "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
+    "unpacked weights": (ops.MatMul, "float32", unpacked, "_FEW_ROWS", 33),
+    "pooling by axis": (ops.Pool2d, None, pool, "_BY_AXIS_DISCOUNT", 0),
+    "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_DISCOUNT", 1e9),
+}
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@pytest.mark.parametrize("path", FORCED)
+def test_paths_that_a_cost_model_chooses(path, target, monkeypatch):
+    operator, dtype, *change = FORCED[path]
+    monkeypatch.setattr(*change)
+    first, twin = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
+    examples = settings().max_examples // (1 if target == cpu.targets()[-1] else 3)
+    testing.check_backend(
+        first, operator, dtypes=dtype and [dtype], twins=[twin], examples=examples
+    )

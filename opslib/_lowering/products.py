@@ -12,6 +12,7 @@ from .epilogues import product_epilogue
 from .movement import as_nhwc, permuted, written_as_nhwc
 from .plan import Plan, Tensor
 from .strides import broadcast_strides, collapse
+from .task_list import TaskList
 from .tasks import BatchAxis, Product
 
 
@@ -99,6 +100,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
         count, rows = count // stacked, rows * stacked
     else:
         stacked = 1
+    is_parameter = isinstance(plan, TaskList) and rhs.buffer.slot is not None and sets == 1
     plan.add(
         Product(
             weights=rhs.viewed(
@@ -107,6 +109,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             bias=None,
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,
+            weights_vary=not is_parameter,
             **_matrices(src, dst, count, rows, depth, filters),
             **_arithmetic(lhs, rhs, dst, activation=None, rounding=op.rounding),
         )

@@ -1,16 +1,15 @@
-"""Convolution, fully connected and matrix products: one tiled kernel for all of them."""
+"""Convolution, fully connected and matrix products: one tiled kernel for most of them."""
 
 import numpy as np
 
 from ...._lowering.plan import Written
-from ...._lowering.strides import Dim
 from ...._lowering.tasks import Product
 from ..._step import CpuPlan, Scratch, Units
-from .._indexing import open_ended
 from ..depthwise import plan_depthwise, suits_depthwise
-from . import patches
+from . import dots, patches, unpacked
 from .arithmetic import choose_arithmetic
 from .blocks import multiply
+from .matrices import batch_of
 from .packing import plan_packing
 from .tiling import choose_tiling
 from .winograd import plan_winograd
@@ -19,10 +18,17 @@ from .winograd import plan_winograd
 def plan_product(plan: CpuPlan, task: Product) -> None:
     if suits_depthwise(plan, task):
         plan_depthwise(plan, task)
-        return
-    if plan.winograd and (side := patches.choose_side(task, plan.target)):
+    elif dots.suits_dots(task, plan.target):
+        dots.plan_dots(plan, task)
+    elif unpacked.suits_unpacked(task, plan.target):
+        unpacked.plan_unpacked(plan, task)
+    elif plan.winograd and (side := patches.choose_side(task, plan.target)):
         plan_winograd(plan, task, side)
-        return
+    else:
+        _plan_tiled(plan, task)
+
+
+def _plan_tiled(plan: CpuPlan, task: Product) -> None:
     arithmetic = choose_arithmetic(task, plan.target)
     tiling = choose_tiling(task, arithmetic, plan.target, plan.threads)
     with plan.packing():
@@ -37,7 +43,6 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         pixels = tiling.down.largest * tiling.across.largest
         pixel_terms = np.int32(arithmetic.weights_zero), Scratch(pixels, arithmetic.total)
         filling += pixels * (tiling.panels.words / plan.target.lanes + 3)
-    batch = [Dim(axis.size, (axis.src_stride, axis.weights_stride)) for axis in task.batch]
     plan.step(
         f"implicit GEMM, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
         multiply,
@@ -51,7 +56,7 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
             images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8, filling
         ),
         tiling=tiling,
-        batch=open_ended(batch),
+        batch=batch_of(task),
         extents=task.epilogue.extents(filters),
         pitch=task.pitch or filters,
     )

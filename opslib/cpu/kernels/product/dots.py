@@ -1,0 +1,106 @@
+"""Products with very few rows or filters, as dot products of both sides where they lie.
+
+Lanes run along the depth, so none is wasted on filters that do not exist, and nothing is packed.
+"""
+
+from ...._arrays import ceil_div
+from ...._lowering.plan import Written
+from ...._lowering.tasks import Product
+from ..._step import CpuPlan, Units
+from ...codegen import (
+    Ptr,
+    Span,
+    Strip,
+    Target,
+    Var,
+    Vec,
+    VectorFormula,
+    current_target,
+    loop,
+    minimum,
+    multiply_add,
+    strips,
+)
+from .._epilogue import Finish, Piece
+from .._folds import fold_each
+from .._indexing import coordinates
+from .matrices import Matrices
+from .tiling import even_share
+
+# Enough to hide the latency of two multipliers.
+_SUMS = 8
+_MAX_SHORT_SIDE = 4
+
+
+def suits_dots(task: Product, target: Target) -> bool:
+    """Whether the depth repays adding up the lanes of each sum."""
+    if (shape := Matrices.of(task)) is None or not (task.depth_is_last or shape.filters == 1):
+        return False
+    if 2 * shape.filters <= target.lanes:
+        return shape.depth >= (2 * shape.filters - 1) * target.lanes
+    # Once they are packed, constant weights are quicker for all but a single row.
+    return shape.rows <= (_SUMS if task.weights_vary else 1) and shape.depth >= 4 * target.lanes
+
+
+def plan_dots(plan: CpuPlan, task: Product) -> None:
+    shape = Matrices.of(task)
+    assert shape is not None
+    if shape.rows < shape.filters:
+        height = even_share(shape.rows, _MAX_SHORT_SIDE)
+        width = min(shape.filters, _SUMS // height)
+    else:
+        width = even_share(shape.filters, _MAX_SHORT_SIDE)
+        height = min(shape.rows, _SUMS // width)
+    tiles = ceil_div(shape.rows, height) * ceil_div(shape.filters, width)
+    cycles = task.dst.info.size * (shape.depth / plan.target.lanes + 3)
+    plan.step(
+        f"dot products, {height}x{width} at a time",
+        multiply,
+        *(task.src, task.weights, task.bias, Written(task.dst), *task.epilogue),
+        Units(task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / 8),
+        shape=shape,
+        height=height,
+        width=width,
+    )
+
+
+def multiply(
+    src: Ptr,
+    weights: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    formula: VectorFormula,
+    operands: tuple[Ptr, ...],
+    units: Span,
+    *,
+    shape: Matrices,
+    height: int,
+    width: int,
+) -> None:
+    """A unit is a tile. The last one on either axis steps back rather than stick out."""
+    finish, depth = Finish(formula, operands, shape.extents, shape.filters), shape.depth
+    padded = 1 << (width - 1).bit_length()
+    lanes = current_target().lanes << (_SUMS // (height * width)).bit_length() - 1
+    grid = 0, ceil_div(shape.rows, height), ceil_div(shape.filters, width)
+    with loop(units) as unit:
+        image, down, across = coordinates(unit, grid)
+        top = minimum(down * height, shape.rows - height)
+        own = Strip(minimum(across * width, shape.filters - width), width, padded)
+        x, w = shape.operands(image, src, weights)
+        rows = [x + (top + n) * depth for n in range(height)]
+        filters = [w + (own.offset + n) * depth for n in range(width)]
+        sums = [[Var(Vec.full(0, lanes=lanes)) for _ in filters] for _ in rows]
+        for strip in strips(depth, lanes):
+            columns = [start.load(strip) for start in filters]
+            for row, totals in zip(rows, sums, strict=True):
+                cells = row.load(strip)
+                for total, column in zip(totals, columns, strict=True):
+                    total.value = multiply_add(cells, column, total.value)
+
+        lined_up = [totals[min(n, width - 1)].value for totals in sums for n in range(padded)]
+        results, pieces = fold_each(lined_up, "sum"), []
+        for n in range(height):
+            result = results.part(n * padded, padded)
+            result = result if bias is None else result + bias.load(own)
+            pieces.append(Piece(image * shape.rows + top + n, own, result))
+        finish.store(pieces, dst, shape.pitch)

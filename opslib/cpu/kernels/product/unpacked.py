@@ -1,0 +1,136 @@
+"""Products whose weights are (depth, filters), and are not worth packing.
+
+A few rows of weights at a time stream past, from left to right, while the sums wait in L1.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...._arrays import ceil_div
+from ...._lowering.plan import Written
+from ...._lowering.tasks import Product
+from ...._tensor_info import FLOAT32
+from ..._step import CpuPlan, Scratch, Units
+from ...codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Target,
+    Var,
+    VectorFormula,
+    current_target,
+    loop,
+    minimum,
+)
+from .._epilogue import Finish, Piece
+from .._indexing import rows_of
+from .arithmetic import centred_arithmetic
+from .matrices import Matrices
+from .registers import add_products, unrolling
+from .tiling import choose_tile, even_share
+
+# As many streams as the hardware fetches ahead of, and as L1 has ways for.
+_STREAMS = 8
+# With more, weights that the caller has prepared would be a third slower than when packed.
+_FEW_ROWS = 4
+
+
+class _Cuts(NamedTuple):
+    height: int
+    width: int
+    # The columns of tiles whose sums wait together.
+    across: int
+    slab: int
+
+
+def suits_unpacked(task: Product, target: Target) -> bool:
+    """Whether packing would take a good part of the time, and save little."""
+    shape = Matrices.of(task)
+    if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
+        return False
+    is_large = 4 * shape.depth * shape.filters > target.l2_bytes
+    return shape.filters >= target.lanes and shape.rows <= _FEW_ROWS * (2 if is_large else 1)
+
+
+def plan_unpacked(plan: CpuPlan, task: Product) -> None:
+    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
+    assert shape is not None
+    arithmetic = centred_arithmetic(task)
+    height, vectors = choose_tile(shape.rows, shape.filters, True, arithmetic, plan.target)
+    width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
+    tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
+    across = even_share(tiles_across, room // (tiles_down * height * width))
+    slab = max(_STREAMS, room // shape.filters // 4 * 4)
+    cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
+    units = task.dst.shape[0] * tiles_across
+    plan.step(
+        f"GEMM on unpacked weights, {height}x{width} tiles",
+        multiply,
+        *(task.src, task.weights, Written(task.dst), *task.epilogue),
+        Scratch(tiles_down * across * height * width, FLOAT32),
+        # Short runs of units would cut the streams short.
+        Units(units, cycles, cycles / units * across / 6),
+        shape=shape,
+        cuts=_Cuts(height, width, across, slab),
+    )
+
+
+def multiply(
+    src: Ptr,
+    weights: Ptr,
+    dst: Ptr,
+    formula: VectorFormula,
+    operands: tuple[Ptr, ...],
+    parked: Ptr,
+    units: Span,
+    *,
+    shape: Matrices,
+    cuts: _Cuts,
+) -> None:
+    """A unit is a column of tiles. The last tile on either axis steps back."""
+    (height, width, _, slab), lanes = cuts, current_target().lanes
+    finish = Finish(formula, operands, shape.extents, shape.filters)
+    tiles_down = ceil_div(shape.rows, height)
+    vectors = [Strip.whole(n, lanes) for n in range(0, width, lanes)]
+    unroll = unrolling((slab, shape.depth), height * len(vectors))
+
+    def tiles(columns: Span) -> Iterator[tuple[Scalar, Scalar, Ptr]]:
+        """Each one's first row, its first filter, and its sums."""
+        with loop(columns) as across:
+            left = minimum(across * width, shape.filters - width)
+            with loop(tiles_down) as down:
+                number = (across - columns.begin) * tiles_down + down
+                yield (
+                    minimum(down * height, shape.rows - height),
+                    left,
+                    parked + number * (height * width),
+                )
+
+    def accumulate(rows: Ptr, column: Ptr, steps: Scalar, own: Ptr) -> None:
+        places = [own + row * width for row in range(height)]
+        sums = [[Var(place.load(strip)) for strip in vectors] for place in places]
+        with loop(0, steps, unroll) as step:
+            cells = [rows + (step + row * shape.depth) for row in range(height)]
+            add_products(sums, cells, column + step * shape.filters, unroll, shape.filters)
+        for place, totals in zip(places, sums, strict=True):
+            for strip, total in zip(vectors, totals, strict=True):
+                place.store(strip, total.value)
+
+    with rows_of(units, ceil_div(shape.filters, width)) as (image, part):
+        x, w = shape.operands(image, src, weights)
+        with loop(part.begin, part.end, cuts.across) as first:
+            columns = Span(first, minimum(first + cuts.across, part.end))
+            for _, _, own in tiles(columns):
+                for start in range(0, height * width, lanes):
+                    own.store(Strip.whole(start, lanes), 0)
+            with loop(0, shape.depth, slab) as begin:
+                for top, left, own in tiles(columns):
+                    corners = x + (top * shape.depth + begin), w + (begin * shape.filters + left)
+                    steps = minimum(shape.depth - begin, slab)
+                    accumulate(corners[0].opaque(), corners[1].opaque(), steps, own)
+            for top, left, own in tiles(columns):
+                with loop(height) as row:
+                    pixel = image * shape.rows + top + row
+                    pieces = [Piece(pixel, at, (own + row * width).load(at)) for at in vectors]
+                    finish.moved(0, left).store(pieces, dst + left, shape.pitch)
