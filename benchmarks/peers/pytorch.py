@@ -52,7 +52,9 @@ def _runs(case: Case, tensors: dict[str, Any]) -> Iterator[Run]:
         case ops.FullyConnected():
             yield lambda: functional.linear(x, tensors["weights"], tensors["bias"])
         case ops.MatMul():
-            yield lambda: torch.matmul(tensors["lhs"], tensors["rhs"], out=out)
+            lhs = tensors["lhs"].mT if op.transpose_lhs else tensors["lhs"]
+            rhs = tensors["rhs"].mT if op.transpose_rhs else tensors["rhs"]
+            yield lambda: torch.matmul(lhs, rhs, out=out)
         case ops.Activation(function):
             yield _activation(function, x, out)
         case ops.Softmax(axis):

@@ -27,8 +27,9 @@ from ._epilogue import Finish
 from ._indexing import coordinates
 
 # Beyond these, writing out every tap of every border tile would make too much code.
-_MAX_UNROLLED_TAPS = 11
-_MAX_BORDER_TILES = 4
+_MAX_UNROLLED_TAPS = 64
+_MAX_BORDER_TILES = 5
+_MAX_BORDER_TAPS = 160
 
 
 class Place(NamedTuple):
@@ -115,7 +116,9 @@ def slide(src: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
         if columns.taps > _MAX_UNROLLED_TAPS:
             line.cells(0, columns.outputs)
         else:
-            unrolled = first + tiles - last <= _MAX_BORDER_TILES
+            unrolled = first + tiles - last <= min(
+                _MAX_BORDER_TILES, _MAX_BORDER_TAPS // columns.taps
+            )
             line.border(0, min(first * width, columns.outputs), unrolled)
             if first < last:
                 with loop(first * width, last * width, width) as column:

@@ -41,9 +41,8 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
     _, filters, taps = task.weights.shape
     with plan.packing():
         weights = _pack(plan, task)
-    # The sums of a tile, one row of weights and a few cells must fit in the registers.
-    most = max(1, min(8, plan.target.registers - task.columns.taps - 3))
-    walk = Walk.of(task, most=most)
+    # Eight sums keep two multipliers busy, even if a long row of weights has to stay in memory.
+    walk = Walk.of(task, most=8)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
         f"depthwise, {walk.tile} cells a tile",
