@@ -54,7 +54,11 @@ def multiply(
         x = src + src_image * (rows.size * columns.size * tiling.channels)
         if tiling.band:
             tiling.band.fill(band, x, convert, padding, corner=(top, left), extent=(high, wide))
-        cells = _band_cells(band, tiling) if tiling.band else _image_cells(x, top, left, tiling)
+        cells = (
+            _band_cells(band, top, left, tiling)
+            if tiling.band
+            else _image_cells(x, top, left, tiling)
+        )
         if pixel_terms and weights_zero is not None:
             fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
@@ -94,14 +98,15 @@ def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells
     pitch = columns.size * cell
     steps = rows.stride * pitch, columns.stride * cell
     origin = image + (top * steps[0] + left * steps[1])
-    return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell))
+    return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell), (top, left))
 
 
-def _band_cells(origin: Ptr, tiling: Tiling) -> Cells:
+def _band_cells(origin: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
     assert tiling.band is not None
     (rows, columns, cell), pitch = tiling.band, tiling.band.pitch
     return Cells(
         origin,
         (rows.output_step * pitch, columns.output_step * cell),
         (rows.tap_step * pitch, columns.tap_step * cell),
+        (top, left),
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div
 from ...._tensor_info import INT32, UINT8
+from ....ops._sliding import Axis
 from ...codegen import (
     Index,
     Ptr,
@@ -17,6 +18,7 @@ from ...codegen import (
     loop,
     minimum,
     when,
+    where,
 )
 from .._epilogue import Finish, Piece
 from .._indexing import coordinates
@@ -31,6 +33,8 @@ class Cells(NamedTuple):
     origin: Ptr
     output_steps: tuple[int, int]
     tap_steps: tuple[int, int]
+    # The row and the column of the block's first output.
+    corner: tuple[Scalar, Scalar]
 
     def tap(self, segment: Scalar, tiling: Tiling) -> Index:
         """Where a segment of the sum starts, from the window's corner."""
@@ -134,6 +138,23 @@ class Panel:
         pixels = [pixel + row for row in range(height)]
         return [n * across + n // columns * gap for n in pixels]
 
+    def _meets_input(self, segment: Scalar, pixel: Scalar) -> Scalar:
+        """False if, for every pixel of the tile, the segment is padding."""
+        tiling, (top, left) = self.tiling, self.cells.corner
+        rows, columns, last = tiling.rows, tiling.columns, pixel + (tiling.tile_height - 1)
+        per_row = tiling.panels.segments // rows.taps
+        down, across = coordinates(segment, (0, per_row))
+        (y0, x0), (y1, x1) = (coordinates(n, (0, columns.outputs)) for n in (pixel, last))
+
+        def meets(axis: Axis, tap: Scalar, first: Scalar, last: Scalar) -> Scalar:
+            shift = tap * axis.dilation - axis.before
+            return (last * axis.stride + shift >= 0) & (first * axis.stride + shift < axis.size)
+
+        result = meets(rows, down, top + y0, top + y1)
+        if per_row > 1:
+            result &= y0.ne(y1) | meets(columns, across, left + x0, left + x1)
+        return result
+
     def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Index, tile: Scalar) -> None:
         tiling, panels = self.tiling, self.tiling.panels
         # With a single slab, the bounds of the loops below are constants.
@@ -164,7 +185,10 @@ class Panel:
             else:
                 inputs = [(origin + row).opaque() for row in rows]
             weights = (slab_start + index * (panels.run_words * row_elements)).opaque()
-            with loop(0, words, unroll) as word:
+            steps = words
+            if tiling.skips_padding:
+                steps = where(self._meets_input(first_segment + index, pixel), words, 0)
+            with loop(0, steps, unroll) as word:
                 position = word * panels.word
                 add_products(
                     sums,

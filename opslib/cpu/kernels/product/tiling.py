@@ -21,6 +21,7 @@ _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
+_MOSTLY_REAL = 0.9
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
@@ -127,6 +128,8 @@ class Tiling(NamedTuple):
     # Whether the rows of a matrix come from beyond the L2 cache, one small block after another.
     streams: bool
     in_matrix_tiles: bool
+    # Whether a tile leaves out the segments that are padding for all of its pixels.
+    skips_padding: bool
 
     @property
     def blocks(self) -> int:
@@ -181,6 +184,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     )
     down, across = _choose_blocks(task, panels, at_once, weights_stay_cached, target)
     others = task.dst.shape[0] * panels.total
+    # Bytes are padded with their zero point, whose share of each sum has been taken off already.
+    real_share = _real_share(rows) * (1 if merged > 1 else _real_share(columns))
+    skips_padding = not panels.offset_row and real_share < _MOSTLY_REAL
+    if skips_padding:
+        threads = 1  # Which taps are left out must not depend on their number.
     if down.size > 1 and across.parts == 1:
         down = down.shared(threads, others, width=across.size, tile=at_once)
     else:
@@ -205,7 +213,14 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         # A tile of one vector has no load slot to spare.
         streams=task.is_matrix and weights_stay_cached and is_large and vectors > 1,
         in_matrix_tiles=arithmetic.in_matrix_tiles,
+        skips_padding=skips_padding,
     )
+
+
+def _real_share(axis: Axis) -> float:
+    """Of all taps of all outputs, roughly the share that falls inside the input."""
+    sample = range(0, axis.outputs, ceil_div(axis.outputs, 64))
+    return sum(len(axis.real_taps(output)) for output in sample) / (len(sample) * axis.taps)
 
 
 def even_share(total: int, most: int) -> int:
