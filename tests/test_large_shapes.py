@@ -18,6 +18,17 @@ PRODUCTS = {
         (92, 3, 3, 75),
     ),
     "depthwise": (ops.Conv2d(padding=2, groups=42), (1, 20, 75, 42), (42, 5, 5, 1)),
+    "crowded depthwise": (
+        ops.Conv2d(padding=1, groups=128, activation="gelu"),
+        (1, 5, 19, 128),
+        (128, 3, 3, 1),
+    ),
+    "dilated depthwise": (
+        ops.Conv2d(padding=6, dilation=6, groups=64),
+        (1, 9, 19, 64),
+        (64, 3, 3, 1),
+    ),
+    "upright depthwise": (ops.Conv2d(padding=(3, 0), groups=75), (1, 19, 1, 75), (75, 7, 1, 1)),
     "large depthwise": (ops.Conv2d(padding=15, groups=19), (1, 9, 43, 19), (19, 3, 31, 1)),
     "long depthwise": (ops.Conv2d(padding=(0, 31), groups=19), (1, 1, 150, 19), (19, 1, 63, 1)),
     "longer depthwise": (ops.Conv2d(padding=(0, 31), groups=19), (1, 1, 99, 19), (19, 1, 65, 1)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._arrays import CACHE_LINE
 from ..._lowering.epilogues import Extent, widening
 from ..._lowering.formula import Expr, setting, trace
 from ..._lowering.plan import Tensor, Written, temporary
@@ -17,6 +18,7 @@ from ..codegen import (
     Scalar,
     Span,
     Strip,
+    Target,
     Vec,
     VectorFormula,
     concat,
@@ -28,6 +30,9 @@ from ..codegen import (
 from ..codegen.dot import dot
 from ._epilogue import Finish, Piece
 from ._sliding import Place, Walk, slide
+
+# Enough to keep two multipliers busy, even if a long row of weights then has to stay in memory.
+_SUMS = 8
 
 
 def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
@@ -41,8 +46,8 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
     _, filters, taps = task.weights.shape
     with plan.packing():
         weights = _pack(plan, task)
-    # Eight sums keep two multipliers busy, even if a long row of weights has to stay in memory.
-    walk = Walk.of(task, most=8)
+    vectors = _vectors_abreast(task, plan.target)
+    walk = Walk.of(task, most=_SUMS // vectors)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
         f"depthwise, {walk.tile} cells a tile",
@@ -52,8 +57,21 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
         *task.epilogue,
         Units(images * task.rows.outputs, cycles),
         walk=walk,
+        lanes=vectors * plan.target.lanes,
         extents=task.epilogue.extents(filters),
     )
+
+
+def _vectors_abreast(task: Product, target: Target) -> int:
+    """Of each cell. With one, a tile is longest and its outputs share the most loads."""
+    channels, columns = task.src.shape[-1], task.columns
+    if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
+        return 1
+    wanted = min(4, _SUMS // min(columns.outputs, _SUMS))
+    if channels >= 64 and channels.bit_count() == 1:
+        # Such cells crowd into a few sets of the cache, where a half-read line does not last.
+        wanted = max(wanted, 4 if columns.dilation >= 4 else CACHE_LINE // target.vector_bytes)
+    return max(1, min(wanted, channels // target.lanes))
 
 
 def _pack(plan: CpuPlan, task: Product) -> Tensor:
@@ -108,16 +126,18 @@ def depthwise(
     units: Span,
     *,
     walk: Walk,
+    lanes: int,
     extents: tuple[Extent, ...],
 ) -> None:
     finish = Finish(formula, operands, extents, walk.dst_channels)
-    slide(src, units, walk, _Filtering(dst, walk, weights, bias, widen, finish))
+    slide(src, units, walk, _Filtering(dst, walk, lanes, weights, bias, widen, finish))
 
 
 @dataclass
 class _Filtering:
     dst: Ptr
     walk: Walk
+    lanes: int
     weights: Ptr
     bias: Ptr | None
     widen: VectorFormula
@@ -133,12 +153,14 @@ class _Filtering:
 
     def strips(self) -> Iterator[Strip]:
         """Strips of output channels that hold all the filters of their input channels."""
-        lanes = current_target().lanes
+        lanes = self.lanes
         return overlapping_strips(self.walk.dst_channels, lanes - lanes % self.multiplier, lanes)
 
     def start(self, strip: Strip) -> Vec:
         dtype = self.weights.dtype
-        return Vec.full(0, dtype) if self.bias is None else self.bias.load(strip).to(dtype)
+        return (
+            Vec.full(0, dtype, self.lanes) if self.bias is None else self.bias.load(strip).to(dtype)
+        )
 
     def load(self, cell: Ptr, strip: Strip) -> Vec:
         each = self.multiplier
