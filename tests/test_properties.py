@@ -6,7 +6,7 @@ from hypothesis import settings
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
 from opslib.cpu.kernels import pool
-from opslib.cpu.kernels.product import arithmetic, dots, unpacked
+from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.testing._cases import FAMILIES
 
@@ -85,9 +85,10 @@ def _can_be_dots(task, target):
 FORCED = {
     "dots in FullyConnected": (ops.FullyConnected, "float32", dots, "suits_dots", _can_be_dots),
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
-    "unpacked weights": (ops.MatMul, "float32", unpacked, "_FEW_ROWS", 33),
-    "pooling by axis": (ops.Pool2d, None, pool, "_BY_AXIS_DISCOUNT", 0),
-    "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_DISCOUNT", 1e9),
+    "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
+    "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
+    "pooling by axis": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 0),
+    "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
 }
 
 

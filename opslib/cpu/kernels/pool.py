@@ -29,8 +29,8 @@ from ._indexing import coordinates
 from ._sliding import Place, Walk, real_taps, slide
 from .pool_planes import plan_pool_planes, suits_planes
 
-# Folding one axis at a time reads whole rows in order, which the caches prefer.
-_BY_AXIS_DISCOUNT = 0.8
+# Folding one axis at a time must save this much to repay its second loop.
+_BY_AXIS_MARGIN = 1.125
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
@@ -46,7 +46,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     vectors = max(channels / register, ceil_div(channels, lanes))
     at_once = vectors * rows.taps * columns.taps
     down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
-    by_axis = _BY_AXIS_DISCOUNT * (down + vectors * columns.taps)
+    by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
     plan.step(
         f"sliding {task.fold}" + ", one axis at a time" * (by_axis < at_once),
         pool,

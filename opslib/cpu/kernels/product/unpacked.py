@@ -32,8 +32,8 @@ from .tiling import choose_tile, even_share
 
 # As many streams as the hardware fetches ahead of, and as L1 has ways for.
 _STREAMS = 8
-# With more, weights that the caller has prepared would be a third slower than when packed.
-_FEW_ROWS = 4
+# With more rows, weights that the caller has prepared would be much slower than when packed.
+_REGISTERS_A_ROW = 4
 
 
 class _Cuts(NamedTuple):
@@ -50,7 +50,8 @@ def suits_unpacked(task: Product, target: Target) -> bool:
     if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
         return False
     is_large = 4 * shape.depth * shape.filters > target.l2_bytes
-    return shape.filters >= target.lanes and shape.rows <= _FEW_ROWS * (2 if is_large else 1)
+    most_rows = target.registers // _REGISTERS_A_ROW * (2 if is_large else 1)
+    return shape.filters >= target.lanes and shape.rows <= most_rows
 
 
 def plan_unpacked(plan: CpuPlan, task: Product) -> None:
@@ -60,7 +61,7 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     height, vectors = choose_tile(shape.rows, shape.filters, True, arithmetic, plan.target)
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
-    across = even_share(tiles_across, room // (tiles_down * height * width))
+    across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
     slab = max(_STREAMS, room // shape.filters // 4 * 4)
     cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
     units = task.dst.shape[0] * tiles_across
