@@ -23,13 +23,15 @@ from ..codegen import (
     where,
 )
 from ..codegen.shuffles import deinterleave, interleave, transpose
+from ..codegen.target import host_is_amd
 from ._indexing import coordinates, offsets, open_ended, rows_of
 
 BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
 # For one thread. Several share out a tensor of twice this size well enough without prefetching.
-_BEYOND_CACHES = 4 * 2**20
+# A Xeon's L3 cache is slow enough to count as memory.
+_BEYOND_CACHES = (4 if host_is_amd() else 1.5) * 2**20
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
