@@ -11,6 +11,8 @@ PRODUCTS = {
     "blocks of rows": (ops.Conv2d(2, padding=3), (1, 75, 75, 3), (40, 7, 7, 3)),
     "blocks within a row": (ops.Conv2d(padding=(0, 2)), (1, 3, 1101, 5), (19, 2, 5, 5)),
     "strided pointwise": (ops.Conv2d(2), (1, 27, 27, 1030), (70, 1, 1, 1030)),
+    "spaced cells": (ops.Conv2d(padding=1, groups=32), (1, 14, 14, 512), (512, 3, 3, 16)),
+    "streamed windows": (ops.Conv2d(2, padding=1), (2, 301, 420, 3), (16, 3, 3, 3)),
     "wide dilation": (ops.Conv2d(padding="same", dilation=36), (1, 33, 33, 24), (9, 3, 3, 24)),
     "groups": (
         ops.Conv2d(padding=1, groups=4, activation="gelu"),

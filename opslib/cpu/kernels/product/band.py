@@ -65,10 +65,12 @@ class Band(NamedTuple):
     rows: BandAxis
     columns: BandAxis
     channels: int
+    # The elements from one cell to the next.
+    cell: int
 
     @property
     def pitch(self) -> int:
-        return self.columns.size * self.channels
+        return self.columns.size * self.cell
 
     @property
     def elements(self) -> int:
@@ -90,16 +92,18 @@ class Band(NamedTuple):
         with loop(self.rows.used(extent[0])) as position:
             y, out = self.rows.source(corner[0], position), band + position * self.pitch
             row, real_row = image + y * (width * channels), (y >= 0) & (y < height)
-            if self.columns.gathered:
+            if self.columns.gathered or self.cell > channels:
                 with loop(cells) as cell:
                     x = self.columns.source(corner[1], cell)
                     real = real_row & (x >= 0) & (x < width)
                     with when(real):
-                        for strip in strips(channels):
+                        for strip in strips(
+                            channels, current_target().vector_bytes // band.dtype.itemsize
+                        ):
                             value = convert((row + x * channels).load(strip))
-                            (out + cell * channels).store(strip, value)
+                            (out + cell * self.cell).store(strip, value)
                     with when(~real):
-                        _pad(out + cell * channels, channels, padding)
+                        _pad(out + cell * self.cell, channels, padding)
             else:
                 x = self.columns.source(corner[1], 0)
                 begin = minimum(maximum(-x, 0), cells)

@@ -63,7 +63,7 @@ def multiply(
             fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
         matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
-        matrices += [] if tiling.band else [(cells.origin, tiling.channels)]
+        matrices.append(_input_stream(x, top, left, tiling))
         streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
 
         with loop(block_panels) as index:
@@ -93,6 +93,14 @@ def multiply(
                 ).run(high, wide)
 
 
+def _input_stream(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> tuple[Ptr, int]:
+    """The rows that only later windows reach, as if each output pixel had a run of them."""
+    rows, columns = tiling.rows, tiling.columns
+    run = rows.stride * columns.stride * tiling.channels
+    row = top * rows.stride + (rows.reach - rows.before - 1)
+    return image + (row * (columns.size * tiling.channels) + left * run), run
+
+
 def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
     rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
     pitch = columns.size * cell
@@ -103,7 +111,7 @@ def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells
 
 def _band_cells(origin: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
     assert tiling.band is not None
-    (rows, columns, cell), pitch = tiling.band, tiling.band.pitch
+    (rows, columns, _, cell), pitch = tiling.band, tiling.band.pitch
     return Cells(
         origin,
         (rows.output_step * pitch, columns.output_step * cell),

@@ -26,6 +26,8 @@ from .registers import add_products, unrolling
 from .streams import Stream
 from .tiling import Tiling
 
+_PAGE = 4096
+
 
 class Cells(NamedTuple):
     """Where a block's input is, in the image or in a band. Steps count elements."""
@@ -128,15 +130,18 @@ class Panel:
             starts.append(start)
         return starts
 
-    def _rows(self, pixel: Scalar) -> list[Index]:
-        """The offsets of a tile's rows: constants from its first row on, if they are even."""
+    def _rows(self, pixel: Scalar) -> tuple[Index, list[Index]]:
+        """The offsets of a tile's rows: one plus constants, if they are evenly spaced."""
         down, across = self.cells.output_steps
         height, columns = self.tiling.tile_height, self.tiling.columns.outputs
-        if self.tiling.down.largest == 1 or down == columns * across:
-            return [row * across for row in range(height)]
-        gap = down - columns * across
-        pixels = [pixel + row for row in range(height)]
-        return [n * across + n // columns * gap for n in pixels]
+        gap = 0 if self.tiling.down.largest == 1 else down - columns * across
+
+        def offset(n: Scalar) -> Scalar:
+            return n * across + n // columns * gap if gap else n * across
+
+        if not gap or columns % height == 0:
+            return offset(pixel), [row * across for row in range(height)]
+        return 0, [offset(pixel + row) for row in range(height)]
 
     def _meets_input(self, segment: Scalar, pixel: Scalar) -> Scalar:
         """False if, for every pixel of the tile, the segment is padding."""
@@ -166,21 +171,25 @@ class Panel:
         unroll = unrolling((tiling.slab_words, panels.run_words), products=len(sums) * len(sums[0]))
         row_elements = panels.width * panels.word
 
-        # While the tiles pass over this slab, each fetches its share of the next one.
-        slab_bytes = tiling.slab_segments * tiling.slab_words * panels.width * 4
+        row_bytes = row_elements * self.weights.dtype.itemsize
+        slab_bytes = tiling.slab_segments * tiling.slab_words * row_bytes
         tiles = ceil_div(tiling.down.smallest * tiling.across.smallest, tiling.tile_height)
-        fetch_bytes = ceil_div(unroll * panels.width * 4, tiles)
+        fetch_bytes = ceil_div(unroll * row_bytes, tiles)
         body = self.weights + panels.offset_row * row_elements
         slab_start = body + (first_segment * panels.run_words + first_word) * row_elements
-        ahead = Var(segments * words * (panels.width * 4) + tile * ceil_div(slab_bytes, tiles))
+        # While the tiles pass over this slab, each fetches its share of the next one.
+        # A lone tile fetches its own weights, a page before it needs them.
+        share = segments * words * row_bytes + tile * ceil_div(slab_bytes, tiles)
+        ahead, level = (Var(_PAGE), 1) if tiles == 1 else (Var(share), 2)
 
-        streams = [x.skipped(first_word * tiling.tiles + tile * words) for x in self.streams]
-        rows = self._rows(pixel)
+        before = (first_segment * panels.run_words + first_word) * tiling.tiles
+        streams = [x.skipped(before + tile * segments * words) for x in self.streams]
+        first_row, rows = self._rows(pixel)
         with loop(segments) as index:
             tap = self.cells.tap(first_segment + index, tiling)
             origin = self.cells.origin + (tap + first_word * panels.word)
             if isinstance(rows[-1], int):
-                origin = (origin + pixel * self.cells.output_steps[1]).opaque()
+                origin = (origin + first_row).opaque()
                 inputs = [origin + row for row in rows]
             else:
                 inputs = [(origin + row).opaque() for row in rows]
@@ -198,10 +207,10 @@ class Panel:
                     row_elements,
                 )
                 for stream in streams:
-                    stream.fetch(word, unroll)
+                    stream.fetch(word + index * words, unroll)
                 if tiling.prefetches:
                     for offset in range(0, fetch_bytes, CACHE_LINE):
-                        (slab_start.as_type(UINT8) + ahead.value + offset).prefetch(level=2)
+                        (slab_start.as_type(UINT8) + ahead.value + offset).prefetch(level=level)
                     ahead.value += fetch_bytes
 
     def _store(self, sums: list[list[Vec]], pixel: Scalar) -> None:

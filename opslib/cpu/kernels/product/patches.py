@@ -150,7 +150,7 @@ def choose_patches(task: Product, side: int, arithmetic: Arithmetic, target: Tar
     count, positions = patch_count(task, side), (side + 2) ** 2
     words = ceil_div(channels, arithmetic.word)
     # Few patches leave only panels to share among threads, so those are narrow.
-    height, vectors = choose_tile(count, filters, True, arithmetic, target, 2 if count < 100 else 4)
+    height, vectors = choose_tile(count, filters, None, arithmetic, target, 2 if count < 100 else 4)
     wanted = max(target.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
     weights_stay_cached = 4 * positions * words * filters <= target.l2_bytes // 2
     blocks = Cut.of(

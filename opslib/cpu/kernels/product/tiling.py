@@ -8,7 +8,7 @@ while every tile of a block passes over them. No cut changes the order in which 
 
 from typing import NamedTuple
 
-from ...._arrays import ceil_div, round_up
+from ...._arrays import CACHE_LINE, ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
 from ...codegen import Scalar, Target, amx, where
@@ -21,6 +21,7 @@ _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
+# With this share of the taps inside the image, looking for the others does not pay.
 _MOSTLY_REAL = 0.9
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
@@ -125,7 +126,7 @@ class Tiling(NamedTuple):
     # Where a block's input is copied to, if it cannot be read in place.
     band: Band | None
     prefetches: bool
-    # Whether the rows of a matrix come from beyond the L2 cache, one small block after another.
+    # Whether input and output come from beyond the L2 cache, one small block after another.
     streams: bool
     in_matrix_tiles: bool
     # Whether a tile leaves out the segments that are padding for all of its pixels.
@@ -158,10 +159,12 @@ class Tiling(NamedTuple):
 def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads: int) -> Tiling:
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
+    within_rows = rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS
+    row_length = None if within_rows else columns.outputs
     if arithmetic.in_matrix_tiles:
         height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
     else:
-        height, vectors = choose_tile(pixels, filters, rows.outputs == 1, arithmetic, target)
+        height, vectors = choose_tile(pixels, filters, row_length, arithmetic, target)
 
     # Without groups or dilation, a whole row of the window is one run in memory.
     merged = columns.taps if task.groups == 1 and columns.dilation == 1 else 1
@@ -176,7 +179,8 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     )
     if arithmetic.in_matrix_tiles:
         panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
-    weights_stay_cached = 4 * panels.size * panels.total <= target.l2_bytes // 4
+    weights_bytes = 4 * panels.size * panels.total
+    weights_stay_cached = weights_bytes <= target.l2_bytes // 4
     at_once = (
         min(2 * height, columns.outputs // height * height)
         if arithmetic.in_matrix_tiles
@@ -197,21 +201,26 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     if across.parts == 1 and not arithmetic.in_matrix_tiles:
         height = even_share(smallest, height)
     many_tiles = smallest > 2 * height
+    is_lone_and_far = pixels == height and weights_bytes > target.l2_bytes
     copied = (
         rows.leaves_input
         or columns.leaves_input
         or arithmetic.convert_src.dtype != task.src.dtype
         or panels.run != panels.run_words * panels.word
     )
-    band = Band(BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest), channels)
+    line = CACHE_LINE // 4 * panels.word
+    # Cells that are many lines apart would crowd into a few sets of the cache.
+    spaced = merged == 1 and channels % (8 * line) == 0
+    axes = BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest)
+    band = Band(*axes, channels, cell=channels + line * spaced)
     is_large = task.src.info.nbytes + task.dst.info.nbytes > target.l2_bytes
     return Tiling(
         *(rows, columns, channels, panels, height, down, across),
         *_choose_slab(panels, many_tiles, target),
         band=band if copied else None,
-        prefetches=many_tiles and not weights_stay_cached,
-        # A tile of one vector has no load slot to spare.
-        streams=task.is_matrix and weights_stay_cached and is_large and vectors > 1,
+        prefetches=is_lone_and_far or (many_tiles and not weights_stay_cached),
+        # A tile of one vector has no load slot to spare, unless windows read each byte many times.
+        streams=weights_stay_cached and is_large and (vectors > 1 or not task.is_matrix),
         in_matrix_tiles=arithmetic.in_matrix_tiles,
         skips_padding=skips_padding,
     )
@@ -262,12 +271,15 @@ def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, 
 def choose_tile(
     pixels: int,
     filters: int,
-    evenly_spaced: bool,
+    row_length: int | None,
     arithmetic: Arithmetic,
     target: Target,
     most_vectors: int = _MAX_VECTORS,
 ) -> tuple[int, int]:
-    """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
+    """The height and the vectors of the tile that takes the fewest cycles for the whole output.
+
+    Pixels are evenly spaced within each ``row_length``, or throughout.
+    """
     spare = 1 if arithmetic.is_fused(target) else 3
     total_vectors = ceil_div(filters, target.lanes)
 
@@ -276,7 +288,8 @@ def choose_tile(
         held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
         # In a tile of one vector, LLVM moves each sum into the register of its input.
         fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
-        return min(fitting, pixels, _MAX_EVEN_ROWS if evenly_spaced else _MAX_SCATTERED_ROWS)
+        heights = range(1, min(fitting, pixels, _MAX_EVEN_ROWS) + 1)
+        return max(n for n in heights if n <= _MAX_SCATTERED_ROWS or (row_length or n) % n == 0)
 
     def cycles(vectors: int) -> float:
         tiles = ceil_div(pixels, tallest(vectors))

@@ -58,7 +58,7 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
     assert shape is not None
     arithmetic = centred_arithmetic(task)
-    height, vectors = choose_tile(shape.rows, shape.filters, True, arithmetic, plan.target)
+    height, vectors = choose_tile(shape.rows, shape.filters, None, arithmetic, plan.target)
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
