@@ -45,6 +45,7 @@ def poolings() -> Iterator[Case]:
     yield _case(
         "max 3x3/2 nchw", ops.Pool2d("max", size=3, stride=2, layout="nchw"), (1, 64, 113, 113)
     )
+    yield _case("max 13x13", ops.Pool2d("max", size=13, stride=1, padding=6), (1, 19, 19, 512))
     yield _case("global avg nchw", ops.Pool2d("avg", layout="nchw"), (1, 2048, 7, 7))
 
 
@@ -59,6 +60,7 @@ def reductions() -> Iterator[Case]:
             ("argmax", 1),
         ):
             yield _case(f"{kind} axes={axes}", ops.Reduce(kind, axes=axes), shape)
+    yield _case("argmax axes=1", ops.Reduce("argmax", axes=1), (1, 21, 257, 257))
     for dtype in ("float32", "int8"):
         yield _case("mean axes=1,2", ops.Reduce("mean", axes=(1, 2)), (8, 28, 28, 240), dtype)
 

@@ -69,25 +69,49 @@ def matrix_products() -> Iterator[Case]:
             constants=("weights", "bias"),
             flops=2 * rows * depth * outputs,
         )
-    for batch, rows, depth, columns in (
-        (12, 128, 32, 128),
-        (12, 128, 128, 32),
-        (1, 1024, 1024, 1024),
+    for sizes in ((12, 128, 32, 128), (12, 128, 128, 32), (1, 1024, 1024, 1024)):
+        yield matmul(*sizes)
+
+
+def matmul(batch: int, rows: int, depth: int, columns: int) -> Case:
+    return Case(
+        f"matmul {batch} of {rows}x{depth}x{columns}",
+        ops.MatMul(),
+        {"lhs": floats(batch, rows, depth), "rhs": floats(batch, depth, columns)},
+        flops=2 * batch * rows * depth * columns,
+    )
+
+
+def thin_products() -> Iterator[Case]:
+    """Few rows or few columns, with both sides given anew on each call."""
+    for sizes in (
+        (1, 1, 1024, 1024),
+        (12, 1, 64, 512),
+        (12, 1, 512, 64),
+        (1, 4, 2048, 2048),
+        (1, 16, 768, 768),
+        (1, 2048, 2048, 1),
+        (1, 2048, 512, 4),
+        (1, 32, 8192, 32),
     ):
-        yield Case(
-            f"matmul {batch} of {rows}x{depth}x{columns}",
-            ops.MatMul(),
-            {"lhs": floats(batch, rows, depth), "rhs": floats(batch, depth, columns)},
-            flops=2 * batch * rows * depth * columns,
-        )
+        yield matmul(*sizes)
+
+
+def odd_convolutions() -> Iterator[Case]:
+    yield from map(convolution, (*ODD_LAYERS, Layer(32, 384, 384, 13, 1, 384)))
+    for layer, dilation in ((Layer(33, 320, 256, 3), 12), (Layer(65, 256, 256, 3, 1, 256), 6)):
+        case = convolution(layer)
+        op = ops.Conv2d(padding=dilation, dilation=dilation, groups=layer.groups, activation="relu")
+        yield replace(case, name=f"{case.name}, {dilation} apart", op=op)
 
 
 SUITES: dict[str, Callable[[], Iterable[Case | ModelCase]]] = {
     "models": models.cases,
     "resnet50": models.resnet50,
     "conv": lambda: map(convolution, NETWORK_LAYERS),
-    "conv-odd": lambda: map(convolution, ODD_LAYERS),
+    "conv-odd": odd_convolutions,
     "matmul": matrix_products,
+    "matmul-thin": thin_products,
     "conv-int8": lambda: quantized_layers("int8", depthwise=False),
     "conv-uint8": lambda: quantized_layers("uint8", depthwise=False),
     "depthwise-int8": lambda: quantized_layers("int8", depthwise=True),

@@ -4,8 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-ROUNDS = 5
-SECONDS_A_ROUND = 0.02
+ROUNDS = 15
+SECONDS_A_ROUND = 0.007
 WARM_UP_SECONDS = 0.005
 
 
