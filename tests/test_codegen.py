@@ -98,7 +98,7 @@ def test_the_first_of_equals_or_the_first_nan_wins(target, kind, shape, axis):
     ("op", "lhs", "rhs", "algorithm"),
     [
         (ops.MatMul(), (1, 512), (512, 512), "GEMM on unpacked weights"),
-        (ops.MatMul(transpose_rhs=True), (4, 512), (512, 512), "dot products"),
+        (ops.MatMul(transpose_rhs=True), (3, 4, 512), (3, 512, 512), "dot products"),
         (ops.MatMul(), (512, 512), (512,), "dot products"),
         (
             ops.Graph([ops.Node(ops.MatMul(), lhs="lhs", rhs="rhs", dst="y")]),
@@ -110,6 +110,15 @@ def test_the_first_of_equals_or_the_first_nan_wins(target, kind, shape, axis):
 )
 def test_thin_products_are_packed_only_for_a_graphs_parameters(op, lhs, rhs, algorithm):
     assert cpu.configure(op, lhs=floats(*lhs), rhs=floats(*rhs)).algorithm.startswith(algorithm)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_thin_product_gives_the_same_bytes_inside_a_graph(rows, transposed):
+    op, backend = ops.MatMul(transpose_rhs=transposed), cpu.Backend()
+    graph = ops.Graph([ops.Node(op, lhs="lhs", rhs="rhs", dst="dst")])
+    inputs = {"lhs": noise(rows, 200), "rhs": noise(200, 200)}
+    np.testing.assert_array_equal(run(backend, graph, **inputs), run(backend, op, **inputs))
 
 
 @each_target

@@ -20,7 +20,9 @@ from opslib import (
     reference,
 )
 from opslib._lowering import schedule
+from opslib.cpu.codegen import compiler
 
+from .cpu_samples import plan_of
 from .helpers import floats, noise, python, run
 from .onnx_models import parsed
 
@@ -232,3 +234,25 @@ def test_taps_that_only_see_padding_cost_nothing(backend, kind, fold, size):
     expected = np.broadcast_to(fold(x, axis=(1, 2)), x.shape)
     for result in (run(backend, op, src=x), reference.run(op, {"src": x})["dst"]):
         np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "src", "weights"),
+    [
+        (ops.Conv2d(10_000), (1, 1, 1_000_000, 1), (32, 1, 3, 1)),
+        (ops.Conv2d((2**31 - 1, 1)), (1, 1, 100_000, 3), (32, 1, 3, 3)),
+        (ops.Conv2d(64), (1, 1024, 1024, 3), (32, 3, 3, 3)),
+    ],
+)
+def test_code_does_not_grow_with_a_stride(op, src, weights):
+    plan = plan_of(op, {"src": floats(*src), "weights": floats(*weights)}, "avx2")
+    assert compiler.assembly(plan.steps[-1].routine.emit, plan.target).count("prefetch") < 30
+
+
+def test_code_does_not_grow_with_the_pitch_of_an_output():
+    product = ops.Node(ops.FullyConnected(), src="x", weights="w", dst="y")
+    graph = ops.Graph([product, ops.Node(ops.Concat(1), src0="y", src1="z", dst="dst")])
+    infos = {"x": floats(10**5, 4), "w": floats(16, 4), "z": floats(10**5, 10**6)}
+    plan = plan_of(graph, infos, "avx2")
+    for step in plan.steps:
+        assert compiler.assembly(step.routine.emit, plan.target).count("prefetch") < 300

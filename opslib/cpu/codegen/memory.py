@@ -12,7 +12,7 @@ from .session import POINTER, VOID, builder, call, current_target, stack_slot
 from .target import host_is_amd
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
-_STREAM_DISTANCE = 4096
+STREAM_DISTANCE = 4096
 # If a step's tensors are this large together, its output would leave the caches before it is read,
 # so it is not fetched into them. AMD's L3 is far quicker than its memory; on a Xeon it is not.
 STREAMED_BYTES = (28 if host_is_amd() else 16) * 2**20
@@ -148,7 +148,7 @@ class Ptr:
         With much arithmetic between its loads, a loop outruns the hardware's own prefetching.
         """
         for offset in range(0, count * self.dtype.itemsize - CACHE_LINE + 1, CACHE_LINE):
-            (self.as_type(UINT8) + (_STREAM_DISTANCE * direction + offset)).prefetch(level=level)
+            (self.as_type(UINT8) + (STREAM_DISTANCE * direction + offset)).prefetch(level=level)
 
 
 def finish_streaming() -> None:

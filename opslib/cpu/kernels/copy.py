@@ -210,9 +210,8 @@ def copy_transposed(
         begin, end = tile_bounds(across, tiles[1], columns.size)
         with loop(begin, end, abreast * width) as left:
             with loop(*tile_bounds(down, tiles[0], rows.size), height) as top:
-                with loop(
-                    0, minimum(end - left, abreast * width) if abreast > 1 else 1, width
-                ) as shift:
+                group_width = minimum(end - left, abreast * width) if abreast > 1 else width
+                with loop(0, group_width, width) as shift:
                     move(top, left + shift)
 
 

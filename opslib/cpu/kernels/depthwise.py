@@ -27,12 +27,9 @@ from ..codegen import (
     minimum,
     overlapping_strips,
 )
-from ..codegen.dot import dot
+from ..codegen.dot import INDEPENDENT_SUMS, dot
 from ._epilogue import Finish, Piece
 from ._sliding import Place, Walk, slide
-
-# Enough to keep two multipliers busy, even if a long row of weights then has to stay in memory.
-_SUMS = 8
 
 
 def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
@@ -47,7 +44,8 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
     with plan.packing():
         weights = _pack(plan, task)
     vectors = _vectors_abreast(task, plan.target)
-    walk = Walk.of(task, most=_SUMS // vectors)
+    # A long row of weights stays in memory, rather than take registers from the sums.
+    walk = Walk.of(task, most=INDEPENDENT_SUMS // vectors)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
         f"depthwise, {walk.tile} cells a tile",
@@ -67,7 +65,7 @@ def _vectors_abreast(task: Product, target: Target) -> int:
     channels, columns = task.src.shape[-1], task.columns
     if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
         return 1
-    wanted = min(4, _SUMS // min(columns.outputs, _SUMS))
+    wanted = min(4, INDEPENDENT_SUMS // min(columns.outputs, INDEPENDENT_SUMS))
     if channels >= 64 and channels.bit_count() == 1:
         # Such cells crowd into a few sets of the cache, where a half-read line does not last.
         wanted = max(wanted, 4 if columns.dilation >= 4 else CACHE_LINE // target.vector_bytes)

@@ -47,11 +47,11 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     at_once = vectors * rows.taps * columns.taps
     down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
     by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
+    line = Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None
     plan.step(
-        f"sliding {task.fold}" + ", one axis at a time" * (by_axis < at_once),
+        f"sliding {task.fold}, one axis at a time" if line else f"sliding {task.fold}",
         pool,
-        *(task.src, Written(task.dst), task.load, task.finish),
-        Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None,
+        *(task.src, Written(task.dst), task.load, task.finish, line),
         Units(
             images * rows.outputs,
             task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors),

@@ -228,7 +228,7 @@ def reduce_columns(
             )
             return
         # Otherwise each load would span two lines. The strips at the ends overlap their neighbours.
-        excess = (x.address & CACHE_LINE - 1) // x.dtype.itemsize
+        excess = (x.address % CACHE_LINE) // x.dtype.itemsize
         with loop(0, columns + excess, lanes) as place:
             column = minimum(maximum(place - excess, 0), columns - lanes)
             yield Strip.whole(column, lanes), Strip.whole(place, lanes)
@@ -242,7 +242,7 @@ def reduce_columns(
                 for entrant in entrants[1:]:
                     leader.challenge(*entrant)
                 entrants = [(leader.element.value, leader.position.value)]
-            terms = [x.to(INT16) if adds_bytes else load(x, position) for x, position in entrants]
+            terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in entrants]
             values = combine_all(combine, terms).to(load.dtype)
             totals.store(place, combine(values, totals.load(place)))
 
@@ -262,7 +262,7 @@ def reduce_columns(
             if parts > 1:
                 with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
                     add_rows(x, columns, [row])
-            elif rest := range(count(folded))[count(folded) // _ROWS_AT_ONCE * _ROWS_AT_ONCE :]:
-                add_rows(x, columns, list(map(scalar, rest)))
+            elif rest := count(folded) % _ROWS_AT_ONCE:
+                add_rows(x, columns, [scalar(end - rest + n) for n in range(rest)])
             for strip, place in places(x, columns):
                 y.store(strip, finish(totals.load(place)))

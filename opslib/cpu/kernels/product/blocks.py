@@ -63,7 +63,7 @@ def multiply(
             fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
         matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
-        matrices.append(_input_stream(x, top, left, tiling))
+        matrices += _input_rows(x, top, left, tiling)
         streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
 
         with loop(block_panels) as index:
@@ -93,12 +93,18 @@ def multiply(
                 ).run(high, wide)
 
 
-def _input_stream(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> tuple[Ptr, int]:
-    """The rows that only later windows reach, as if each output pixel had a run of them."""
+def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[tuple[Ptr, int]]:
+    """The input that is new to a block, as a start and the elements for each output pixel.
+
+    There is none to fetch in order if the windows leave gaps.
+    """
     rows, columns = tiling.rows, tiling.columns
-    run = rows.stride * columns.stride * tiling.channels
-    row = top * rows.stride + (rows.reach - rows.before - 1)
-    return image + (row * (columns.size * tiling.channels) + left * run), run
+    rows_each = rows.stride if rows.outputs > 1 else 1
+    if rows_each > rows.reach or columns.stride > columns.reach:
+        return []
+    run = rows_each * columns.stride * tiling.channels
+    row = top * rows_each + (rows.reach - rows.before - 1)
+    return [(image + (row * (columns.size * tiling.channels) + left * run), run)]
 
 
 def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:

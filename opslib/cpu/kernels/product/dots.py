@@ -21,14 +21,14 @@ from ...codegen import (
     multiply_add,
     strips,
 )
+from ...codegen.dot import INDEPENDENT_SUMS
 from .._epilogue import Finish, Piece
 from .._folds import fold_each
 from .._indexing import coordinates
 from .matrices import Matrices
 from .tiling import even_share
 
-# Enough to hide the latency of two multipliers.
-_SUMS = 8
+_FEW_ROWS = 8
 _MAX_SHORT_SIDE = 4
 
 
@@ -38,8 +38,10 @@ def suits_dots(task: Product, target: Target) -> bool:
         return False
     if 2 * shape.filters <= target.lanes:
         return shape.depth >= (2 * shape.filters - 1) * target.lanes
-    # Once they are packed, constant weights are quicker for all but a single row.
-    return shape.rows <= (_SUMS if task.weights_vary else 1) and shape.depth >= 4 * target.lanes
+    # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
+    # The order of a sum depends on this choice, so it must be the same inside a graph.
+    most_rows = _FEW_ROWS if task.weights.shape[0] > 1 else 1
+    return shape.rows <= most_rows and shape.depth >= 4 * target.lanes
 
 
 def plan_dots(plan: CpuPlan, task: Product) -> None:
@@ -47,10 +49,10 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
     assert shape is not None
     if shape.rows < shape.filters:
         height = even_share(shape.rows, _MAX_SHORT_SIDE)
-        width = min(shape.filters, _SUMS // height)
+        width = min(shape.filters, INDEPENDENT_SUMS // height)
     else:
         width = even_share(shape.filters, _MAX_SHORT_SIDE)
-        height = min(shape.rows, _SUMS // width)
+        height = min(shape.rows, INDEPENDENT_SUMS // width)
     tiles = ceil_div(shape.rows, height) * ceil_div(shape.filters, width)
     cycles = task.dst.info.size * (shape.depth / plan.target.lanes + 3)
     plan.step(
@@ -80,7 +82,7 @@ def multiply(
     """A unit is a tile. The last one on either axis steps back rather than stick out."""
     finish, depth = Finish(formula, operands, shape.extents, shape.filters), shape.depth
     padded = 1 << (width - 1).bit_length()
-    lanes = current_target().lanes << (_SUMS // (height * width)).bit_length() - 1
+    lanes = current_target().lanes << ((INDEPENDENT_SUMS // (height * width)).bit_length() - 1)
     grid = 0, ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     with loop(units) as unit:
         image, down, across = coordinates(unit, grid)

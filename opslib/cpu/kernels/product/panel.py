@@ -20,13 +20,12 @@ from ...codegen import (
     when,
     where,
 )
+from ...codegen.memory import STREAM_DISTANCE
 from .._epilogue import Finish, Piece
 from .._indexing import coordinates
 from .registers import add_products, unrolling
 from .streams import Stream
 from .tiling import Tiling
-
-_PAGE = 4096
 
 
 class Cells(NamedTuple):
@@ -180,7 +179,7 @@ class Panel:
         # While the tiles pass over this slab, each fetches its share of the next one.
         # A lone tile fetches its own weights, a page before it needs them.
         share = segments * words * row_bytes + tile * ceil_div(slab_bytes, tiles)
-        ahead, level = (Var(_PAGE), 1) if tiles == 1 else (Var(share), 2)
+        ahead, level = (Var(STREAM_DISTANCE), 1) if tiles == 1 else (Var(share), 2)
 
         before = (first_segment * panels.run_words + first_word) * tiling.tiles
         streams = [x.skipped(before + tile * segments * words) for x in self.streams]

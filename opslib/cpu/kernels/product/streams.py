@@ -10,6 +10,9 @@ from ...._tensor_info import UINT8
 from ...codegen import Index, Ptr
 from .tiling import Tiling
 
+# Beyond this many bytes for each word, fetching would be most of the inner loop.
+_MAX_RATE = 2048
+
 
 class Stream(NamedTuple):
     """Bytes that are fetched in order, ``rate`` of them for each word of a tile's sums."""
@@ -29,5 +32,5 @@ class Stream(NamedTuple):
         return self._replace(start=(self.start + words * self.rate).opaque())
 
     def fetch(self, word: Index, count: int) -> None:
-        for offset in range(0, count * self.rate, CACHE_LINE):
+        for offset in range(0, count * min(self.rate, _MAX_RATE), CACHE_LINE):
             (self.start + (word * self.rate + offset)).prefetch(level=2)

@@ -191,12 +191,12 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     # Bytes are padded with their zero point, whose share of each sum has been taken off already.
     real_share = _real_share(rows) * (1 if merged > 1 else _real_share(columns))
     skips_padding = not panels.offset_row and real_share < _MOSTLY_REAL
-    if skips_padding:
-        threads = 1  # Which taps are left out must not depend on their number.
+    # Where tiles start decides which taps they leave out, and no thread count may change that.
+    sharers = 1 if skips_padding else threads
     if down.size > 1 and across.parts == 1:
-        down = down.shared(threads, others, width=across.size, tile=at_once)
+        down = down.shared(sharers, others, width=across.size, tile=at_once)
     else:
-        across = across.shared(threads, others * down.parts, width=1, tile=at_once)
+        across = across.shared(sharers, others * down.parts, width=1, tile=at_once)
     smallest = down.smallest * across.smallest
     if across.parts == 1 and not arithmetic.in_matrix_tiles:
         height = even_share(smallest, height)

@@ -70,4 +70,4 @@ def finished(output: Vec, side: int) -> Vec:
     if output.is_float:
         return output
     inverse = pow(_DENOMINATORS[side] ** 2 // _twos(side), -1, 2**32)
-    return output * inverse >> _twos(side).bit_length() - 1
+    return (output * inverse) >> (_twos(side).bit_length() - 1)

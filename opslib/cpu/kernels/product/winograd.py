@@ -2,7 +2,7 @@
 
 The output is cut into square *patches*. Once transformed, each of a patch's positions is a matrix
 product of its own. A block of patches goes through all three stages while it is in the cache.
-If the blocks are too few for the threads, each stage is a step of its own instead.
+If the blocks are too few for the threads, each stage may be a step of its own instead.
 """
 
 from collections.abc import Iterator
@@ -30,8 +30,9 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     with plan.packing():
         weights = plan_weights(plan, task, arithmetic, patches)
 
-    # A convolution on its own stays one step, so that its window can be split.
-    in_steps = len(plan.steps) > len(plan.packing_steps) and patches.too_few_for(plan.threads)
+    # A kernel of one step has a window that can be split, so no first step becomes three.
+    follows_a_step = len(plan.steps) > len(plan.packing_steps)
+    in_steps = follows_a_step and patches.too_few_for(plan.threads)
     patches = patches.in_one_block() if in_steps else patches.shared(plan.threads)
     width, count, panels = patches.panel_width, patches.blocks.size, patches.panels
     label = f"Winograd {side}x{side}, {patches.tile_height}x{width} {arithmetic.name} tiles"
