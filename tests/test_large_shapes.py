@@ -41,6 +41,7 @@ PRODUCTS = {
     "few rows, in bands": (ops.MatMul(), (2, 7, 203), (2, 203, 2011)),
     "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),
     "few rows, transposed": (ops.MatMul(transpose_rhs=True), (2, 7, 203), (2, 301, 203)),
+    "one panel already": (ops.MatMul(), (3, 37, 1031), (3, 1031, 16)),
     "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...._arrays import ceil_div
 from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
-from ...._tensor_info import INT8, INT32, UINT8, TensorInfo
+from ...._tensor_info import FLOAT32, INT8, INT32, UINT8, TensorInfo
 from ..._step import CpuPlan, Units
 from ...codegen import (
     Index,
@@ -57,6 +57,8 @@ class _Sizes(NamedTuple):
 
 def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: Panels) -> Tensor:
     sets, width, word, filters = task.weights.shape[0], panels.width, panels.word, panels.filters
+    if not task.depth_is_last and filters == width and task.weights.dtype == FLOAT32:
+        return task.weights  # They are one panel as they are.
     shape = sets * panels.total, panels.size * word
     packed = temporary(TensorInfo(shape, arithmetic.convert_weights.dtype))
     step = word * (min(plan.target.lanes, 8) if task.depth_is_last else 1)
