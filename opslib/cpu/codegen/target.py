@@ -104,6 +104,7 @@ def host_architecture() -> str:
     return "aarch64" if architecture == "arm64" else architecture
 
 
+@cache
 def host_is_amd() -> bool:
     return bool(llvm.get_host_cpu_features().get("sse4a"))
 

@@ -9,9 +9,7 @@ from ...codegen import (
     Scalar,
     Span,
     VectorFormula,
-    cases,
     loop,
-    minimum,
 )
 from .._epilogue import Finish
 from .._indexing import coordinates, offsets, rows_of
@@ -19,7 +17,7 @@ from . import matrix_tiles
 from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
-from .tiling import Tiling
+from .tiling import Tiling, filters_in
 
 
 def multiply(
@@ -69,13 +67,7 @@ def multiply(
         with loop(block_panels) as index:
             group, within = coordinates(index, (0, panels.per_group))
             first = group * panels.filters + within * panels.width
-            counts = (
-                min(panels.width, panels.filters),
-                panels.filters % panels.width or panels.width,
-            )
-            for count in cases(
-                minimum(panels.filters - within * panels.width, panels.width), counts
-            ):
+            for count in filters_in(within, panels.width, panels.filters):
                 kind(
                     tiling,
                     count,

@@ -6,12 +6,13 @@ stay in registers. The depth of the sum is cut into *slabs* of weights that stay
 while every tile of a block passes over them. No cut changes the order in which a sum is added.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
-from ...codegen import Scalar, Target, amx, where
+from ...codegen import Scalar, Target, amx, cases, minimum, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 
@@ -159,8 +160,7 @@ class Tiling(NamedTuple):
 def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads: int) -> Tiling:
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
-    within_rows = rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS
-    row_length = None if within_rows else columns.outputs
+    row_length = None if _has_blocks_within_rows(task) else columns.outputs
     if arithmetic.in_matrix_tiles:
         height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
     else:
@@ -232,9 +232,19 @@ def _real_share(axis: Axis) -> float:
     return sum(len(axis.real_taps(output)) for output in sample) / (len(sample) * axis.taps)
 
 
+def filters_in(panel: Scalar, width: int, filters: int) -> Iterator[int]:
+    """Emits the ``for`` body for a whole panel, and again for a last one that has fewer."""
+    counts = min(width, filters), filters % width or width
+    return cases(minimum(filters - panel * width, width), counts)
+
+
 def even_share(total: int, most: int) -> int:
     """The size of the fewest nearly equal parts that are each at most ``most``."""
     return ceil_div(total, ceil_div(total, most))
+
+
+def _has_blocks_within_rows(task: Product) -> bool:
+    return task.rows.outputs == 1 or task.columns.outputs > _MAX_BLOCK_PIXELS
 
 
 def _choose_blocks(
@@ -251,7 +261,7 @@ def _choose_blocks(
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
     fewest = height if weights_stay_cached else max(height, _MIN_PIXELS_TO_FETCH_FOR)
     wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), fewest)
-    if rows.outputs == 1 or columns.outputs > _MAX_BLOCK_PIXELS:
+    if _has_blocks_within_rows(task):
         return Cut.of(rows.outputs, 1), Cut.of(columns.outputs, wanted, grain=height)
     # A block's last tile repeats some work, which only many tiles make negligible.
     block_rows = ceil_div(max(wanted, 8 * height), columns.outputs)

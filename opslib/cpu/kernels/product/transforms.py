@@ -9,7 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...._arrays import Array
-from ...._lowering.winograd import PAIRS, divisors, powers, taps_matrix, vanishing_at_others
+from ...._lowering.winograd import (
+    PAIRS,
+    divisors,
+    outputs_matrix,
+    powers,
+    taps_matrix,
+    vanishing_at_others,
+)
 from ...codegen import Vec, multiply_add
 
 # With these, nine bits grow by at most 100 times in the cells and 49 in the taps, and fit int16.
@@ -46,7 +53,7 @@ def of_taps(taps: Sequence[Vec], side: int) -> list[Vec]:
 def to_outputs(products: Sequence[Vec]) -> list[Vec]:
     side, pairs = len(products) - 2, list(zip(products[1:-1:2], products[2::2], strict=True))
     halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
-    matrix = powers(PAIRS[side], side).T
+    matrix = outputs_matrix(side)
     if not products[0].is_float:
         points = _WHOLE_PAIRS[side]
         matrix = powers(points, side).T * (_DENOMINATORS[side] / divisors(points))

@@ -5,8 +5,6 @@ product of its own. A block of patches goes through all three stages while it is
 If the blocks are too few for the threads, each stage may be a step of its own instead.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ...._lowering.epilogues import Extent
@@ -14,12 +12,13 @@ from ...._lowering.plan import Written, temporary
 from ...._lowering.tasks import Product
 from ...._tensor_info import TensorInfo
 from ..._step import CpuPlan, Scratch, Units
-from ...codegen import Ptr, Scalar, Span, VectorFormula, cases, loop, minimum
+from ...codegen import Ptr, Span, VectorFormula, loop
 from ...codegen.values import scalar
 from .._epilogue import Finish
 from .._indexing import coordinates, rows_of
 from .arithmetic import centred_arithmetic
 from .patches import Patches, choose_patches
+from .tiling import filters_in
 from .winograd_stages import Ends, multiply, transform_input, transform_output
 from .winograd_weights import plan_weights
 
@@ -80,12 +79,6 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     )
 
 
-def _filters_in(panel: Scalar, patches: Patches) -> Iterator[int]:
-    width, filters = patches.panel_width, patches.filters
-    counts = min(width, filters), filters % width or width
-    return cases(minimum(filters - panel * width, width), counts)
-
-
 def convolve(
     src: Ptr,
     zeros: Ptr,
@@ -115,7 +108,7 @@ def convolve(
             transform_input(src, zeros, convert, own_cells, first + n, patches)
         with loop(panels) as panel:
             own, own_ends = weights + panel * patches.panel_size, ends.moved(panel * width)
-            for filters in _filters_in(panel, patches):
+            for filters in filters_in(panel, patches.panel_width, patches.filters):
                 with loop(patches.slabs) as slab:
                     with loop(patches.positions) as position:
                         multiply(
@@ -145,7 +138,7 @@ def all_products(cells: Ptr, weights: Ptr, products: Ptr, units: Span, *, patche
     """A unit is one panel of one position, so a thread reads only its own cells and weights."""
     with loop(units) as unit:
         position, panel = coordinates(unit, (0, patches.panels))
-        for filters in _filters_in(panel, patches):
+        for filters in filters_in(panel, patches.panel_width, patches.filters):
             with loop(patches.slabs) as slab:
                 multiply(
                     cells,
@@ -178,7 +171,7 @@ def all_outputs(
     width = patches.panel_width
     with loop(units) as unit:
         patch, panel = coordinates(unit, (0, patches.panels))
-        for filters in _filters_in(panel, patches):
+        for filters in filters_in(panel, patches.panel_width, patches.filters):
             with loop(patches.slabs) as slab:
                 own = products + (
                     (panel * patches.slabs + slab) * patches.products_size + patch * width
