@@ -35,6 +35,8 @@ _HANDOVER_CYCLES = 3_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
 _CYCLES_PER_CHUNK = 3_000
 _MAX_CHUNKS_PER_THREAD = 64
+# Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
+_SCRATCH_GAP = 4096
 
 
 class Scratch(NamedTuple):
@@ -192,6 +194,7 @@ class CpuPlan(Plan[Step]):
         threads = max(1, min(self.threads, units, int(max(handovers**0.5, handovers / 4))))
         chunk_cycles = max(_CYCLES_PER_CHUNK, 6 * setup_cycles)
         chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
+        gap = _SCRATCH_GAP if threads > 1 and arguments.scratch_bytes else 0
         self.steps.append(
             Step(
                 routine,
@@ -199,7 +202,7 @@ class CpuPlan(Plan[Step]):
                 arguments.params,
                 tuple(arguments.tensors),
                 tuple(arguments.reads),
-                (*arguments.writes, Buffer(arguments.scratch_bytes * threads)),
+                (*arguments.writes, Buffer((arguments.scratch_bytes + gap) * threads)),
                 units,
                 threads,
                 chunks=threads * max(1, min(chunks_each, units // threads)),
