@@ -31,9 +31,14 @@ def configured(shapes: list[tuple[int, int]]) -> Iterator[None]:
     call("llvm.x86.tilerelease", VOID)
 
 
-def load(tile: int, start: Ptr, pitch: int) -> None:
+def clear(tile: int) -> None:
+    call("llvm.x86.tilezero", VOID, _number(tile))
+
+
+def load(tile: int, start: Ptr, pitch: int, *, once: bool = False) -> None:
+    """What is read only ``once`` does not push other lines out of the L1 cache."""
     stride = scalar(pitch * start.dtype.itemsize).ir
-    call("llvm.x86.tileloadd64", VOID, _number(tile), start.ir, stride)
+    call(f"llvm.x86.tileloadd{'t1' * once}64", VOID, _number(tile), start.ir, stride)
 
 
 def store(tile: int, start: Ptr, pitch: int) -> None:

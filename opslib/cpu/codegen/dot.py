@@ -1,6 +1,6 @@
 """The multiply-accumulate step of each arithmetic, on 32-bit lanes."""
 
-from ..._tensor_info import INT16, INT32
+from ..._tensor_info import INT8, INT16, INT32, UINT8
 from .session import call, current_target
 from .shuffles import deinterleave
 from .values import Vec, multiply_add
@@ -9,6 +9,11 @@ from .values import Vec, multiply_add
 INDEPENDENT_SUMS = 8
 
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PAIR_PRODUCTS = {
+    4: "ssse3.pmadd.ub.sw.128",
+    8: "avx2.pmadd.ub.sw",
+    16: "avx512.pmaddubs.w.512",
+}
 
 
 def dot(total: Vec, a: Vec, b: Vec) -> Vec:
@@ -32,6 +37,23 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
         # Left free, LLVM regroups the sums of an unrolled loop, and runs out of registers.
         return (total + total.like(call(name, total.ir.type, a.ir, b.ir))).pinned()
     return _plain_dot(total, a, b)
+
+
+def add_bytes(total: Vec, codes: Vec) -> Vec:
+    """Adds to each lane of ``total`` the four bytes in its 32 bits. Both fill one register."""
+    target, is_signed = current_target(), codes.dtype == INT8
+    ones = Vec.full(1, UINT8 if is_signed and target.is_x86 else INT8, codes.lanes)
+    sides = (ones, codes) if is_signed else (codes, ones)
+    if target.is_stand_in or (target.has_byte_dot and (target.is_x86 or is_signed)):
+        return dot(total, *sides)
+    if target.is_x86:
+        pairs = Vec.full(0, INT16, codes.lanes // 2)
+        name = f"llvm.x86.{_BYTE_PAIR_PRODUCTS[total.lanes]}"
+        pairs = pairs.like(call(name, pairs.ir.type, *(side.ir for side in sides)))
+        return dot(total, pairs, Vec.full(1, INT16, pairs.lanes))
+    even, odd = deinterleave(codes.to(INT16), 2)
+    even, odd = deinterleave((even + odd).to(INT32), 2)
+    return total + (even + odd)
 
 
 def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:

@@ -1,6 +1,7 @@
 """The product kernel: the loops over blocks and their panels."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from ...._lowering.epilogues import Extent
 from ...._lowering.strides import Dim
@@ -14,6 +15,7 @@ from ...codegen import (
 from .._epilogue import Finish
 from .._indexing import coordinates, offsets, rows_of
 from . import matrix_tiles
+from .backlog import Backlog
 from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
@@ -43,9 +45,11 @@ def multiply(
     """A unit is one panel of one block."""
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
     finish = Finish(formula, operands, extents, panels.groups * panels.filters)
-    kind = matrix_tiles.MatrixPanel if tiling.in_matrix_tiles else Panel
-    setting = matrix_tiles.configured(tiling) if tiling.in_matrix_tiles else nullcontext()
-    with setting, rows_of(units, panels.total) as (block, block_panels):
+    setting: AbstractContextManager[Callable[..., Panel]] = nullcontext(Panel)
+    if tiling.in_matrix_tiles:
+        backlog = Backlog(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
+        setting = matrix_tiles.configured(backlog)
+    with setting as kind, rows_of(units, panels.total) as (block, block_panels):
         image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
         (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
         src_image, weight_set = offsets(image, batch, 2)

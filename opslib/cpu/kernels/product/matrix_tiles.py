@@ -1,42 +1,64 @@
-"""8-bit products on AMX. Two runs of pixels meet two halves of a panel, in four tiles of sums."""
+"""8-bit products on AMX. Two runs of pixels meet two halves of a panel, in four tiles of sums.
 
-from contextlib import AbstractContextManager
+The vector unit finishes each set of sums while the matrix unit adds up the next one.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 from ...._arrays import CACHE_LINE, ceil_div
-from ...codegen import Index, Scalar, Strip, Var, amx, loop, minimum
+from ...codegen import Scalar, Var, amx, current_target, loop, minimum
+from .backlog import Backlog
 from .panel import Panel
-from .tiling import Tiling
 
 _SUMS, _CELLS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)
+# Shorter sums are over before the last ones have reached the vector unit.
+_STEPS_WORTH_OVERLAPPING = 3
 
 
-def configured(tiling: Tiling) -> AbstractContextManager[None]:
-    height, words = tiling.tile_height, tiling.panels.grain
-    return amx.configured(
-        [(height, amx.WORDS)] * 4 + [(height, words)] * 2 + [(words, amx.WORDS)] * 2
-    )
+@contextmanager
+def configured(backlog: Backlog) -> Iterator[Callable[..., Panel]]:
+    """Gives the kind of panel that may run inside."""
+    height, words = backlog.tiling.tile_height, backlog.tiling.panels.grain
+    shapes = [(height, amx.WORDS)] * 4 + [(height, words)] * 2 + [(words, amx.WORDS)] * 2
+    with amx.configured(shapes):
+        yield partial(MatrixPanel, backlog=backlog)
+    if _overlaps(backlog):
+        backlog.work_off()
 
 
+def _overlaps(backlog: Backlog) -> bool:
+    panels = backlog.tiling.panels
+    return panels.words >= _STEPS_WORTH_OVERLAPPING * panels.grain
+
+
+@dataclass
 class MatrixPanel(Panel):
+    backlog: Backlog
+
     def run(self, high: Scalar, wide: Scalar) -> None:
         """A run is `tile_height` neighbours in one row. The last of a row steps back."""
-        height, width = self.tiling.tile_height, self.tiling.panels.width
+        height, backlog = self.tiling.tile_height, self.backlog
         per_row = (wide + height - 1) // height
-        runs = high * per_row
+        runs, tiles = high * per_row, list(product(range(2), range(len(self.strips))))
 
         def start(run: Scalar) -> tuple[Scalar, Scalar]:
             return run // per_row, minimum(run % per_row * height, wide - height)
 
-        for strip, first in zip(self.strips, self._initial_sums(), strict=True):
-            self.partial_sums.store(
-                Strip.whole(2 * height * width + strip.offset, strip.lanes), first
-            )
         ahead = Var(self.tiling.panels.size * 4)
         with loop(0, runs, 2) as pair:
-            self._add_up([start(minimum(pair + n, runs - 1)) for n in range(2)], ahead)
-            with loop(minimum(runs - pair, 2)) as n:
-                row, column = start(pair + n)
-                self._store_parked(n, row * self.tiling.columns.outputs + column)
+            starts = [start(minimum(pair + n, runs - 1)) for n in range(2)]
+            for run, half in tiles:
+                amx.clear(_SUMS[run][half])
+            self._add_up(starts, ahead)
+            for run, half in tiles:
+                amx.store(_SUMS[run][half], backlog.parking(run, 0, half), self.tiling.panels.width)
+            backlog.restart(self, [y * self.tiling.columns.outputs + x for y, x in starts])
+            if not _overlaps(backlog):
+                backlog.work_off()
 
     def _add_up(self, starts: list[tuple[Scalar, Scalar]], ahead: Var) -> None:
         tiling, panels, halves = self.tiling, self.tiling.panels, range(len(self.strips))
@@ -46,22 +68,21 @@ class MatrixPanel(Panel):
             tiling.down.smallest * ceil_div(tiling.across.smallest, tiling.tile_height), 2
         )
         fetch_bytes = ceil_div(panels.grain * row_bytes, pairs) if tiling.prefetches else 0
+        # If L1 has room for one side only, the side that is not used next goes past it.
+        one_fits = tiling.rows.taps == 1 and 1 <= current_target().l1_bytes / (4 * panels.size) < 2
+        cells_once = one_fits and pairs > 1 and tiling.band is not None
+        weights_once = one_fits and not cells_once
 
-        def parking(run: int, half: int) -> Index:
-            return run * tiling.tile_height * panels.width + half * amx.WORDS
-
-        for run, half in ((run, half) for run in range(2) for half in halves):
-            # With a pitch of zero, every row starts from the same bias.
-            amx.load(_SUMS[run][half], self.partial_sums + parking(2, half), 0)
         with loop(panels.segments) as segment:
             tap = self.cells.tap(segment, tiling)
             with loop(0, panels.run_words, panels.grain) as word:
                 weights = self.weights + (segment * panels.run_words + word + 1) * row_bytes
                 for run, origin in enumerate(origins):
-                    amx.load(_CELLS[run], origin + (tap + word * 4), across)
+                    amx.load(_CELLS[run], origin + (tap + word * 4), across, once=cells_once)
                     for half in halves:
                         if run == 0:
-                            amx.load(_WEIGHTS[half], weights + half * 4 * amx.WORDS, row_bytes)
+                            columns = weights + half * 4 * amx.WORDS
+                            amx.load(_WEIGHTS[half], columns, row_bytes, once=weights_once)
                         amx.add_products(
                             _SUMS[run][half], _CELLS[run], _WEIGHTS[half], origin.dtype
                         )
@@ -69,5 +90,5 @@ class MatrixPanel(Panel):
                 for offset in range(0, fetch_bytes, CACHE_LINE):
                     (self.weights + (ahead.value + offset)).prefetch(level=2)
                 ahead.value += fetch_bytes
-        for run, half in ((run, half) for run in range(2) for half in halves):
-            amx.store(_SUMS[run][half], self.partial_sums + parking(run, half), panels.width)
+                if _overlaps(self.backlog):
+                    self.backlog.work_off(ceil_div(tiling.tile_height * panels.grain, panels.words))

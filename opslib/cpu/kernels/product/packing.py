@@ -10,7 +10,7 @@ import numpy as np
 from ...._arrays import ceil_div
 from ...._lowering.plan import Tensor, Written, temporary
 from ...._lowering.tasks import Product
-from ...._tensor_info import FLOAT32, INT8, INT32, UINT8, TensorInfo
+from ...._tensor_info import FLOAT32, INT32, TensorInfo
 from ..._step import CpuPlan, Units
 from ...codegen import (
     Index,
@@ -27,10 +27,10 @@ from ...codegen import (
     minimum,
     strips,
 )
-from ...codegen.dot import dot
+from ...codegen.dot import add_bytes
 from ...codegen.shuffles import interleave, transpose
 from .arithmetic import Arithmetic
-from .tiling import Panels
+from .tiling import Panels, filter_counts
 
 
 class _Form(NamedTuple):
@@ -62,7 +62,7 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
     shape = sets * panels.total, panels.size * word
     packed = temporary(TensorInfo(shape, arithmetic.convert_weights.dtype))
     step = word * (min(plan.target.lanes, 8) if task.depth_is_last else 1)
-    counts = () if task.depth_is_last else (min(width, filters), filters % width or width)
+    counts = () if task.depth_is_last else filter_counts(width, filters)
     sizes = filters, panels.per_group, panels.segments, panels.run, panels.run_words
     plan.step(
         "pack weights",
@@ -158,10 +158,9 @@ def _clear_padding(body: Ptr, sizes: _Sizes, width: int) -> None:
 
 def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, rows: Scalar, width: int) -> None:
     """Minus the sums that an input of real zeros would give."""
-    ones = UINT8 if current_target().is_x86 else INT8
     for strip in strips(width):
         total = Var(Vec.full(0, INT32))
         with loop(rows) as row:
             words = body.load(Strip.whole((row * width + strip.offset) * 4, strip.lanes * 4))
-            total.value = dot(total.value, Vec.full(1, ones, words.lanes), words)
+            total.value = add_bytes(total.value, words)
         panel.store(strip, total.value * -src_zero.to(INT32))

@@ -14,7 +14,6 @@ from ...codegen import (
     Strip,
     Var,
     Vec,
-    current_target,
     loop,
     minimum,
     when,
@@ -25,7 +24,7 @@ from .._epilogue import Finish, Piece
 from .._indexing import coordinates
 from .registers import add_products, unrolling
 from .streams import Stream
-from .tiling import Tiling
+from .tiling import Tiling, filter_strips
 
 
 class Cells(NamedTuple):
@@ -61,10 +60,7 @@ class Panel:
 
     @property
     def strips(self) -> list[Strip]:
-        lanes = current_target().lanes
-        return [
-            Strip(n, min(lanes, self.filters - n), lanes) for n in range(0, self.filters, lanes)
-        ]
+        return filter_strips(self.filters)
 
     def run(self, high: Scalar, wide: Scalar) -> None:
         height, pixels = self.tiling.tile_height, high * wide
@@ -94,7 +90,7 @@ class Panel:
         return [Strip.whole(start + strip.offset, strip.lanes) for strip in self.strips]
 
     def _tile(self, tile: Scalar, pixel: Scalar, slab: Scalar) -> None:
-        starts, slabs = self._initial_sums(), self.tiling.slabs
+        starts, slabs = self.initial_sums(), self.tiling.slabs
         sums = [[Var(start) for start in starts] for _ in range(self.tiling.tile_height)]
 
         def parked() -> Iterator[tuple[Var, Strip]]:
@@ -119,7 +115,7 @@ class Panel:
         with when(slab.eq(slabs - 1)):
             self._store([[total.value for total in totals] for totals in sums], pixel)
 
-    def _initial_sums(self) -> list[Vec]:
+    def initial_sums(self) -> list[Vec]:
         dtype = self.partial_sums.dtype
         starts = []
         for strip in self.strips:

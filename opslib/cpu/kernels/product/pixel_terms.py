@@ -3,9 +3,9 @@
 It is the same for all filters of a pixel, so a block works it out once for all of its panels.
 """
 
-from ...._tensor_info import INT8, INT32, UINT8
+from ...._tensor_info import INT32
 from ...codegen import Ptr, Scalar, Var, Vec, current_target, loop, strips
-from ...codegen.dot import dot
+from ...codegen.dot import add_bytes
 from .panel import Cells
 from .tiling import Tiling
 
@@ -26,12 +26,6 @@ def fill_pixel_terms(
             with loop(panels.segments) as segment:
                 run = cells.origin + (y * down + x * across + cells.tap(segment, tiling))
                 for strip in strips(panels.run, current_target().vector_bytes):
-                    total.value = _add_bytes(total.value, run.load(strip))
+                    total.value = add_bytes(total.value, run.load(strip))
             real_sum = total.value.sum() - src_zero * (panels.segments * panels.run)
             terms[y * tiling.columns.outputs + x] = real_sum * -weights_zero
-
-
-def _add_bytes(total: Vec, codes: Vec) -> Vec:
-    if codes.dtype == UINT8:
-        return dot(total, codes, Vec.full(1, INT8, codes.lanes))
-    return dot(total, Vec.full(1, UINT8 if current_target().is_x86 else INT8, codes.lanes), codes)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...._arrays import CACHE_LINE, ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
-from ...codegen import Scalar, Target, amx, cases, minimum, where
+from ...codegen import Scalar, Strip, Target, amx, cases, current_target, minimum, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 
@@ -30,6 +30,8 @@ _MIN_PIXELS_TO_FETCH_FOR = 16
 _PIXELS_LOST_A_UNIT = 4
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
 _MIN_SLAB_WORDS = 128
+# A matrix tile loads at half its speed from rows that span cache lines. Those of a band do not.
+_FILTERS_WORTH_ALIGNING_FOR = 512
 
 
 class Panels(NamedTuple):
@@ -144,9 +146,9 @@ class Tiling(NamedTuple):
 
     @property
     def parked_sums(self) -> int:
-        """How many wait in scratch. Matrix tiles park two runs of pixels, and a row of biases."""
+        """How many wait in scratch. Matrix tiles park two runs of pixels, and their terms."""
         pixels = self.tiles * self.tile_height
-        return (2 * self.tile_height + 1 if self.in_matrix_tiles else pixels) * self.panels.width
+        return (2 * self.tile_height + 2 if self.in_matrix_tiles else pixels) * self.panels.width
 
     @property
     def slabs_per_segment(self) -> int:
@@ -163,6 +165,8 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     row_length = None if _has_blocks_within_rows(task) else columns.outputs
     if arithmetic.in_matrix_tiles:
         height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
+        if rows.outputs == 1 and columns.outputs > amx.ROWS:  # Runs go in pairs.
+            height = ceil_div(even_share(columns.outputs, 2 * amx.ROWS), 2)
     else:
         height, vectors = choose_tile(pixels, filters, row_length, arithmetic, target)
 
@@ -207,10 +211,10 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         or columns.leaves_input
         or arithmetic.convert_src.dtype != task.src.dtype
         or panels.run != panels.run_words * panels.word
+        or (arithmetic.in_matrix_tiles and filters >= _FILTERS_WORTH_ALIGNING_FOR)
     )
     line = CACHE_LINE // 4 * panels.word
-    # Cells that are many lines apart would crowd into a few sets of the cache.
-    spaced = merged == 1 and channels % (8 * line) == 0
+    spaced = merged == 1 and _crowds(channels, line)
     axes = BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest)
     band = Band(*axes, channels, cell=channels + line * spaced)
     is_large = task.src.info.nbytes + task.dst.info.nbytes > target.l2_bytes
@@ -226,6 +230,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     )
 
 
+def _crowds(cell: int, line: int) -> bool:
+    """Whether cells are so many lines apart that they share a few sets of the cache."""
+    return cell % (8 * line) == 0
+
+
 def _real_share(axis: Axis) -> float:
     """Of all taps of all outputs, roughly the share that falls inside the input."""
     sample = range(0, axis.outputs, ceil_div(axis.outputs, 64))
@@ -234,8 +243,17 @@ def _real_share(axis: Axis) -> float:
 
 def filters_in(panel: Scalar, width: int, filters: int) -> Iterator[int]:
     """Emits the ``for`` body for a whole panel, and again for a last one that has fewer."""
-    counts = min(width, filters), filters % width or width
-    return cases(minimum(filters - panel * width, width), counts)
+    return cases(minimum(filters - panel * width, width), filter_counts(width, filters))
+
+
+def filter_counts(width: int, filters: int) -> tuple[int, int]:
+    """Of the first panel and of the last."""
+    return min(width, filters), filters % width or width
+
+
+def filter_strips(count: int) -> list[Strip]:
+    lanes = current_target().lanes
+    return [Strip(n, min(lanes, count - n), lanes) for n in range(0, count, lanes)]
 
 
 def even_share(total: int, most: int) -> int:

@@ -1,0 +1,102 @@
+"""The AMX kernel on any CPU, with each tile instruction spelled out in plain vector code."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from opslib import OutputInfo, QuantizationInfo, cpu, ops, testing
+from opslib._tensor_info import INT8, INT32, UINT8
+from opslib.cpu.codegen import Ptr, Strip, Target, amx, loop
+from opslib.cpu.codegen.dot import dot
+from opslib.cpu.codegen.target import baseline_target
+from opslib.cpu.kernels.product import arithmetic, matrix_tiles, tiling
+
+from .test_large_shapes import check, random_case
+
+ROW = Strip.whole(0, amx.WORDS)
+
+
+class WithModelledTiles(Target):
+    has_byte_dot = has_matrix_tiles = True
+
+
+class Tiles:
+    @contextmanager
+    def configured(self, shapes):
+        self.shapes = shapes
+        self.memory = [Ptr.on_stack(INT32, amx.ROWS * amx.WORDS) for _ in shapes]
+        yield
+
+    def rows(self, tile):
+        rows, words = self.shapes[tile]
+        with loop(rows) as row:
+            yield row, self.memory[tile] + row * amx.WORDS, Strip(0, words, amx.WORDS)
+
+    def clear(self, tile):
+        for _, own, _ in self.rows(tile):
+            own.store(ROW, 0)
+
+    def load(self, tile, start, pitch, once=False):
+        for row, own, strip in self.rows(tile):
+            own.store(ROW, (start + row * pitch).as_type(INT32).load(strip))
+
+    def store(self, tile, start, pitch):
+        for row, own, strip in self.rows(tile):
+            (start + row * pitch).store(strip, own.load(ROW))
+
+    def add_products(self, sums, cells, weights, cell_type):
+        assert cell_type in (INT8, UINT8)
+        assert self.shapes[cells] == (self.shapes[sums][0], self.shapes[weights][0])
+        for row, totals, _ in self.rows(sums):
+            for word, columns, _ in self.rows(weights):
+                cell = self.memory[cells][row * amx.WORDS + word].broadcast(amx.WORDS)
+                sides = cell.bits_as(cell_type), columns.load(ROW).bits_as(INT8)
+                totals.store(ROW, dot(totals.load(ROW), *sides))
+
+
+@pytest.fixture
+def backends(monkeypatch, eager_threads):
+    tiles = Tiles()
+    for name in ("configured", "clear", "load", "store", "add_products"):
+        monkeypatch.setattr(amx, name, getattr(tiles, name))
+    monkeypatch.setattr(arithmetic, "_LEAST_STEPS_SAVED", 0)
+    changes = {"vector_bytes": 64, "registers": 32, "is_stand_in": True}
+    backends = [cpu.Backend(threads=threads) for threads in (1, 3)]
+    for backend in backends:
+        backend._target = WithModelledTiles(**vars(baseline_target()) | changes)
+    return backends
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("op", "src", "weights"),
+    [
+        (ops.FullyConnected(), (77, 1024), (72, 1024)),
+        (ops.FullyConnected(), (301, 64), (128, 64)),
+        (ops.FullyConnected(), (5, 70), (9, 70)),
+        (ops.Conv2d(), (2, 9, 17, 192), (16, 1, 1, 192)),
+        (ops.Conv2d(2, padding=1), (2, 13, 39, 21), (53, 3, 3, 21)),
+        (ops.Conv2d(padding=2, dilation=2), (1, 7, 7, 24), (35, 3, 3, 24)),
+        (ops.FullyConnected(activation="gelu"), (150, 256), (520, 256)),
+    ],
+)
+def test_layers(op, src, weights, dtype, backends):
+    dst = OutputInfo(dtype, QuantizationInfo(0.1 * np.prod(weights[1:]) ** 0.5, 20))
+    case = random_case(op, dtype, dst, src=src, weights=weights)
+    assert "AMX" in backends[0].configure(op, **case.infos).algorithm
+    check(backends, case)
+
+
+@pytest.mark.parametrize("fewest_steps", [0, 99], ids=["overlapped", "in turn"])
+@pytest.mark.parametrize("operator", [ops.Conv2d, ops.FullyConnected, ops.MatMul])
+def test_properties(operator, fewest_steps, backends, monkeypatch):
+    monkeypatch.setattr(matrix_tiles, "_STEPS_WORTH_OVERLAPPING", fewest_steps)
+    monkeypatch.setattr(arithmetic, "fills_matrix_tiles", lambda task: task.src.shape[-1] > 0)
+    monkeypatch.setattr(tiling, "_FILTERS_WORTH_ALIGNING_FOR", 8)
+    first, twin = backends
+    examples = settings().max_examples // 3
+    testing.check_backend(
+        first, operator, dtypes=["int8", "uint8"], twins=[twin], examples=examples
+    )
