@@ -62,5 +62,8 @@ SAMPLES = cl_samples.SAMPLES | {
     "softmax across rows": random_case(ops.Softmax(0), "int8", src=(5, 21)),
     "top k": testing.Case(ops.TopK(5), {"src": noise(3, 301)}),
     "row sums": testing.Case(ops.Reduce("sum", axes=1), {"src": noise(67, 45)}),
+    "row sums of bytes": random_case(ops.Reduce("mean", axes=1), "int8", src=(67, 145)),
+    "sum of unsigned bytes": random_case(ops.Reduce("mean"), "uint8", src=(1145,)),
+    "softmax of short rows": random_case(ops.Softmax(), "float32", src=(67, 3)),
     "take": testing.Case(ops.Gather(), {"src": noise(9, 21), "indices": np.int32([8, -9, 3])}),
 }

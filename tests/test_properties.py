@@ -5,9 +5,10 @@ from hypothesis import settings
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import pool
+from opslib.cpu.kernels import depthwise, pool, reduce, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
+from opslib.cpu.kernels.reduce import rows
 from opslib.testing._cases import FAMILIES
 
 GROUPS = {
@@ -82,12 +83,22 @@ def _can_be_dots(task, target):
     return (shape := Matrices.of(task)) and (task.depth_is_last or shape.filters == 1)
 
 
+def _join_if_even(plan, task, rows, width):
+    return 2 if rows > 2 and rows % 2 == 0 and not task.contest else 1
+
+
 FORCED = {
     "dots in FullyConnected": (ops.FullyConnected, "float32", dots, "suits_dots", _can_be_dots),
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
     "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
     "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
+    "spaced bands": (ops.Conv2d, None, tiling, "_crowds", lambda cell, line: True),
+    "wide depthwise tiles": (ops.Conv2d, "float32", depthwise, "_vectors_abreast", lambda *_: 2),
     "pooling by axis": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 0),
+    "softmax of short rows": (ops.Softmax, None, softmax, "_MIN_GROUPS_OF_SHORT_ROWS", 0),
+    "rows reduced together": (ops.Reduce, None, rows, "_MANY_OUTPUTS", 8),
+    "narrow rows joined": (ops.Reduce, None, reduce, "_rows_to_join", _join_if_even),
+    "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
 }
 

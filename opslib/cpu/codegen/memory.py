@@ -142,13 +142,15 @@ class Ptr:
         read, locality, data = (ir.IntType(32)(flag) for flag in (0, 4 - level, 1))
         call("llvm.prefetch.p0", VOID, self.ir, read, locality, data)
 
-    def prefetch_stream(self, count: int, direction: Index = 1, *, level: int = 1) -> None:
+    def prefetch_stream(
+        self, count: int, direction: Index = 1, *, distance: int = STREAM_DISTANCE, level: int = 1
+    ) -> None:
         """For a loop that reads ``count`` elements from here, and so on upward or downward.
 
         With much arithmetic between its loads, a loop outruns the hardware's own prefetching.
         """
         for offset in range(0, count * self.dtype.itemsize - CACHE_LINE + 1, CACHE_LINE):
-            (self.as_type(UINT8) + (STREAM_DISTANCE * direction + offset)).prefetch(level=level)
+            (self.as_type(UINT8) + (distance * direction + offset)).prefetch(level=level)
 
 
 def finish_streaming() -> None:

@@ -19,6 +19,7 @@ from ..codegen import (
     Vec,
     VectorFormula,
     cases,
+    concat,
     current_target,
     loop,
     maximum,
@@ -28,11 +29,15 @@ from ..codegen import (
     where,
 )
 from ..codegen.elementary import exp_nonpositive, log1p
+from ..codegen.shuffles import deinterleave, interleave
 from ._folds import combine_all
 from ._indexing import coordinates
 
 # A float32 sum of more terms than this would drift.
 _MAX_FLOAT32_TERMS = 256
+# Turning longer rows gains little, and is slow to compile.
+_MAX_SHORT_ROW = 10
+_MIN_GROUPS_OF_SHORT_ROWS = 2
 
 
 def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
@@ -41,6 +46,17 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
     cycles = task.src.info.size / register * 12
     beta = None if task.beta == 1 else np.float32(task.beta)
     arguments = task.src, Written(task.dst), beta, task.finish
+    if inner == 1 and length <= _MAX_SHORT_ROW and outer >= _MIN_GROUPS_OF_SHORT_ROWS * register:
+        plan.step(
+            "softmax, short rows",
+            softmax_short_rows,
+            *(*arguments, np.int64(outer // register)),
+            Units(ceil_div(outer, register), cycles),
+            width=length,
+            rows_left=outer % register,
+            log=task.log,
+        )
+        return
     if inner == 1:
         lanes = min(
             register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
@@ -86,6 +102,49 @@ def softmax_rows(
         )
 
 
+def softmax_short_rows(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar | None,
+    finish: VectorFormula,
+    whole_groups: Scalar,
+    units: Span,
+    *,
+    width: int,
+    rows_left: int,
+    log: bool,
+) -> None:
+    """A unit is a group of rows. It is turned, so that each lane is a softmax of its own."""
+    lanes = current_target().lanes
+    turned = Ptr.on_stack(FLOAT32, width * lanes)
+    columns = [Strip.whole(n * lanes, lanes) for n in range(width)]
+    with loop(units) as unit:
+        for rows in cases(
+            where(unit < whole_groups, lanes, rows_left), (lanes, rows_left or lanes)
+        ):
+            x, y, size = src + unit * (lanes * width), dst + unit * (lanes * width), rows * width
+            parts = [x.load(Strip(n, min(lanes, size - n), lanes)) for n in range(0, size, lanes)]
+            cells = deinterleave(
+                concat([p.to(FLOAT32) for p in parts]).resized(lanes * width), width
+            )
+            for column, cell in zip(columns, cells, strict=True):
+                turned.store(column, cell)
+            _normalize(
+                *(turned, turned, beta, lambda result: result),
+                sweep=lambda: iter(columns),
+                gather=lambda lanes, combine: lanes,
+                lanes=lanes,
+                total=FLOAT32,
+                following=None,
+                log=log,
+            )
+            results = interleave([turned.load(column) for column in columns])
+            for start in range(0, size, 4 * lanes):
+                count = min(4 * lanes, size - start)
+                strip = Strip(start, count, 1 << (count - 1).bit_length())
+                y.store(strip, finish(results.part(start, count).resized(strip.lanes)))
+
+
 def softmax_columns(
     src: Ptr,
     dst: Ptr,
@@ -128,13 +187,13 @@ def _normalize(
     x: Ptr,
     y: Ptr,
     beta: Scalar | None,
-    finish: VectorFormula,
+    finish: Callable[[Vec], Vec],
     *,
     sweep: Callable[[], Iterator[Strip]],
     gather: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
     lanes: int,
     total: DType,
-    following: int,
+    following: int | None,
     log: bool,
 ) -> None:
     """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
@@ -165,8 +224,9 @@ def _normalize(
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
-        for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
-            (x + strip.offset + (following + line)).prefetch(level=2)
+        if following is not None:
+            for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
+                (x + strip.offset + (following + line)).prefetch(level=2)
         if keeps_weights:
             y.store(strip, weights)
         add(weights)

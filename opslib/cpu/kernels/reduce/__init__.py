@@ -1,0 +1,62 @@
+"""Reductions over any set of axes, in one pass over the input."""
+
+from dataclasses import replace
+
+from ...._arrays import ceil_div
+from ...._lowering.formula import trace
+from ...._lowering.plan import temporary
+from ...._lowering.strides import Dim, collapse, count, dense_strides
+from ...._lowering.tasks import Reduction
+from ...._tensor_info import TensorInfo
+from ..._step import CpuPlan
+from .columns import plan_columns
+from .folding import Folding
+from .rows import plan_rows
+
+# With fewer vectors than this in a row, the lanes that are left over are worth using.
+_NARROW_VECTORS = 4
+_STEPS_OF_A_PASS = 64
+_JOINING_MARGIN = 1.25
+
+
+def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
+    shape = task.src.shape
+    dims = collapse(shape, dense_strides(shape), task.dst_strides) or [Dim(1, (1, 1))]
+    *outer, (width, (_, across)) = dims
+    if across and outer and (joined := _rows_to_join(plan, task, outer[-1].size, width)) > 1:
+        _plan_joined(plan, task, dims, joined)
+        return
+    kept = tuple(Dim(size, (read,)) for size, (read, write) in outer if write)
+    folded = tuple(Dim(size, (read,)) for size, (read, write) in outer if not write)
+    folding = Folding(kept, folded, width, task.fold, task.contest.worst if task.contest else 0)
+    partials = (plan_columns if across else plan_rows)(plan, task, folding)
+    if partials is not task.dst:
+        plan_reduction(plan, task.of_partial_results(partials))
+
+
+def _rows_to_join(plan: CpuPlan, task: Reduction, rows: int, width: int) -> int:
+    """How many narrow rows to take as one, so that they fill their vectors best."""
+    lanes = 2 * plan.target.vector_bytes // task.load.dtype.itemsize
+    if task.contest or width >= _NARROW_VECTORS * lanes:
+        return 1
+
+    def steps(count: int, length: int) -> float:
+        return count * (ceil_div(length, lanes) + 0.125)
+
+    def cost(joined: int) -> float:
+        rest = steps(joined, width) + _STEPS_OF_A_PASS if joined > 1 else 0
+        return steps(rows // joined, joined * width) + rest
+
+    best = min((n for n in range(1, 2 * lanes + 1) if rows % n == 0), key=cost)
+    return best if _JOINING_MARGIN * cost(best) < cost(1) else 1
+
+
+def _plan_joined(plan: CpuPlan, task: Reduction, dims: list[Dim], joined: int) -> None:
+    *outer, rows, row = dims
+    src = task.src.viewed((*(dim.size for dim in outer), rows.size // joined, joined * row.size))
+    axes = frozenset(n for n, dim in enumerate(dims) if not dim.strides[1])
+    planes = count([dim for dim in outer if dim.strides[1]])
+    partials = temporary(TensorInfo((planes, joined, row.size), task.load.dtype))
+    as_is = trace(lambda partial: partial, partials.dtype)
+    plan_reduction(plan, replace(task, src=src, dst=partials, axes=axes, finish=as_is))
+    plan_reduction(plan, replace(task.of_partial_results(partials), axes=frozenset({1})))

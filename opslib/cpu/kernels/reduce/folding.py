@@ -1,0 +1,63 @@
+"""What the two reduction kernels share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...._lowering.formula import trace
+from ...._lowering.plan import temporary
+from ...._lowering.strides import Dim, count
+from ...._lowering.tasks import Reduction
+from ...._tensor_info import FLOAT64, INT32, TensorInfo
+from ...codegen import Index, Scalar, Vec, current_target, multiply_add
+from .._folds import COMBINE
+from .._indexing import open_ended
+
+# A reduction with fewer units than this is cut into parts, whose results are reduced in turn.
+# The cut depends on the shape alone, so that the result does not depend on the thread count.
+ENOUGH_UNITS = 16
+_ELEMENTS_PER_PART = 2**15
+
+
+class Folding(NamedTuple):
+    """Rows of ``width`` elements, laid out along axes that are kept and axes that are folded."""
+
+    kept: tuple[Dim, ...]
+    folded: tuple[Dim, ...]
+    width: int
+    fold: str
+    # In a contest, the element that wins nothing.
+    worst: float
+    parts: int = 1
+
+    def cut(self, task: Reduction, units: int) -> tuple["Folding", Reduction]:
+        """In enough parts, and with the task that then stores each part's result."""
+        most = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS)
+        if units >= ENOUGH_UNITS or (parts := most // units) <= 1:
+            return self._replace(kept=open_ended(self.kept)), task
+        partials = temporary(TensorInfo((parts, task.dst.info.size), task.load.dtype))
+        as_is = trace(lambda partial: partial, partials.dtype)
+        return self._replace(parts=parts), replace(task, dst=partials, finish=as_is)
+
+    def part_and_rest(self, unit: Scalar) -> tuple[Index, Scalar]:
+        outputs = count(self.kept)
+        return (0, unit) if self.parts == 1 else (unit // outputs, unit % outputs)
+
+    def share(self, total: int, part: Index) -> tuple[Index, Index]:
+        return total * part // self.parts, total * (part + 1) // self.parts
+
+    def combining(self, one: Scalar) -> Callable[[Vec, Vec], Vec]:
+        if self.fold == "sum" and one.dtype == FLOAT64 and current_target().has_fma:
+            # On AMD, widening keeps the adders busy. LLVM cannot see that this multiplies by one.
+            return lambda term, total: multiply_add(term, one, total)
+        return COMBINE[self.fold]
+
+
+def sums_plain_bytes(task: Reduction) -> bool:
+    only_widens = [instruction.primitive for instruction in task.load.code] == ["input", "convert"]
+    is_byte = task.src.dtype.itemsize == 1 and task.load.dtype == INT32
+    return task.fold == "sum" and is_byte and only_widens
+
+
+def cycles_of(task: Reduction, lanes: int, units: int) -> float:
+    return task.src.info.size / lanes * 1.5 + 10 * units

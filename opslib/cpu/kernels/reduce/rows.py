@@ -1,0 +1,146 @@
+"""Reductions that fold the innermost axis."""
+
+import numpy as np
+
+from ...._arrays import ceil_div
+from ...._lowering.folds import identity
+from ...._lowering.plan import Tensor, Written
+from ...._lowering.strides import count
+from ...._lowering.tasks import Reduction
+from ...._tensor_info import INT32
+from ..._step import CpuPlan, Units
+from ...codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    concat,
+    current_target,
+    loop,
+    minimum,
+    strips,
+    when,
+)
+from ...codegen.dot import add_bytes
+from ...codegen.memory import STREAM_DISTANCE
+from ...codegen.values import scalar
+from .._folds import Leader, fold_each
+from .._indexing import offsets, rows_of
+from .folding import Folding, cycles_of, sums_plain_bytes
+
+_MANY_OUTPUTS = 64
+# Narrow elements make cheap keys, which a contest only beats along a row this long.
+_LONG_CONTEST = 64
+
+
+def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
+    """Gives the tensor that is written."""
+    units, width, vector_bytes = count(folding.kept), folding.width, plan.target.vector_bytes
+    folding, task = folding.cut(task, units)
+    adds_bytes = sums_plain_bytes(task) and 2 * width >= vector_bytes
+    register = vector_bytes // (1 if adds_bytes else task.load.dtype.itemsize)
+    together = 1
+    if folding.parts == 1 and units >= _MANY_OUTPUTS:
+        # Rows share the folding of their lanes, which is most of the work of a short one.
+        together = 8 if width <= 8 * register else 4 if width <= 32 * register else 2
+    registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
+    lanes = min(min(registers, 8 // together) * register, 1 << (width - 1).bit_length())
+    holds_contest = task.src.dtype.itemsize == 4 or width >= _LONG_CONTEST
+    fits = task.src.info.nbytes <= plan.target.l2_bytes
+    outputs = units * folding.parts
+    plan.step(
+        f"{task.fold} along rows",
+        reduce_rows,
+        *(task.src, Written(task.dst), task.load, task.finish),
+        task.contest.beats if task.contest and holds_contest else None,
+        *(task.load.dtype.type(1), np.int64(outputs - together)),
+        Units(ceil_div(outputs, together), cycles_of(task, min(register, width), units)),
+        folding=folding,
+        lanes=max(lanes, register) if adds_bytes else lanes,
+        together=together,
+        adds_bytes=adds_bytes,
+        # Several streams from beyond L2 come in faster if they are not brought all the way.
+        fetch_level=1 if fits or together == 1 else 2,
+    )
+    return task.dst
+
+
+def reduce_rows(
+    src: Ptr,
+    dst: Ptr,
+    load: VectorFormula,
+    finish: VectorFormula,
+    beats: VectorFormula | None,
+    one: Scalar,
+    last: Scalar,
+    units: Span,
+    *,
+    folding: Folding,
+    lanes: int,
+    together: int,
+    adds_bytes: bool,
+    fetch_level: int,
+) -> None:
+    """A unit is ``together`` outputs, or one part of an output. The last unit steps back."""
+    kept, folded, width, fold, worst, parts = folding
+    combine, nothing = folding.combining(one), identity(fold, load.dtype)
+    whole_strips, remainder = divmod(width, lanes)
+    strips_per_row = ceil_div(width, lanes)
+    ahead = _fetch_distance(folding, together, src.dtype.itemsize)
+    with loop(units) as unit:
+        part, first = folding.part_and_rest(unit)
+        first = minimum(first * together, last) if together > 1 else first
+        starts = [src + offsets(first + n, kept, 1)[0] for n in range(together)]
+        sums = lanes // 4 if adds_bytes else lanes
+        totals = [Var(Vec.full(nothing, load.dtype, sums)) for _ in starts]
+        leaders = [Leader(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in starts if beats]
+
+        def add(row: Scalar, strip: Strip) -> None:
+            for n, (start, total) in enumerate(zip(starts, totals, strict=True)):
+                x = start + offsets(row, folded, 1)[0]
+                (x + strip.offset).prefetch_stream(strip.length, distance=ahead, level=fetch_level)
+                if leaders:
+                    leaders[n].challenge(x.load(strip, worst), row * width + strip.offset)
+                elif adds_bytes:
+                    total.value = _add_bytes(total.value, x.load(strip))
+                else:
+                    values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
+                    total.value = combine(strip.masked(values, nothing), total.value)
+
+        if parts == 1:
+            with loop(count(folded)) as row:
+                for strip in strips(width, lanes):
+                    add(row, strip)
+        else:
+            begin, end = folding.share(count(folded) * strips_per_row, part)
+            with rows_of(Span(scalar(begin), scalar(end)), strips_per_row) as (row, span):
+                with loop(span.begin, minimum(span.end, whole_strips)) as index:
+                    add(row, Strip.whole(index * lanes, lanes))
+                if remainder:
+                    with when(span.end > whole_strips):
+                        add(row, Strip(width - remainder, remainder, lanes))
+        for leader, total in zip(leaders, totals, strict=False):
+            positions = Strip.whole(0, lanes).positions() + leader.position.value
+            total.value = load(leader.element.value, positions)
+        results = finish(fold_each([total.value for total in totals], fold))
+        dst.store(Strip.whole(first if parts == 1 else unit, together), results)
+
+
+def _fetch_distance(folding: Folding, together: int, itemsize: int) -> int:
+    """In bytes. What follows a short row in memory may not be what its stream reads next."""
+    row_bytes = folding.width * itemsize
+    if row_bytes >= 4 * STREAM_DISTANCE:
+        return STREAM_DISTANCE
+    if not folding.folded:
+        return STREAM_DISTANCE + (together - 1) * row_bytes
+    rows = ceil_div(STREAM_DISTANCE // together, row_bytes)
+    return rows * folding.folded[-1].strides[0] * itemsize
+
+
+def _add_bytes(total: Vec, codes: Vec) -> Vec:
+    lanes = current_target().lanes
+    starts = range(0, total.lanes, lanes)
+    return concat([add_bytes(total.part(n, lanes), codes.part(4 * n, 4 * lanes)) for n in starts])
