@@ -15,6 +15,7 @@ from ._errors import OutOfMemoryError
 Array = NDArray[Any]
 
 CACHE_LINE = 64
+PAGE = 4096
 
 
 def as_array(tensor: Any) -> Array:

@@ -65,5 +65,6 @@ SAMPLES = cl_samples.SAMPLES | {
     "row sums of bytes": random_case(ops.Reduce("mean", axes=1), "int8", src=(67, 145)),
     "sum of unsigned bytes": random_case(ops.Reduce("mean"), "uint8", src=(1145,)),
     "softmax of short rows": random_case(ops.Softmax(), "float32", src=(67, 3)),
+    "repeated pixels": random_case(ops.Resize((6, 74), mode="nearest"), "int8", src=(1, 3, 37, 3)),
     "take": testing.Case(ops.Gather(), {"src": noise(9, 21), "indices": np.int32([8, -9, 3])}),
 }

@@ -42,9 +42,12 @@ PRODUCTS = {
     "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),
     "few rows, transposed": (ops.MatMul(transpose_rhs=True), (2, 7, 203), (2, 301, 203)),
     "one panel already": (ops.MatMul(), (3, 37, 1031), (3, 1031, 16)),
+    "few filters, in columns": (ops.MatMul(), (2, 67, 203), (2, 203, 3)),
+    "outer product": (ops.MatMul(), (67, 1), (1, 1024)),
     "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),
 }
 
+NEAREST = {"mode": "nearest", "coordinates": "asymmetric", "nearest": "floor"}
 OTHERS = {
     "sum of everything": (ops.Reduce("sum"), (300_007,)),
     "split over outer axes": (ops.Reduce("mean", axes=(0, 2)), (41, 3, 1031)),
@@ -67,6 +70,9 @@ OTHERS = {
     "to planes": (ops.Permute((2, 0, 1)), (67, 71, 3)),
     "to pixels": (ops.Permute((1, 2, 0)), (3, 67, 71)),
     "large window": (ops.Pool2d("avg", size=(25, 17), stride=3, padding=4), (1, 40, 40, 19)),
+    "crowded window": (ops.Pool2d("max", size=3, stride=2), (1, 7, 11, 1024)),
+    "repeated pixels": (ops.Resize((14, 111), **NEAREST), (2, 7, 37, 3)),
+    "repeated planes": (ops.Resize((7, 300), layout="nchw", **NEAREST), (2, 3, 7, 75)),
     "large cells": (ops.Pad([(1, 2), (0, 0)], mode="reflect"), (5, 1001)),
 }
 

@@ -1,7 +1,8 @@
 """The public property suite, on every operator and every target that this machine can run."""
 
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
@@ -10,6 +11,8 @@ from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import rows
 from opslib.testing._cases import FAMILIES
+
+from .test_large_shapes import check, random_case
 
 GROUPS = {
     "float32": ["float32"],
@@ -80,7 +83,7 @@ def test_weights_with_a_zero_point_multiplied_as_bytes(operator, target, monkeyp
 
 
 def _can_be_dots(task, target):
-    return (shape := Matrices.of(task)) and (task.depth_is_last or shape.filters == 1)
+    return Matrices.of(task) is not None
 
 
 def _join_if_even(plan, task, rows, width):
@@ -114,3 +117,19 @@ def test_paths_that_a_cost_model_chooses(path, target, monkeypatch):
     testing.check_backend(
         first, operator, dtypes=dtype and [dtype], twins=[twin], examples=examples
     )
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    shape=st.tuples(st.integers(1, 2), st.integers(1, 3), st.integers(2, 70), st.integers(1, 3)),
+    factors=st.tuples(st.integers(1, 4), st.integers(2, 4)),
+    dtype=st.sampled_from(["float32", "float16", "uint8"]),
+)
+def test_pixels_repeated_by_whole_factors(shape, factors, dtype, target):
+    op = ops.Resize((shape[1] * factors[0], shape[2] * factors[1]), mode="nearest")
+    case = random_case(op, dtype, src=shape)
+    backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 3)]
+    assert backends[0].configure(op, **case.infos).algorithm == "repeat pixels"
+    check(backends, case)

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import CACHE_LINE, round_up
+from .._arrays import CACHE_LINE, PAGE, round_up
 from .._lowering.formula import Formula
 from .._lowering.plan import Buffer, Plan, Tensor, Written
 from .._tensor_info import UINT8, DType
@@ -36,7 +36,7 @@ _HANDOVER_CYCLES = 3_000
 _CYCLES_PER_CHUNK = 3_000
 _MAX_CHUNKS_PER_THREAD = 64
 # Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
-_SCRATCH_GAP = 4096
+_SCRATCH_GAP = PAGE
 
 
 class Scratch(NamedTuple):

@@ -31,7 +31,7 @@ _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
 # For one thread. Several share out a tensor of twice this size well enough without prefetching.
 # A Xeon's L3 cache is slow enough to count as memory.
-_BEYOND_CACHES = (4 if host_is_amd() else 1.5) * 2**20
+_BEYOND_CACHES = (5.5 if host_is_amd() else 1.5) * 2**20
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._arrays import ceil_div
+from ..._arrays import PAGE, ceil_div
 from ..._lowering.formula import cost
 from ..._lowering.plan import Written
 from ..._lowering.strides import Dim, broadcast_strides, collapse, count, in_rows, pitched_strides
@@ -29,8 +29,6 @@ from ..codegen import (
 )
 from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ._indexing import offsets, open_ended, rows_of
-
-_PAGE = 4096
 
 
 def plan_map(plan: CpuPlan, task: Map) -> None:
@@ -59,7 +57,7 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         )
         return
     nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in (*sources, task.dst))
-    is_long = row.size * task.dst.dtype.itemsize >= _PAGE
+    is_long = row.size * task.dst.dtype.itemsize >= PAGE
     plan.step(
         "element-wise",
         map_rows,
@@ -147,7 +145,7 @@ def _trails_closely(out: Ptr, sources: list[Ptr]) -> Scalar:
     result = Vec.full(False, BOOL, 1)
     for x in sources:
         if x.dtype.itemsize == out.dtype.itemsize:
-            result |= ((out.address - x.address - 1) & _PAGE - 1) < _PAGE // 8
+            result |= ((out.address - x.address - 1) & PAGE - 1) < PAGE // 8
     return result
 
 

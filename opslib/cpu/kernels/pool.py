@@ -1,9 +1,10 @@
 """Pooling over windows smaller than the image."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..._arrays import ceil_div
+from ..._arrays import CACHE_LINE, PAGE, ceil_div
 from ..._lowering.folds import identity
 from ..._lowering.plan import Written
 from ..._lowering.tasks import Pool
@@ -31,6 +32,7 @@ from .pool_planes import plan_pool_planes, suits_planes
 
 # Folding one axis at a time must save this much to repay its second loop.
 _BY_AXIS_MARGIN = 1.125
+_CACHE_WAYS = 8
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
@@ -44,7 +46,8 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     rows, columns = task.rows, task.columns
     # Vectors for each output.
     vectors = max(channels / register, ceil_div(channels, lanes))
-    at_once = vectors * rows.taps * columns.taps
+    walk = Walk.of(task, most=4 if overlap else 1)
+    at_once = vectors * rows.taps * columns.taps * (2 if _is_crowded(walk, task.src.dtype) else 1)
     down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
     by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
     line = Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None
@@ -56,11 +59,18 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
             images * rows.outputs,
             task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors),
         ),
-        walk=Walk.of(task, most=4 if overlap else 1),
+        walk=walk,
         fold=task.fold,
         lanes=lanes,
         count_padding=task.count_padding,
     )
+
+
+def _is_crowded(walk: Walk, dtype: DType) -> bool:
+    """Whether the cells of a tile fall in so few sets of L1 that they evict each other."""
+    sets = PAGE // max(math.gcd(walk.src_channels * dtype.itemsize, PAGE), CACHE_LINE)
+    cells = walk.rows.taps * ((walk.tile - 1) * walk.columns.stride + walk.columns.taps)
+    return cells > sets * _CACHE_WAYS
 
 
 def pool(

@@ -36,6 +36,7 @@ from ..codegen import (
 from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ..codegen.permutes import permute, permuted_lanes
 from ._indexing import rows_of
+from .repeating import plan_repeating, suits_repeating
 
 
 class _Runs(NamedTuple):
@@ -53,6 +54,9 @@ class _Runs(NamedTuple):
 
 
 def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
+    if suits_repeating(task, plan.target):
+        plan_repeating(plan, task)
+        return
     src, dst, target = task.src, task.dst, plan.target
     images, height, width, channels = src.shape
     _, outputs_down, outputs_across, _ = dst.shape

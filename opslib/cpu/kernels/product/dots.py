@@ -1,9 +1,11 @@
-"""Products with very few rows or filters, as dot products of both sides where they lie.
+"""Products with very few rows or filters, as dot products.
 
-Lanes run along the depth, so none is wasted on filters that do not exist, and nothing is packed.
+Lanes run along the depth, so none is wasted on filters that do not exist. Both sides are read where
+they lie, except for a few filters in columns, which are turned first.
 """
 
 from ...._arrays import ceil_div
+from ...._lowering.movement import permuted
 from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
 from ..._step import CpuPlan, Units
@@ -34,10 +36,12 @@ _MAX_SHORT_SIDE = 4
 
 def suits_dots(task: Product, target: Target) -> bool:
     """Whether the depth repays adding up the lanes of each sum."""
-    if (shape := Matrices.of(task)) is None or not (task.depth_is_last or shape.filters == 1):
+    if (shape := Matrices.of(task)) is None:
         return False
     if 2 * shape.filters <= target.lanes:
         return shape.depth >= (2 * shape.filters - 1) * target.lanes
+    if not task.depth_is_last:
+        return False
     # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
     # The order of a sum depends on this choice, so it must be the same inside a graph.
     most_rows = _FEW_ROWS if task.weights.shape[0] > 1 else 1
@@ -47,6 +51,10 @@ def suits_dots(task: Product, target: Target) -> bool:
 def plan_dots(plan: CpuPlan, task: Product) -> None:
     shape = Matrices.of(task)
     assert shape is not None
+    weights = task.weights
+    if not task.depth_is_last and shape.filters > 1:
+        with plan.packing():
+            weights = permuted(plan, weights, (0, 2, 1))
     if shape.rows < shape.filters:
         height = even_share(shape.rows, _MAX_SHORT_SIDE)
         width = min(shape.filters, INDEPENDENT_SUMS // height)
@@ -58,7 +66,7 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
     plan.step(
         f"dot products, {height}x{width} at a time",
         multiply,
-        *(task.src, task.weights, task.bias, Written(task.dst), *task.epilogue),
+        *(task.src, weights, task.bias, Written(task.dst), *task.epilogue),
         Units(task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / 8),
         shape=shape,
         height=height,

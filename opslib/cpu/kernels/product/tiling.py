@@ -9,7 +9,7 @@ while every tile of a block passes over them. No cut changes the order in which 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...._arrays import CACHE_LINE, ceil_div, round_up
+from ...._arrays import CACHE_LINE, PAGE, ceil_div, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
 from ...codegen import Scalar, Strip, Target, amx, cases, current_target, minimum, where
@@ -273,7 +273,9 @@ def _choose_blocks(
     pixel_bytes = max(1, task.src.shape[-1] * spread * 4 // panels.word)
     if weights_stay_cached and rows.taps == 1:
         # Small blocks write the output in order, and read each input while it is in L1.
-        wanted = min(target.l1_bytes // 4 // pixel_bytes, 8 * height)
+        # Output rows that are whole pages apart have room in it for one tile only.
+        tiles = 8 if task.dst.shape[-1] * task.dst.dtype.itemsize % PAGE else 1
+        wanted = min(target.l1_bytes // 4 // pixel_bytes, tiles * height)
     else:
         wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
