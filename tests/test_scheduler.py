@@ -72,6 +72,21 @@ def test_a_forked_child_gets_workers_of_its_own():
     assert python(SET_UP + code) == "0" * 10
 
 
+def test_serial_numbers_of_steps_may_wrap():
+    code = """
+    import ctypes
+    from opslib.cpu._runtime import runtime
+    from opslib.cpu._scheduler import POOL_BYTES, _Pool, _Seat
+
+    pool = (ctypes.c_int64 * (POOL_BYTES // 8)).from_address(runtime().pool_address)
+    for word in (_Pool.TICKET, *(_Pool.SEATS + n * _Seat.WORDS + _Seat.CLAIM for n in range(3))):
+        pool[word] = 2**63 - 3 * 2**16
+    large = squares(2**20, threads=3)
+    print(all(large() for _ in range(6)), pool[_Pool.TICKET] < 0)
+    """
+    assert python(SET_UP + code) == "True True\n"
+
+
 @pytest.mark.usefixtures("eager_threads")
 def test_steps_of_many_widths_from_many_callers_all_finish():
     x = noise(64, 257)

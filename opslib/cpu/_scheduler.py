@@ -6,6 +6,10 @@ same part of the tensors step after step, which keeps that part in its cache. A 
 out takes chunks from the far end of the other seats. Either takes half of what is left, so turns
 are few and the last ones short. The caller waits only for chunks that have been taken, never for a
 worker to arrive, so a sleeping or descheduled worker delays nobody.
+
+Cache lines are slow to pass between cores, so few of them do. The caller writes one *ticket* that
+all workers watch, and whoever comes to a seat first deals its chunks. While the threads keep pace,
+each seat stays in its own thread's cache.
 """
 
 import time
@@ -31,6 +35,7 @@ from .codegen.system import (
 
 MAX_THREADS = 256
 
+_SPINS_BEFORE_STEALING = 32
 _SPINS_BEFORE_YIELDING = 256
 _IDLE_NANOSECONDS_BEFORE_SLEEP = 300_000
 
@@ -54,17 +59,19 @@ class _Pool:
     """Fields that different threads write are 16 words apart, on separate pairs of lines."""
 
     BUSY, WORKERS = 0, 1
-    CHUNKS_DONE = 16
-    STEP, SCRATCH, TENSORS = 32, 33, 34
-    SEATS = 64
+    # The ticket is a step's serial number, above its workers and a seat's chunks in 8 bits each.
+    TICKET, STEP, SCRATCH, TENSORS = 16, 17, 18, 19
+    SEATS = 48
 
 
 class _Seat:
-    # CLAIM is (threads in this step, next chunk, end chunk), 16 bits each. Since a chunk is won
-    # by swapping all of it, a late worker can never join a step that has no scratch for it.
-    CLAIM, ASLEEP, NUMBER, THREAD = 0, 1, 2, 3
-    MUTEX, CONDITION = 16, 32
-    WORDS = 48
+    # The claim is a step's serial number, above the seat's next chunk and its end in 8 bits each.
+    # Since a chunk is won by swapping all of it, a late worker never wins one of another step.
+    CLAIM = 0
+    # All that its thread has ever finished, from any seat.
+    CHUNKS_DONE = 16
+    ASLEEP, NUMBER, THREAD, MUTEX, CONDITION = 32, 33, 34, 40, 48
+    WORDS = 64
 
 
 POOL_BYTES = 8 * (_Pool.SEATS + MAX_THREADS * _Seat.WORDS)
@@ -74,47 +81,56 @@ def _seat(pool: Ptr, number: Index) -> Ptr:
     return pool + (_Pool.SEATS + number * _Seat.WORDS)
 
 
-def _chunk_range(claim: Scalar) -> tuple[Scalar, Scalar]:
-    return claim >> 16 & 0xFFFF, claim & 0xFFFF
-
-
-def _has_chunks(seat: Ptr) -> Scalar:
-    first, end = _chunk_range(atomic_load(seat + _Seat.CLAIM))
-    return first < end
+def _fields(word: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    """Of a ticket or a claim. The serial number stays in place, so that its differences wrap."""
+    return word & ~0xFFFF, word >> 8 & 0xFF, word & 0xFF
 
 
 def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, begin: Index, end: Index) -> None:
     call_address(step[StepRecord.FUNCTION], step[StepRecord.PARAMS], tensors, scratch, begin, end)
 
 
-def _emit_take_chunks() -> None:
-    """Thread ``me`` runs chunks from its own seat, then from the others', until none is left."""
-    with function("take_chunks", 2) as (pool_address, me):
-        pool = Ptr.at(pool_address, INT64)
-        threads = atomic_load(_seat(pool, me) + _Seat.CLAIM) >> 32
-        with loop(threads) as distance:
-            word = _seat(pool, (me + distance) % threads) + _Seat.CLAIM
-            claim, finished = Var(atomic_load(word)), Var(0)
+def _emit_empty_seat() -> None:
+    """Thread ``me`` runs the chunks of a ticket that one seat still has."""
+    with function("empty_seat", 4) as (pool_address, me, ticket, number):
+        pool, (serial, workers, each) = Ptr.at(pool_address, INT64), _fields(ticket)
+        word = _seat(pool, number) + _Seat.CLAIM
+        found, finished = Var(0), Var(0)
 
-            def is_open() -> Scalar:
-                first, end = _chunk_range(claim.value)
-                return (first < end) & (me < claim.value >> 32)
+        def claim() -> Scalar:
+            return where(_fields(found.value)[0] - serial < 0, serial | each, found.value)
 
-            with loop_while(is_open):
-                first, end = _chunk_range(claim.value)
-                own, count = distance.eq(0), end - first + 1 >> 1
-                rest = claim.value + where(own, count << 16, -count)
-                with when(compare_and_swap(word, claim.value, rest)):
-                    # The step cannot end before these chunks do, so its record is safe to read.
-                    step, chunk = Ptr.at(pool[_Pool.STEP], INT64), where(own, first, end - count)
-                    units, chunks = step[StepRecord.UNITS], step[StepRecord.CHUNKS]
-                    scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
-                    begin, stop = units * chunk // chunks, units * (chunk + count) // chunks
-                    run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
-                    finished.value += count
-                claim.value = atomic_load(word)
-            with when(finished.value > 0):
-                atomic_add(pool + _Pool.CHUNKS_DONE, finished.value)
+        def is_open() -> Scalar:
+            found.value = atomic_load(word)
+            dealt_for, first, end = _fields(claim())
+            return dealt_for.eq(serial) & (first < end)
+
+        with loop_while(is_open):
+            _, first, end = _fields(claim())
+            own, count = number.eq(me), end - first + 1 >> 1
+            with when(
+                compare_and_swap(word, found.value, claim() + where(own, count << 8, -count))
+            ):
+                # The step cannot end before these chunks do, so its record is safe to read.
+                step = Ptr.at(pool[_Pool.STEP], INT64)
+                chunk = number * each + where(own, first, end - count)
+                units, chunks = step[StepRecord.UNITS], (workers + 1) * each
+                scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
+                begin, stop = units * chunk // chunks, units * (chunk + count) // chunks
+                run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
+                finished.value += count
+        with when(finished.value > 0):
+            atomic_add(_seat(pool, me) + _Seat.CHUNKS_DONE, finished.value)
+
+
+def _take_chunks(pool: Ptr, me: Index, ticket: Scalar, goes_on: Callable[[], Scalar]) -> None:
+    """From the thread's own seat, and from the others' unless the step is about to end anyway."""
+    call("empty_seat", pool, me, ticket, me)
+    _spin_while(goes_on, _SPINS_BEFORE_STEALING)
+    threads = _fields(ticket)[1] + 1
+    with when(goes_on()):
+        with loop(1, threads) as distance:
+            call("empty_seat", pool, me, ticket, (me + distance) % threads)
 
 
 def _nanoseconds() -> Scalar:
@@ -123,9 +139,9 @@ def _nanoseconds() -> Scalar:
     return clock[0] * 10**9 + clock[1]
 
 
-def _spin_while(waiting: Callable[[], Scalar]) -> None:
+def _spin_while(waiting: Callable[[], Scalar], most: int = _SPINS_BEFORE_YIELDING) -> None:
     spins = Var(0)
-    with loop_while(lambda: waiting() & (spins.value < _SPINS_BEFORE_YIELDING)):
+    with loop_while(lambda: waiting() & (spins.value < most)):
         relax()
         spins.value += 1
 
@@ -135,50 +151,64 @@ def _emit_worker() -> None:
         seat = Ptr.at(seat_address, INT64)
         me = seat[_Seat.NUMBER]
         pool = seat + -(_Pool.SEATS + me * _Seat.WORDS)
+        served, ticket = Var(0), Var(0)
+
+        def is_idle() -> Scalar:
+            ticket.value = atomic_load(pool + _Pool.TICKET)
+            return ticket.value.eq(served.value) | (me > _fields(ticket.value)[1])
+
         with loop_while(lambda: me.eq(me)):
-            _spin_while(lambda: ~_has_chunks(seat))
-            with when(~_has_chunks(seat)):
-                _doze(seat)
-            call("take_chunks", pool, me)
+            _spin_while(is_idle)
+            with when(is_idle()):
+                _doze(seat, is_idle)
+            with when(~is_idle()):
+                served.value = own = ticket.value
+                _take_chunks(pool, me, own, lambda: atomic_load(pool + _Pool.TICKET).eq(own))
 
 
-def _doze(seat: Ptr) -> None:
-    """Waits for chunks: for a while by offering the core to others, and then asleep."""
+def _doze(seat: Ptr, is_idle: Callable[[], Scalar]) -> None:
+    """Waits for a ticket: for a while by offering the core to others, and then asleep."""
     deadline = _nanoseconds() + _IDLE_NANOSECONDS_BEFORE_SLEEP
-    with loop_while(lambda: ~_has_chunks(seat) & (_nanoseconds() < deadline)):
+    with loop_while(lambda: is_idle() & (_nanoseconds() < deadline)):
         call_c("sched_yield")
-    with when(~_has_chunks(seat)):
+    with when(is_idle()):
         call_c("pthread_mutex_lock", seat + _Seat.MUTEX)
-        # The caller deals and then reads this flag, so one of the two sees the other's write.
+        # The caller writes a ticket and then reads this flag, so one sees the other's write.
         atomic_store(seat + _Seat.ASLEEP, 1)
-        with when(~_has_chunks(seat)):
+        with when(is_idle()):
             call_c("pthread_cond_wait", seat + _Seat.CONDITION, seat + _Seat.MUTEX)
         atomic_store(seat + _Seat.ASLEEP, 0)
         call_c("pthread_mutex_unlock", seat + _Seat.MUTEX)
 
 
-def _emit_share() -> None:
-    """Runs the step that the pool describes on its threads, and returns when it is done."""
-    with function("share", 1) as (pool_address,):
-        pool = Ptr.at(pool_address, INT64)
-        step = Ptr.at(pool[_Pool.STEP], INT64)
-        _start_workers(pool, step[StepRecord.THREADS] - 1)
-        threads = minimum(step[StepRecord.THREADS], pool[_Pool.WORKERS] + 1)
-        chunks = step[StepRecord.CHUNKS]
-        pool[_Pool.CHUNKS_DONE] = 0
-        with loop(threads) as number:
-            first, end = chunks * number // threads, chunks * (number + 1) // threads
-            atomic_store(_seat(pool, number) + _Seat.CLAIM, threads << 32 | first << 16 | end)
-        with loop(1, threads) as number:
-            _wake(_seat(pool, number))
-        call("take_chunks", pool, 0)
+def _share(pool: Ptr, step: Ptr, tensors: Ptr, scratch: Scalar) -> None:
+    """Runs a step on its threads, and returns when it is done."""
+    _start_workers(pool, step[StepRecord.THREADS] - 1)
+    workers = minimum(step[StepRecord.THREADS] - 1, pool[_Pool.WORKERS])
+    each = step[StepRecord.CHUNKS] // step[StepRecord.THREADS]
 
-        def unfinished() -> Scalar:
-            return atomic_load(pool + _Pool.CHUNKS_DONE) < chunks
+    def chunks_done() -> Scalar:
+        total = Var(0)
+        with loop(workers + 1) as number:
+            total.value += atomic_load(_seat(pool, number) + _Seat.CHUNKS_DONE)
+        return total.value
 
-        _spin_while(unfinished)
-        with loop_while(unfinished):
-            call_c("sched_yield")
+    goal = chunks_done() + (workers + 1) * each
+    ticket = _fields(pool[_Pool.TICKET])[0] + 0x10000 | workers << 8 | each
+    with loop(step[StepRecord.TENSOR_COUNT]) as index:
+        pool[index + _Pool.TENSORS] = tensors[index]
+    pool[_Pool.STEP], pool[_Pool.SCRATCH] = step.address, scratch
+    atomic_store(pool + _Pool.TICKET, ticket)
+    with loop(workers) as number:
+        _wake(_seat(pool, number + 1))
+
+    def unfinished() -> Scalar:
+        return chunks_done().ne(goal)
+
+    _take_chunks(pool, 0, ticket, unfinished)
+    _spin_while(unfinished)
+    with loop_while(unfinished):
+        call_c("sched_yield")
 
 
 def _start_workers(pool: Ptr, wanted: Scalar) -> None:
@@ -228,10 +258,7 @@ def _emit_run() -> None:
             with when(shared.value):
                 shared.value = compare_and_swap(pool + _Pool.BUSY, 0, 1)
             with when(shared.value):
-                pool[_Pool.STEP], pool[_Pool.SCRATCH] = step.address, scratch
-                with loop(count) as index:
-                    pool[index + _Pool.TENSORS] = tensors[index]
-                call("share", pool)
+                _share(pool, step, tensors, scratch)
                 atomic_store(pool + _Pool.BUSY, 0)
             with when(~shared.value):
                 partial = (end >= 0) & number.eq(program[0] - 1)
@@ -240,7 +267,6 @@ def _emit_run() -> None:
 
 
 def emit() -> None:
-    _emit_take_chunks()
+    _emit_empty_seat()
     _emit_worker()
-    _emit_share()
     _emit_run()

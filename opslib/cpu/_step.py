@@ -34,6 +34,7 @@ MAX_TENSORS = 16
 _HANDOVER_CYCLES = 3_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
 _CYCLES_PER_CHUNK = 3_000
+# The scheduler counts them in a byte.
 _MAX_CHUNKS_PER_THREAD = 64
 # Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
 _SCRATCH_GAP = PAGE
