@@ -7,11 +7,11 @@ from typing import Any
 from ..._lowering.formula import Instruction, cost, evaluate
 from ..._tensor_info import DType
 from . import division, elementary, narrowing, trigonometry
+from .literals import literals_for
 from .shuffles import Table
-from .values import Vec, multiply_add, scalar, where
+from .values import Vec, multiply_add, where
 
 _PRIMITIVES: dict[str, Callable[..., Vec]] = {
-    "literal": scalar,
     "convert": Vec.to,
     "bits_as": Vec.bits_as,
     "where": where,
@@ -77,5 +77,6 @@ class VectorFormula:
 
     def __call__(self, *inputs: Vec) -> Vec:
         lanes = max(value.lanes for value in inputs)
-        result: Vec = evaluate(self.code, _PRIMITIVES, self.settings, inputs)
+        primitives = _PRIMITIVES | {"literal": literals_for(self.code, lanes)}
+        result: Vec = evaluate(self.code, primitives, self.settings, inputs)
         return result.broadcast(lanes)
