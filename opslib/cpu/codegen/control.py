@@ -51,6 +51,15 @@ def loop(first: Span | Index, stop: Index | None = None, step: int = 1) -> Itera
 
 
 @contextmanager
+def loop_until(first: Scalar, stop: Scalar, step: Index) -> Iterator[Scalar]:
+    """As `loop`, upward or downward. The steps must land on ``stop``."""
+    counter = Var(first)
+    with loop_while(lambda: counter.value.ne(stop)):
+        yield counter.value
+        counter.value += step
+
+
+@contextmanager
 def loop_while(condition: Callable[[], Scalar]) -> Iterator[None]:
     code = builder()
     test, body, done = (code.append_basic_block() for _ in range(3))

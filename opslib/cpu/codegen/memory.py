@@ -153,6 +153,19 @@ class Ptr:
             (self.as_type(UINT8) + (distance * direction + offset)).prefetch(level=level)
 
 
+class Loaded(Vec):
+    """A strip that nothing overwrites for as long as this value is in use."""
+
+    __slots__ = ("_start", "_strip")
+
+    def __init__(self, start: Ptr, strip: Strip) -> None:
+        self._start, self._strip = start, strip
+        super().__init__(self.again().ir, start.dtype, strip.lanes)
+
+    def again(self) -> Vec:
+        return self._start.load(self._strip)
+
+
 def finish_streaming() -> None:
     """Puts streamed stores in order with the ordinary ones that tell other threads of them."""
     if current_target().is_x86:

@@ -40,33 +40,37 @@ def divide_to_byte(x: Vec, scale: Vec, reciprocal: Vec, zero_point: Vec, dtype: 
     """
 
     def divided() -> Vec:
-        steps = minimum(maximum(where(x.eq(x), x / scale, 0), -1024), 1024)
+        real = x.again()
+        steps = minimum(maximum(where(real.eq(real), real / scale, 0), -1024), 1024)
         return _byte_in(steps + _ROUNDER, zero_point, dtype)
 
     if not current_target().has_fma:
         return divided()
     signed_zero = zero_point - (np.iinfo(dtype).min + 128)
     offset = ((signed_zero << 16) + (0x8000 + _TIE_MARGIN)).to(FLOAT32)
-    codes, halves = _whole_and_least(
-        _nearest_integers(multiply_add(x, reciprocal * 0x10000, offset))
-    )
+    fixed = _nearest_integers(multiply_add(x, reciprocal * 0x10000, offset))
+    codes, is_near_tie = _whole_parts(fixed, fractions_below=2 * _TIE_MARGIN)
     result = Var(codes if dtype == INT8 else codes.bits_as(dtype) ^ 0x80)
-    margins = Vec.of([2 * _TIE_MARGIN, 0] * (halves.lanes // 2), halves.dtype)
-    with when(margins.intrinsic("usub.sat", halves).any(), rarely=True):
+    with when(is_near_tie, rarely=True):
         result.value = divided()
     return result.value
 
 
-def _whole_and_least(fixed: Vec) -> tuple[Vec, Vec]:
-    """The whole parts as int8, and a register whose even lanes have the least fractions."""
+def _whole_parts(fixed: Vec, fractions_below: int) -> tuple[Vec, Vec]:
+    """As int8, and whether any of the fractions is that small."""
     if not _fills_four_registers(fixed):
-        halves = [part.bits_as(UINT16) for part in _registers(fixed)]
-        return saturate_to_byte(fixed >> 16, INT8), reduce(minimum, halves)
+        least = reduce(minimum, [part.bits_as(UINT16) for part in _registers(fixed)])
+        limits = Vec.of([fractions_below, 0] * (least.lanes // 2), UINT16)
+        return saturate_to_byte(fixed >> 16, INT8), limits.intrinsic("usub.sat", least).any()
     # One packing serves both halves: it saturates the whole part, and keeps a small fraction.
     a, b, c, d = (part.bits_as(INT16) for part in _registers(fixed))
     low, high = _pack(a, b, INT8), _pack(c, d, INT8)
     codes = _in_order(_pack(low.bits_as(INT16) >> 8, high.bits_as(INT16) >> 8, INT8))
-    return codes, minimum(low.bits_as(UINT8), high.bits_as(UINT8))
+    least = minimum(low.bits_as(UINT8), high.bits_as(UINT8))
+    # Collecting the top bits is the quickest test of a register. Only a small fraction lacks its.
+    lifted = Vec.of([128 - fractions_below, 128] * (least.lanes // 2), UINT8)
+    top_bits = (lifted.intrinsic("uadd.sat", least).bits_as(INT8) < 0).lane_mask()
+    return codes, top_bits.ne(2**least.lanes - 1)
 
 
 def rescale_to_byte(

@@ -77,6 +77,10 @@ class Vec:
         arguments = (value.ir for value in (first, *rest))
         return first.like(call(f"llvm.{name}.{first.suffix}", first.ir.type, *arguments))
 
+    def again(self) -> "Vec":
+        """The same value for code that rarely runs, if possible without keeping its register."""
+        return self
+
     def pinned(self) -> "Vec":
         """The same register, which LLVM must fill here and as written. It emits no instruction."""
         is_pinned = isinstance(getattr(self.ir, "callee", None), ir.InlineAsm)

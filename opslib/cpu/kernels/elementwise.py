@@ -27,7 +27,8 @@ from ..codegen import (
     when,
     where,
 )
-from ..codegen.memory import STREAMED_BYTES, finish_streaming
+from ..codegen.control import loop_until
+from ..codegen.memory import STREAMED_BYTES, Loaded, finish_streaming
 from ._indexing import offsets, open_ended, rows_of
 
 
@@ -68,6 +69,8 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         lanes=lanes,
         remainder=row.size % lanes,
         is_long=is_long,
+        # In the L2 cache or before a table look-up, a prefetch is only one more instruction.
+        prefetches=nbytes > plan.target.l2_bytes and task.formula.code[-1].primitive != "look_up",
         streams=is_long and nbytes >= STREAMED_BYTES,
     )
 
@@ -98,6 +101,7 @@ def map_rows(
     lanes: int,
     remainder: int,
     is_long: bool,
+    prefetches: bool,
     streams: bool,
 ) -> None:
     """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
@@ -108,7 +112,7 @@ def map_rows(
 
         def compute(strip: Strip, store: Callable[[Strip, Vec], None] = out.store) -> None:
             pairs = zip(rows, fixed, strict=True)
-            result = formula(*(x.load(strip) if one is None else one for x, one in pairs))
+            result = formula(*(Loaded(x, strip) if one is None else one for x, one in pairs))
             store(strip, result.broadcast(strip.lanes))
 
         # In place, the lines are in the cache already.
@@ -116,17 +120,16 @@ def map_rows(
         for x in rows:
             may_stream &= x.address.ne(out.address)
         streamed = [x for x, varies in zip(rows, varying, strict=False) if varies]
-        # Table look-ups gain nothing from prefetching, and the quickest kind is slowed by it.
-        prefetched = [] if formula.code[-1].primitive == "look_up" else streamed
-        end = minimum(part.end, whole_strips)
-        first: Index = part.begin
+        prefetched = streamed if prefetches else []
+        begin, end = part.begin * lanes, minimum(part.end, whole_strips) * lanes
+        alike = [x for x in streamed if x.dtype.itemsize == out.dtype.itemsize]
         direction: Index = 1
-        if is_long and formula.is_long:
-            backward = _trails_closely(out, streamed)
-            first, direction = where(backward, end - 1, part.begin), where(backward, -1, 1)
+        if is_long and formula.is_long and alike:
+            backward = _trails_closely(out, alike)
+            begin, end = where(backward, end - lanes, begin), where(backward, begin - lanes, end)
+            direction = where(backward, -1, 1)
         for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
-            with loop(end - part.begin) as n:
-                offset = (first + n * direction) * lanes
+            with loop_until(begin, end, direction * lanes) as offset:
                 for x in prefetched:
                     (x + offset).prefetch_stream(lanes, direction)
                 compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
@@ -144,8 +147,7 @@ def _trails_closely(out: Ptr, sources: list[Ptr]) -> Scalar:
     """
     result = Vec.full(False, BOOL, 1)
     for x in sources:
-        if x.dtype.itemsize == out.dtype.itemsize:
-            result |= ((out.address - x.address - 1) & PAGE - 1) < PAGE // 8
+        result |= ((out.address - x.address - 1) & PAGE - 1) < PAGE // 8
     return result
 
 
