@@ -17,7 +17,7 @@ from .._errors import PackError, listing
 from .._kernel import Kernel
 from .._pack import TensorPack
 from .._pickling import reduced
-from .._tensor_info import TensorInfo
+from .._tensor_info import DType, TensorInfo
 from ._network import Constants, Network, network_of
 from ._passes import optimize
 from ._shapes import Shapes, input_infos
@@ -124,6 +124,10 @@ def _batches(network: Network) -> Iterator[list[str]]:
         yield [slot for slot, _ in batch]
 
 
+# An input's position, its buffer, and the shape and dtype of that.
+_Staged = tuple[int, Array, tuple[int, ...], DType]
+
+
 class BoundModel(_Graphed):
     """Called with the inputs in order, it returns a tuple of outputs. Threads may share it.
 
@@ -148,7 +152,8 @@ class BoundModel(_Graphed):
         return self.kernel.outputs
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        if len(inputs) != len(self.inputs):
+        # A small model takes about as long as these lines do, so they avoid calls.
+        if len(inputs) != len(self._network.inputs):
             wanted = f"{len(self.inputs)} inputs, {listing(self.inputs)}"
             raise PackError(f"the model takes {wanted}, got {len(inputs)}")
         try:
@@ -156,19 +161,20 @@ class BoundModel(_Graphed):
         except AttributeError:
             pack, staged, results = self._staging.buffers = self._new_buffers()
         # Copying through buffers that have passed the checks is quicker than checking new ones.
-        for position, buffer in staged:
+        for position, buffer, shape, dtype in staged:
             x = inputs[position]
-            if type(x) is not np.ndarray or x.shape != buffer.shape or x.dtype != buffer.dtype:
+            if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
                 return self._call_checked(inputs)
             buffer[...] = x
         self.kernel.run_op(self.prepared, pack)
-        return tuple([result.copy() for result in results])
+        return (results[0].copy(),) if len(results) == 1 else tuple([y.copy() for y in results])
 
-    def _new_buffers(self) -> tuple[TensorPack, list[tuple[int, Array]], list[Array]]:
+    def _new_buffers(self) -> tuple[TensorPack, list[_Staged], list[Array]]:
         infos = self.kernel.infos
         slots = [slot for slot in (*self.inputs, *self.outputs) if slot in infos]
         arrays = {slot: aligned_empty(infos[slot].shape, infos[slot].dtype) for slot in slots}
-        staged = [(n, arrays[slot]) for n, slot in enumerate(self.inputs) if slot in arrays]
+        used = [(n, arrays[slot]) for n, slot in enumerate(self.inputs) if slot in arrays]
+        staged = [(n, array, array.shape, array.dtype) for n, array in used]
         return TensorPack(arrays), staged, [arrays[slot] for slot in self.outputs]
 
     def _call_checked(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
