@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import depthwise, pool, reduce, softmax
+from opslib.cpu.kernels import depthwise, pool, reduce, resampling, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import rows
@@ -94,6 +94,7 @@ FORCED = {
     "dots in FullyConnected": (ops.FullyConnected, "float32", dots, "suits_dots", _can_be_dots),
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
     "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
+    "fetched slabs": (ops.MatMul, "float32", unpacked, "_ROWS_WORTH_FETCHING_FOR", 1),
     "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
     "spaced bands": (ops.Conv2d, None, tiling, "_crowds", lambda cell, line: True),
     "wide depthwise tiles": (ops.Conv2d, "float32", depthwise, "_vectors_abreast", lambda *_: 2),
@@ -103,6 +104,7 @@ FORCED = {
     "narrow rows joined": (ops.Reduce, None, reduce, "_rows_to_join", _join_if_even),
     "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
+    "rows fetched for resampling": (ops.Resize, None, resampling, "_outgrows_cache", lambda *_: 1),
 }
 
 

@@ -66,8 +66,13 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         )
         in_memory = task.dst.info.nbytes >= _BEYOND_CACHES * min(plan.threads, 2)
         is_whole = min(rows.size, columns.size) >= side
-        tile = (512 if in_memory else 256) // run if is_whole else 1024
-        tiles = tuple(max(1, dim.size // tile) for dim in (rows, columns))
+        down = across = (512 if in_memory else 256) // run if is_whole else 1024
+        # Threads that share a plane each write a part of it that is all of one piece.
+        by_columns = is_whole and not in_memory and count(outer) < plan.threads
+        if by_columns:
+            line = CACHE_LINE // run
+            across = min(across, max(line, columns.size // plan.threads // line * line))
+        tiles = max(1, rows.size // down), max(1, columns.size // across)
         plan.step(
             f"transpose {side}x{side}",
             copy_transposed,
@@ -77,8 +82,9 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             rows=rows,
             columns=columns,
             side=side,
-            tile=tile,
+            tile=(down, across),
             tiles=tiles,
+            by_columns=by_columns,
             prefetches=in_memory and is_whole,
             # Rows a power of two apart evict each other before a later pass can finish their lines.
             abreast=CACHE_LINE // (side * run) if is_whole and not in_memory else 1,
@@ -173,25 +179,31 @@ def copy_transposed(
     rows: Dim,
     columns: Dim,
     side: int,
-    tile: int,
+    tile: tuple[int, int],
     tiles: tuple[int, int],
+    by_columns: bool,
     prefetches: bool,
     abreast: int,
 ) -> None:
     """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache."""
     height, width = min(side, rows.size), min(side, columns.size)
 
-    def tile_bounds(index: Scalar, total: int, size: int) -> tuple[Index, Index]:
-        return index * tile, where(index.eq(total - 1), size, index * tile + tile)
+    def tile_bounds(index: Scalar, axis: int, size: int) -> tuple[Index, Index]:
+        start = index * tile[axis]
+        return start, where(index.eq(tiles[axis] - 1), size, start + tile[axis])
+
+    def place(unit: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        plane, major, minor = coordinates(unit, (0, *(tiles[::-1] if by_columns else tiles)))
+        return (plane, minor, major) if by_columns else (plane, major, minor)
 
     def corner(unit: Scalar) -> tuple[Index, Index]:
-        plane, down, across = coordinates(unit, (0, *tiles))
+        plane, down, across = place(unit)
         read, write = offsets(plane, outer, 2)
-        read += (down * rows.strides[0] + across) * tile
-        return read, write + (across * columns.strides[1] + down) * tile
+        top, left = down * tile[0], across * tile[1]
+        return read + top * rows.strides[0] + left, write + left * columns.strides[1] + top
 
     with loop(units) as unit:
-        plane, down, across = coordinates(unit, (0, *tiles))
+        plane, down, across = place(unit)
         read, write = offsets(plane, outer, 2)
         ahead = [later - now for now, later in zip(corner(unit), corner(unit + 1), strict=True)]
 
@@ -207,9 +219,9 @@ def copy_transposed(
                 (y + ahead[1] + line * columns.strides[1]).prefetch(level=2)
             _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
 
-        begin, end = tile_bounds(across, tiles[1], columns.size)
+        begin, end = tile_bounds(across, 1, columns.size)
         with loop(begin, end, abreast * width) as left:
-            with loop(*tile_bounds(down, tiles[0], rows.size), height) as top:
+            with loop(*tile_bounds(down, 0, rows.size), height) as top:
                 group_width = minimum(end - left, abreast * width) if abreast > 1 else width
                 with loop(0, group_width, width) as shift:
                     move(top, left + shift)

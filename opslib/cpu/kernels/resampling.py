@@ -80,11 +80,12 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
     most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
     across = min(height, taps * outputs_down) * count * ceil_div(runs.window, runs.lanes)
     down = outputs_down * (dst_row * held.itemsize / target.vector_bytes + 5)
-    is_large = task.src.info.nbytes + task.dst.info.nbytes >= STREAMED_BYTES
+    nbytes = task.src.info.nbytes + task.dst.info.nbytes
     plan.step(
         "bilinear resampling" if task.mixing else "nearest resampling",
         resample,
         *(src, Written(dst), task.mixing or (None,) * 3, task.rows),
+        _rows_ahead(task.rows) if _outgrows_cache(nbytes, target) else None,
         *((runs.starts, runs.picks, runs.weights), Scratch(2 * line, held)),
         *map(np.int64, (height, src_row, outputs_down, dst_row, count, runs.length, blocks, line)),
         Units(images * blocks * outputs_down, images * taps * (down + 2 * across)),
@@ -92,8 +93,19 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         window=runs.window,
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
-        streams=is_large and dst_row * dst.dtype.itemsize >= 1024,
+        streams=nbytes >= STREAMED_BYTES and dst_row * dst.dtype.itemsize >= 1024,
     )
+
+
+def _outgrows_cache(nbytes: int, target: Target) -> bool:
+    return nbytes > target.l2_bytes
+
+
+def _rows_ahead(rows: Taps) -> Array:
+    """For each tap, how far it is to the next input row that is read."""
+    read = np.unique(rows.cells)
+    following = read[np.searchsorted(read, rows.cells, "right").clip(max=len(read) - 1)]
+    return np.asarray(following - rows.cells, INT64)
 
 
 def _power_of_two_in(size: int) -> int:
@@ -149,14 +161,19 @@ class _Across:
     window: int
     lanes: int
 
-    def __call__(self, row: Ptr, line: Ptr, block: Span, *, streaming: bool = False) -> None:
-        """Spare lanes spill on what is written next, except where whole pixels are copied."""
+    def __call__(
+        self, row: Ptr, line: Ptr, block: Span, ahead: Scalar | None, *, streaming: bool = False
+    ) -> None:
+        """Spare lanes spill on what is written next, except where whole pixels are copied.
+
+        The input that is ``ahead`` elements further on is fetched meanwhile.
+        """
         with loop(block) as run:
             starts = self.starts + run * self.taps
             sources = [row + starts[tap] for tap in range(self.taps)]
             out = line + (run - block.begin) * self.run_length
             if self.picks is None:
-                self._pixel(sources, self.weights[run], out, streaming)
+                self._pixel(sources, self.weights[run], out, ahead, streaming)
             else:
                 own = self.picks + run * (self.taps * self.lanes)
                 picks = [self._vector(own, tap) for tap in range(self.taps)]
@@ -165,9 +182,13 @@ class _Across:
     def _vector(self, table: Ptr, entry: Index) -> Vec:
         return table.load(Strip.whole(entry * self.lanes, self.lanes))
 
-    def _pixel(self, sources: list[Ptr], weight: Scalar, out: Ptr, streaming: bool) -> None:
+    def _pixel(
+        self, sources: list[Ptr], weight: Scalar, out: Ptr, ahead: Scalar | None, streaming: bool
+    ) -> None:
         for strip in _covering(self.window, min(self.window, self.lanes), self.lanes):
             cells = [source.load(strip) for source in sources]
+            if ahead is not None:
+                _fetch(sources[-1] + ahead, strip)
             if self.load and self.blend:
                 mixed = self.blend(*map(self.load, cells), weight)
                 out.store(Strip.whole(strip.offset, self.lanes), mixed)
@@ -188,6 +209,7 @@ def resample(
     dst: Ptr,
     mixing: tuple[VectorFormula | None, ...],
     rows: tuple[Ptr, Ptr],
+    rows_ahead: Ptr | None,
     runs: tuple[Ptr, Ptr | None, Ptr],
     lines: Ptr,
     height: Scalar,
@@ -215,6 +237,9 @@ def resample(
     def line_of(row: Scalar) -> Ptr:
         return lines + (row & 1) * line_length
 
+    def ahead_of(tap: Scalar) -> Scalar | None:
+        return rows_ahead[tap] * src_row if rows_ahead else None
+
     with rows_of(units, outputs_down) as (column, part):
         image, index = column // blocks, column % blocks
         block = Span(index * run_count // blocks, (index + 1) * run_count // blocks)
@@ -228,24 +253,30 @@ def resample(
             if blend is None and across.picks is None:
                 whole = window % lanes == 0 and lanes * out.dtype.itemsize >= 16
                 for streaming in _ways_to_store(out.address, streams and whole):
-                    across(
-                        plane + row_cells[y].to(INT64) * src_row, out, block, streaming=streaming
-                    )
+                    source = plane + row_cells[y].to(INT64) * src_row
+                    across(source, out, block, None, streaming=streaming)
             else:
                 with loop(taps) as tap:
                     row = row_cells[y * taps + tap].to(INT64)
                     with when(row_in_line[row & 1].ne(row)):
                         row_in_line[row & 1] = row
-                        across(plane + row * src_row, line_of(row), block)
+                        across(plane + row * src_row, line_of(row), block, ahead_of(y * taps + tap))
                 sources = [line_of(row_cells[y * taps + n].to(INT64)) for n in range(taps)]
                 weight = row_weights[y]
                 for streaming in _ways_to_store(out.address | length * out.dtype.itemsize, streams):
                     for strip in _covering(length, output_lanes, output_lanes):
                         cells = [line.load(strip) for line in sources]
+                        if rows_ahead and not streaming:
+                            _fetch(out + dst_row, strip)
                         result = finish(blend(*cells, weight)) if blend and finish else cells[0]
                         (out.stream if streaming else out.store)(strip, result)
     if streams:
         finish_streaming()
+
+
+def _fetch(row: Ptr, strip: Strip) -> None:
+    """A block's part of a row is too short for the hardware to fetch ahead in."""
+    (row + strip.offset).prefetch_stream(strip.length, distance=0, level=2)
 
 
 def _ways_to_store(address: Scalar, streams: bool) -> Iterator[bool]:

@@ -6,7 +6,7 @@ A few rows of weights at a time stream past, from left to right, while the sums 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...._arrays import ceil_div
+from ...._arrays import CACHE_LINE, ceil_div
 from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
 from ...._tensor_info import FLOAT32
@@ -34,6 +34,9 @@ from .tiling import choose_tile, even_share
 _STREAMS = 8
 # With more rows, weights that the caller has prepared would be much slower than when packed.
 _REGISTERS_A_ROW = 4
+# With this many rows, parking the sums costs more than fetching a deeper slab in software does.
+_ROWS_WORTH_FETCHING_FOR = 4
+_FETCHED_SLAB = 32
 
 
 class _Cuts(NamedTuple):
@@ -42,6 +45,7 @@ class _Cuts(NamedTuple):
     # The columns of tiles whose sums wait together.
     across: int
     slab: int
+    prefetches: bool
 
 
 def suits_unpacked(task: Product, target: Target) -> bool:
@@ -62,7 +66,9 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
-    slab = max(_STREAMS, room // shape.filters // 4 * 4)
+    # So many rows evict each other from L1, which a tile of partial lines would suffer from.
+    prefetches = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
+    slab = max(_FETCHED_SLAB if prefetches else _STREAMS, room // shape.filters // 4 * 4)
     cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
     units = task.dst.shape[0] * tiles_across
     plan.step(
@@ -73,7 +79,7 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
         # Short runs of units would cut the streams short.
         Units(units, cycles, cycles / units * across / 6),
         shape=shape,
-        cuts=_Cuts(height, width, across, slab),
+        cuts=_Cuts(height, width, across, slab, prefetches),
     )
 
 
@@ -90,7 +96,7 @@ def multiply(
     cuts: _Cuts,
 ) -> None:
     """A unit is a column of tiles. The last tile on either axis steps back."""
-    (height, width, _, slab), lanes = cuts, current_target().lanes
+    (height, width, _, slab, prefetches), lanes = cuts, current_target().lanes
     finish = Finish(formula, operands, shape.extents, shape.filters)
     tiles_down = ceil_div(shape.rows, height)
     vectors = [Strip.whole(n, lanes) for n in range(0, width, lanes)]
@@ -114,6 +120,9 @@ def multiply(
         with loop(0, steps, unroll) as step:
             cells = [rows + (step + row * shape.depth) for row in range(height)]
             add_products(sums, cells, column + step * shape.filters, unroll, shape.filters)
+            for n in range(unroll if prefetches else 0):
+                later = column + (step + slab + n) * shape.filters
+                later.prefetch_stream(width, distance=0, level=2)
         for place, totals in zip(places, sums, strict=True):
             for strip, total in zip(vectors, totals, strict=True):
                 place.store(strip, total.value)
