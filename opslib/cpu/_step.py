@@ -31,7 +31,11 @@ from .codegen import Ptr, Span, Strip, Target, VectorFormula, compiler, system
 MAX_TENSORS = 16
 
 # What a step pays for each thread that it is handed to.
-_HANDOVER_CYCLES = 3_000
+_HANDOVER_CYCLES = 1_000
+# After a step on one thread it pays more, since its input must leave that core's cache.
+_SPREADING_FACTOR = 3
+# Handovers overlap once there are many, so a large step gets a thread for each of these.
+_CYCLES_PER_THREAD = 12_000
 # Threads that finish early take chunks from the others, so a step is cut finer than its threads.
 _CYCLES_PER_CHUNK = 3_000
 # The scheduler counts them in a byte.
@@ -190,9 +194,7 @@ class CpuPlan(Plan[Step]):
         routine = Routine(function, tuple(map(arguments.place, args)), constants)
         assert len(arguments.tensors) <= MAX_TENSORS
         units, cycles, setup_cycles = arguments.units
-        # Handovers overlap once there are many, so large steps take more than the square root.
-        handovers = cycles / _HANDOVER_CYCLES
-        threads = max(1, min(self.threads, units, int(max(handovers**0.5, handovers / 4))))
+        threads = max(1, min(self.threads, units, self._threads_worth(cycles)))
         chunk_cycles = max(_CYCLES_PER_CHUNK, 6 * setup_cycles)
         chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
         gap = _SCRATCH_GAP if threads > 1 and arguments.scratch_bytes else 0
@@ -209,3 +211,10 @@ class CpuPlan(Plan[Step]):
                 chunks=threads * max(1, min(chunks_each, units // threads)),
             )
         )
+
+    def _threads_worth(self, cycles: float) -> int:
+        earlier = (n for n in reversed(range(len(self.steps))) if n not in self.packing_steps)
+        previous = next(earlier, None)
+        spreads = previous is not None and self.steps[previous].threads == 1
+        handover = _HANDOVER_CYCLES * (_SPREADING_FACTOR if spreads else 1)
+        return int(max((cycles / handover) ** 0.5, cycles / _CYCLES_PER_THREAD))

@@ -70,8 +70,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         # Threads that share a plane each write a part of it that is all of one piece.
         by_columns = is_whole and not in_memory and count(outer) < plan.threads
         if by_columns:
-            line = CACHE_LINE // run
-            across = min(across, max(line, columns.size // plan.threads // line * line))
+            across = min(across, max(side, columns.size // plan.threads // side * side))
         tiles = max(1, rows.size // down), max(1, columns.size // across)
         plan.step(
             f"transpose {side}x{side}",

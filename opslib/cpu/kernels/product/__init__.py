@@ -11,7 +11,7 @@ from .arithmetic import choose_arithmetic
 from .blocks import multiply
 from .matrices import batch_of
 from .packing import plan_packing
-from .tiling import choose_tiling
+from .tiling import choose_tiling, cycles_to_read
 from .winograd import plan_winograd
 
 
@@ -43,6 +43,7 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
         pixels = tiling.down.largest * tiling.across.largest
         pixel_terms = np.int32(arithmetic.weights_zero), Scratch(pixels, arithmetic.total)
         filling += pixels * (tiling.panels.words / plan.target.lanes + 3)
+    cycles += cycles_to_read(packed.info.nbytes, plan.target)
     plan.step(
         f"implicit GEMM, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
         multiply,
@@ -52,9 +53,7 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
         Scratch(tiling.parked_sums, arithmetic.total),
         *pixel_terms,
-        Units(
-            images * tiling.blocks * tiling.panels.total, cycles + packed.info.nbytes / 8, filling
-        ),
+        Units(images * tiling.blocks * tiling.panels.total, cycles, filling),
         tiling=tiling,
         batch=batch_of(task),
         extents=task.epilogue.extents(filters),

@@ -184,7 +184,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     if arithmetic.in_matrix_tiles:
         panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     weights_bytes = 4 * panels.size * panels.total
-    weights_stay_cached = weights_bytes <= target.l2_bytes // 4
+    weights_stay_cached = _stay_cached(weights_bytes, target)
     at_once = (
         min(2 * height, columns.outputs // height * height)
         if arithmetic.in_matrix_tiles
@@ -259,6 +259,14 @@ def filter_strips(count: int) -> list[Strip]:
 def even_share(total: int, most: int) -> int:
     """The size of the fewest nearly equal parts that are each at most ``most``."""
     return ceil_div(total, ceil_div(total, most))
+
+
+def cycles_to_read(weights_bytes: int, target: Target) -> float:
+    return weights_bytes / (32 if _stay_cached(weights_bytes, target) else 8)
+
+
+def _stay_cached(weights_bytes: int, target: Target) -> bool:
+    return weights_bytes <= target.l2_bytes // 4
 
 
 def _has_blocks_within_rows(task: Product) -> bool:
