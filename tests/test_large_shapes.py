@@ -6,8 +6,8 @@ import pytest
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
 
 PRODUCTS = {
-    "slabs within a run": (ops.Conv2d(padding=1), (1, 9, 11, 301), (37, 3, 3, 301)),
-    "slabs of several runs": (ops.Conv2d(padding=2, dilation=2), (2, 13, 9, 70), (40, 3, 3, 70)),
+    "slabs within a run": (ops.Conv2d(padding=1), (1, 9, 11, 801), (37, 3, 3, 801)),
+    "slabs of several runs": (ops.Conv2d(padding=2, dilation=2), (2, 13, 9, 110), (40, 3, 3, 110)),
     "blocks of rows": (ops.Conv2d(2, padding=3), (1, 75, 75, 3), (40, 7, 7, 3)),
     "blocks within a row": (ops.Conv2d(padding=(0, 2)), (1, 3, 1101, 5), (19, 2, 5, 5)),
     "strided pointwise": (ops.Conv2d(2), (1, 27, 27, 1030), (70, 1, 1, 1030)),

@@ -96,6 +96,7 @@ FORCED = {
     "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
     "fetched slabs": (ops.MatMul, "float32", unpacked, "_ROWS_WORTH_FETCHING_FOR", 1),
     "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
+    "shallow slabs": (ops.Conv2d, None, tiling, "_slab_words", lambda *_: 4),
     "spaced bands": (ops.Conv2d, None, tiling, "_crowds", lambda cell, line: True),
     "wide depthwise tiles": (ops.Conv2d, "float32", depthwise, "_vectors_abreast", lambda *_: 2),
     "pooling by axis": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 0),

@@ -2,7 +2,7 @@
 
 The output is a matrix of pixels by filters. Filters are cut into *panels*, a few vectors wide.
 Pixels are cut into *blocks* whose input stays in the L2 cache, and those into *tiles* whose sums
-stay in registers. The depth of the sum is cut into *slabs* of weights that stay in the L1 cache
+stay in registers. The depth of the sum is cut into *slabs* of weights that stay in a near cache
 while every tile of a block passes over them. No cut changes the order in which a sum is added.
 """
 
@@ -30,6 +30,8 @@ _MIN_PIXELS_TO_FETCH_FOR = 16
 _PIXELS_LOST_A_UNIT = 4
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
 _MIN_SLAB_WORDS = 128
+# The L2 cache keeps up with the tall tiles of AVX-512, whose many sums cost more to move.
+_WIDE_SLAB_WORDS = 512
 # A matrix tile loads at half its speed from rows that span cache lines. Those of a band do not.
 _FILTERS_WORTH_ALIGNING_FOR = 512
 
@@ -296,9 +298,15 @@ def _choose_blocks(
     return Cut.of(rows.outputs, block_rows), Cut(columns.outputs, 1)
 
 
+def _slab_words(width: int, target: Target) -> int:
+    if target.vector_bytes == CACHE_LINE:
+        return _WIDE_SLAB_WORDS
+    return max(target.l1_bytes // 2 // (4 * width), _MIN_SLAB_WORDS)
+
+
 def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, int]:
     """The segments of a slab, and the words of each."""
-    words = max(target.l1_bytes // 2 // (4 * panels.width), _MIN_SLAB_WORDS)
+    words = _slab_words(panels.width, target)
     if not is_reused or 2 * panels.words <= 3 * words:
         return panels.segments, max(1, panels.run_words)
     if 2 * panels.run_words <= 3 * words:
