@@ -18,6 +18,7 @@ FUNCTION_ERROR = 2e-5
 NEGLIGIBLE = 1e-30
 
 _EXACT_FUNCTIONS = ("neg", "sign", "floor", "ceil", "round")
+_TROUGHS = {"gelu": -0.7517915, "gelu_tanh": -0.7524614, "hard_swish": -1.5, "swish": -1.2784645}
 
 
 class Interval(NamedTuple):
@@ -39,15 +40,15 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
 
 def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
     error = np.where(np.isfinite(exact), error, 0)
-    # A function such as abs turns at zero, which may lie between the ends.
-    shifts = -error, 0, error, np.clip(-np.nan_to_num(exact), -error, error)
+    op = fused_form(fused) or Activation()
+    # A function such as abs or gelu turns at a point that may lie between the ends.
+    shifts = -error, 0, error, np.clip(_turning_point(op) - np.nan_to_num(exact), -error, error)
     # Adding an error of zero would lose the sign of -0.
     arguments = (np.where(error > 0, exact + shift, exact) for shift in shifts)
     results = np.array([activate(x, fused) for x in arguments])
     low, high = np.fmin.reduce(results), np.fmax.reduce(results)
     nans = np.isnan(results)
     undecided = nans.any(axis=0) & ~nans.all(axis=0)
-    op = fused_form(fused) or Activation()
     if op.function in ("sin", "cos"):
         # There may be a crest between the ends.
         low, high = np.maximum(results[1] - error, -1), np.minimum(results[1] + error, 1)
@@ -61,6 +62,12 @@ def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> I
         high = np.where(np.isfinite(high), high + FUNCTION_ERROR * np.abs(high) + floor, high)
     dtype = case.infos["dst"].dtype
     return Interval(low.astype(dtype), high.astype(dtype), undecided)
+
+
+def _turning_point(op: Activation) -> float:
+    if op.function == "swish" and op.alpha:
+        return _TROUGHS["swish"] / op.alpha
+    return _TROUGHS.get(str(op.function), 0)
 
 
 def in_float32(case: Case, change: Callable[[Array], Array] = np.asarray, **settings: Any) -> Array:
