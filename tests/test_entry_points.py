@@ -133,6 +133,17 @@ def test_numba_checks_its_tensors(run):
         run(cpu.EntryPoint(dense_layer()), noise(2, 8), noise(3, 8), noise(2, 3), np.zeros(1, "B"))
 
 
+@both_ways
+def test_prepared_weights_need_only_the_entry_points_workspace(run):
+    x, weights = noise(1, 9, 9, 8), noise(37, 3, 3, 8)
+    infos = {"src": TensorInfo.of(x), "weights": TensorInfo.of(weights)}
+    kernel = cpu.Backend(threads=3).configure(ops.Conv2d(padding=1), **infos)
+    entry, y = cpu.EntryPoint(kernel, kernel.prepare(weights=weights)), noise(1, 9, 9, 37)
+    assert entry.workspace_size < kernel.workspace_size
+    run(entry, x, y, np.empty(entry.workspace_size, np.uint8))
+    assert_array_equal(y, kernel(src=x, weights=weights))
+
+
 def test_a_typed_list_keeps_its_entry_points_alive():
     @numba.njit
     def run_all(layers, x, results):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any
 
 from .._arguments import refusal
@@ -93,6 +94,16 @@ class CpuKernel(Kernel):
             call = record, address_in(record), 0, schedule.workspace_size
         self._remember(packs, key, call)
         return entries, call
+
+    def _run_alone(self, packs: tuple[Pack, ...], workspace_size: int) -> None:
+        """On the calling thread, with packs whose constants leave a smaller workspace enough."""
+        signature = replace(self._signature, workspace_size=workspace_size)
+        entries: dict[str, Any] = self._converted(signature.merge(packs))
+        schedule, prepared = self._schedules.for_run(signature.check(entries))
+        record = self._record(schedule, entries, prepared)
+        workspace = entries[WORKSPACE].address if WORKSPACE in entries else 0
+        if self.window:
+            self._run(address_in(record), workspace, 0, ALL)
 
     def _record(self, schedule: Schedule, entries: dict[str, Any], prepared: list[Kept]) -> Words:
         return self._program(schedule).call(

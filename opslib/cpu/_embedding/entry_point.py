@@ -85,7 +85,9 @@ class EntryPoint(Immutable):
         """Runs on tensors for the slots and then a workspace. numba can compile this call."""
         check_count(self.kernel._signature.owner, self.slots, self.workspace_size, len(tensors))
         given = dict(zip((*self.slots, WORKSPACE), tensors, strict=False))
-        self.kernel.run_op(self._prepared, given, window=self.kernel.window)
+        on_cpu("cpu.EntryPoint", self.kernel)._run_alone(
+            (self._prepared, given), self.workspace_size
+        )
 
     @cached_property
     def _numba_type_(self) -> object:
