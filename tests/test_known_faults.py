@@ -15,8 +15,10 @@ from opslib import (
     TensorInfo,
     ops,
     reference,
+    testing,
 )
 
+from .cl_samples import posing_as
 from .helpers import Quantized, described, floats, noise, python, run
 
 LENGTHS = range(1, 66)
@@ -504,3 +506,37 @@ def test_the_log_probability_of_a_near_certainty_is_not_zero(backend):
     op, x = ops.Softmax(log=True), np.float32([0, -60])
     for result in (run(backend, op, src=x), reference.run(op, {"src": x})["dst"]):
         assert_allclose(result, [-np.exp(-60.0), -60], rtol=1e-4)
+
+
+@pytest.mark.parametrize("terms", [98, 196, 784])
+def test_a_mean_breaks_ties_to_even(backend, terms):
+    lower = np.arange(0x3C00, 0x4000, dtype=np.uint16)
+    pairs = np.stack([lower, lower + 1], axis=1).view(np.float16)
+    means = run(backend, ops.Reduce("mean", axes=1), src=pairs.repeat(terms // 2, axis=1))
+    assert_array_equal(means.view(np.uint16), lower + lower % 2)
+
+
+def test_the_mean_of_a_constant_is_that_constant_without_float64(cl_backend):
+    backend = posing_as(cl_backend, has_float64=False)
+    assert run(backend, ops.Reduce("mean"), src=np.ones(41, np.float32)) == 1
+
+
+@pytest.mark.parametrize("shape", [(3, 40), (9, 40), (1, 40), (40, 1)])
+@pytest.mark.parametrize("axes", [0, 1])
+def test_a_sum_of_negative_zeros_is_positive(backend, shape, axes):
+    sums = run(backend, ops.Reduce("sum", axes=axes), src=np.full(shape, -0.0, np.float32))
+    assert not np.signbit(sums).any()
+
+
+@pytest.mark.parametrize(
+    "activation", ["gelu", "gelu_tanh", "hard_swish", "swish", ops.Activation("swish", alpha=-2)]
+)
+def test_the_tolerance_of_a_sum_covers_the_trough_of_its_activation(activation):
+    # The terms cancel, so each sum may lie anywhere from -2 to 2.
+    inputs = {"src": np.float32([[2**18, -(2**18)]]), "weights": np.float32([[1, 1]])}
+    case = testing.Case(ops.FullyConnected(activation), inputs)
+    op = ops.Activation(activation) if isinstance(activation, str) else activation
+    lowest = reference.run(op, {"src": np.linspace(-2, 2, 4001, dtype=np.float32)})["dst"].min()
+    testing.check_outputs(case, np.float32([[lowest]]))
+    with pytest.raises(AssertionError):
+        testing.check_outputs(case, np.float32([[1.001 * lowest]]))

@@ -72,10 +72,8 @@ def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo)
         # Sums are of codes, in units of the input's scale. A product is of real values.
         power = {"prod": 0, "sum_squares": 2}.get(kind, 1)
         result = result * setting(float(scales(src)) ** power / float(scales(dst)), FLOAT64)
-    if kind == "mean" and dst.dtype in FLOATS and terms:
-        # Its error is far below what a narrower float can show.
-        result = result * setting(1 / terms, FLOAT64)
-    elif kind == "mean":
+    if kind == "mean":
+        # A reciprocal would break ties the wrong way.
         result = result / setting(terms, FLOAT64)
     if dst.quantization:
         return code_of(zero_if_nan(result), dst)

@@ -33,6 +33,7 @@ from .codegen.system import (
     relax,
 )
 
+# A ticket counts the workers in a byte.
 MAX_THREADS = 256
 
 _SPINS_BEFORE_STEALING = 32
@@ -82,7 +83,10 @@ def _seat(pool: Ptr, number: Index) -> Ptr:
 
 
 def _fields(word: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-    """Of a ticket or a claim. The serial number stays in place, so that its differences wrap."""
+    """A ticket's serial number, workers and chunks a seat, or a claim's serial, first and end.
+
+    The serial number stays in place, so that its differences wrap.
+    """
     return word & ~0xFFFF, word >> 8 & 0xFF, word & 0xFF
 
 

@@ -67,7 +67,7 @@ def _whole_parts(fixed: Vec, fractions_below: int) -> tuple[Vec, Vec]:
     low, high = _pack(a, b, INT8), _pack(c, d, INT8)
     codes = _in_order(_pack(low.bits_as(INT16) >> 8, high.bits_as(INT16) >> 8, INT8))
     least = minimum(low.bits_as(UINT8), high.bits_as(UINT8))
-    # Collecting top bits is the quickest test. Lifted, every byte but a small fraction has its set.
+    # Collecting top bits is the quickest test. Once lifted, only a small fraction lacks that bit.
     lifted = Vec.of([128 - fractions_below, 128] * (least.lanes // 2), UINT8)
     top_bits = (lifted.intrinsic("uadd.sat", least).bits_as(INT8) < 0).lane_mask()
     return codes, top_bits.ne(2**least.lanes - 1)

@@ -166,7 +166,7 @@ class _Across:
     ) -> None:
         """Spare lanes spill on what is written next, except where whole pixels are copied.
 
-        The input that is ``ahead`` elements further on is fetched meanwhile.
+        For wide pixels, the input that is ``ahead`` elements further on is fetched meanwhile.
         """
         with loop(block) as run:
             starts = self.starts + run * self.taps

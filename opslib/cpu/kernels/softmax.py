@@ -132,7 +132,7 @@ def softmax_short_rows(
             _normalize(
                 *(turned, turned, beta, lambda result: result),
                 sweep=lambda: iter(columns),
-                gather=lambda lanes, combine: lanes,
+                gather=lambda own, combine: own,
                 lanes=lanes,
                 total=FLOAT32,
                 following=None,

@@ -9,7 +9,7 @@ from .tiling import Tiling, filter_counts, filter_strips
 
 
 class Backlog:
-    """Two runs of pixels. They outlast their panel and their block, so all else is kept too."""
+    """Two runs of pixels, with the addresses and biases of the panel that they outlast."""
 
     def __init__(
         self, tiling: Tiling, parked: Ptr, dst: Ptr, pitch: int, finish: Finish, has_terms: bool

@@ -150,6 +150,7 @@ class Tiling(NamedTuple):
     def parked_sums(self) -> int:
         """How many wait in scratch. Matrix tiles park two runs of pixels, and their terms."""
         pixels = self.tiles * self.tile_height
+        # A run is no longer than a panel is wide, so a row holds its terms.
         return (2 * self.tile_height + 2 if self.in_matrix_tiles else pixels) * self.panels.width
 
     @property

@@ -1,4 +1,4 @@
-"""Reductions over any set of axes, in one pass over the input."""
+"""Reductions over any set of axes, which read the input once."""
 
 from dataclasses import replace
 
@@ -15,7 +15,10 @@ from .rows import plan_rows
 
 # With fewer vectors than this in a row, the lanes that are left over are worth using.
 _NARROW_VECTORS = 4
+# Costs in vector loads: of starting on a row, and of the step that folds the joined rows' results.
+_STEPS_OF_A_ROW = 0.125
 _STEPS_OF_A_PASS = 64
+# A second step costs the kernel its divisible window, so it must gain this much.
 _JOINING_MARGIN = 1.25
 
 
@@ -40,8 +43,8 @@ def _rows_to_join(plan: CpuPlan, task: Reduction, rows: int, width: int) -> int:
     if task.contest or width >= _NARROW_VECTORS * lanes:
         return 1
 
-    def steps(count: int, length: int) -> float:
-        return count * (ceil_div(length, lanes) + 0.125)
+    def steps(times: int, length: int) -> float:
+        return times * (ceil_div(length, lanes) + _STEPS_OF_A_ROW)
 
     def cost(joined: int) -> float:
         rest = steps(joined, width) + _STEPS_OF_A_PASS if joined > 1 else 0

@@ -33,7 +33,7 @@ _STRIPS_WORTH_ALIGNING = 8
 
 
 def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
-    """Gives the tensor that is written."""
+    """Gives ``task.dst``, or else the results of parts, which are still to be reduced."""
     total, width, planes = task.load.dtype, folding.width, count(folding.kept)
     register = plan.target.vector_bytes // total.itemsize
     # While a tensor fits the cache, narrow bands give the threads units at no cost.
@@ -80,6 +80,7 @@ def reduce_columns(
     """A unit is a band of columns, whose totals stay in L1."""
     kept, folded, width, fold, _, parts = folding
     combine = folding.combining(one)
+    nothing = Vec.full(identity(fold, load.dtype), load.dtype, lanes)
 
     def places(x: Ptr, columns: int) -> Iterator[tuple[Strip, Strip]]:
         """Strips of a band, each with its place among the totals."""
@@ -125,7 +126,7 @@ def reduce_columns(
         for columns in cases(minimum(width - index * band, band), (band, width % band or band)):
             if has_totals:
                 with loop(0, columns + lanes, lanes) as offset:
-                    totals.store(Strip.whole(offset, lanes), identity(fold, load.dtype))
+                    totals.store(Strip.whole(offset, lanes), nothing)
                 with loop(groups) as group:
                     # Rows that are far apart are each a stream that the hardware fetches ahead of.
                     row, gap = (group * _ROWS_AT_ONCE, 1) if in_cache else (group, groups)
@@ -136,5 +137,6 @@ def reduce_columns(
             rows = rows_at(x, [scalar(end + n) for n in range(last_rows)])
             for strip, place in places(x, columns):
                 terms = [fold_rows(rows, strip)] if rows else []
-                terms += [totals.load(place)] if has_totals else []
+                # The identity always takes part, since a sum of negative zeros is +0.
+                terms.append(totals.load(place) if has_totals else nothing)
                 y.store(strip, finish(combine_all(combine, terms)))

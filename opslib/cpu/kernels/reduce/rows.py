@@ -37,7 +37,7 @@ _LONG_CONTEST = 64
 
 
 def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
-    """Gives the tensor that is written."""
+    """Gives ``task.dst``, or else the results of parts, which are still to be reduced."""
     units, width, vector_bytes = count(folding.kept), folding.width, plan.target.vector_bytes
     folding, task = folding.cut(task, units)
     adds_bytes = sums_plain_bytes(task) and 2 * width >= vector_bytes
