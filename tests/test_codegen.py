@@ -8,7 +8,7 @@ import pytest
 from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, reference
 from opslib.cpu.codegen import compiler
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import elementwise, resampling
+from opslib.cpu.kernels import _prefetching, elementwise, resampling
 
 from .helpers import floats, noise, run
 
@@ -44,9 +44,12 @@ def test_streamed_outputs_may_start_anywhere(target, offset, monkeypatch):
     assert (memory == 7).sum() == memory.size - x.size
 
 
+@pytest.mark.parametrize("prefetches", [False, True])
 @pytest.mark.parametrize("gap", [0, 4, 12, 1000])
 @each_target
-def test_results_do_not_depend_on_page_offsets(target, gap):
+def test_results_do_not_depend_on_page_offsets(target, gap, prefetches, monkeypatch):
+    for choice in ("fetches_input", "fetches_output"):
+        monkeypatch.setattr(_prefetching, choice, lambda *_: prefetches)
     memory, size = noise(8192), 3001
     x, dst = memory[:size], memory[4096 + gap :][:size]
     gelu = cpu.Backend(target=target).configure(ops.Activation("gelu"), src=TensorInfo.of(x))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import depthwise, pool, reduce, resampling, softmax
+from opslib.cpu.kernels import _prefetching, depthwise, pool, reduce, resampling, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import rows
@@ -106,6 +106,9 @@ FORCED = {
     "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
     "rows fetched for resampling": (ops.Resize, None, resampling, "_outgrows_cache", lambda *_: 1),
+    "fetched elements": (ops.Quantize, None, _prefetching, "fetches_input", lambda *_: 1),
+    "fetched softmax": (ops.Softmax, None, _prefetching, "fetches_output", lambda *_: 1),
+    "fetched runs": (ops.Permute, None, _prefetching, "fetches_output", lambda *_: 1),
 }
 
 

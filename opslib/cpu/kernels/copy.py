@@ -24,6 +24,7 @@ from ..codegen import (
 )
 from ..codegen.shuffles import deinterleave, interleave, transpose
 from ..codegen.target import host_is_amd
+from . import _prefetching
 from ._indexing import coordinates, offsets, open_ended, rows_of
 
 BYTES_PER_CYCLE = 12
@@ -105,7 +106,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         )
         return
 
-    units = Units(count(dims), cycles + 2 * count(dims))
+    units, nbytes = Units(count(dims), cycles + 2 * count(dims)), 2 * task.dst.info.nbytes
     plan.step(
         "strided copy",
         copy_runs,
@@ -113,6 +114,8 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         units,
         outer=open_ended(outer),
         inner=inner,
+        # A long run is left to the hardware.
+        prefetches=run <= _PIECE_BYTES and _prefetching.fetches_output(nbytes, plan.target),
         run=run,
     )
 
@@ -138,13 +141,22 @@ def copy_run(src: Ptr, dst: Ptr, length: int) -> None:
 
 
 def copy_runs(
-    src: Ptr, dst: Ptr, units: Span, *, outer: tuple[Dim, ...], inner: Dim, run: int
+    src: Ptr,
+    dst: Ptr,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    inner: Dim,
+    run: int,
+    prefetches: bool,
 ) -> None:
     """A unit is ``run`` bytes that are contiguous on both sides."""
     with rows_of(units, inner.size) as (row, part):
         read, write = offsets(row, outer, 2)
         with loop(part) as index:
             x, y = src + read + index * inner.strides[0], dst + write + index * inner.strides[1]
+            if prefetches:
+                y.prefetch_stream(run)
             copy_run(x, y, run)
 
 

@@ -29,6 +29,7 @@ from ..codegen import (
 )
 from ..codegen.control import loop_until
 from ..codegen.memory import STREAMED_BYTES, Loaded, finish_streaming
+from . import _prefetching
 from ._indexing import offsets, open_ended, rows_of
 
 
@@ -69,8 +70,8 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         lanes=lanes,
         remainder=row.size % lanes,
         is_long=is_long,
-        # In the L2 cache or before a table look-up, a prefetch is only one more instruction.
-        prefetches=nbytes > plan.target.l2_bytes and task.formula.code[-1].primitive != "look_up",
+        prefetches=_prefetching.fetches_input(nbytes, plan.target),
+        prefetches_output=is_long and _prefetching.fetches_output(nbytes, plan.target),
         streams=is_long and nbytes >= STREAMED_BYTES,
     )
 
@@ -102,6 +103,7 @@ def map_rows(
     remainder: int,
     is_long: bool,
     prefetches: bool,
+    prefetches_output: bool,
     streams: bool,
 ) -> None:
     """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
@@ -130,7 +132,7 @@ def map_rows(
             direction = where(backward, -1, 1)
         for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
             with loop_until(begin, end, direction * lanes) as offset:
-                for x in prefetched:
+                for x in [*prefetched, out] if prefetches_output and not streaming else prefetched:
                     (x + offset).prefetch_stream(lanes, direction)
                 compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
         if remainder:

@@ -30,6 +30,7 @@ from ..codegen import (
 )
 from ..codegen.elementary import exp_nonpositive, log1p
 from ..codegen.shuffles import deinterleave, interleave
+from . import _prefetching
 from ._folds import combine_all
 from ._indexing import coordinates
 
@@ -38,6 +39,7 @@ _MAX_FLOAT32_TERMS = 256
 # Turning longer rows gains little, and is slow to compile.
 _MAX_SHORT_ROW = 10
 _MIN_GROUPS_OF_SHORT_ROWS = 2
+_OUTPUTS_AHEAD = 512
 
 
 def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
@@ -62,8 +64,16 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
             register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
         )
         units = Units(outer, cycles + 20 * outer)
+        nbytes = task.src.info.nbytes + task.dst.info.nbytes
         plan.step(
-            "softmax", softmax_rows, *arguments, units, width=length, lanes=lanes, log=task.log
+            "softmax",
+            softmax_rows,
+            *arguments,
+            units,
+            width=length,
+            lanes=lanes,
+            log=task.log,
+            prefetches_output=_prefetching.fetches_output(nbytes, plan.target),
         )
         return
     lanes = min(2 * register, 1 << (inner - 1).bit_length())
@@ -89,6 +99,7 @@ def softmax_rows(
     width: int,
     lanes: int,
     log: bool,
+    prefetches_output: bool,
 ) -> None:
     with loop(rows) as row:
         _normalize(
@@ -99,6 +110,7 @@ def softmax_rows(
             total=_sum_type(width // lanes),
             following=width,
             log=log,
+            prefetches_output=prefetches_output,
         )
 
 
@@ -171,7 +183,7 @@ def softmax_columns(
             _normalize(
                 *(src + start, dst + start, beta, finish),
                 sweep=sweep,
-                gather=lambda lanes, combine: lanes,
+                gather=lambda own, combine: own,
                 lanes=lanes,
                 total=_sum_type(height),
                 following=lanes,
@@ -195,6 +207,7 @@ def _normalize(
     total: DType,
     following: int | None,
     log: bool,
+    prefetches_output: bool = False,
 ) -> None:
     """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
 
@@ -227,6 +240,8 @@ def _normalize(
         if following is not None:
             for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
                 (x + strip.offset + (following + line)).prefetch(level=2)
+                if prefetches_output:
+                    (y + strip.offset + (_OUTPUTS_AHEAD + line)).prefetch(level=1)
         if keeps_weights:
             y.store(strip, weights)
         add(weights)

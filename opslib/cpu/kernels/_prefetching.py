@@ -1,0 +1,15 @@
+"""When a kernel that streams through its tensors should fetch them ahead in software."""
+
+from ..codegen import Target
+from ..codegen.memory import STREAMED_BYTES
+from ..codegen.target import host_is_amd
+
+
+def fetches_input(nbytes: int, target: Target) -> bool:
+    """For tensors this large together. AMD's L3 cache keeps up unaided; a Xeon's does not."""
+    return nbytes >= STREAMED_BYTES if host_is_amd() else nbytes > target.l2_bytes
+
+
+def fetches_output(nbytes: int, target: Target) -> bool:
+    """A Xeon's stores wait for their lines, one after another. AMD's only lose by it."""
+    return nbytes > target.l2_bytes and not host_is_amd()
