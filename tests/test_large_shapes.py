@@ -42,6 +42,7 @@ PRODUCTS = {
     "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),
     "few rows, transposed": (ops.MatMul(transpose_rhs=True), (2, 7, 203), (2, 301, 203)),
     "one panel already": (ops.MatMul(), (3, 37, 1031), (3, 1031, 16)),
+    "one panel, few tiles": (ops.MatMul(), (40, 1031), (1031, 16)),
     "few filters, in columns": (ops.MatMul(), (2, 67, 203), (2, 203, 3)),
     "outer product": (ops.MatMul(), (67, 1), (1, 1024)),
     "tall": (ops.MatMul(), (2, 1003, 17), (2, 17, 99)),

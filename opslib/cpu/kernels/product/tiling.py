@@ -23,7 +23,7 @@ _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
 # With this share of the taps inside the image, looking for the others does not pay.
-_MOSTLY_REAL = 0.9
+_MOSTLY_REAL = 0.93
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
@@ -91,7 +91,15 @@ class Cut(NamedTuple):
 
     @property
     def largest(self) -> int:
-        return ceil_div(self.size // self.grain, self.parts) * self.grain + self.size % self.grain
+        return max(size for size, count in self.sizes if count)
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Each size of part, with how many have it."""
+        grains, rest = divmod(self.size, self.grain)
+        each, larger = divmod(grains, self.parts)
+        plain = each * self.grain
+        return [(plain + self.grain, larger), (plain, self.parts - larger - 1), (plain + rest, 1)]
 
     def shared(self, threads: int, others: int, *, width: int, tile: int) -> "Cut":
         """Cut finer, if that lets the last thread finish sooner.
@@ -99,18 +107,23 @@ class Cut(NamedTuple):
         An output is ``width`` pixels, and each part is a unit ``others`` times over.
         """
 
+        def pixels(size: int) -> int:
+            return round_up(size * width, tile) + _PIXELS_LOST_A_UNIT
+
         def time(cut: Cut) -> float:
-            pixels = round_up(cut.largest * width, tile) + _PIXELS_LOST_A_UNIT
-            return ceil_div(cut.parts * others, threads) * pixels
+            # Threads take over each other's units, so only the last round waits for the largest.
+            mean = sum(count * pixels(size) for size, count in cut.sizes) / cut.parts
+            return (ceil_div(cut.parts * others, threads) - 1) * mean + pixels(cut.largest)
 
         most = min(self.parts + 2 * threads, self.size // self.grain)
         finer = (self._replace(parts=parts) for parts in range(self.parts + 1, most + 1))
         return min([self, *(cut for cut in finer if cut.smallest * width >= tile)], key=time)
 
     def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
-        """A part's first output, and its size."""
+        """A part's first output, and its size. The last has the fewest grains, and the rest."""
+        grains = self.size // self.grain
         start, stop = (
-            n * (self.size // self.grain) // self.parts * self.grain for n in (part, part + 1)
+            (n * grains + (self.parts - 1)) // self.parts * self.grain for n in (part, part + 1)
         )
         return start, where(part.eq(self.parts - 1), self.size, stop) - start
 
@@ -172,6 +185,8 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
             height = ceil_div(even_share(columns.outputs, 2 * amx.ROWS), 2)
     else:
         height, vectors = choose_tile(pixels, filters, row_length, arithmetic, target)
+        if task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= vectors * target.lanes:
+            height = _height_to_share(pixels, height, threads)
 
     # Without groups or dilation, a whole row of the window is one run in memory.
     merged = columns.taps if task.groups == 1 and columns.dilation == 1 else 1
@@ -231,6 +246,12 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         in_matrix_tiles=arithmetic.in_matrix_tiles,
         skips_padding=skips_padding,
     )
+
+
+def _height_to_share(pixels: int, height: int, threads: int) -> int:
+    """With only one panel and a few tiles, lower ones give each thread as many."""
+    share = pixels // threads
+    return even_share(share, height) if 4 <= share < 4 * height else height
 
 
 def _crowds(cell: int, line: int) -> bool:
