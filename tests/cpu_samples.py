@@ -34,6 +34,7 @@ SAMPLES = cl_samples.SAMPLES | {
         for name, (op, *shapes) in {
             "conv": (ops.Conv2d(padding=1, activation="relu"), (1, 9, 11, 21), (37, 2, 3, 21)),
             "depthwise": (ops.Conv2d(padding=1, groups=42), (1, 9, 11, 42), (42, 3, 3, 1)),
+            "two rows": (ops.FullyConnected(), (2, 83), (19, 83)),
             "matmul": (ops.MatMul(), (2, 13, 17), (2, 17, 19)),
         }.items()
     },

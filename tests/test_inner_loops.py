@@ -71,5 +71,11 @@ def test_bytes_are_multiplied_as_bytes_whatever_their_zero_point(target, instruc
     assert not re.search("vpdpwssd|vpmaddwd|smlal", assembly)
 
 
+@pytest.mark.parametrize("zero_point", [0, 3])
+def test_one_row_reads_its_weights_as_bytes_whatever_their_zero_point(zero_point):
+    assembly = assembly_of(ops.FullyConnected(), (1, 2048), (64, 2048), "avx2", "int8", zero_point)
+    assert any("vpmovsxbw" in loop and "vpmaddwd" in loop for loop in innermost_loops(assembly))
+
+
 def test_sse4_multiplies_vectors():
     assert assembly_of(*LAYERS[0], "sse4", "float32").count("mulps") >= 8

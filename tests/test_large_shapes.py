@@ -37,6 +37,7 @@ PRODUCTS = {
     "prefetched weights": (ops.FullyConnected(), (50, 2051), (203, 2051)),
     "streamed rows": (ops.FullyConnected(), (13_001, 24), (151, 24)),
     "one row": (ops.FullyConnected(), (1, 2048), (1000, 2048)),
+    "two padded pixels": (ops.Conv2d(padding=1), (2, 1, 2, 37), (21, 3, 3, 37)),
     "one filter": (ops.FullyConnected(activation="gelu"), (301, 1031), (1, 1031)),
     "few rows, in bands": (ops.MatMul(), (2, 7, 203), (2, 203, 2011)),
     "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),

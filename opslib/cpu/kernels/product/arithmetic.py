@@ -46,7 +46,9 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         return centred_arithmetic(task)
 
     weights_zero = task.weights_zero_point - _shift(weights, INT8)
-    if target.has_byte_dot and (not weights_zero or repays_pixel_terms(task, target)):
+    if weights_zero and not repays_pixel_terms(task, target):
+        return centred_arithmetic(task)
+    if target.has_byte_dot:
         # The source keeps a zero point, whose share of each sum is packed with the weights.
         if target.has_matrix_tiles and fills_matrix_tiles(task):
             sides = _as_byte(src, src), _as_byte(weights, INT8)
@@ -58,9 +60,10 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
         sides = _as_byte(src, wanted), _as_byte(weights, INT8)
         return Arithmetic("int8", *sides, INT32, padding, weights_zero)
 
-    if not weights_zero and task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
-        return centred_arithmetic(task)._replace(convert_weights=_as_byte(weights, INT8))
-    return centred_arithmetic(task)
+    centred = centred_arithmetic(task)
+    if task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
+        return centred._replace(convert_weights=_as_byte(weights, INT8), weights_zero=weights_zero)
+    return centred
 
 
 def centred_arithmetic(task: Product) -> Arithmetic:

@@ -3,9 +3,9 @@
 It is the same for all filters of a pixel, so a block works it out once for all of its panels.
 """
 
-from ...._tensor_info import INT32
+from ...._tensor_info import INT16, INT32
 from ...codegen import Ptr, Scalar, Var, Vec, current_target, loop, strips
-from ...codegen.dot import add_bytes
+from ...codegen.dot import add_bytes, dot
 from .panel import Cells
 from .tiling import Tiling
 
@@ -19,13 +19,21 @@ def fill_pixel_terms(
 ) -> None:
     """``zeros`` are the zero points of the converted source and weights."""
     panels, (down, across) = tiling.panels, cells.output_steps
+    lanes = current_target().vector_bytes // cells.origin.dtype.itemsize
     src_zero, weights_zero = (zero.to(INT32) for zero in zeros)
     with loop(extent[0]) as y:
         with loop(extent[1]) as x:
             total = Var(Vec.full(0, INT32))
             with loop(panels.segments) as segment:
                 run = cells.origin + (y * down + x * across + cells.tap(segment, tiling))
-                for strip in strips(panels.run, current_target().vector_bytes):
-                    total.value = add_bytes(total.value, run.load(strip))
+                for strip in strips(panels.run, lanes):
+                    total.value = _add_words(total.value, run.load(strip))
             real_sum = total.value.sum() - src_zero * (panels.segments * panels.run)
             terms[y * tiling.columns.outputs + x] = real_sum * -weights_zero
+
+
+def _add_words(total: Vec, inputs: Vec) -> Vec:
+    """Adds to each lane of ``total`` the elements in its 32 bits."""
+    if inputs.dtype == INT16:
+        return dot(total, inputs, Vec.full(1, INT16, inputs.lanes))
+    return add_bytes(total, inputs)
