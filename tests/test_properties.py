@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
-from opslib.cpu.codegen.target import TARGETS
 from opslib.cpu.kernels import _prefetching, depthwise, pool, reduce, resampling, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
 from opslib.cpu.kernels.product.matrices import Matrices
@@ -73,10 +72,11 @@ def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_co
 
 
 @pytest.mark.usefixtures("eager_threads")
-@pytest.mark.parametrize("target", [x for x in cpu.targets() if TARGETS[x].has_byte_dot])
+@pytest.mark.parametrize("target", cpu.targets())
 @pytest.mark.parametrize("operator", [ops.Conv2d, ops.FullyConnected, ops.MatMul])
-def test_weights_with_a_zero_point_multiplied_as_bytes(operator, target, monkeypatch):
+def test_weights_with_a_zero_point_kept_as_bytes(operator, target, monkeypatch):
     monkeypatch.setattr(arithmetic, "_LEAST_STEPS_SAVED", 0)
+    monkeypatch.setattr(arithmetic, "_FEW_PIXELS", 10**6)
     first, twin = (cpu.Backend(threads=threads, target=target) for threads in (1, 3))
     examples = settings().max_examples // 2
     testing.check_backend(first, operator, dtypes=GROUPS["8-bit"], twins=[twin], examples=examples)
