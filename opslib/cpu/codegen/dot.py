@@ -39,8 +39,10 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     return _plain_dot(total, a, b)
 
 
-def add_bytes(total: Vec, codes: Vec) -> Vec:
-    """Adds to each lane of ``total`` the four bytes in its 32 bits. Both fill one register."""
+def add_codes(total: Vec, codes: Vec) -> Vec:
+    """Adds to each lane of ``total`` its four bytes or two int16. Both fill one register."""
+    if codes.dtype == INT16:
+        return dot(total, codes, Vec.full(1, INT16, codes.lanes))
     target, is_signed = current_target(), codes.dtype == INT8
     ones = Vec.full(1, UINT8 if is_signed and target.is_x86 else INT8, codes.lanes)
     sides = (ones, codes) if is_signed else (codes, ones)
@@ -50,7 +52,7 @@ def add_bytes(total: Vec, codes: Vec) -> Vec:
         pairs = Vec.full(0, INT16, codes.lanes // 2)
         name = f"llvm.x86.{_BYTE_PAIR_PRODUCTS[total.lanes]}"
         pairs = pairs.like(call(name, pairs.ir.type, *(side.ir for side in sides)))
-        return dot(total, pairs, Vec.full(1, INT16, pairs.lanes))
+        return add_codes(total, pairs)
     even, odd = deinterleave(codes.to(INT16), 2)
     even, odd = deinterleave((even + odd).to(INT32), 2)
     return total + (even + odd)

@@ -27,7 +27,7 @@ from ...codegen import (
     minimum,
     strips,
 )
-from ...codegen.dot import add_bytes
+from ...codegen.dot import add_codes
 from ...codegen.shuffles import interleave, transpose
 from .arithmetic import Arithmetic
 from .tiling import Panels, filter_counts
@@ -162,5 +162,5 @@ def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, rows: Scalar, widt
         total = Var(Vec.full(0, INT32))
         with loop(rows) as row:
             words = body.load(Strip.whole((row * width + strip.offset) * 4, strip.lanes * 4))
-            total.value = add_bytes(total.value, words)
+            total.value = add_codes(total.value, words)
         panel.store(strip, total.value * -src_zero.to(INT32))

@@ -3,9 +3,9 @@
 It is the same for all filters of a pixel, so a block works it out once for all of its panels.
 """
 
-from ...._tensor_info import INT16, INT32
+from ...._tensor_info import INT32
 from ...codegen import Ptr, Scalar, Var, Vec, current_target, loop, strips
-from ...codegen.dot import add_bytes, dot
+from ...codegen.dot import add_codes
 from .panel import Cells
 from .tiling import Tiling
 
@@ -27,13 +27,6 @@ def fill_pixel_terms(
             with loop(panels.segments) as segment:
                 run = cells.origin + (y * down + x * across + cells.tap(segment, tiling))
                 for strip in strips(panels.run, lanes):
-                    total.value = _add_words(total.value, run.load(strip))
+                    total.value = add_codes(total.value, run.load(strip))
             real_sum = total.value.sum() - src_zero * (panels.segments * panels.run)
             terms[y * tiling.columns.outputs + x] = real_sum * -weights_zero
-
-
-def _add_words(total: Vec, inputs: Vec) -> Vec:
-    """Adds to each lane of ``total`` the elements in its 32 bits."""
-    if inputs.dtype == INT16:
-        return dot(total, inputs, Vec.full(1, INT16, inputs.lanes))
-    return add_bytes(total, inputs)

@@ -24,7 +24,7 @@ from ...codegen import (
     strips,
     when,
 )
-from ...codegen.dot import add_bytes
+from ...codegen.dot import add_codes
 from ...codegen.memory import STREAM_DISTANCE
 from ...codegen.values import scalar
 from .._folds import Leader, fold_each
@@ -143,4 +143,4 @@ def _fetch_distance(folding: Folding, together: int, itemsize: int) -> int:
 def _add_bytes(total: Vec, codes: Vec) -> Vec:
     lanes = current_target().lanes
     starts = range(0, total.lanes, lanes)
-    return concat([add_bytes(total.part(n, lanes), codes.part(4 * n, 4 * lanes)) for n in starts])
+    return concat([add_codes(total.part(n, lanes), codes.part(4 * n, 4 * lanes)) for n in starts])
