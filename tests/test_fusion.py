@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops, testing
 from opslib._lowering import graphs
 from opslib._operator import resolve
+from opslib.cpu.kernels.product import zones
 
 from .helpers import noise
 
@@ -40,6 +41,16 @@ def test_bias_residual_and_activation_join_a_convolution(tasks, conv, weights, d
     y = net.add(ADD, lhs=net.add(conv, src=first, weights=weights), rhs="k")
     y = net.add(ops.Binary("mul"), lhs="one", rhs=net.add(ADD, lhs=first, rhs=y))
     assert tasks(net, net.add(ops.Activation("relu"), src=y), dtype) == 2
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_a_residual_joins_a_convolution_in_zones(tasks, activation, monkeypatch):
+    monkeypatch.setattr(zones, "_pays", lambda *_: True)
+    net = ops.GraphBuilder()
+    first = net.add(ops.Softmax(), src="x")
+    y = net.add(ops.Conv2d(padding=3, dilation=3), src=first, weights="w")
+    y = net.add(ops.Activation(activation), src=net.add(ADD, lhs=first, rhs=y))
+    assert tasks(net, y) == 2
 
 
 def test_a_quantized_residual_joins_a_convolution(tasks):

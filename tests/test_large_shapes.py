@@ -14,6 +14,7 @@ PRODUCTS = {
     "spaced cells": (ops.Conv2d(padding=1, groups=32), (1, 14, 14, 512), (512, 3, 3, 16)),
     "streamed windows": (ops.Conv2d(2, padding=1), (2, 301, 420, 3), (16, 3, 3, 3)),
     "wide dilation": (ops.Conv2d(padding="same", dilation=36), (1, 33, 33, 24), (9, 3, 3, 24)),
+    "zones": (ops.Conv2d(padding=12, dilation=12), (2, 33, 35, 131), (37, 3, 3, 131)),
     "groups": (
         ops.Conv2d(padding=1, groups=4, activation="gelu"),
         (1, 15, 15, 300),

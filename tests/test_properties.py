@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
 from opslib.cpu.kernels import _prefetching, depthwise, pool, reduce, resampling, softmax
-from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked
+from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked, zones
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import rows
 from opslib.testing._cases import FAMILIES
@@ -123,6 +123,42 @@ def test_paths_that_a_cost_model_chooses(path, target, monkeypatch):
     testing.check_backend(
         first, operator, dtypes=dtype and [dtype], twins=[twin], examples=examples
     )
+
+
+def _pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@given(
+    images=st.integers(1, 2),
+    size=_pairs(1, 19),
+    taps=st.tuples(st.sampled_from([1, 3, 5]), st.sampled_from([3, 5])),
+    stride=_pairs(1, 2),
+    dilation=_pairs(2, 9),
+    groups=st.integers(1, 2),
+    per_group=_pairs(2, 40),
+    activation=st.sampled_from([None, "relu", "gelu"]),
+    slab_words=st.sampled_from([4, 128]),
+)
+def test_convolutions_in_zones(
+    images, size, taps, stride, dilation, groups, per_group, activation, slab_words, target
+):
+    padding = tuple(n // 2 * gap for n, gap in zip(taps, dilation, strict=True))
+    op = ops.Conv2d(
+        stride, padding=padding, dilation=dilation, groups=groups, activation=activation
+    )
+    channels, filters = (groups * n for n in per_group)
+    shapes = {"src": (images, *size, channels), "weights": (filters, *taps, per_group[0])}
+    case = random_case(op, "float32", **shapes, bias=(filters,))
+    backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 3)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiling, "_MOSTLY_REAL", 2)
+        patch.setattr(tiling, "_slab_words", lambda *_: slab_words)
+        patch.setattr(zones, "_pays", lambda *_: True)
+        assert "in zones" in backends[0].configure(op, **case.infos).algorithm
+        check(backends, case)
 
 
 @pytest.mark.usefixtures("eager_threads")

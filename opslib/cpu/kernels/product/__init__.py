@@ -4,9 +4,10 @@ import numpy as np
 
 from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
+from ...._tensor_info import FLOAT32
 from ..._step import CpuPlan, Scratch, Units
 from ..depthwise import plan_depthwise, suits_depthwise
-from . import dots, patches, unpacked
+from . import dots, patches, unpacked, zones
 from .arithmetic import choose_arithmetic
 from .blocks import multiply
 from .matrices import batch_of
@@ -31,6 +32,11 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
 def _plan_tiled(plan: CpuPlan, task: Product) -> None:
     arithmetic = choose_arithmetic(task, plan.target)
     tiling = choose_tiling(task, arithmetic, plan.target, plan.threads)
+    name, blocks, zoned_blocks = "implicit GEMM", tiling.blocks, None
+    # Other types are converted on their way into a band.
+    if task.src.dtype == FLOAT32 and (zoned := zones.in_zones(tiling)):
+        tiling, table = zoned
+        name, blocks, zoned_blocks = f"{name} in zones", len(table), (table, np.int64(len(table)))
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
 
@@ -45,7 +51,7 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
         filling += pixels * (tiling.panels.words / plan.target.lanes + 3)
     cycles += cycles_to_read(packed.info.nbytes, plan.target)
     plan.step(
-        f"implicit GEMM, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
+        f"{name}, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
         multiply,
         *(task.src, packed, task.bias, Written(task.dst)),
         *(arithmetic.convert_src, arithmetic.padding),
@@ -53,7 +59,8 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
         Scratch(tiling.band.elements if tiling.band else 0, arithmetic.convert_src.dtype),
         Scratch(tiling.parked_sums, arithmetic.total),
         *pixel_terms,
-        Units(images * tiling.blocks * tiling.panels.total, cycles, filling),
+        zoned_blocks,
+        Units(images * blocks * tiling.panels.total, cycles, filling),
         tiling=tiling,
         batch=batch_of(task),
         extents=task.epilogue.extents(filters),

@@ -20,6 +20,7 @@ from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
 from .tiling import Tiling, filters_in
+from .zones import Block, ZonePanel
 
 
 def multiply(
@@ -35,6 +36,7 @@ def multiply(
     partial_sums: Ptr,
     weights_zero: Scalar | None,
     pixel_terms: Ptr | None,
+    zoned_blocks: tuple[Ptr, Scalar] | None,
     units: Span,
     *,
     tiling: Tiling,
@@ -45,13 +47,13 @@ def multiply(
     """A unit is one panel of one block."""
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
     finish = Finish(formula, operands, extents, panels.groups * panels.filters)
-    setting: AbstractContextManager[Callable[..., Panel]] = nullcontext(Panel)
+    setting: AbstractContextManager[Callable[..., Panel]]
+    setting = nullcontext(ZonePanel if zoned_blocks else Panel)
     if tiling.in_matrix_tiles:
         backlog = Backlog(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
         setting = matrix_tiles.configured(backlog)
     with setting as kind, rows_of(units, panels.total) as (block, block_panels):
-        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
-        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
+        image, top, high, left, wide = _bounds(block, tiling, zoned_blocks)
         src_image, weight_set = offsets(image, batch, 2)
         x = src + src_image * (rows.size * columns.size * tiling.channels)
         if tiling.band:
@@ -78,6 +80,7 @@ def multiply(
                     cells._replace(
                         origin=cells.origin + group * (tiling.channels // panels.groups)
                     ),
+                    (high, wide),
                     packed + (weight_set * panels.total + index) * (panels.size * panels.word),
                     None if bias is None else bias + first,
                     dst + (pixel * pitch + first),
@@ -86,7 +89,16 @@ def multiply(
                     partial_sums,
                     pixel_terms,
                     [stream.skipped(index * (panels.words * tiling.tiles)) for stream in streams],
-                ).run(high, wide)
+                ).run()
+
+
+def _bounds(block: Scalar, tiling: Tiling, zoned: tuple[Ptr, Scalar] | None) -> tuple[Scalar, ...]:
+    """A block's image, and the fields of a `Block`."""
+    if zoned:
+        (table, count), fields = zoned, len(Block._fields)
+        return block // count, *(table[block % count * fields + n] for n in range(fields))
+    image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
+    return image, *tiling.down.bounds(down), *tiling.across.bounds(across)
 
 
 def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[tuple[Ptr, int]]:
@@ -107,7 +119,8 @@ def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells
     rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
     pitch = columns.size * cell
     steps = rows.stride * pitch, columns.stride * cell
-    origin = image + (top * steps[0] + left * steps[1])
+    padding = rows.before * pitch + columns.before * cell
+    origin = image + (top * steps[0] + left * steps[1] - padding)
     return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell), (top, left))
 
 

@@ -39,9 +39,9 @@ def _overlaps(backlog: Backlog) -> bool:
 class MatrixPanel(Panel):
     backlog: Backlog
 
-    def run(self, high: Scalar, wide: Scalar) -> None:
+    def run(self) -> None:
         """A run is `tile_height` neighbours in one row. The last of a row steps back."""
-        height, backlog = self.tiling.tile_height, self.backlog
+        height, backlog, (high, wide) = self.tiling.tile_height, self.backlog, self.extent
         per_row = (wide + height - 1) // height
         runs, tiles = high * per_row, list(product(range(2), range(len(self.strips))))
 

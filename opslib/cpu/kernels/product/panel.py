@@ -42,6 +42,14 @@ class Cells(NamedTuple):
         return down * self.tap_steps[0] + across * self.tap_steps[1]
 
 
+class Slab(NamedTuple):
+    number: Scalar
+    is_first: Scalar
+    is_last: Scalar
+    # The segments that are left out after it.
+    gap: Index = 0
+
+
 @dataclass
 class Panel:
     """Emits one unit: ``filters`` columns of a block's output."""
@@ -49,6 +57,8 @@ class Panel:
     tiling: Tiling
     filters: int
     cells: Cells
+    # The rows and the columns of the block's outputs.
+    extent: tuple[Scalar, Scalar]
     weights: Ptr
     bias: Ptr | None
     out: Ptr
@@ -62,19 +72,23 @@ class Panel:
     def strips(self) -> list[Strip]:
         return filter_strips(self.filters)
 
-    def run(self, high: Scalar, wide: Scalar) -> None:
-        height, pixels = self.tiling.tile_height, high * wide
+    def run(self) -> None:
+        height, pixels = self.tiling.tile_height, self.extent[0] * self.extent[1]
         tiles = (pixels + height - 1) // height
 
         def first_pixel(tile: Scalar) -> Scalar:
             return minimum(tile * height, pixels - height)
 
-        with loop(self.tiling.slabs) as slab:
+        for slab in self._slabs():
             with loop(tiles) as tile:
                 self._tile(tile, first_pixel(tile), slab)
         if self.finish.is_long:
             with loop(tiles) as tile:
                 self._store_parked(tile, first_pixel(tile))
+
+    def _slabs(self) -> Iterator[Slab]:
+        with loop(self.tiling.slabs) as number:
+            yield Slab(number, number.eq(0), number.eq(self.tiling.slabs - 1))
 
     def _store_parked(self, tile: Scalar, pixel: Scalar) -> None:
         height = self.tiling.tile_height
@@ -89,7 +103,7 @@ class Panel:
         start = (tile * self.tiling.tile_height + row) * self.tiling.panels.width
         return [Strip.whole(start + strip.offset, strip.lanes) for strip in self.strips]
 
-    def _tile(self, tile: Scalar, pixel: Scalar, slab: Scalar) -> None:
+    def _tile(self, tile: Scalar, pixel: Scalar, slab: Slab) -> None:
         starts, slabs = self.initial_sums(), self.tiling.slabs
         sums = [[Var(start) for start in starts] for _ in range(self.tiling.tile_height)]
 
@@ -102,7 +116,7 @@ class Panel:
                 self.partial_sums.store(strip, total.value)
 
         if slabs > 1:
-            with when(slab > 0):
+            with when(~slab.is_first):
                 for total, strip in parked():
                     total.value = self.partial_sums.load(strip)
         self._accumulate(sums, pixel, slab, tile)
@@ -110,9 +124,9 @@ class Panel:
             park()
             return
         if slabs > 1:
-            with when(slab < slabs - 1):
+            with when(~slab.is_last):
                 park()
-        with when(slab.eq(slabs - 1)):
+        with when(slab.is_last):
             self._store([[total.value for total in totals] for totals in sums], pixel)
 
     def initial_sums(self) -> list[Vec]:
@@ -138,6 +152,10 @@ class Panel:
             return offset(pixel), [row * across for row in range(height)]
         return 0, [offset(pixel + row) for row in range(height)]
 
+    def _outputs(self, pixel: Scalar, count: int) -> list[Scalar]:
+        """Where so many of the block's pixels are in the output, from the block's first."""
+        return [pixel + n for n in range(count)]
+
     def _meets_input(self, segment: Scalar, pixel: Scalar) -> Scalar:
         """False if, for every pixel of the tile, the segment is padding."""
         tiling, (top, left) = self.tiling, self.cells.corner
@@ -155,12 +173,12 @@ class Panel:
             result &= y0.ne(y1) | meets(columns, across, left + x0, left + x1)
         return result
 
-    def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Index, tile: Scalar) -> None:
+    def _accumulate(self, sums: list[list[Var]], pixel: Scalar, slab: Slab, tile: Scalar) -> None:
         tiling, panels = self.tiling, self.tiling.panels
         # With a single slab, the bounds of the loops below are constants.
-        slab = slab if tiling.slabs > 1 else 0
-        first_segment = slab // tiling.slabs_per_segment * tiling.slab_segments
-        first_word = slab % tiling.slabs_per_segment * tiling.slab_words
+        number = slab.number if tiling.slabs > 1 else 0
+        first_segment = number // tiling.slabs_per_segment * tiling.slab_segments
+        first_word = number % tiling.slabs_per_segment * tiling.slab_words
         segments = minimum(panels.segments - first_segment, tiling.slab_segments)
         words = minimum(panels.run_words - first_word, tiling.slab_words)
         unroll = unrolling((tiling.slab_words, panels.run_words), products=len(sums) * len(sums[0]))
@@ -174,7 +192,8 @@ class Panel:
         slab_start = body + (first_segment * panels.run_words + first_word) * row_elements
         # While the tiles pass over this slab, each fetches its share of the next one.
         # A lone tile fetches its own weights, a page before it needs them.
-        share = segments * words * row_bytes + tile * ceil_div(slab_bytes, tiles)
+        next_slab = (segments * words + slab.gap * panels.run_words) * row_bytes
+        share = next_slab + tile * ceil_div(slab_bytes, tiles)
         ahead, level = (Var(STREAM_DISTANCE), 1) if tiles == 1 else (Var(share), 2)
 
         before = (first_segment * panels.run_words + first_word) * tiling.tiles
@@ -210,8 +229,7 @@ class Panel:
 
     def _store(self, sums: list[list[Vec]], pixel: Scalar) -> None:
         pieces = []
-        for row, totals in enumerate(sums):
-            own = pixel + row
+        for own, totals in zip(self._outputs(pixel, len(sums)), sums, strict=True):
             if self.pixel_terms:
                 totals = [total + self.pixel_terms[own] for total in totals]
             pairs = zip(self.strips, totals, strict=True)

@@ -17,7 +17,7 @@ from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 
 # A tile whose rows are not evenly spaced needs a general register for each.
-_MAX_SCATTERED_ROWS = 8
+MAX_SCATTERED_ROWS = 8
 _MAX_EVEN_ROWS = 14
 _MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
@@ -26,8 +26,10 @@ _MIN_UNITS = 8
 _MOSTLY_REAL = 0.93
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
+# More weights, read by each small block of each thread, lose lines to the output that streams by.
+_MAX_REREAD_BYTES = 256 * 1024
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
-_PIXELS_LOST_A_UNIT = 4
+PIXELS_LOST_A_UNIT = 4
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
 _MIN_SLAB_WORDS = 128
 # The L2 cache keeps up with the tall tiles of AVX-512, whose many sums cost more to move.
@@ -108,7 +110,7 @@ class Cut(NamedTuple):
         """
 
         def pixels(size: int) -> int:
-            return round_up(size * width, tile) + _PIXELS_LOST_A_UNIT
+            return round_up(size * width, tile) + PIXELS_LOST_A_UNIT
 
         def time(cut: Cut) -> float:
             # Threads take over each other's units, so only the last round waits for the largest.
@@ -203,16 +205,17 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     weights_bytes = 4 * panels.size * panels.total
     weights_stay_cached = _stay_cached(weights_bytes, target)
+    rereads_weights = weights_stay_cached and weights_bytes <= _MAX_REREAD_BYTES
     at_once = (
         min(2 * height, columns.outputs // height * height)
         if arithmetic.in_matrix_tiles
         else height
     )
-    down, across = _choose_blocks(task, panels, at_once, weights_stay_cached, target)
+    down, across = _choose_blocks(task, panels, at_once, rereads_weights, target)
     others = task.dst.shape[0] * panels.total
     # Bytes are padded with their zero point, whose share of each sum has been taken off already.
-    real_share = _real_share(rows) * (1 if merged > 1 else _real_share(columns))
-    skips_padding = not panels.offset_row and real_share < _MOSTLY_REAL
+    share = real_share(rows) * (1 if merged > 1 else real_share(columns))
+    skips_padding = not panels.offset_row and share < _MOSTLY_REAL
     # Where tiles start decides which taps they leave out, and no thread count may change that.
     sharers = 1 if skips_padding else threads
     if down.size > 1 and across.parts == 1:
@@ -240,7 +243,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         *(rows, columns, channels, panels, height, down, across),
         *_choose_slab(panels, many_tiles, target),
         band=band if copied else None,
-        prefetches=is_lone_and_far or (many_tiles and not weights_stay_cached),
+        prefetches=is_lone_and_far or (many_tiles and not rereads_weights),
         # A tile of one vector has no load slot to spare, unless windows read each byte many times.
         streams=weights_stay_cached and is_large and (vectors > 1 or not task.is_matrix),
         in_matrix_tiles=arithmetic.in_matrix_tiles,
@@ -259,7 +262,7 @@ def _crowds(cell: int, line: int) -> bool:
     return cell % (8 * line) == 0
 
 
-def _real_share(axis: Axis) -> float:
+def real_share(axis: Axis) -> float:
     """Of all taps of all outputs, roughly the share that falls inside the input."""
     sample = range(0, axis.outputs, ceil_div(axis.outputs, 64))
     return sum(len(axis.real_taps(output)) for output in sample) / (len(sample) * axis.taps)
@@ -298,12 +301,12 @@ def _has_blocks_within_rows(task: Product) -> bool:
 
 
 def _choose_blocks(
-    task: Product, panels: Panels, height: int, weights_stay_cached: bool, target: Target
+    task: Product, panels: Panels, height: int, rereads_weights: bool, target: Target
 ) -> tuple[Cut, Cut]:
     rows, columns = task.rows, task.columns
     spread = min(rows.stride, rows.taps) * min(columns.stride, columns.taps)
     pixel_bytes = max(1, task.src.shape[-1] * spread * 4 // panels.word)
-    if weights_stay_cached and rows.taps == 1:
+    if rereads_weights and rows.taps == 1:
         # Small blocks write the output in order, and read each input while it is in L1.
         # Output rows that are whole pages apart have room in it for one tile only.
         tiles = 8 if task.dst.shape[-1] * task.dst.dtype.itemsize % PAGE else 1
@@ -311,7 +314,7 @@ def _choose_blocks(
     else:
         wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
-    fewest = height if weights_stay_cached else max(height, _MIN_PIXELS_TO_FETCH_FOR)
+    fewest = height if rereads_weights else max(height, _MIN_PIXELS_TO_FETCH_FOR)
     wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), fewest)
     if _has_blocks_within_rows(task):
         return Cut.of(rows.outputs, 1), Cut.of(columns.outputs, wanted, grain=height)
@@ -357,7 +360,7 @@ def choose_tile(
         # In a tile of one vector, LLVM moves each sum into the register of its input.
         fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
         heights = range(1, min(fitting, pixels, _MAX_EVEN_ROWS) + 1)
-        return max(n for n in heights if n <= _MAX_SCATTERED_ROWS or (row_length or n) % n == 0)
+        return max(n for n in heights if n <= MAX_SCATTERED_ROWS or (row_length or n) % n == 0)
 
     def cycles(vectors: int) -> float:
         tiles = ceil_div(pixels, tallest(vectors))
