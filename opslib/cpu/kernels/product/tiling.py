@@ -27,6 +27,7 @@ _MOSTLY_REAL = 0.93
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
 # More weights, read by each small block of each thread, lose lines to the output that streams by.
+# Matrix tiles lose more by large blocks than they gain.
 _MAX_REREAD_BYTES = 256 * 1024
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
 PIXELS_LOST_A_UNIT = 4
@@ -205,7 +206,9 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     weights_bytes = 4 * panels.size * panels.total
     weights_stay_cached = _stay_cached(weights_bytes, target)
-    rereads_weights = weights_stay_cached and weights_bytes <= _MAX_REREAD_BYTES
+    rereads_weights = weights_stay_cached and (
+        weights_bytes <= _MAX_REREAD_BYTES or arithmetic.in_matrix_tiles
+    )
     at_once = (
         min(2 * height, columns.outputs // height * height)
         if arithmetic.in_matrix_tiles
