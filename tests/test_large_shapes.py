@@ -148,3 +148,11 @@ def test_winograd_meets_the_plain_tolerance_on_noise_and_can_be_switched_off():
         ~np.isfinite(quick(src=src, weights=case.inputs["weights"]))[0].all(-1)
     )
     assert max(abs(rows - 9).max(), abs(columns - 9).max()) <= 4
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize("width", [37, 301])
+def test_an_extreme_or_a_nan_counts_at_every_place_of_a_row(kind, width, backends):
+    for odd in (np.nan, 2, -2):
+        rows = np.where(np.eye(width), np.float32(odd), np.float32(1))
+        check(backends, testing.Case(ops.Reduce(kind, axes=1), {"src": rows}))

@@ -4,7 +4,7 @@ The polynomials are minimax fits for relative error, which is noted beside each.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..._tensor_info import FLOAT32, FLOAT64, INT32, INT64
 from .control import Var, loop_while, when
@@ -203,10 +203,18 @@ def strict_minimum(a: Vec, b: Vec) -> Vec:
     return _nan_where(a, minimum(a, b))
 
 
+def extreme_with_halves(pick: Callable[[Vec, Vec], Vec], values: Vec, best: Vec) -> Vec:
+    """The strict `maximum` or `minimum` on x86, where one comparison checks both halves for NaN."""
+    low, high = (values.part(start, best.lanes) for start in (0, best.lanes))
+    return where(low.eq(low) & high.eq(high), pick(pick(low, high), best), _all_ones())
+
+
+def _all_ones() -> Vec:
+    """A NaN. Without mask registers, choosing it is a bitwise or, not a slower blend."""
+    return Vec.full(-1, INT32, 1).bits_as(FLOAT32)
+
+
 def _nan_where(source: Vec, result: Vec) -> Vec:
     if not source.is_float:
         return result
-    if current_target().has_masks:
-        return where(source.eq(source), result, source)
-    # All ones is a NaN, so without mask registers this is a bitwise or, not a slower blend.
-    return where(source.eq(source), result, Vec.full(-1, INT32, 1).bits_as(FLOAT32))
+    return where(source.eq(source), result, source if current_target().has_masks else _all_ones())

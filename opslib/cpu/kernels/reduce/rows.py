@@ -1,5 +1,8 @@
 """Reductions that fold the innermost axis."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ...._arrays import ceil_div
@@ -7,7 +10,7 @@ from ...._lowering.folds import identity
 from ...._lowering.plan import Tensor, Written
 from ...._lowering.strides import count
 from ...._lowering.tasks import Reduction
-from ...._tensor_info import INT32
+from ...._tensor_info import FLOAT32, INT32, DType
 from ..._step import CpuPlan, Units
 from ...codegen import (
     Ptr,
@@ -20,11 +23,13 @@ from ...codegen import (
     concat,
     current_target,
     loop,
+    maximum,
     minimum,
     strips,
     when,
 )
 from ...codegen.dot import add_codes
+from ...codegen.elementary import extreme_with_halves
 from ...codegen.memory import STREAM_DISTANCE
 from ...codegen.values import scalar
 from .._folds import Leader, fold_each
@@ -86,15 +91,17 @@ def reduce_rows(
 ) -> None:
     """A unit is ``together`` outputs, or one part of an output. The last unit steps back."""
     kept, folded, width, fold, worst, parts = folding
-    combine, nothing = folding.combining(one), identity(fold, load.dtype)
+    nothing = identity(fold, load.dtype)
     whole_strips, remainder = divmod(width, lanes)
     strips_per_row = ceil_div(width, lanes)
     ahead = _fetch_distance(folding, together, src.dtype.itemsize)
+    pick = _pick_for_halves(fold, load.dtype, lanes)
+    absorb = partial(extreme_with_halves, pick) if pick else folding.combining(one)
+    sums = lanes // 4 if adds_bytes else lanes // 2 if pick else lanes
     with loop(units) as unit:
         part, first = folding.part_and_rest(unit)
         first = minimum(first * together, last) if together > 1 else first
         starts = [src + offsets(first + n, kept, 1)[0] for n in range(together)]
-        sums = lanes // 4 if adds_bytes else lanes
         totals = [Var(Vec.full(nothing, load.dtype, sums)) for _ in starts]
         leaders = [Leader(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in starts if beats]
 
@@ -108,7 +115,7 @@ def reduce_rows(
                     total.value = _add_bytes(total.value, x.load(strip))
                 else:
                     values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
-                    total.value = combine(strip.masked(values, nothing), total.value)
+                    total.value = absorb(strip.masked(values, nothing), total.value)
 
         if parts == 1:
             with loop(count(folded)) as row:
@@ -127,6 +134,14 @@ def reduce_rows(
             total.value = load(leader.element.value, positions)
         results = finish(fold_each([total.value for total in totals], fold))
         dst.store(Strip.whole(first if parts == 1 else unit, together), results)
+
+
+def _pick_for_halves(fold: str, dtype: DType, lanes: int) -> Callable[[Vec, Vec], Vec] | None:
+    """For an extreme that is quicker two registers at a time, as checks for NaN are then shared."""
+    target = current_target()
+    if dtype != FLOAT32 or lanes < 2 * target.lanes or target.has_masks or not target.is_x86:
+        return None
+    return {"max": maximum, "min": minimum}.get(fold)
 
 
 def _fetch_distance(folding: Folding, together: int, itemsize: int) -> int:
