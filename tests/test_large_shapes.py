@@ -152,7 +152,8 @@ def test_winograd_meets_the_plain_tolerance_on_noise_and_can_be_switched_off():
 
 @pytest.mark.parametrize("kind", ["max", "min"])
 @pytest.mark.parametrize("width", [37, 301])
-def test_an_extreme_or_a_nan_counts_at_every_place_of_a_row(kind, width, backends):
+@pytest.mark.parametrize("axis", [0, 1])
+def test_an_extreme_or_a_nan_counts_at_every_place(kind, width, axis, backends):
     for odd in (np.nan, 2, -2):
         rows = np.where(np.eye(width), np.float32(odd), np.float32(1))
-        check(backends, testing.Case(ops.Reduce(kind, axes=1), {"src": rows}))
+        check(backends, testing.Case(ops.Reduce(kind, axes=axis), {"src": rows}))

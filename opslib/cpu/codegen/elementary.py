@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from ..._tensor_info import FLOAT32, FLOAT64, INT32, INT64
 from .control import Var, loop_while, when
 from .session import current_target
-from .values import Vec, maximum, minimum, multiply_add, unify, where
+from .values import Vec, concat, maximum, minimum, multiply_add, unify, where
 
 # (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2: 1.1e-7 of e^r, and 1.4e-8 of e^r - 1.
 _EXP = (0.4999923, 0.16667116, 0.041890297, 0.008312521)
@@ -203,10 +203,13 @@ def strict_minimum(a: Vec, b: Vec) -> Vec:
     return _nan_where(a, minimum(a, b))
 
 
-def extreme_with_halves(pick: Callable[[Vec, Vec], Vec], values: Vec, best: Vec) -> Vec:
-    """The strict `maximum` or `minimum` on x86, where one comparison checks both halves for NaN."""
-    low, high = (values.part(start, best.lanes) for start in (0, best.lanes))
-    return where(low.eq(low) & high.eq(high), pick(pick(low, high), best), _all_ones())
+def extreme_of_three(pick: Callable[[Vec, Vec], Vec], a: Vec, b: Vec, best: Vec) -> Vec:
+    """The strict `maximum` or `minimum` on x86, where one comparison checks a and b for NaN."""
+    # LLVM would pack the conditions of a wider vector into bytes.
+    if a.lanes > (lanes := current_target().lanes):
+        parts = ([x.part(n, lanes) for x in (a, b, best)] for n in range(0, a.lanes, lanes))
+        return concat([extreme_of_three(pick, *three) for three in parts])
+    return where(a.eq(a) & b.eq(b), pick(pick(a, b), best), _all_ones())
 
 
 def _all_ones() -> Vec:

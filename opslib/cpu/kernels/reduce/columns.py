@@ -79,7 +79,7 @@ def reduce_columns(
 ) -> None:
     """A unit is a band of columns, whose totals stay in L1."""
     kept, folded, width, fold, _, parts = folding
-    combine = folding.combining(one)
+    combine, add_two = folding.combining(one), folding.in_pairs(load.dtype)
     nothing = Vec.full(identity(fold, load.dtype), load.dtype, lanes)
 
     def places(x: Ptr, columns: int) -> Iterator[tuple[Strip, Strip]]:
@@ -98,7 +98,7 @@ def reduce_columns(
     def rows_at(x: Ptr, numbers: list[Scalar]) -> list[tuple[Ptr, Scalar]]:
         return [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
 
-    def fold_rows(rows: list[tuple[Ptr, Scalar]], strip: Strip) -> Vec:
+    def fold_rows(rows: list[tuple[Ptr, Scalar]], strip: Strip, total: Vec) -> Vec:
         entrants = [(row.load(strip), position) for row, position in rows]
         if beats:
             leader = Leader(beats, *entrants[0])
@@ -107,12 +107,14 @@ def reduce_columns(
             entrants = [(leader.element.value, leader.position.value)]
         # A few rows of bytes add up in 16 bits, where a register holds twice as many.
         terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in entrants]
-        return combine_all(combine, terms).to(load.dtype)
+        while add_two and len(terms) > 1:
+            total = add_two(terms.pop(), terms.pop(), total)
+        return combine(combine_all(combine, terms).to(load.dtype), total) if terms else total
 
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
         rows = rows_at(x, numbers)
         for strip, place in places(x, columns):
-            totals.store(place, combine(fold_rows(rows, strip), totals.load(place)))
+            totals.store(place, fold_rows(rows, strip, totals.load(place)))
 
     # The last rows of a whole fold go straight to the output, and a few rows need no totals.
     last_rows = 0 if parts > 1 else (count(folded) - 1) % _ROWS_AT_ONCE + 1
@@ -136,7 +138,6 @@ def reduce_columns(
                     add_rows(x, columns, [row])
             rows = rows_at(x, [scalar(end + n) for n in range(last_rows)])
             for strip, place in places(x, columns):
-                terms = [fold_rows(rows, strip)] if rows else []
                 # The identity always takes part, since a sum of negative zeros is +0.
-                terms.append(totals.load(place) if has_totals else nothing)
-                y.store(strip, finish(combine_all(combine, terms)))
+                total = totals.load(place) if has_totals else nothing
+                y.store(strip, finish(fold_rows(rows, strip, total) if rows else total))

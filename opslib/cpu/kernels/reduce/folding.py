@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from ...._lowering.formula import trace
 from ...._lowering.plan import temporary
 from ...._lowering.strides import Dim, count
 from ...._lowering.tasks import Reduction
-from ...._tensor_info import FLOAT64, INT32, TensorInfo
-from ...codegen import Index, Scalar, Vec, current_target, multiply_add
+from ...._tensor_info import FLOAT32, FLOAT64, INT32, DType, TensorInfo
+from ...codegen import Index, Scalar, Vec, current_target, maximum, minimum, multiply_add
+from ...codegen.elementary import extreme_of_three
 from .._folds import COMBINE
 from .._indexing import open_ended
 
@@ -36,7 +38,7 @@ class Folding(NamedTuple):
         if units >= ENOUGH_UNITS or (parts := most // units) <= 1:
             return self._replace(kept=open_ended(self.kept)), task
         partials = temporary(TensorInfo((parts, task.dst.info.size), task.load.dtype))
-        as_is = trace(lambda partial: partial, partials.dtype)
+        as_is = trace(lambda result: result, partials.dtype)
         return self._replace(parts=parts), replace(task, dst=partials, finish=as_is)
 
     def part_and_rest(self, unit: Scalar) -> tuple[Index, Scalar]:
@@ -51,6 +53,13 @@ class Folding(NamedTuple):
             # On AMD, widening keeps the adders busy. LLVM cannot see that this multiplies by one.
             return lambda term, total: multiply_add(term, one, total)
         return COMBINE[self.fold]
+
+    def in_pairs(self, dtype: DType) -> Callable[[Vec, Vec, Vec], Vec] | None:
+        """What combines two terms with a total, where that is quicker than one at a time."""
+        target, pick = current_target(), {"max": maximum, "min": minimum}.get(self.fold)
+        if pick and dtype == FLOAT32 and target.is_x86 and not target.has_masks:
+            return partial(extreme_of_three, pick)
+        return None
 
 
 def sums_plain_bytes(task: Reduction) -> bool:

@@ -1,8 +1,5 @@
 """Reductions that fold the innermost axis."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from ...._arrays import ceil_div
@@ -10,7 +7,7 @@ from ...._lowering.folds import identity
 from ...._lowering.plan import Tensor, Written
 from ...._lowering.strides import count
 from ...._lowering.tasks import Reduction
-from ...._tensor_info import FLOAT32, INT32, DType
+from ...._tensor_info import INT32
 from ..._step import CpuPlan, Units
 from ...codegen import (
     Ptr,
@@ -23,13 +20,11 @@ from ...codegen import (
     concat,
     current_target,
     loop,
-    maximum,
     minimum,
     strips,
     when,
 )
 from ...codegen.dot import add_codes
-from ...codegen.elementary import extreme_with_halves
 from ...codegen.memory import STREAM_DISTANCE
 from ...codegen.values import scalar
 from .._folds import Leader, fold_each
@@ -91,13 +86,18 @@ def reduce_rows(
 ) -> None:
     """A unit is ``together`` outputs, or one part of an output. The last unit steps back."""
     kept, folded, width, fold, worst, parts = folding
-    nothing = identity(fold, load.dtype)
+    combine, nothing = folding.combining(one), identity(fold, load.dtype)
     whole_strips, remainder = divmod(width, lanes)
     strips_per_row = ceil_div(width, lanes)
     ahead = _fetch_distance(folding, together, src.dtype.itemsize)
-    pick = _pick_for_halves(fold, load.dtype, lanes)
-    absorb = partial(extreme_with_halves, pick) if pick else folding.combining(one)
-    sums = lanes // 4 if adds_bytes else lanes // 2 if pick else lanes
+    add_two = folding.in_pairs(load.dtype) if lanes > current_target().lanes else None
+    sums = lanes // 4 if adds_bytes else lanes // 2 if add_two else lanes
+
+    def absorb(values: Vec, total: Vec) -> Vec:
+        if add_two:
+            return add_two(values.part(0, sums), values.part(sums, sums), total)
+        return combine(values, total)
+
     with loop(units) as unit:
         part, first = folding.part_and_rest(unit)
         first = minimum(first * together, last) if together > 1 else first
@@ -134,14 +134,6 @@ def reduce_rows(
             total.value = load(leader.element.value, positions)
         results = finish(fold_each([total.value for total in totals], fold))
         dst.store(Strip.whole(first if parts == 1 else unit, together), results)
-
-
-def _pick_for_halves(fold: str, dtype: DType, lanes: int) -> Callable[[Vec, Vec], Vec] | None:
-    """For an extreme that is quicker two registers at a time, as checks for NaN are then shared."""
-    target = current_target()
-    if dtype != FLOAT32 or lanes < 2 * target.lanes or target.has_masks or not target.is_x86:
-        return None
-    return {"max": maximum, "min": minimum}.get(fold)
 
 
 def _fetch_distance(folding: Folding, together: int, itemsize: int) -> int:
