@@ -41,7 +41,7 @@ SAMPLES = cl_samples.SAMPLES | {
     "large winograd": _product(ops.Conv2d(padding=1), "float32", (1, 21, 19, 20), (37, 3, 3, 20)),
     "winograd in int8": _product(ops.Conv2d(padding=1), "int8", (1, 21, 19, 261), (19, 3, 3, 261)),
     "zones": _product(
-        ops.Conv2d(padding=9, dilation=9), "float32", (1, 19, 20, 67), (19, 3, 3, 67)
+        ops.Conv2d(padding=12, dilation=12), "float32", (1, 19, 20, 331), (19, 3, 3, 331)
     ),
     "dots": _product(ops.FullyConnected(), "float32", (19, 83), (2, 83)),
     "unpacked": _product(ops.MatMul(), "float32", (2, 3, 19), (2, 19, 117)),

@@ -14,7 +14,7 @@ PRODUCTS = {
     "spaced cells": (ops.Conv2d(padding=1, groups=32), (1, 14, 14, 512), (512, 3, 3, 16)),
     "streamed windows": (ops.Conv2d(2, padding=1), (2, 301, 420, 3), (16, 3, 3, 3)),
     "wide dilation": (ops.Conv2d(padding="same", dilation=36), (1, 33, 33, 24), (9, 3, 3, 24)),
-    "zones": (ops.Conv2d(padding=12, dilation=12), (2, 33, 35, 131), (37, 3, 3, 131)),
+    "zones": (ops.Conv2d(padding=12, dilation=12), (2, 19, 21, 331), (37, 3, 3, 331)),
     "groups": (
         ops.Conv2d(padding=1, groups=4, activation="gelu"),
         (1, 15, 15, 300),
@@ -124,6 +124,19 @@ def test_products(name, dtype, backends):
 def test_other_operators(name, dtype, backends):
     op, shape = OTHERS[name]
     check(backends, random_case(op, dtype, src=shape))
+
+
+@pytest.mark.parametrize("target", cpu.targets())
+@pytest.mark.parametrize(
+    ("op", "src", "weights", "expected"),
+    [
+        (*PRODUCTS["zones"], True),
+        (ops.Conv2d(padding="same", dilation=32), (1, 65, 65, 16), (512, 1, 3, 16), False),
+    ],
+)
+def test_zones_are_for_deep_taps(op, src, weights, expected, target):
+    infos = {"src": TensorInfo(src, "float32"), "weights": TensorInfo(weights, "float32")}
+    assert ("in zones" in cpu.Backend(target=target).configure(op, **infos).algorithm) == expected
 
 
 def test_convolution_copies_no_more_than_a_band_of_its_input():

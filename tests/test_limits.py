@@ -83,6 +83,15 @@ def test_one_scale_for_two_billion_filters_stays_one(rounding):
     assert (effort(plan) < (200_000, 2**21)).all()
 
 
+def test_a_dilated_window_is_planned_without_a_visit_to_each_tap():
+    def plan():
+        infos = {"src": floats(1, 1, 8, 2), "weights": floats(4, 1, 10**6, 2)}
+        assert plan_of(ops.Conv2d(padding="same", dilation=2), infos, "avx2").steps
+
+    plan()
+    assert (effort(plan) < (200_000, 2**21)).all()
+
+
 @pytest.mark.parametrize("op", ["BroadcastTo((2**20, 2**20, 4))", "ComputeAnchors((2**31 - 1, 1))"])
 def test_an_output_or_a_table_that_no_memory_holds(op):
     code = f"""

@@ -204,7 +204,7 @@ def strict_minimum(a: Vec, b: Vec) -> Vec:
 
 
 def extreme_of_three(pick: Callable[[Vec, Vec], Vec], a: Vec, b: Vec, best: Vec) -> Vec:
-    """The strict `maximum` or `minimum` on x86, where one comparison checks a and b for NaN."""
+    """A strict `maximum` or `minimum` with one check for NaN. ``pick`` keeps one in ``best``."""
     # LLVM would pack the conditions of a wider vector into bytes.
     if a.lanes > (lanes := current_target().lanes):
         parts = ([x.part(n, lanes) for x in (a, b, best)] for n in range(0, a.lanes, lanes))

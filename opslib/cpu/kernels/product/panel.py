@@ -46,7 +46,7 @@ class Slab(NamedTuple):
     number: Scalar
     is_first: Scalar
     is_last: Scalar
-    # The segments that are left out after it.
+    # The segments that are left out after it, which prefetching skips.
     gap: Index = 0
 
 

@@ -26,8 +26,8 @@ _MIN_UNITS = 8
 _MOSTLY_REAL = 0.93
 # A smaller block would wait for weights that come from beyond the L2 cache.
 _MIN_PIXELS_TO_FETCH_FOR = 16
-# More weights, read by each small block of each thread, lose lines to the output that streams by.
-# Matrix tiles lose more by large blocks than they gain.
+# Each small block reads all the weights again. Beyond this size, the output evicts some from L2.
+# Matrix tiles are exempt, since large blocks cost them more.
 _MAX_REREAD_BYTES = 256 * 1024
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
 PIXELS_LOST_A_UNIT = 4

@@ -20,6 +20,7 @@ from .tiling import MAX_SCATTERED_ROWS, PIXELS_LOST_A_UNIT, Cut, Tiling, real_sh
 _PARKING_WORDS = 6
 # What a product costs with a band to fill and to keep in the cache, beside one without.
 _BAND_COST = 1.06
+# Blocks are listed one by one, which must not make configuring slow.
 _MAX_BLOCKS = 4096
 
 
@@ -33,12 +34,14 @@ class Block(NamedTuple):
 def in_zones(plain: Tiling) -> tuple[Tiling, Array] | None:
     """The tiling and the table of its `Block`s, if that is quicker than the ``plain`` one."""
     rows, columns = plain.rows, plain.columns
-    if not (plain.skips_padding and plain.panels.segments == rows.taps * columns.taps):
+    taps_lie_apart = plain.panels.segments == rows.taps * columns.taps
+    if not (plain.skips_padding and taps_lie_apart) or plain.panels.segments > _MAX_BLOCKS:
         return None
     if not (blocks := _blocks(rows, columns, plain.down.largest * plain.across.largest)):
         return None
     tiling = plain._replace(
         tile_height=min(plain.tile_height, MAX_SCATTERED_ROWS),
+        # The table has the real blocks. This one stands for the largest, to size buffers by.
         down=Cut(1, 1),
         across=Cut(max(block.high * block.wide for block in blocks), 1),
         slab_segments=1,
@@ -46,7 +49,9 @@ def in_zones(plain: Tiling) -> tuple[Tiling, Array] | None:
         streams=False,
         skips_padding=False,
     )
-    return (tiling, np.array(blocks, np.int64)) if _pays(tiling, blocks) else None
+    return (
+        (tiling, np.array(blocks, np.int64)) if _pays(tiling, blocks, plain.tile_height) else None
+    )
 
 
 def _spans(axis: Axis) -> list[tuple[int, int]]:
@@ -78,15 +83,17 @@ def _parts(cut: Cut, start: int) -> Iterator[tuple[int, int]]:
             start += size
 
 
-def _pays(tiling: Tiling, blocks: list[Block]) -> bool:
+def _pays(tiling: Tiling, blocks: list[Block], plain_height: int) -> bool:
     rows, columns, words = tiling.rows, tiling.columns, tiling.panels.run_words
 
     def products(block: Block) -> int:
         pixels = round_up(block.high * block.wide, tiling.tile_height) + PIXELS_LOST_A_UNIT
         return pixels * len(rows.real_taps(block.top)) * len(columns.real_taps(block.left))
 
-    # Tiles that run along whole rows leave out the padding above and below, and little else.
-    plain = rows.outputs * columns.outputs * tiling.panels.words * real_share(rows)
+    # Plain tiles leave out padding too, but not at the sides if they span two rows or two zones.
+    spanning = min(2 * (plain_height - 1) / columns.outputs, 1)
+    share = real_share(rows) * (spanning + (1 - spanning) * real_share(columns))
+    plain = rows.outputs * columns.outputs * tiling.panels.words * share
     return sum(map(products, blocks)) * (words + _PARKING_WORDS) < _BAND_COST * plain
 
 
@@ -96,20 +103,21 @@ class ZonePanel(Panel):
     def _slabs(self) -> Iterator[Slab]:
         tiling, (top, left) = self.tiling, self.cells.corner
         rows, columns, each = tiling.rows, tiling.columns, tiling.slabs_per_segment
-        (above, below), (before, after) = real_taps(rows, top), real_taps(columns, left)
-        with loop(above, below) as down, loop(before * each, after * each) as across:
-            ends_row, is_last_row = across.eq(after * each - 1), down.eq(below - 1)
-            rows_left_out = where(is_last_row, rows.taps - (below - above), 0)
-            taps_left_out = (rows_left_out + 1) * columns.taps - (after - before)
+        (first_row, row_stop), (first, stop) = real_taps(rows, top), real_taps(columns, left)
+        with loop(first_row, row_stop) as row, loop(first * each, stop * each) as slab:
+            ends_row, is_last_row = slab.eq(stop * each - 1), row.eq(row_stop - 1)
+            # Up to the next real tap, which after the last row is the next panel's first.
+            rows_left_out = where(is_last_row, rows.taps - (row_stop - first_row), 0)
+            taps_left_out = (rows_left_out + 1) * columns.taps - (stop - first)
             yield Slab(
-                down * (columns.taps * each) + across,
-                is_first=down.eq(above) & across.eq(before * each),
+                row * (columns.taps * each) + slab,
+                is_first=row.eq(first_row) & slab.eq(first * each),
                 is_last=is_last_row & ends_row,
                 gap=where(ends_row, taps_left_out, 0),
             )
 
     def _places(self, pixel: Scalar, count: int) -> list[tuple[Scalar, Scalar]]:
-        """Rows and columns in the block. If that is smaller than a tile, its first one repeats."""
+        """Rows and columns. A tile larger than its block starts below 0, and repeats pixel 0."""
         wide = self.extent[1]
         start = maximum(pixel, 0)
         places = [(start // wide, start % wide)]

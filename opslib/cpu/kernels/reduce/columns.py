@@ -79,7 +79,7 @@ def reduce_columns(
 ) -> None:
     """A unit is a band of columns, whose totals stay in L1."""
     kept, folded, width, fold, _, parts = folding
-    combine, add_two = folding.combining(one), folding.in_pairs(load.dtype)
+    combine, combine_pair = folding.combining(one), folding.combining_pairs(load.dtype)
     nothing = Vec.full(identity(fold, load.dtype), load.dtype, lanes)
 
     def places(x: Ptr, columns: int) -> Iterator[tuple[Strip, Strip]]:
@@ -107,8 +107,8 @@ def reduce_columns(
             entrants = [(leader.element.value, leader.position.value)]
         # A few rows of bytes add up in 16 bits, where a register holds twice as many.
         terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in entrants]
-        while add_two and len(terms) > 1:
-            total = add_two(terms.pop(), terms.pop(), total)
+        while combine_pair and len(terms) > 1:
+            total = combine_pair(terms.pop(), terms.pop(), total)
         return combine(combine_all(combine, terms).to(load.dtype), total) if terms else total
 
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:

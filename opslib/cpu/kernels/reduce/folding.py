@@ -54,7 +54,7 @@ class Folding(NamedTuple):
             return lambda term, total: multiply_add(term, one, total)
         return COMBINE[self.fold]
 
-    def in_pairs(self, dtype: DType) -> Callable[[Vec, Vec, Vec], Vec] | None:
+    def combining_pairs(self, dtype: DType) -> Callable[[Vec, Vec, Vec], Vec] | None:
         """What combines two terms with a total, where that is quicker than one at a time."""
         target, pick = current_target(), {"max": maximum, "min": minimum}.get(self.fold)
         if pick and dtype == FLOAT32 and target.is_x86 and not target.has_masks:

@@ -90,12 +90,12 @@ def reduce_rows(
     whole_strips, remainder = divmod(width, lanes)
     strips_per_row = ceil_div(width, lanes)
     ahead = _fetch_distance(folding, together, src.dtype.itemsize)
-    add_two = folding.in_pairs(load.dtype) if lanes > current_target().lanes else None
-    sums = lanes // 4 if adds_bytes else lanes // 2 if add_two else lanes
+    combine_pair = folding.combining_pairs(load.dtype) if lanes > current_target().lanes else None
+    sums = lanes // 4 if adds_bytes else lanes // 2 if combine_pair else lanes
 
     def absorb(values: Vec, total: Vec) -> Vec:
-        if add_two:
-            return add_two(values.part(0, sums), values.part(sums, sums), total)
+        if combine_pair:
+            return combine_pair(values.part(0, sums), values.part(sums, sums), total)
         return combine(values, total)
 
     with loop(units) as unit:
