@@ -56,6 +56,7 @@ OTHERS = {
     "split over outer axes": (ops.Reduce("mean", axes=(0, 2)), (41, 3, 1031)),
     "split across rows": (ops.Reduce("max", axes=1), (2, 9001, 13)),
     "several bands": (ops.Reduce("sum", axes=0), (19, 20_011)),
+    "an empty part": (ops.Reduce("min", axes=0), (13, 49_001)),
     "a few rows": (ops.Reduce("mean", axes=0), (7, 2011)),
     "rows together": (ops.Reduce("mean", axes=(0, 2)), (3, 67, 141)),
     "long rows together": (ops.Reduce("sum", axes=1), (65, 2111)),

@@ -8,7 +8,7 @@ from opslib import cl, cpu, ops, testing
 from opslib.cpu.kernels import _prefetching, depthwise, pool, reduce, resampling, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked, zones
 from opslib.cpu.kernels.product.matrices import Matrices
-from opslib.cpu.kernels.reduce import rows
+from opslib.cpu.kernels.reduce import folding, rows
 from opslib.testing._cases import FAMILIES
 
 from .test_large_shapes import check, random_case
@@ -90,6 +90,10 @@ def _join_if_even(plan, task, rows, width):
     return 2 if rows > 2 and rows % 2 == 0 and not task.contest else 1
 
 
+def _few_parts(task, units):
+    return min(task.src.info.size // task.dst.info.size // 2, 3)
+
+
 FORCED = {
     "dots in FullyConnected": (ops.FullyConnected, "float32", dots, "suits_dots", _can_be_dots),
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
@@ -103,6 +107,7 @@ FORCED = {
     "softmax of short rows": (ops.Softmax, None, softmax, "_MIN_GROUPS_OF_SHORT_ROWS", 0),
     "rows reduced together": (ops.Reduce, None, rows, "_MANY_OUTPUTS", 8),
     "narrow rows joined": (ops.Reduce, None, reduce, "_rows_to_join", _join_if_even),
+    "reductions in parts": (ops.Reduce, None, folding, "_parts_worth", _few_parts),
     "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
     "rows fetched for resampling": (ops.Resize, None, resampling, "_outgrows_cache", lambda *_: 1),

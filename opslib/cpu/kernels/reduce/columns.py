@@ -27,7 +27,7 @@ from .._folds import Leader, combine_all
 from .._indexing import coordinates, offsets
 from .folding import ENOUGH_UNITS, Folding, cycles_of, sums_plain_bytes
 
-_BAND_BYTES = 8192
+_BAND_BYTES, _NARROW_BAND_BYTES = 8192, 2048
 _ROWS_AT_ONCE = 8
 _STRIPS_WORTH_ALIGNING = 8
 
@@ -36,11 +36,12 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     """Gives ``task.dst``, or else the results of parts, which are still to be reduced."""
     total, width, planes = task.load.dtype, folding.width, count(folding.kept)
     register = plan.target.vector_bytes // total.itemsize
-    # While a tensor fits the cache, narrow bands give the threads units at no cost.
-    fits = task.src.info.nbytes <= plan.target.l2_bytes
-    bands = ceil_div(width, _BAND_BYTES // (4 if fits else 1) // total.itemsize)
+    bands = ceil_div(width * total.itemsize, _BAND_BYTES)
     cycles = cycles_of(task, min(register, width), planes * bands)
-    folding, task = folding.cut(task, planes * bands)
+    # While a tensor fits the cache, threads had better share narrow bands than wait for parts.
+    fits = task.src.info.nbytes <= plan.target.l2_bytes
+    most_bands = ceil_div(width * total.itemsize, _NARROW_BAND_BYTES) if fits else bands
+    folding, task = folding.cut(task, planes * most_bands)
     lines, lanes = planes * folding.parts, min(2 * register, 1 << (width - 1).bit_length())
     if lines < ENOUGH_UNITS and lines % plan.threads:
         bands = round_up(bands, plan.threads)
@@ -56,7 +57,6 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
         band=band,
         lanes=lanes,
         adds_bytes=sums_plain_bytes(task),
-        in_cache=fits,
     )
     return task.dst
 
@@ -75,7 +75,6 @@ def reduce_columns(
     band: int,
     lanes: int,
     adds_bytes: bool,
-    in_cache: bool,
 ) -> None:
     """A unit is a band of columns, whose totals stay in L1."""
     kept, folded, width, fold, _, parts = folding
@@ -123,7 +122,7 @@ def reduce_columns(
         line, index = coordinates(unit, (0, ceil_div(width, band)))
         part, output = folding.part_and_rest(line)
         x, y = src + offsets(output, kept, 1)[0] + index * band, dst + (line * width + index * band)
-        begin, end = folding.share(count(folded) - last_rows, part)
+        begin, end = folding.share(count(folded) - last_rows, part, grain=_ROWS_AT_ONCE)
         groups = (end - begin) // _ROWS_AT_ONCE
         for columns in cases(minimum(width - index * band, band), (band, width % band or band)):
             if has_totals:
@@ -131,8 +130,7 @@ def reduce_columns(
                     totals.store(Strip.whole(offset, lanes), nothing)
                 with loop(groups) as group:
                     # Rows that are far apart are each a stream that the hardware fetches ahead of.
-                    row, gap = (group * _ROWS_AT_ONCE, 1) if in_cache else (group, groups)
-                    add_rows(x, columns, [begin + row + n * gap for n in range(_ROWS_AT_ONCE)])
+                    add_rows(x, columns, [begin + group + n * groups for n in range(_ROWS_AT_ONCE)])
             if parts > 1:
                 with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
                     add_rows(x, columns, [row])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ...._arrays import ceil_div
 from ...._lowering.formula import trace
 from ...._lowering.plan import temporary
 from ...._lowering.strides import Dim, count
@@ -34,8 +35,7 @@ class Folding(NamedTuple):
 
     def cut(self, task: Reduction, units: int) -> tuple["Folding", Reduction]:
         """In enough parts, and with the task that then stores each part's result."""
-        most = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS)
-        if units >= ENOUGH_UNITS or (parts := most // units) <= 1:
+        if (parts := _parts_worth(task, units)) <= 1:
             return self._replace(kept=open_ended(self.kept)), task
         partials = temporary(TensorInfo((parts, task.dst.info.size), task.load.dtype))
         as_is = trace(lambda result: result, partials.dtype)
@@ -45,8 +45,10 @@ class Folding(NamedTuple):
         outputs = count(self.kept)
         return (0, unit) if self.parts == 1 else (unit // outputs, unit % outputs)
 
-    def share(self, total: int, part: Index) -> tuple[Index, Index]:
-        return total * part // self.parts, total * (part + 1) // self.parts
+    def share(self, total: int, part: Index, grain: int = 1) -> tuple[Index, Index]:
+        """Where a part begins and ends. Each begins at a multiple of ``grain``."""
+        begin, end = (ceil_div(total, grain) * n // self.parts * grain for n in (part, part + 1))
+        return begin, minimum(end, total) if total % grain else end
 
     def combining(self, one: Scalar) -> Callable[[Vec, Vec], Vec]:
         if self.fold == "sum" and one.dtype == FLOAT64 and current_target().has_fma:
@@ -60,6 +62,11 @@ class Folding(NamedTuple):
         if pick and dtype == FLOAT32 and target.is_x86 and not target.has_masks:
             return partial(extreme_of_three, pick)
         return None
+
+
+def _parts_worth(task: Reduction, units: int) -> int:
+    most = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS)
+    return most // units if units < ENOUGH_UNITS else 1
 
 
 def sums_plain_bytes(task: Reduction) -> bool:
