@@ -51,16 +51,19 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     holds_contest = task.src.dtype.itemsize == 4 or width >= _LONG_CONTEST
     fits = task.src.info.nbytes <= plan.target.l2_bytes
     outputs = units * folding.parts
+    # Long rows come one from each half, so that each stream runs on into its next row.
+    in_halves = together == 2 and not folding.folded
     plan.step(
         f"{task.fold} along rows",
         reduce_rows,
         *(task.src, Written(task.dst), task.load, task.finish),
         task.contest.beats if task.contest and holds_contest else None,
-        *(task.load.dtype.type(1), np.int64(outputs - together)),
+        *(task.load.dtype.type(1), np.int64(outputs)),
         Units(ceil_div(outputs, together), cycles_of(task, min(register, width), units)),
         folding=folding,
         lanes=max(lanes, register) if adds_bytes else lanes,
         together=together,
+        in_halves=in_halves,
         adds_bytes=adds_bytes,
         # Several streams from beyond L2 come in faster if they are not brought all the way.
         fetch_level=1 if fits or together == 1 else 2,
@@ -75,21 +78,22 @@ def reduce_rows(
     finish: VectorFormula,
     beats: VectorFormula | None,
     one: Scalar,
-    last: Scalar,
+    outputs: Scalar,
     units: Span,
     *,
     folding: Folding,
     lanes: int,
     together: int,
+    in_halves: bool,
     adds_bytes: bool,
     fetch_level: int,
 ) -> None:
-    """A unit is ``together`` outputs, or one part of an output. The last unit steps back."""
+    """A unit is ``together`` outputs, or one part of an output. Two units may overlap."""
     kept, folded, width, fold, worst, parts = folding
     combine, nothing = folding.combining(one), identity(fold, load.dtype)
     whole_strips, remainder = divmod(width, lanes)
     strips_per_row = ceil_div(width, lanes)
-    ahead = _fetch_distance(folding, together, src.dtype.itemsize)
+    ahead = _fetch_distance(folding, together, in_halves, src.dtype.itemsize)
     combine_pair = folding.combining_pairs(load.dtype) if lanes > current_target().lanes else None
     sums = lanes // 4 if adds_bytes else lanes // 2 if combine_pair else lanes
 
@@ -100,8 +104,10 @@ def reduce_rows(
 
     with loop(units) as unit:
         part, first = folding.part_and_rest(unit)
-        first = minimum(first * together, last) if together > 1 else first
-        starts = [src + offsets(first + n, kept, 1)[0] for n in range(together)]
+        if together > 1 and not in_halves:
+            first = minimum(first * together, outputs - together)
+        gap = outputs // 2 if in_halves else 1
+        starts = [src + offsets(first + n * gap, kept, 1)[0] for n in range(together)]
         totals = [Var(Vec.full(nothing, load.dtype, sums)) for _ in starts]
         leaders = [Leader(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in starts if beats]
 
@@ -133,12 +139,17 @@ def reduce_rows(
             positions = Strip.whole(0, lanes).positions() + leader.position.value
             total.value = load(leader.element.value, positions)
         results = finish(fold_each([total.value for total in totals], fold))
-        dst.store(Strip.whole(first if parts == 1 else unit, together), results)
+        if in_halves:
+            dst[first], dst[first + gap] = results.part(0, 1), results.part(1, 1)
+        else:
+            dst.store(Strip.whole(first if parts == 1 else unit, together), results)
 
 
-def _fetch_distance(folding: Folding, together: int, itemsize: int) -> int:
+def _fetch_distance(folding: Folding, together: int, in_halves: bool, itemsize: int) -> int:
     """In bytes. What follows a short row in memory may not be what its stream reads next."""
     row_bytes = folding.width * itemsize
+    if in_halves:
+        return STREAM_DISTANCE // 2
     if row_bytes >= 4 * STREAM_DISTANCE:
         return STREAM_DISTANCE
     if not folding.folded:
