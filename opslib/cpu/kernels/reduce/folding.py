@@ -65,8 +65,11 @@ class Folding(NamedTuple):
 
 
 def _parts_worth(task: Reduction, units: int) -> int:
-    most = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS)
-    return most // units if units < ENOUGH_UNITS else 1
+    if units >= ENOUGH_UNITS:
+        return 1
+    parts = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS) // units
+    # Of an odd number of pieces, two threads would get unequal shares.
+    return parts - parts * units % 2
 
 
 def sums_plain_bytes(task: Reduction) -> bool:
