@@ -77,11 +77,10 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
 
 
 def _lanes(task: Map, target: Target) -> int:
-    """Elements a pass: a whole register of the narrowest tensor, and more for a short formula."""
+    """Elements a pass: a register of the narrowest tensor, and four chains of work to overlap."""
     narrowest = min(tensor.dtype.itemsize for tensor in (*task.sources, task.dst))
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
-    registers = 4 if cost(task.formula.code) <= 8 else 2
-    return max(target.vector_bytes // narrowest, registers * target.vector_bytes // widest)
+    return max(target.vector_bytes // narrowest, 4 * target.vector_bytes // widest)
 
 
 def _repeats_simply(rows: Dim, row: Dim) -> bool:
