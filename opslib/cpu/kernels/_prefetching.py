@@ -10,6 +10,11 @@ def fetches_input(nbytes: int, target: Target) -> bool:
     return nbytes >= STREAMED_BYTES if host_is_amd() else nbytes > target.l2_bytes
 
 
+def fetches_rows(nbytes: int, target: Target) -> bool:
+    """For a reduction. AMD's cores with AVX-512 only lose by it while a tensor stays cached."""
+    return nbytes > 4 * target.l2_bytes or not (host_is_amd() and target.has_masks)
+
+
 def fetches_output(nbytes: int, target: Target) -> bool:
     """A Xeon's stores wait for their lines, one after another. AMD's only lose by it."""
     return nbytes > target.l2_bytes and not host_is_amd()

@@ -27,6 +27,7 @@ from ...codegen import (
 from ...codegen.dot import add_codes
 from ...codegen.memory import STREAM_DISTANCE
 from ...codegen.values import scalar
+from .. import _prefetching
 from .._folds import Leader, fold_each
 from .._indexing import offsets, rows_of
 from .folding import Folding, cycles_of, sums_plain_bytes
@@ -50,6 +51,8 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     lanes = min(min(registers, 8 // together) * register, 1 << (width - 1).bit_length())
     holds_contest = task.src.dtype.itemsize == 4 or width >= _LONG_CONTEST
     fits = task.src.info.nbytes <= plan.target.l2_bytes
+    # Several streams from beyond L2 come in faster if they are not brought all the way.
+    level = 1 if fits or together == 1 else 2
     outputs = units * folding.parts
     # Long rows come one from each half, so that each stream runs on into its next row.
     in_halves = together == 2 and not folding.folded
@@ -65,8 +68,7 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
         together=together,
         in_halves=in_halves,
         adds_bytes=adds_bytes,
-        # Several streams from beyond L2 come in faster if they are not brought all the way.
-        fetch_level=1 if fits or together == 1 else 2,
+        fetch_level=level if _prefetching.fetches_rows(task.src.info.nbytes, plan.target) else None,
     )
     return task.dst
 
@@ -86,7 +88,7 @@ def reduce_rows(
     together: int,
     in_halves: bool,
     adds_bytes: bool,
-    fetch_level: int,
+    fetch_level: int | None,
 ) -> None:
     """A unit is ``together`` outputs, or one part of an output. Two units may overlap."""
     kept, folded, width, fold, worst, parts = folding
@@ -114,7 +116,9 @@ def reduce_rows(
         def add(row: Scalar, strip: Strip) -> None:
             for n, (start, total) in enumerate(zip(starts, totals, strict=True)):
                 x = start + offsets(row, folded, 1)[0]
-                (x + strip.offset).prefetch_stream(strip.length, distance=ahead, level=fetch_level)
+                if fetch_level:
+                    here = x + strip.offset
+                    here.prefetch_stream(strip.length, distance=ahead, level=fetch_level)
                 if leaders:
                     leaders[n].challenge(x.load(strip, worst), row * width + strip.offset)
                 elif adds_bytes:
