@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._lowering.formula import Instruction, cost, evaluate
 from ..._tensor_info import DType
-from . import division, elementary, narrowing, trigonometry
+from . import division, elementary, gelu, narrowing, trigonometry
 from .literals import literals_for
 from .shuffles import Table
 from .values import Vec, multiply_add, where
@@ -51,6 +51,7 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,
+    "gelu_or_fit": gelu.gelu_or_fit,
     "look_up": operator.getitem,
     "saturate_to_byte": narrowing.saturate_to_byte,
     "round_to_byte": narrowing.round_to_byte,
