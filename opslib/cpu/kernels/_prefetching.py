@@ -11,8 +11,8 @@ def fetches_input(nbytes: int, target: Target) -> bool:
 
 
 def fetches_rows(nbytes: int, target: Target) -> bool:
-    """For a reduction. AMD's cores with AVX-512 only lose by it while a tensor stays cached."""
-    return nbytes > 4 * target.l2_bytes or not (host_is_amd() and target.has_masks)
+    """For a reduction. AMD's cores with AVX-512 only lose by it while a tensor fits L3."""
+    return fetches_input(nbytes, target) or not (host_is_amd() and target.has_masks)
 
 
 def fetches_output(nbytes: int, target: Target) -> bool:
