@@ -70,6 +70,7 @@ OTHERS = {
     "split argmin across rows": (ops.Reduce("argmin", axes=0), (30_011, 5)),
     "long softmax": (ops.Softmax(), (2, 50_021)),
     "tall softmax": (ops.Softmax(0, log=True), (3001, 21)),
+    "staged transpose": (ops.Permute((0, 2, 1)), (2, 2048, 75)),
     "transpose": (ops.Permute((0, 2, 1)), (2, 301, 531)),
     "one plane among threads": (ops.Permute((1, 0)), (197, 523)),
     "to planes": (ops.Permute((2, 0, 1)), (67, 71, 3)),

@@ -5,12 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
-from opslib.cpu.kernels import _prefetching, depthwise, pool, reduce, resampling, softmax
+from opslib.cpu.kernels import _prefetching, copy, depthwise, pool, reduce, resampling, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked, zones
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import folding, rows
 from opslib.testing._cases import FAMILIES
 
+from .helpers import noise
 from .test_large_shapes import check, random_case
 
 GROUPS = {
@@ -181,3 +182,21 @@ def test_pixels_repeated_by_whole_factors(shape, factors, dtype, target):
     backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 3)]
     assert backends[0].configure(op, **case.infos).algorithm == "repeat pixels"
     check(backends, case)
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    shape=st.tuples(st.integers(1, 2), st.integers(512, 1100), st.integers(32, 600)),
+    dtype=st.sampled_from(["uint8", "float16", "float32", "int64"]),
+    cached_bytes=st.sampled_from([0, 2**30]),
+)
+def test_staged_transposes(shape, dtype, cached_bytes, target):
+    case = testing.Case(ops.Permute((0, 2, 1)), {"src": (99 * noise(*shape) % 255).astype(dtype)})
+    backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 3)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copy, "_evict_each_other", lambda *_: True)
+        patch.setattr(copy, "_BEYOND_CACHES", cached_bytes)
+        assert "staged" in backends[0].configure(case.op, **case.infos).algorithm
+        check(backends, case)

@@ -25,7 +25,7 @@ from ..codegen import (
 from ..codegen.shuffles import deinterleave, interleave, transpose
 from ..codegen.target import host_is_amd
 from . import _prefetching
-from ._indexing import coordinates, offsets, open_ended, rows_of
+from ._indexing import CACHE_WAYS, cache_sets, coordinates, offsets, open_ended, rows_of
 
 BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
@@ -73,8 +73,12 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         if by_columns:
             across = min(across, max(side, columns.size // plan.threads // side * side))
         tiles = max(1, rows.size // down), max(1, columns.size // across)
+        # Rows a power of two apart evict each other before a later pass can finish their lines.
+        abreast = CACHE_LINE // (side * run) if is_whole and not in_memory else 1
+        stages = is_whole and rows.size >= down
+        stages &= _evict_each_other(abreast * side, columns.strides[1] * run, in_memory)
         plan.step(
-            f"transpose {side}x{side}",
+            f"transpose {side}x{side}" + ", staged" * stages,
             copy_transposed,
             *tensors(np.dtype(f"u{run}")),
             Units(count(outer) * tiles[0] * tiles[1], 2 * cycles),
@@ -86,8 +90,8 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             tiles=tiles,
             by_columns=by_columns,
             prefetches=in_memory and is_whole,
-            # Rows a power of two apart evict each other before a later pass can finish their lines.
-            abreast=CACHE_LINE // (side * run) if is_whole and not in_memory else 1,
+            abreast=abreast,
+            stages=stages,
         )
         return
 
@@ -118,6 +122,11 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         prefetches=run <= _PIECE_BYTES and _prefetching.fetches_output(nbytes, plan.target),
         run=run,
     )
+
+
+def _evict_each_other(columns: int, stride_bytes: int, in_memory: bool) -> bool:
+    """Whether their half-written lines overflow L1's sets. Beside a wait for memory, more may."""
+    return columns > cache_sets(stride_bytes) * CACHE_WAYS * (2 if in_memory else 1)
 
 
 def copy_dense(src: Ptr, dst: Ptr, nbytes: Scalar, pieces: Span) -> None:
@@ -195,9 +204,17 @@ def copy_transposed(
     by_columns: bool,
     prefetches: bool,
     abreast: int,
+    stages: bool,
 ) -> None:
-    """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache."""
+    """Rows are contiguous in ``src``, columns in ``dst``. A unit is a tile that fits the cache.
+
+    With ``stages``, columns gather in 36 KiB of stack at most, and then leave one by one.
+    """
     height, width = min(side, rows.size), min(side, columns.size)
+    lanes = current_target().vector_bytes // dst.dtype.itemsize
+    # The last tile may be almost twice as tall as the others.
+    pitch = 2 * tile[0] + CACHE_LINE // dst.dtype.itemsize
+    stage = Ptr.on_stack(dst.dtype, abreast * width * pitch) if stages else None
 
     def tile_bounds(index: Scalar, axis: int, size: int) -> tuple[Index, Index]:
         start = index * tile[axis]
@@ -217,8 +234,9 @@ def copy_transposed(
         plane, down, across = place(unit)
         read, write = offsets(plane, outer, 2)
         ahead = [later - now for now, later in zip(corner(unit), corner(unit + 1), strict=True)]
+        upper, lower = tile_bounds(down, 0, rows.size)
 
-        def move(row_start: Scalar, column_start: Scalar) -> None:
+        def move(row_start: Scalar, column_start: Scalar, first: Scalar) -> None:
             # A block that would stick out steps back instead, within its own tile.
             row = minimum(row_start, rows.size - height)
             column = minimum(column_start, columns.size - width)
@@ -228,14 +246,27 @@ def copy_transposed(
             for line in range(side if prefetches else 0):
                 (x + ahead[0] + line * rows.strides[0]).prefetch(level=2)
                 (y + ahead[1] + line * columns.strides[1]).prefetch(level=2)
-            _transpose_block(x, y, height, width, rows.strides[0], columns.strides[1], side)
+            if stage:
+                y = stage + ((column - first) * pitch + row - upper)
+            gap = pitch if stage else columns.strides[1]
+            _transpose_block(x, y, height, width, rows.strides[0], gap, side)
+
+        def send(staged: Ptr, column: Scalar) -> None:
+            y = dst + (write + column * columns.strides[1] + upper)
+            with loop(0, lower - upper, lanes) as offset:
+                strip = Strip.whole(minimum(offset, lower - upper - lanes), lanes)
+                y.store(strip, staged.load(strip))
 
         begin, end = tile_bounds(across, 1, columns.size)
         with loop(begin, end, abreast * width) as left:
-            with loop(*tile_bounds(down, 0, rows.size), height) as top:
+            first = minimum(left, columns.size - width)
+            with loop(upper, lower, height) as top:
                 group_width = minimum(end - left, abreast * width) if abreast > 1 else width
                 with loop(0, group_width, width) as shift:
-                    move(top, left + shift)
+                    move(top, left + shift, first)
+            if stage:
+                with loop(left, minimum(left + abreast * width, end)) as column:
+                    send(stage + (column - first) * pitch, column)
 
 
 def _transpose_block(

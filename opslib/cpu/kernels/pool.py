@@ -1,10 +1,9 @@
 """Pooling over windows smaller than the image."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..._arrays import CACHE_LINE, PAGE, ceil_div
+from ..._arrays import ceil_div
 from ..._lowering.folds import identity
 from ..._lowering.plan import Written
 from ..._lowering.tasks import Pool
@@ -26,13 +25,12 @@ from ..codegen import (
 )
 from ..codegen.values import scalar
 from ._folds import COMBINE
-from ._indexing import coordinates
+from ._indexing import CACHE_WAYS, cache_sets, coordinates
 from ._sliding import Place, Walk, real_taps, slide
 from .pool_planes import plan_pool_planes, suits_planes
 
 # Folding one axis at a time must save this much to repay its second loop.
 _BY_AXIS_MARGIN = 1.125
-_CACHE_WAYS = 8
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
@@ -68,9 +66,9 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
 
 def _is_crowded(walk: Walk, dtype: DType) -> bool:
     """Whether the cells of a tile fall in so few sets of L1 that they evict each other."""
-    sets = PAGE // max(math.gcd(walk.src_channels * dtype.itemsize, PAGE), CACHE_LINE)
+    sets = cache_sets(walk.src_channels * dtype.itemsize)
     cells = walk.rows.taps * ((walk.tile - 1) * walk.columns.stride + walk.columns.taps)
-    return cells > sets * _CACHE_WAYS
+    return cells > sets * CACHE_WAYS
 
 
 def pool(
