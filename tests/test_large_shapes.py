@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
+from opslib.cpu.kernels.reduce import folding
 
 PRODUCTS = {
     "slabs within a run": (ops.Conv2d(padding=1), (1, 9, 11, 801), (37, 3, 3, 801)),
@@ -56,7 +57,7 @@ OTHERS = {
     "split over outer axes": (ops.Reduce("mean", axes=(0, 2)), (41, 3, 1031)),
     "split across rows": (ops.Reduce("max", axes=1), (2, 9001, 13)),
     "several bands": (ops.Reduce("sum", axes=0), (19, 20_011)),
-    "an empty part": (ops.Reduce("min", axes=0), (13, 49_001)),
+    "few long rows": (ops.Reduce("min", axes=0), (13, 49_001)),
     "a few rows": (ops.Reduce("mean", axes=0), (7, 2011)),
     "rows together": (ops.Reduce("mean", axes=(0, 2)), (3, 67, 141)),
     "long rows together": (ops.Reduce("sum", axes=1), (65, 2111)),
@@ -126,6 +127,16 @@ def test_products(name, dtype, backends):
 def test_other_operators(name, dtype, backends):
     op, shape = OTHERS[name]
     check(backends, random_case(op, dtype, src=shape))
+
+
+@pytest.mark.parametrize("target", cpu.targets())
+@pytest.mark.parametrize("kind", ["sum", "min", "argmax"])
+def test_more_parts_than_groups_of_rows(kind, target, monkeypatch):
+    monkeypatch.setattr(
+        folding, "_parts_worth", lambda task, _: 5 if task.src.info.size > 999 else 1
+    )
+    case = random_case(ops.Reduce(kind, axes=0), "float32", src=(13, 101))
+    check([cpu.Backend(threads=threads, target=target) for threads in (1, 3)], case)
 
 
 @pytest.mark.parametrize("target", cpu.targets())

@@ -11,7 +11,7 @@ def fetches_input(nbytes: int, target: Target) -> bool:
 
 
 def fetches_rows(nbytes: int, target: Target) -> bool:
-    """For a reduction. AMD's cores with AVX-512 only lose by it while a tensor fits L3."""
+    """For a reduction along rows. Within L3, fetching slows AMD's cores with AVX-512 down."""
     return fetches_input(nbytes, target) or not (host_is_amd() and target.has_masks)
 
 

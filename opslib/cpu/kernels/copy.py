@@ -73,7 +73,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         if by_columns:
             across = min(across, max(side, columns.size // plan.threads // side * side))
         tiles = max(1, rows.size // down), max(1, columns.size // across)
-        # Rows a power of two apart evict each other before a later pass can finish their lines.
+        # Input lines a power of two apart would be evicted before a later pass could finish them.
         abreast = CACHE_LINE // (side * run) if is_whole and not in_memory else 1
         stages = is_whole and rows.size >= down
         stages &= _evict_each_other(abreast * side, columns.strides[1] * run, in_memory)
@@ -125,7 +125,10 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
 
 
 def _evict_each_other(columns: int, stride_bytes: int, in_memory: bool) -> bool:
-    """Whether their half-written lines overflow L1's sets. Beside a wait for memory, more may."""
+    """Whether the half-written output lines of so many columns overflow their sets of L1.
+
+    A tensor that comes from memory hides a slight overflow behind its own waits.
+    """
     return columns > cache_sets(stride_bytes) * CACHE_WAYS * (2 if in_memory else 1)
 
 

@@ -27,7 +27,7 @@ from .._folds import Leader, combine_all
 from .._indexing import coordinates, offsets
 from .folding import ENOUGH_UNITS, Folding, cycles_of, sums_plain_bytes
 
-_BAND_BYTES, _NARROW_BAND_BYTES = 8192, 2048
+_BAND_BYTES, _SHARE_BYTES = 8192, 2048
 _ROWS_AT_ONCE = 8
 _STRIPS_WORTH_ALIGNING = 8
 
@@ -38,9 +38,9 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     register = plan.target.vector_bytes // total.itemsize
     bands = ceil_div(width * total.itemsize, _BAND_BYTES)
     cycles = cycles_of(task, min(register, width), planes * bands)
-    # While a tensor fits the cache, threads had better share narrow bands than wait for parts.
+    # A cached tensor that is wide enough for threads to share its columns needs no parts.
     fits = task.src.info.nbytes <= plan.target.l2_bytes
-    most_bands = ceil_div(width * total.itemsize, _NARROW_BAND_BYTES) if fits else bands
+    most_bands = ceil_div(width * total.itemsize, _SHARE_BYTES) if fits else bands
     folding, task = folding.cut(task, planes * most_bands)
     lines, lanes = planes * folding.parts, min(2 * register, 1 << (width - 1).bit_length())
     if lines < ENOUGH_UNITS and lines % plan.threads:

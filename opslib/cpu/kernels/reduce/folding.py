@@ -17,7 +17,7 @@ from .._folds import COMBINE
 from .._indexing import open_ended
 
 # A reduction with fewer units than this is cut into parts, whose results are reduced in turn.
-# The cut depends on the shape alone, so that the result does not depend on the thread count.
+# The cut ignores the thread count, so that the result does too.
 ENOUGH_UNITS = 16
 _ELEMENTS_PER_PART = 2**15
 
@@ -69,7 +69,7 @@ def _parts_worth(task: Reduction, units: int) -> int:
         return 1
     parts = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS) // units
     # Of an odd number of pieces, two threads would get unequal shares.
-    return parts - parts * units % 2
+    return parts - (parts * units) % 2
 
 
 def sums_plain_bytes(task: Reduction) -> bool:

@@ -90,7 +90,10 @@ def reduce_rows(
     adds_bytes: bool,
     fetch_level: int | None,
 ) -> None:
-    """A unit is ``together`` outputs, or one part of an output. Two units may overlap."""
+    """A unit is ``together`` outputs, or one part of an output.
+
+    If ``together`` does not divide the outputs, two units give some of the same ones.
+    """
     kept, folded, width, fold, worst, parts = folding
     combine, nothing = folding.combining(one), identity(fold, load.dtype)
     whole_strips, remainder = divmod(width, lanes)
