@@ -34,7 +34,8 @@ def gelu_or_fit(x: Vec, fit: Vec) -> Vec:
 
 def _tables_pay() -> bool:
     """Only Intel has AMX. AMD divides so quickly that the tables are slower there."""
-    return current_target().has_matrix_tiles
+    target = current_target()
+    return "avx512dq" in target.features and target.has_matrix_tiles
 
 
 def _gelu(x: Vec) -> Vec:
