@@ -34,21 +34,17 @@ def scaled(x: Vec, exponent: Vec) -> Vec:
 
 def look_up(table: Vec, indices: Vec) -> Vec:
     """Only the low five bits of an index count."""
-    low, high = _registers(table)
+    low, high = table.parts(LANES)
     name = "llvm.x86.avx512.vpermi2var.ps.512"
-    found = (call(name, low.ir.type, low.ir, part.ir, high.ir) for part in _registers(indices))
+    found = (call(name, low.ir.type, low.ir, part.ir, high.ir) for part in indices.parts(LANES))
     return concat([low.like(value) for value in found])
 
 
 def _unmasked(name: str, x: Vec, *others: Vec) -> Vec:
     """``others`` are scalar options, or as wide as ``x``."""
     intrinsic, results = f"llvm.x86.avx512.mask.{name}.ps.512", []
-    for n, part in enumerate(_registers(x)):
+    for n, part in enumerate(x.parts(LANES)):
         rest = [other if other.lanes == 1 else other.part(n * LANES, LANES) for other in others]
         arguments = part, *rest, part, scalar(-1, INT16), scalar(_CURRENT_ROUNDING, INT32)
         results.append(part.like(call(intrinsic, part.ir.type, *(a.ir for a in arguments))))
     return concat(results)
-
-
-def _registers(x: Vec) -> list[Vec]:
-    return [x.part(start, LANES) for start in range(0, x.lanes, LANES)]

@@ -43,7 +43,7 @@ _LOG_SMALLEST_NORMAL = -87.33654
 _ROOT_HALF_BITS = 0x3F3504F3
 
 
-def polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
+def polynomial(x: Vec, coefficients: Sequence[float | Vec]) -> Vec:
     result = Vec.full(coefficients[-1], x.dtype, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)

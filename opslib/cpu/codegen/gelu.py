@@ -14,7 +14,7 @@ from ..._tensor_info import FLOAT32, INT32
 from . import avx512
 from .elementary import polynomial
 from .session import current_target
-from .values import Vec, multiply_add, where
+from .values import Vec, where
 
 # Around here the tail turns subnormal, which is slow, so this last piece is zero.
 _LAST_CENTRE = 13
@@ -41,9 +41,8 @@ def _tables_pay() -> bool:
 def _gelu(x: Vec) -> Vec:
     size = avx512.size_at_most(x, _LAST_CENTRE)
     piece, offset = (size + _ROUNDER).bits_as(INT32), avx512.beyond_half(size)
-    *lower, exponent = (avx512.look_up(Vec.of(row, FLOAT32), piece) for row in _coefficients())
-    for coefficient in reversed(lower):
-        exponent = multiply_add(exponent, offset, coefficient)
+    cubic = [avx512.look_up(Vec.of(row, FLOAT32), piece) for row in _coefficients()]
+    exponent = polynomial(offset, cubic)
     tail = avx512.scaled(polynomial(avx512.fraction(exponent), _EXP2), exponent)
     return x * where(x > 0, 1 - tail, tail)
 

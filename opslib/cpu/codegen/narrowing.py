@@ -91,7 +91,7 @@ def rescale_to_byte(
 
     width = current_target().vector_bytes
     if _can_pack() and x.lanes % width == 0:
-        return concat([register(x.part(start, width)) for start in range(0, x.lanes, width)])
+        return concat([register(part) for part in x.parts(width)])
     return saturate_to_byte(line(x.to(UINT16) << 8 | lower.to(UINT16)), dtype)
 
 
@@ -122,8 +122,7 @@ def _fills_four_registers(x: Vec) -> bool:
 
 
 def _registers(x: Vec) -> list[Vec]:
-    lanes = math.gcd(x.lanes, current_target().lanes)
-    return [x.part(start, lanes) for start in range(0, x.lanes, lanes)]
+    return x.parts(math.gcd(x.lanes, current_target().lanes))
 
 
 def _pack(low: Vec, high: Vec, dtype: DType) -> Vec:

@@ -82,7 +82,7 @@ class Table:
             return gather(self._blocks.as_type(self._dtype), indices)
         width = current_target().vector_bytes
         padded = indices.resized(max(indices.lanes, width)).bits_as(INT8)
-        parts = [padded.part(start, width) for start in range(0, padded.lanes, width)]
+        parts = padded.parts(width)
         blocks = (self._blocks.load(Strip.whole(n * width, width)) for n in range(16))
         if "avx512vbmi" in current_target().features:
             results = list(map(partial(_look_up_vbmi, list(islice(blocks, 4))), parts))

@@ -119,6 +119,9 @@ class Vec:
     def part(self, start: int, lanes: int) -> "Vec":
         return self if lanes == self.lanes else self.shuffle(range(start, start + lanes))
 
+    def parts(self, lanes: int) -> list["Vec"]:
+        return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
+
     def resized(self, lanes: int, fill: "Operand" = 0) -> "Vec":
         """The first ``lanes`` lanes, with ``fill`` in those that this value lacks."""
         if lanes <= self.lanes:

@@ -231,8 +231,7 @@ def _normalize(
     sums = Var(Vec.full(0, total, kept))
 
     def add(weights: Vec) -> None:
-        parts = [weights.part(start, kept) for start in range(0, lanes, kept)]
-        sums.value += combine_all(Vec.__add__, parts).to(total)
+        sums.value += combine_all(Vec.__add__, weights.parts(kept)).to(total)
 
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
