@@ -1,17 +1,18 @@
-"""The AMX kernel on any CPU, with each tile instruction spelled out in plain vector code."""
+"""The AMX kernel on any CPU, with each tile instruction spelled out, and on real tiles if any."""
 
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from opslib import OutputInfo, QuantizationInfo, cpu, ops, testing
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
 from opslib._tensor_info import INT8, INT32, UINT8
 from opslib.cpu.codegen import Ptr, Strip, Target, amx, loop
 from opslib.cpu.codegen.dot import dot
 from opslib.cpu.codegen.target import baseline_target
-from opslib.cpu.kernels.product import arithmetic, matrix_tiles, tiling
+from opslib.cpu.kernels.product import arithmetic, flat_bands, matrix_tiles, tiling
 
 from .test_large_shapes import check, random_case
 
@@ -56,12 +57,14 @@ class Tiles:
                 totals.store(ROW, dot(totals.load(ROW), *sides))
 
 
-@pytest.fixture
-def backends(monkeypatch, eager_threads):
+@pytest.fixture(params=["modelled", *{"amx"}.intersection(cpu.targets())])
+def backends(request, monkeypatch, eager_threads):
+    monkeypatch.setattr(arithmetic, "_LEAST_STEPS_SAVED", 0)
+    if request.param == "amx":
+        return [cpu.Backend(threads=threads, target="amx") for threads in (1, 3)]
     tiles = Tiles()
     for name in ("configured", "clear", "load", "store", "add_products"):
         monkeypatch.setattr(amx, name, getattr(tiles, name))
-    monkeypatch.setattr(arithmetic, "_LEAST_STEPS_SAVED", 0)
     changes = {"vector_bytes": 64, "registers": 32, "is_stand_in": True}
     backends = [cpu.Backend(threads=threads) for threads in (1, 3)]
     for backend in backends:
@@ -79,6 +82,8 @@ def backends(monkeypatch, eager_threads):
         (ops.Conv2d(), (2, 9, 17, 192), (16, 1, 1, 192)),
         (ops.Conv2d(2, padding=1), (2, 13, 39, 21), (53, 3, 3, 21)),
         (ops.Conv2d(padding=2, dilation=2), (1, 7, 7, 24), (35, 3, 3, 24)),
+        (ops.Conv2d(2), (2, 14, 14, 512), (520, 1, 1, 512)),
+        (ops.Conv2d(padding=(2, 0)), (1, 301, 1, 40), (70, 5, 1, 40)),
         (ops.FullyConnected(activation="gelu"), (150, 256), (520, 256)),
     ],
 )
@@ -100,3 +105,43 @@ def test_properties(operator, fewest_steps, backends, monkeypatch):
     testing.check_backend(
         first, operator, dtypes=["int8", "uint8"], twins=[twin], examples=examples
     )
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@given(
+    images=st.integers(1, 2),
+    size=st.tuples(st.integers(10, 40), st.integers(1, 20)),
+    taps=st.tuples(st.integers(2, 4), st.integers(1, 4)),
+    stride=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    dilation=st.sampled_from([1, (1, 2), (9, 1)]),
+    groups=st.sampled_from([1, 1, 2]),
+    per_group=st.tuples(st.integers(8, 70), st.integers(8, 70)),
+    is_spaced=st.booleans(),
+)
+def test_convolutions_in_flat_bands(
+    images, size, taps, stride, dilation, groups, per_group, is_spaced, dtype, backends
+):
+    op = ops.Conv2d(stride, padding="same", dilation=dilation, groups=groups)
+    channels, filters = (groups * n for n in per_group)
+    # Grouped layers whose weights have a zero point stay off the matrix unit.
+    dtype = "int8" if groups > 1 else dtype
+    dst = OutputInfo(dtype, QuantizationInfo(1.1, 20))
+    shapes = {"src": (images, *size, channels), "weights": (filters, *taps, per_group[0])}
+    case = random_case(op, dtype, dst, **shapes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(flat_bands, "_pays", lambda *_: True)
+        patch.setattr(tiling, "_crowds", lambda *_: is_spaced)
+        assert "in flat bands" in backends[0].configure(op, **case.infos).algorithm
+        check(backends, case)
+
+
+@pytest.mark.parametrize(
+    ("side", "channels", "stride", "expected"),
+    [(7, 512, 1, True), (14, 512, 2, True), (32, 512, 1, False), (56, 3, 2, False)],
+)
+def test_flat_bands_are_for_rows_that_leave_tiles_empty(side, channels, stride, expected, backends):
+    op, codes = ops.Conv2d(stride, padding=1), QuantizationInfo(0.02, 0)
+    shapes = {"src": (1, side, side, channels), "weights": (64, 3, 3, channels)}
+    infos = {slot: TensorInfo(shape, "int8", codes) for slot, shape in shapes.items()}
+    kernel = backends[0].configure(op, **infos, dst=OutputInfo("int32"))
+    assert ("in flat bands" in kernel.algorithm) == expected

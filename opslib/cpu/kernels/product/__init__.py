@@ -7,7 +7,7 @@ from ...._lowering.tasks import Product
 from ...._tensor_info import FLOAT32
 from ..._step import CpuPlan, Scratch, Units
 from ..depthwise import plan_depthwise, suits_depthwise
-from . import dots, patches, unpacked, zones
+from . import dots, flat_bands, patches, unpacked, zones
 from .arithmetic import choose_arithmetic
 from .blocks import multiply
 from .matrices import batch_of
@@ -37,6 +37,8 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
     if task.src.dtype == FLOAT32 and (zoned := zones.in_zones(tiling)):
         tiling, table = zoned
         name, blocks, zoned_blocks = f"{name} in zones", len(table), (table, np.int64(len(table)))
+    if flat := flat_bands.flattened(tiling, task.dst.shape[0], plan.target, plan.threads):
+        name, tiling = f"{name} in flat bands", flat
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
 

@@ -1,9 +1,10 @@
 """Bands: the input of one block, copied with its padding and in the type that is multiplied.
 
 With a band, the inner loop has no border to care about. It holds each input cell once, or fewer
-where strides or dilations skip cells.
+where strides or dilations skip cells. Only a flat band holds some several times.
 """
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ....ops._sliding import Axis
@@ -26,26 +27,34 @@ from ...codegen import (
 _SLACK = 64
 
 
+class Order(Enum):
+    """Of the cells along an axis. In the last two, each output has its own copy of its taps."""
+
+    AS_IN_THE_IMAGE = auto()
+    BY_OUTPUT = auto()
+    BY_TAP = auto()
+
+
 class BandAxis(NamedTuple):
     """Tap ``t`` of a block's output ``i`` is at ``i * output_step + t * tap_step`` in the band."""
 
     axis: Axis
     outputs: int
-    # Whether each output has its own copy of its taps, because the gaps would take more room.
-    gathered: bool
+    order: Order
 
     @staticmethod
     def of(axis: Axis, outputs: int) -> "BandAxis":
-        spanned = BandAxis(axis, outputs, gathered=False)
-        return spanned._replace(gathered=outputs * axis.taps < spanned.size)
+        """In the order that takes less room."""
+        orders = Order.AS_IN_THE_IMAGE, Order.BY_OUTPUT
+        return min((BandAxis(axis, outputs, order) for order in orders), key=lambda x: x.size)
 
     @property
     def output_step(self) -> int:
-        return self.axis.taps if self.gathered else self.axis.stride
+        return {Order.BY_OUTPUT: self.axis.taps, Order.BY_TAP: 1}.get(self.order, self.axis.stride)
 
     @property
     def tap_step(self) -> int:
-        return 1 if self.gathered else self.axis.dilation
+        return {Order.BY_OUTPUT: 1, Order.BY_TAP: self.outputs}.get(self.order, self.axis.dilation)
 
     @property
     def size(self) -> int:
@@ -56,8 +65,11 @@ class BandAxis(NamedTuple):
 
     def source(self, first_output: Scalar, position: Index) -> Scalar:
         axis = self.axis
-        if self.gathered:
+        if self.order is Order.BY_OUTPUT:
             position = position // axis.taps * axis.stride + position % axis.taps * axis.dilation
+        elif self.order is Order.BY_TAP:
+            outputs = self.outputs
+            position = position % outputs * axis.stride + position // outputs * axis.dilation
         return first_output * axis.stride - axis.before + position
 
 
@@ -76,6 +88,10 @@ class Band(NamedTuple):
     def elements(self) -> int:
         return self.rows.size * self.pitch + _SLACK
 
+    @property
+    def is_filled_by_cell(self) -> bool:
+        return self.columns.order is not Order.AS_IN_THE_IMAGE or self.cell > self.channels
+
     def fill(
         self,
         band: Ptr,
@@ -92,7 +108,7 @@ class Band(NamedTuple):
         with loop(self.rows.used(extent[0])) as position:
             y, out = self.rows.source(corner[0], position), band + position * self.pitch
             row, real_row = image + y * (width * channels), (y >= 0) & (y < height)
-            if self.columns.gathered or self.cell > channels:
+            if self.is_filled_by_cell:
                 with loop(cells) as cell:
                     x = self.columns.source(corner[1], cell)
                     real = real_row & (x >= 0) & (x < width)

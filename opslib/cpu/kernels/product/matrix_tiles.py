@@ -11,6 +11,7 @@ from itertools import product
 
 from ...._arrays import CACHE_LINE, ceil_div
 from ...codegen import Scalar, Var, amx, current_target, loop, minimum
+from ...codegen.values import scalar
 from .backlog import Backlog
 from .panel import Panel
 
@@ -42,6 +43,8 @@ class MatrixPanel(Panel):
     def run(self) -> None:
         """A run is `tile_height` neighbours in one row. The last of a row steps back."""
         height, backlog, (high, wide) = self.tiling.tile_height, self.backlog, self.extent
+        if self.tiling.band_is_flat:
+            high, wide = scalar(1), high * wide
         per_row = (wide + height - 1) // height
         runs, tiles = high * per_row, list(product(range(2), range(len(self.strips))))
 
@@ -64,9 +67,7 @@ class MatrixPanel(Panel):
         tiling, panels, halves = self.tiling, self.tiling.panels, range(len(self.strips))
         row_bytes, (down, across) = 4 * panels.width, self.cells.output_steps
         origins = [(self.cells.origin + (y * down + x * across)).opaque() for y, x in starts]
-        pairs = ceil_div(
-            tiling.down.smallest * ceil_div(tiling.across.smallest, tiling.tile_height), 2
-        )
+        pairs = tiling.pairs_of_runs(tiling.down.smallest, tiling.across.smallest)
         fetch_bytes = ceil_div(panels.grain * row_bytes, pairs) if tiling.prefetches else 0
         # If L1 has room for one side only, the side that is not used next goes past it.
         one_fits = tiling.rows.taps == 1 and 1 <= current_target().l1_bytes / (4 * panels.size) < 2

@@ -152,6 +152,8 @@ class Tiling(NamedTuple):
     in_matrix_tiles: bool
     # Whether a tile leaves out the segments that are padding for all of its pixels.
     skips_padding: bool
+    # Whether matrix tiles may take a block's pixels as one long row.
+    band_is_flat: bool = False
 
     @property
     def blocks(self) -> int:
@@ -161,6 +163,11 @@ class Tiling(NamedTuple):
     def tiles(self) -> int:
         """Of the largest block."""
         return ceil_div(self.down.largest * self.across.largest, self.tile_height)
+
+    def pairs_of_runs(self, high: int, wide: int) -> int:
+        """How often the matrix tiles pass over a panel, for a block of this extent."""
+        high, wide = (1, high * wide) if self.band_is_flat else (high, wide)
+        return ceil_div(high * ceil_div(wide, self.tile_height), 2)
 
     @property
     def parked_sums(self) -> int:

@@ -1,0 +1,51 @@
+"""Flat bands space all pixels evenly, so a matrix tile runs on from one row into the next.
+
+The matrix unit takes as long for a few pixels as for sixteen, so short rows would leave it idle.
+"""
+
+from ...._arrays import CACHE_LINE, ceil_div
+from ...codegen import Target, amx
+from .band import Band, BandAxis, Order
+from .tiling import Tiling, even_share
+
+# For one step of four tiles, with the band in the L2 cache. From beyond, it takes twice as long.
+_STEP_CYCLES = 100
+# For copying a line into a band, and for finding each cell if they are copied one by one.
+_LINE_CYCLES, _CELL_CYCLES = 4, 4
+
+
+def flattened(plain: Tiling, images: int, target: Target, threads: int) -> Tiling | None:
+    """None unless it is quicker than the ``plain`` tiling."""
+    down, wide = plain.down, plain.columns.outputs
+    if not plain.in_matrix_tiles or down.largest == 1:
+        return None
+    is_dense = plain.rows.stride == 1 and plain.rows.dilation <= down.largest
+    flat = plain._replace(
+        tile_height=min(
+            ceil_div(even_share(down.largest * wide, 2 * amx.ROWS), 2), down.smallest * wide
+        ),
+        band=Band(
+            BandAxis(plain.rows, down.largest, Order.AS_IN_THE_IMAGE if is_dense else Order.BY_TAP),
+            BandAxis(plain.columns, wide, Order.BY_OUTPUT),
+            plain.channels,
+            plain.band.cell if plain.band else plain.channels,
+        ),
+        band_is_flat=True,
+    )
+    # Each thread that has a part in a block fills a band of its own.
+    panels = min(plain.panels.total, ceil_div(images * down.parts * plain.panels.total, threads))
+    return flat if _pays(flat, plain, panels, target) else None
+
+
+def _pays(flat: Tiling, plain: Tiling, panels: int, target: Target) -> bool:
+    def cycles(tiling: Tiling) -> float:
+        down, band = tiling.down, tiling.band
+        pairs = sum(n * tiling.pairs_of_runs(high, tiling.across.size) for high, n in down.sizes)
+        steps = pairs / down.parts * panels * tiling.panels.words / tiling.panels.grain
+        if not band:
+            return steps * _STEP_CYCLES
+        filling = band.elements / CACHE_LINE * _LINE_CYCLES
+        filling += band.is_filled_by_cell * band.elements / band.cell * _CELL_CYCLES
+        return (steps * _STEP_CYCLES + filling) * (2 if band.elements > target.l2_bytes / 2 else 1)
+
+    return cycles(flat) < cycles(plain)
