@@ -77,5 +77,13 @@ def test_one_row_reads_its_weights_as_bytes_whatever_their_zero_point(zero_point
     assert any("vpmovsxbw" in loop and "vpmaddwd" in loop for loop in innermost_loops(assembly))
 
 
+@pytest.mark.parametrize("target", ["avx2_vnni", "avx512_vnni"])
+def test_pairs_are_multiplied_and_added_by_one_instruction(target):
+    layer = ops.Conv2d(groups=2), (1, 14, 14, 64), (64, 1, 1, 32)
+    assembly = assembly_of(*layer, target, "int8", zero_point=3)
+    assert "vpdpwssd" in assembly
+    assert "vpmaddwd" not in assembly
+
+
 def test_sse4_multiplies_vectors():
     assert assembly_of(*LAYERS[0], "sse4", "float32").count("mulps") >= 8

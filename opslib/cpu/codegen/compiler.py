@@ -79,7 +79,9 @@ def object_file(emit: Callable[[], None], target: Target, public: Collection[str
 def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
     native = target.architecture == host_architecture()
     triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
-    features = ",".join(f"+{feature}" for feature in target.features)
+    # LLVM would split vpdpwssd in two to shorten a chain, though tiles are bound by throughput.
+    tuning = ("fast-dpwssd",) if target.is_x86 else ()
+    features = ",".join(f"+{feature}" for feature in target.features + tuning)
     return llvm.Target.from_triple(triple).create_target_machine(
         target.model, features, opt=optimization, **options
     )
