@@ -87,8 +87,8 @@ def repays_pixel_terms(task: Product, target: Target) -> bool:
 
 def fills_matrix_tiles(task: Product) -> bool:
     """Whether a tile would be full enough to beat the vector unit."""
-    pixels = task.rows.outputs * task.columns.outputs
-    return pixels >= 4 and task.src.shape[-1] > 0 and task.weights.info.size >= 128
+    has_a_run = task.columns.outputs >= 4 or task.rows.outputs * task.columns.outputs >= 8
+    return has_a_run and task.src.shape[-1] > 0 and task.weights.info.size >= 128
 
 
 def _shift(given: DType, wanted: DType) -> int:
