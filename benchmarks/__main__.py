@@ -4,6 +4,8 @@ import argparse
 import math
 import re
 import statistics
+from collections.abc import Sequence
+from itertools import compress
 
 from opslib import TensorPack, cpu, interop
 
@@ -11,7 +13,7 @@ from . import ceilings
 from .case import Case, Entry, ModelCase
 from .peers import PEERS
 from .suites import SUITES
-from .timing import median_seconds
+from .timing import measure
 
 
 def ours(case: Case | ModelCase, backend: cpu.Backend) -> Entry:
@@ -28,8 +30,11 @@ def ours(case: Case | ModelCase, backend: cpu.Backend) -> Entry:
     return Entry(lambda: kernel.run_op(constants, pack), lambda: outputs[0])
 
 
-def race(case: Case | ModelCase, backend: cpu.Backend, peers: list[str]) -> float:
-    """Prints one row. A peer that has several ways to run the case is timed at its best."""
+def race(case: Case | ModelCase, backend: cpu.Backend, peers: list[str]) -> list[float]:
+    """Prints one row, and gives the ratio of each kind of `Seconds`.
+
+    A peer that has several ways to run the case is timed at its best.
+    """
     entries = [("opslib", ours(case, backend))]
     entries += [(name, entry) for name in peers for entry in PEERS[name](case, backend.threads)]
     right = []
@@ -40,19 +45,19 @@ def race(case: Case | ModelCase, backend: cpu.Backend, peers: list[str]) -> floa
         raise SystemExit(f"opslib gives a wrong answer for {case.name}")
 
     best: dict[str, tuple[bool, float]] = {}
-    seconds = median_seconds([entry.run for _, entry in entries])
+    seconds = measure([entry.run for _, entry in entries])
     for (name, _), is_right, taken in zip(entries, right, seconds, strict=True):
-        best[name] = min(best.get(name, (True, float("inf"))), (not is_right, taken))
-    rivals = [taken for name, (wrong, taken) in best.items() if name != "opslib" and not wrong]
-    ratio = min(rivals, default=float("nan")) / seconds[0]
+        best[name] = min(best.get(name, (True, math.inf)), (not is_right, taken.median))
+    kinds = zip(*compress(seconds, right), strict=True)
+    ratios = [min(rivals, default=math.nan) / own for own, *rivals in kinds]
 
     def cell(name: str) -> str:
         return f"{best[name][1] * 1e6:.1f}{'!' * best[name][0]}" if name in best else "-"
 
     times = "".join(f"{cell(name):>12}" for name in ("opslib", *peers))
-    share = share_of_ceiling(case, seconds[0], backend) if isinstance(case, Case) else ""
-    print(f"{case.name:40}{times}{ratio:8.2f}  {share}", flush=True)
-    return ratio
+    share = share_of_ceiling(case, seconds[0].median, backend) if isinstance(case, Case) else ""
+    print(f"{case.name:40}{times}{ratios[0]:8.2f}{ratios[1]:13.2f}  {share}", flush=True)
+    return ratios
 
 
 def share_of_ceiling(case: Case, seconds: float, backend: cpu.Backend) -> str:
@@ -61,6 +66,11 @@ def share_of_ceiling(case: Case, seconds: float, backend: cpu.Backend) -> str:
     arithmetic = case.flops / seconds / ceilings.flops_per_second(*machine)
     memory = case.nbytes / seconds / ceilings.bytes_per_second(*machine, case.nbytes)
     return f"{arithmetic:4.0%} of FMA" if arithmetic > memory else f"{memory:4.0%} of copy"
+
+
+def summary(ratios: Sequence[float]) -> str:
+    mean = statistics.geometric_mean(ratios)
+    return f"geometric mean {mean:.2f}, worst {min(ratios):.2f}, best {max(ratios):.2f}"
 
 
 def main() -> None:
@@ -78,12 +88,11 @@ def main() -> None:
             peak = ceilings.flops_per_second(threads, backend.target) / 1e9
             print(f"\n{suite}: {backend}, FMA ceiling {peak:.0f} GFLOP/s")
             header = "".join(f"{name:>12}" for name in ("opslib", *options.peers))
-            print(f"{'median microseconds (! wrong answer)':40}{header}   ratio")
+            print(f"{'median microseconds (! wrong answer)':40}{header}   ratio  undisturbed")
             cases = (case for case in SUITES[suite]() if re.search(options.only, case.name))
             results = [race(case, backend, options.peers) for case in cases]
-            if ratios := [ratio for ratio in results if not math.isnan(ratio)]:
-                mean = statistics.geometric_mean(ratios)
-                print(f"geometric mean {mean:.2f}, worst {min(ratios):.2f}, best {max(ratios):.2f}")
+            if contested := [ratios for ratios in results if not math.isnan(ratios[0])]:
+                print("{}; undisturbed: {}".format(*map(summary, zip(*contested, strict=True))))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,36 @@
 """Fair timing of several contenders in one process."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain
+from statistics import median
+from typing import NamedTuple
 
 ROUNDS = 15
 SECONDS_A_ROUND = 0.007
 WARM_UP_SECONDS = 0.005
 
 
-def median_seconds(runs: Sequence[Callable[[], object]]) -> list[float]:
+class Seconds(NamedTuple):
+    """The median call, of all rounds and of the quickest."""
+
+    median: float
+    undisturbed: float
+
+
+def measure(runs: Sequence[Callable[[], object]]) -> list[Seconds]:
     """Contenders take turns, so that a slow moment of the machine falls on all of them."""
-    samples: list[list[float]] = [[] for _ in runs]
+    samples: list[list[list[float]]] = [[] for _ in runs]
     for _ in range(ROUNDS):
-        for run, times in zip(runs, samples, strict=True):
+        for run, rounds in zip(runs, samples, strict=True):
             _wait_until_idle()
             _repeat(run, WARM_UP_SECONDS)
-            times += _repeat(run, SECONDS_A_ROUND)
-    return [statistics.median(times) for times in samples]
+            rounds.append(_repeat(run, SECONDS_A_ROUND))
+    return [Seconds(median(chain(*rounds)), min(map(median, rounds))) for rounds in samples]
+
+
+def median_seconds(runs: Sequence[Callable[[], object]]) -> list[float]:
+    return [seconds.median for seconds in measure(runs)]
 
 
 def _repeat(run: Callable[[], object], seconds: float) -> list[float]:
