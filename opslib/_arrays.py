@@ -69,6 +69,11 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest nearly equal parts that are each at most ``most``."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 

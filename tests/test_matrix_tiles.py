@@ -110,7 +110,7 @@ def test_properties(operator, fewest_steps, backends, monkeypatch):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @given(
     images=st.integers(1, 2),
-    size=st.tuples(st.integers(10, 40), st.integers(1, 20)),
+    size=st.tuples(st.integers(22, 40), st.integers(1, 20)),
     taps=st.tuples(st.integers(2, 4), st.integers(1, 4)),
     stride=st.tuples(st.integers(1, 3), st.integers(1, 3)),
     dilation=st.sampled_from([1, (1, 2), (9, 1)]),

@@ -7,7 +7,7 @@ loaded once for all of them. Taps outside the image are left out rather than pad
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from ..._arrays import ceil_div
+from ..._arrays import ceil_div, even_share
 from ..._lowering.tasks import Pool, Product
 from ...ops._sliding import Axis
 from ..codegen import (
@@ -76,7 +76,7 @@ class Walk(NamedTuple):
     def of(task: Pool | Product, *, most: int) -> "Walk":
         """A walk in tiles of at most ``most`` outputs, as equal as they can be."""
         width, channels = task.columns.outputs, task.dst.shape[-1]
-        tile = ceil_div(width, ceil_div(width, most))
+        tile = even_share(width, most)
         return Walk(
             task.rows, task.columns, task.src.shape[-1], channels, task.pitch or channels, tile
         )

@@ -4,7 +4,7 @@ Lanes run along the depth, so none is wasted on filters that do not exist. Both 
 they lie, except for a few filters in columns, which are turned first.
 """
 
-from ...._arrays import ceil_div
+from ...._arrays import ceil_div, even_share
 from ...._lowering.movement import permuted
 from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
@@ -28,7 +28,6 @@ from .._epilogue import Finish, Piece
 from .._folds import fold_each
 from .._indexing import coordinates
 from .matrices import Matrices
-from .tiling import even_share
 
 _FEW_ROWS = 8
 _MAX_SHORT_SIDE = 4

@@ -3,10 +3,10 @@
 The matrix unit takes as long for a few pixels as for sixteen, so short rows would leave it idle.
 """
 
-from ...._arrays import CACHE_LINE, ceil_div
+from ...._arrays import CACHE_LINE, ceil_div, even_share
 from ...codegen import Target, amx
 from .band import Band, BandAxis, Order
-from .tiling import Tiling, even_share
+from .tiling import Tiling
 
 # For one step of four tiles, with the band in the L2 cache. From beyond, it takes twice as long.
 _STEP_CYCLES = 100

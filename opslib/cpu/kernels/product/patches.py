@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._arrays import CACHE_LINE, ceil_div, round_up
+from ...._arrays import CACHE_LINE, ceil_div, even_share, round_up
 from ...._lowering.tasks import Product
 from ...._lowering.winograd import is_eligible, patch_count
 from ...._tensor_info import BYTES
@@ -12,7 +12,8 @@ from ....ops._sliding import Axis
 from ...codegen import Scalar, Target
 from .._indexing import coordinates
 from .arithmetic import Arithmetic, centred_arithmetic, choose_arithmetic
-from .tiling import Cut, choose_tile, even_share
+from .tile_shapes import Pixels, choose_tile
+from .tiling import Cut
 from .transforms import largest_exact_sum
 
 # Cycles to transform one vector of one position, by the channels in 32 bits.
@@ -150,7 +151,10 @@ def choose_patches(task: Product, side: int, arithmetic: Arithmetic, target: Tar
     count, positions = patch_count(task, side), (side + 2) ** 2
     words = ceil_div(channels, arithmetic.word)
     # Few patches leave only panels to share among threads, so those are narrow.
-    height, vectors = choose_tile(count, filters, None, arithmetic, target, 2 if count < 100 else 4)
+    most_vectors = 2 if count < 100 else 4
+    height, vectors = choose_tile(
+        Pixels(count, channels), filters, arithmetic, target, most_vectors
+    )
     wanted = max(target.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
     weights_stay_cached = 4 * positions * words * filters <= target.l2_bytes // 2
     blocks = Cut.of(

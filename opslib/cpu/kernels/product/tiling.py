@@ -9,17 +9,14 @@ while every tile of a block passes over them. No cut changes the order in which 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...._arrays import CACHE_LINE, PAGE, ceil_div, round_up
+from ...._arrays import CACHE_LINE, PAGE, ceil_div, even_share, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
 from ...codegen import Scalar, Strip, Target, amx, cases, current_target, minimum, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
+from .tile_shapes import Pixels, choose_tile
 
-# A tile whose rows are not evenly spaced needs a general register for each.
-MAX_SCATTERED_ROWS = 8
-_MAX_EVEN_ROWS = 14
-_MAX_VECTORS = 6
 _MAX_BLOCK_PIXELS = 256
 _MIN_UNITS = 8
 # With this share of the taps inside the image, looking for the others does not pay.
@@ -31,6 +28,8 @@ _MIN_PIXELS_TO_FETCH_FOR = 16
 _MAX_REREAD_BYTES = 256 * 1024
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
 PIXELS_LOST_A_UNIT = 4
+# Cores seldom keep pace with one another, so the last to finish is late by a part of its unit.
+_ROUNDS_OF_STRAGGLING = 0.5
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
 _MIN_SLAB_WORDS = 128
 # The L2 cache keeps up with the tall tiles of AVX-512, whose many sums cost more to move.
@@ -116,7 +115,8 @@ class Cut(NamedTuple):
         def time(cut: Cut) -> float:
             # Threads take over each other's units, so only the last round waits for the largest.
             mean = sum(count * pixels(size) for size, count in cut.sizes) / cut.parts
-            return (ceil_div(cut.parts * others, threads) - 1) * mean + pixels(cut.largest)
+            rounds = ceil_div(cut.parts * others, threads) + (threads > 1) * _ROUNDS_OF_STRAGGLING
+            return (rounds - 1) * mean + pixels(cut.largest)
 
         most = min(self.parts + 2 * threads, self.size // self.grain)
         finer = (self._replace(parts=parts) for parts in range(self.parts + 1, most + 1))
@@ -188,13 +188,14 @@ class Tiling(NamedTuple):
 def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads: int) -> Tiling:
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
-    row_length = None if _has_blocks_within_rows(task) else columns.outputs
     if arithmetic.in_matrix_tiles:
         height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
         if rows.outputs == 1 and columns.outputs > amx.ROWS:  # Runs go in pairs.
             height = ceil_div(even_share(columns.outputs, 2 * amx.ROWS), 2)
     else:
-        height, vectors = choose_tile(pixels, filters, row_length, arithmetic, target)
+        row_length = None if _has_blocks_within_rows(task) else columns.outputs
+        layout = Pixels(pixels, channels * columns.stride, row_length)
+        height, vectors = choose_tile(layout, filters, arithmetic, target)
         if task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= vectors * target.lanes:
             height = _height_to_share(pixels, height, threads)
 
@@ -229,7 +230,8 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     # Where tiles start decides which taps they leave out, and no thread count may change that.
     sharers = 1 if skips_padding else threads
     if down.size > 1 and across.parts == 1:
-        down = down.shared(sharers, others, width=across.size, tile=at_once)
+        tile = 2 * height if arithmetic.in_matrix_tiles else height
+        down = down.shared(sharers, others, width=across.size, tile=tile)
     else:
         across = across.shared(sharers, others * down.parts, width=1, tile=at_once)
     smallest = down.smallest * across.smallest
@@ -293,11 +295,6 @@ def filter_strips(count: int) -> list[Strip]:
     return [Strip(n, min(lanes, count - n), lanes) for n in range(0, count, lanes)]
 
 
-def even_share(total: int, most: int) -> int:
-    """The size of the fewest nearly equal parts that are each at most ``most``."""
-    return ceil_div(total, ceil_div(total, most))
-
-
 def cycles_to_read(weights_bytes: int, target: Target) -> float:
     return weights_bytes / (32 if _stay_cached(weights_bytes, target) else 8)
 
@@ -347,44 +344,3 @@ def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, 
     if 2 * panels.run_words <= 3 * words:
         return even_share(panels.segments, max(1, words // panels.run_words)), panels.run_words
     return 1, round_up(even_share(panels.run_words, words), 4)
-
-
-def choose_tile(
-    pixels: int,
-    filters: int,
-    row_length: int | None,
-    arithmetic: Arithmetic,
-    target: Target,
-    most_vectors: int = _MAX_VECTORS,
-) -> tuple[int, int]:
-    """The height and the vectors of the tile that takes the fewest cycles for the whole output.
-
-    Pixels are evenly spaced within each ``row_length``, or throughout.
-    """
-    spare = 1 if arithmetic.is_fused(target) else 3
-    total_vectors = ceil_div(filters, target.lanes)
-
-    def tallest(vectors: int) -> int:
-        # Arm multiplies pairs as two vectors, of first and of second elements.
-        held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
-        # In a tile of one vector, LLVM moves each sum into the register of its input.
-        fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
-        heights = range(1, min(fitting, pixels, _MAX_EVEN_ROWS) + 1)
-        return max(n for n in heights if n <= MAX_SCATTERED_ROWS or (row_length or n) % n == 0)
-
-    def cycles(vectors: int) -> float:
-        tiles = ceil_div(pixels, tallest(vectors))
-        height = ceil_div(pixels, tiles)
-
-        def step(width: int) -> float:
-            # Two multiplications and two loads a cycle, four cycles of latency. Loads also
-            # compete for the caches, which is what decides between otherwise equal tiles.
-            loads = (height + width) / 2
-            return max(height * width / 2, loads, 4) + loads / 4 if width else 0
-
-        panels, rest = divmod(total_vectors, vectors)
-        # A narrower last panel doubles the code, and is hard to share evenly among threads.
-        return tiles * (panels * step(vectors) + step(rest)) * (1.06 if rest else 1)
-
-    vectors = min(range(1, min(most_vectors, total_vectors) + 1), key=cycles)
-    return even_share(pixels, tallest(vectors)), vectors

@@ -6,7 +6,7 @@ A few rows of weights at a time stream past, from left to right, while the sums 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...._arrays import CACHE_LINE, ceil_div
+from ...._arrays import CACHE_LINE, ceil_div, even_share
 from ...._lowering.plan import Written
 from ...._lowering.tasks import Product
 from ...._tensor_info import FLOAT32
@@ -23,12 +23,13 @@ from ...codegen import (
     loop,
     minimum,
 )
+from ...codegen.dot import INDEPENDENT_SUMS
 from .._epilogue import Finish, Piece
 from .._indexing import rows_of
 from .arithmetic import centred_arithmetic
 from .matrices import Matrices
 from .registers import add_products, unrolling
-from .tiling import choose_tile, even_share
+from .tile_shapes import Pixels, choose_tile
 
 # As many streams as the hardware fetches ahead of, and as L1 has ways for.
 _STREAMS = 8
@@ -62,8 +63,14 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
     assert shape is not None
     arithmetic = centred_arithmetic(task)
-    height, vectors = choose_tile(shape.rows, shape.filters, None, arithmetic, plan.target)
+    rows = Pixels(shape.rows, shape.depth)
+    height, vectors = choose_tile(rows, shape.filters, arithmetic, plan.target)
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
+    whole_lines = width - width % (CACHE_LINE // 4)
+    is_far = 4 * shape.depth * shape.filters > plan.target.l2_bytes and width < shape.filters
+    if is_far and height == shape.rows and height * whole_lines >= INDEPENDENT_SUMS * lanes:
+        # The weights set the pace, and a line that two tiles share may be fetched twice.
+        width = whole_lines
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
     # So many rows evict each other from L1, which a tile of partial lines would suffer from.

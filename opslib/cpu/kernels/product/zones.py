@@ -14,7 +14,8 @@ from ....ops._sliding import Axis
 from ...codegen import Index, Scalar, loop, maximum, where
 from .._sliding import real_taps
 from .panel import Panel, Slab
-from .tiling import MAX_SCATTERED_ROWS, PIXELS_LOST_A_UNIT, Cut, Tiling, real_share
+from .tile_shapes import MAX_SCATTERED_ROWS
+from .tiling import PIXELS_LOST_A_UNIT, Cut, Tiling, real_share
 
 # Moving a tile's sums in and out of the registers for each tap, in steps of the sum.
 _PARKING_WORDS = 6
