@@ -103,14 +103,16 @@ class Cut(NamedTuple):
         plain = each * self.grain
         return [(plain + self.grain, larger), (plain, self.parts - larger - 1), (plain + rest, 1)]
 
-    def shared(self, threads: int, others: int, *, width: int, tile: int) -> "Cut":
+    def shared(
+        self, threads: int, others: int, *, width: int, tile: int, lost: int = PIXELS_LOST_A_UNIT
+    ) -> "Cut":
         """Cut finer, if that lets the last thread finish sooner.
 
         An output is ``width`` pixels, and each part is a unit ``others`` times over.
         """
 
         def pixels(size: int) -> int:
-            return round_up(size * width, tile) + PIXELS_LOST_A_UNIT
+            return round_up(size * width, tile) + lost
 
         def time(cut: Cut) -> float:
             # Threads take over each other's units, so only the last round waits for the largest.
@@ -229,11 +231,13 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     skips_padding = not panels.offset_row and share < _MOSTLY_REAL
     # Where tiles start decides which taps they leave out, and no thread count may change that.
     sharers = 1 if skips_padding else threads
+    # Matrix tiles take two runs at a time, and get through more pixels while weights arrive.
+    runs = 2 if arithmetic.in_matrix_tiles else 1
+    lost = runs * PIXELS_LOST_A_UNIT
     if down.size > 1 and across.parts == 1:
-        tile = 2 * height if arithmetic.in_matrix_tiles else height
-        down = down.shared(sharers, others, width=across.size, tile=tile)
+        down = down.shared(sharers, others, width=across.size, tile=runs * height, lost=lost)
     else:
-        across = across.shared(sharers, others * down.parts, width=1, tile=at_once)
+        across = across.shared(sharers, others * down.parts, width=1, tile=at_once, lost=lost)
     smallest = down.smallest * across.smallest
     if across.parts == 1 and not arithmetic.in_matrix_tiles:
         height = even_share(smallest, height)
