@@ -140,16 +140,19 @@ class Kernel(Immutable, ABC):
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
 
     def _converted(self, entries: dict[str, Entry]) -> dict[str, Entry]:
-        """With unpickled constants in this kernel's layout. They keep it for later runs."""
+        """With constants of other layouts in this kernel's, if they may be. They keep it."""
         converted: dict[Snapshot, Snapshot] = {}
         result = dict(entries)
         for slot, entry in entries.items():
-            if isinstance(entry, Prepared) and not (snapshot := entry.snapshot).layout:
+            if isinstance(entry, Prepared) and self._converts(snapshot := entry.snapshot):
                 self._signature.check_prepared(slot, entry)
                 if snapshot not in converted:
                     converted[snapshot] = self._conversion_of(snapshot)
                 result[slot] = replace(entry, snapshot=converted[snapshot])
         return result
+
+    def _converts(self, snapshot: Snapshot) -> bool:
+        return not snapshot.layout
 
     def _conversion_of(self, snapshot: Snapshot) -> Snapshot:
         layout = self._layout_of(snapshot.slots)

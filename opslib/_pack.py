@@ -91,7 +91,9 @@ class Snapshot:
     buffers: tuple[TensorView, ...]
     # What a pickle holds. A layout serves one kind of CPU and one release; these serve any.
     originals: Mapping[str, Array] | None = None
-    # Only an unpickled snapshot has no layout. This has what kernels have made of it, by layout.
+    # Kernels of one family differ only in shapes and threads, so each takes the others' constants.
+    family: object = None
+    # What kernels of other layouts have made of it, by layout. An unpickled one has none itself.
     conversions: dict[str, "Snapshot"] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:

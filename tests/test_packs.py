@@ -226,6 +226,33 @@ def test_prepared_constants_serve_only_whole_and_where_they_fit(backend, dense):
     )
 
 
+@pytest.mark.parametrize("target", cpu.targets())
+def test_prepared_constants_serve_other_batch_sizes(target):
+    weights, bias, backend = noise(256, 512), noise(256), cpu.Backend(target=target)
+    infos = {"weights": TensorInfo.of(weights), "bias": TensorInfo.of(bias)}
+    kernels = [
+        backend.configure(ops.FullyConnected(), src=floats(rows, 512), **infos)
+        for rows in (8, 1, 49, 256)
+    ]
+    prepared = kernels[0].prepare(weights=weights, bias=bias)
+    for kernel in kernels * 2:
+        src = noise(*kernel.infos["src"].shape)
+        expected = kernel(src=src, weights=weights, bias=bias)
+        np.testing.assert_array_equal(kernel(prepared, src=src), expected)
+    layouts = {kernel._layout_of(frozenset(infos)) for kernel in kernels}
+    assert len(prepared["weights"].snapshot.conversions) == len(layouts) - 1 > 0
+
+
+@pytest.mark.parametrize("target", cpu.targets())
+def test_prepared_constants_serve_other_thread_counts(target):
+    op = ops.Conv2d(padding="same", layout="nchw")
+    src, weights = noise(1, 16, 4, 1), noise(33, 16, 3, 3)
+    infos = {"src": TensorInfo.of(src), "weights": TensorInfo.of(weights)}
+    few, many = (cpu.Backend(threads=n, target=target).configure(op, **infos) for n in (2, 64))
+    prepared = few.prepare(weights=weights)
+    np.testing.assert_array_equal(many(prepared, src=src), few(prepared, src=src))
+
+
 def test_the_same_infos_in_another_layout_do_not_fit():
     square = noise(32, 32)
     infos = {"lhs": TensorInfo.of(square), "rhs": TensorInfo.of(square)}

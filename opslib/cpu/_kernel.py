@@ -42,10 +42,11 @@ _Call = tuple[Words, int, int, int]
 
 
 class CpuKernel(Kernel):
-    __slots__ = ("_backend", "_executable", "_programs", "_run", "_schedules")
+    __slots__ = ("_backend", "_executable", "_family", "_programs", "_run", "_schedules")
 
     _backend: object
     _executable: Executable
+    _family: object
     _schedules: Schedules
     _programs: dict[Schedule, Program]
     _run: Callable[[int, int, int, int], None]
@@ -62,7 +63,8 @@ class CpuKernel(Kernel):
         )
         executable = Executable(plan, range(len(plan.steps)), plan.target)
         set_fields(self, _executable=executable, _schedules=schedules, _programs={})
-        set_fields(self, _backend=backend, _run=runtime().run)
+        types = {slot: (info.dtype, info.quantization) for slot, info in infos.items()}
+        set_fields(self, _backend=backend, _run=runtime().run, _family=(self.target, types, op))
 
     def run_op(self, *packs: Any, window: Window | None = None) -> None:
         # The path of remembered packs is written out, since one more call would show in its cost.
@@ -128,6 +130,12 @@ class CpuKernel(Kernel):
             self._programs.setdefault(schedule, Program(self._executable, schedule))
         return self._programs[schedule]
 
+    def _converts(self, snapshot: Snapshot) -> bool:
+        # Which shapes share a layout is up to a cost model, which no program can rely on.
+        if snapshot.family == self._family:
+            return snapshot.layout != self._layout_of(snapshot.slots)
+        return super()._converts(snapshot)
+
     def _layout_of(self, slots: frozenset[str]) -> str:
         return self._schedules.preparation(slots).layout
 
@@ -135,7 +143,7 @@ class CpuKernel(Kernel):
         preparation = self._schedules.preparation(frozenset(constants))
         buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
         originals = {slot: aligned_copy(view.array) for slot, view in constants.items()}
-        return Snapshot(frozenset(constants), preparation.layout, buffers, originals)
+        return Snapshot(frozenset(constants), preparation.layout, buffers, originals, self._family)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("cpu kernel", self._backend, self.op, dict(self.infos))
