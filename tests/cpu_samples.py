@@ -16,8 +16,8 @@ from .test_large_shapes import random_case
 CODES = OutputInfo("int8", QuantizationInfo(0.3, 5))
 
 
-def plan_of(op, infos, target, **options):
-    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=1, **options)
+def plan_of(op, infos, target, threads=1, **options):
+    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=threads, **options)
     lower_kernel(plan, op, resolve(op, infos))
     return plan
 

@@ -42,6 +42,7 @@ PRODUCTS = {
     "two padded pixels": (ops.Conv2d(padding=1), (2, 1, 2, 37), (21, 3, 3, 37)),
     "one filter": (ops.FullyConnected(activation="gelu"), (301, 1031), (1, 1031)),
     "few rows, in bands": (ops.MatMul(), (2, 7, 203), (2, 203, 2011)),
+    "few rows, in whole lines": (ops.MatMul(), (2, 4, 203), (2, 203, 1013)),
     "few rows, in slabs": (ops.MatMul(), (3, 1031), (1031, 19)),
     "few rows, transposed": (ops.MatMul(transpose_rhs=True), (2, 7, 203), (2, 301, 203)),
     "one panel already": (ops.MatMul(), (3, 37, 1031), (3, 1031, 16)),

@@ -14,6 +14,7 @@ from opslib.cpu.codegen.dot import dot
 from opslib.cpu.codegen.target import baseline_target
 from opslib.cpu.kernels.product import arithmetic, flat_bands, matrix_tiles, tiling
 
+from .cpu_samples import plan_of
 from .test_large_shapes import check, random_case
 
 ROW = Strip.whole(0, amx.WORDS)
@@ -145,3 +146,19 @@ def test_flat_bands_are_for_rows_that_leave_tiles_empty(side, channels, stride, 
     infos = {slot: TensorInfo(shape, "int8", codes) for slot, shape in shapes.items()}
     kernel = backends[0].configure(op, **infos, dst=OutputInfo("int32"))
     assert ("in flat bands" in kernel.algorithm) == expected
+
+
+def amx_plan(op, src, weights, threads):
+    infos = {"src": TensorInfo(src, "int8"), "weights": TensorInfo(weights, "int8")}
+    return plan_of(op, infos, "amx", threads=threads)
+
+
+@pytest.mark.parametrize("threads", [1, 16, 64])
+def test_no_thread_count_cuts_a_narrow_layer_into_single_pixels(threads):
+    plan = amx_plan(ops.Conv2d(padding="same"), (1, 8, 1, 256), (32, 3, 1, 256), threads)
+    assert "in flat bands" in plan.algorithm
+
+
+def test_a_flat_band_fits_the_l2_cache():
+    plan = amx_plan(ops.Conv2d(), (1, 29, 56, 2048), (512, 7, 7, 2048), 1)
+    assert plan.steps[-1].scratch.nbytes < plan.target.l2_bytes

@@ -13,6 +13,8 @@ from ...codegen import Target
 _FEW_PIXELS = 2
 # What summing one pixel's inputs costs, in steps of one vector.
 _LEAST_STEPS_SAVED = 16
+# The pixels from which matrix tiles beat the vector unit. A flat band has to be filled first.
+_LEAST_RUN, _LEAST_RUN_IN_A_FLAT_BAND = 4, 8
 
 
 class Arithmetic(NamedTuple):
@@ -87,7 +89,8 @@ def repays_pixel_terms(task: Product, target: Target) -> bool:
 
 def fills_matrix_tiles(task: Product) -> bool:
     """Whether a tile would be full enough to beat the vector unit."""
-    has_a_run = task.columns.outputs >= 4 or task.rows.outputs * task.columns.outputs >= 8
+    wide = task.columns.outputs
+    has_a_run = wide >= _LEAST_RUN or task.rows.outputs * wide >= _LEAST_RUN_IN_A_FLAT_BAND
     return has_a_run and task.src.shape[-1] > 0 and task.weights.info.size >= 128
 
 

@@ -28,7 +28,7 @@ _SLACK = 64
 
 
 class Order(Enum):
-    """Of the cells along an axis. In the last two, each output has its own copy of its taps."""
+    """Of the cells along an axis. By output or by tap, each output has its own copy of its taps."""
 
     AS_IN_THE_IMAGE = auto()
     BY_OUTPUT = auto()
@@ -50,11 +50,19 @@ class BandAxis(NamedTuple):
 
     @property
     def output_step(self) -> int:
-        return {Order.BY_OUTPUT: self.axis.taps, Order.BY_TAP: 1}.get(self.order, self.axis.stride)
+        return self._steps[0]
 
     @property
     def tap_step(self) -> int:
-        return {Order.BY_OUTPUT: 1, Order.BY_TAP: self.outputs}.get(self.order, self.axis.dilation)
+        return self._steps[1]
+
+    @property
+    def _steps(self) -> tuple[int, int]:
+        return {
+            Order.AS_IN_THE_IMAGE: (self.axis.stride, self.axis.dilation),
+            Order.BY_OUTPUT: (self.axis.taps, 1),
+            Order.BY_TAP: (1, self.outputs),
+        }[self.order]
 
     @property
     def size(self) -> int:

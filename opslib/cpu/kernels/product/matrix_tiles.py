@@ -41,7 +41,10 @@ class MatrixPanel(Panel):
     backlog: Backlog
 
     def run(self) -> None:
-        """A run is `tile_height` neighbours in one row. The last of a row steps back."""
+        """A run is `tile_height` neighbours in one row. The last of a row steps back.
+
+        All of a flat band is one row.
+        """
         height, backlog, (high, wide) = self.tiling.tile_height, self.backlog, self.extent
         if self.tiling.band_is_flat:
             high, wide = scalar(1), high * wide

@@ -27,7 +27,7 @@ class Pixels(NamedTuple):
     row_length: int | None = None
 
     def are_even_in(self, height: int) -> bool:
-        return (self.row_length or height) % height == 0
+        return self.row_length is None or self.row_length % height == 0
 
 
 def choose_tile(

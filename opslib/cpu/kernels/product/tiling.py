@@ -27,7 +27,7 @@ _MIN_PIXELS_TO_FETCH_FOR = 16
 # Matrix tiles are exempt, since large blocks cost them more.
 _MAX_REREAD_BYTES = 256 * 1024
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
-PIXELS_LOST_A_UNIT = 4
+PIXELS_LOST_A_UNIT, _MATRIX_PIXELS_LOST_A_UNIT = 4, 8
 # Cores seldom keep pace with one another, so the last to finish is late by a part of its unit.
 _ROUNDS_OF_STRAGGLING = 0.5
 # Below this, moving sums in and out of the registers costs more than the L1 cache saves.
@@ -192,8 +192,8 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
     if arithmetic.in_matrix_tiles:
         height, vectors = even_share(columns.outputs, amx.ROWS), 1 + (filters > amx.WORDS)
-        if rows.outputs == 1 and columns.outputs > amx.ROWS:  # Runs go in pairs.
-            height = ceil_div(even_share(columns.outputs, 2 * amx.ROWS), 2)
+        if rows.outputs == 1 and columns.outputs > amx.ROWS:
+            height = paired_height(columns.outputs)
     else:
         row_length = None if _has_blocks_within_rows(task) else columns.outputs
         layout = Pixels(pixels, channels * columns.stride, row_length)
@@ -231,11 +231,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     skips_padding = not panels.offset_row and share < _MOSTLY_REAL
     # Where tiles start decides which taps they leave out, and no thread count may change that.
     sharers = 1 if skips_padding else threads
-    # Matrix tiles take two runs at a time, and get through more pixels while weights arrive.
-    runs = 2 if arithmetic.in_matrix_tiles else 1
-    lost = runs * PIXELS_LOST_A_UNIT
+    lost = _MATRIX_PIXELS_LOST_A_UNIT if arithmetic.in_matrix_tiles else PIXELS_LOST_A_UNIT
     if down.size > 1 and across.parts == 1:
-        down = down.shared(sharers, others, width=across.size, tile=runs * height, lost=lost)
+        # A pair of runs may lie in two rows, or in more if a flat band joins short ones.
+        tile = max(2 * height, amx.ROWS) if arithmetic.in_matrix_tiles else height
+        down = down.shared(sharers, others, width=across.size, tile=tile, lost=lost)
     else:
         across = across.shared(sharers, others * down.parts, width=1, tile=at_once, lost=lost)
     smallest = down.smallest * across.smallest
@@ -265,6 +265,11 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         in_matrix_tiles=arithmetic.in_matrix_tiles,
         skips_padding=skips_padding,
     )
+
+
+def paired_height(pixels: int) -> int:
+    """Of the runs of matrix tiles, which go in pairs, along so many evenly spaced pixels."""
+    return ceil_div(even_share(pixels, 2 * amx.ROWS), 2)
 
 
 def _height_to_share(pixels: int, height: int, threads: int) -> int:

@@ -54,9 +54,12 @@ def suits_unpacked(task: Product, target: Target) -> bool:
     shape = Matrices.of(task)
     if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
         return False
-    is_large = 4 * shape.depth * shape.filters > target.l2_bytes
-    most_rows = target.registers // _REGISTERS_A_ROW * (2 if is_large else 1)
+    most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, target) else 1)
     return shape.filters >= target.lanes and shape.rows <= most_rows
+
+
+def _is_large(shape: Matrices, target: Target) -> bool:
+    return 4 * shape.depth * shape.filters > target.l2_bytes
 
 
 def plan_unpacked(plan: CpuPlan, task: Product) -> None:
@@ -67,9 +70,10 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     height, vectors = choose_tile(rows, shape.filters, arithmetic, plan.target)
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     whole_lines = width - width % (CACHE_LINE // 4)
-    is_far = 4 * shape.depth * shape.filters > plan.target.l2_bytes and width < shape.filters
-    if is_far and height == shape.rows and height * whole_lines >= INDEPENDENT_SUMS * lanes:
-        # The weights set the pace, and a line that two tiles share may be fetched twice.
+    waits_for_weights = height == shape.rows and _is_large(shape, plan.target)
+    keeps_busy = height * whole_lines >= INDEPENDENT_SUMS * lanes
+    if waits_for_weights and keeps_busy and width < shape.filters:
+        # A line that two tiles share may be fetched twice.
         width = whole_lines
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
