@@ -112,6 +112,7 @@ FORCED = {
     "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
     "rows fetched for resampling": (ops.Resize, None, resampling, "_outgrows_cache", lambda *_: 1),
+    "fetched pixels": (ops.Resize, None, _prefetching, "fetches_output", lambda *_: 1),
     "fetched elements": (ops.Quantize, None, _prefetching, "fetches_input", lambda *_: 1),
     "fetched rows": (ops.Reduce, "float32", _prefetching, "fetches_rows", lambda *_: 1),
     "fetched softmax": (ops.Softmax, None, _prefetching, "fetches_output", lambda *_: 1),

@@ -35,6 +35,7 @@ from ..codegen import (
 )
 from ..codegen.memory import STREAMED_BYTES, finish_streaming
 from ..codegen.permutes import permute, permuted_lanes
+from . import _prefetching
 from ._indexing import rows_of
 from .repeating import plan_repeating, suits_repeating
 
@@ -93,6 +94,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         window=runs.window,
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
+        fetches_output=_prefetching.fetches_output(nbytes, target),
         streams=nbytes >= STREAMED_BYTES and dst_row * dst.dtype.itemsize >= 1024,
     )
 
@@ -160,6 +162,7 @@ class _Across:
     taps: int
     window: int
     lanes: int
+    fetches_output: bool
 
     def __call__(
         self, row: Ptr, line: Ptr, block: Span, ahead: Scalar | None, *, streaming: bool = False
@@ -193,6 +196,8 @@ class _Across:
                 mixed = self.blend(*map(self.load, cells), weight)
                 out.store(Strip.whole(strip.offset, self.lanes), mixed)
             else:
+                if self.fetches_output and not streaming:
+                    (out + strip.offset).prefetch_stream(strip.length)
                 (out.stream if streaming else out.store)(strip, *cells)
 
     def _windows(self, sources: list[Ptr], picks: list[Vec], weights: Vec, out: Ptr) -> None:
@@ -226,11 +231,12 @@ def resample(
     window: int,
     lanes: int,
     output_lanes: int,
+    fetches_output: bool,
     streams: bool,
 ) -> None:
     """A unit is one output row of one block."""
     (load, blend, finish), (row_cells, row_weights) = mixing, rows
-    across = _Across(*runs, load, blend, run_length, taps, window, lanes)
+    across = _Across(*runs, load, blend, run_length, taps, window, lanes, fetches_output)
     # An input row has the line of its parity, so that two neighbours never evict each other.
     row_in_line = Ptr.on_stack(INT64, 2)
 
