@@ -2,16 +2,19 @@
 
 import ctypes
 import mmap
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import cpu, testing
+from opslib import TensorInfo, cpu, ops, testing
+from opslib.cpu.kernels.product import unpacked
 
 from .cpu_samples import SAMPLES
 from .hostile import hostile_inputs
+from .test_large_shapes import random_case
 
 each_target = pytest.mark.parametrize("target", cpu.targets())
 PLACES = "first", "last", "one element in"
@@ -67,3 +70,23 @@ def test_every_kernel_family(name, target):
 @given(testing.cases(), st.sampled_from(cpu.targets()))
 def test_any_case(case, target):
     check(case, target)
+
+
+@each_target
+@settings(max_examples=settings().max_examples // 2)
+@given(rows=st.integers(1, 2), depth=st.integers(1, 40), filters=st.integers(32, 700))
+def test_unpacked_weights_give_the_same_sums_however_they_are_aligned(target, rows, depth, filters):
+    case = random_case(ops.MatMul(), "float32", lhs=(2, rows, depth), rhs=(2, depth, filters))
+    product = ops.Node(case.op, lhs="lhs", rhs="rhs", dst="x")
+    graph = ops.Graph([product, ops.Node(ops.Binary("add"), lhs="x", rhs="y", dst="dst")])
+    inputs = {**case.inputs, "y": case.expected["dst"][::-1].copy()}
+    infos = {slot: TensorInfo.of(x) for slot, x in inputs.items()}
+    with mock.patch.object(unpacked, "_aligns", return_value=True):
+        kernel = cpu.Backend(threads=2, target=target).configure(case.op, **case.infos)
+        fused = cpu.Backend(threads=2, target=target).configure(graph, **infos)
+    assert "aligned tiles" in kernel.algorithm
+    plain = run_between_guards(kernel, dict(case.inputs))
+    testing.check_outputs(case, plain)
+    np.testing.assert_array_equal(
+        run_between_guards(fused, inputs)["dst"], plain["dst"] + inputs["y"]
+    )

@@ -4,22 +4,29 @@ from collections.abc import Sequence
 from itertools import chain
 
 from ...._tensor_info import FLOAT32, INT32
-from ...codegen import Ptr, Strip, Var, current_target
+from ...codegen import Index, Ptr, Strip, Var, current_target
 from ...codegen.dot import dot
 
 
 def add_products(
-    sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
+    sums: list[list[Var]],
+    cells: list[Ptr],
+    weights: Ptr,
+    steps: int,
+    pitch: int,
+    starts: Sequence[Index] = (),
 ) -> None:
-    """Some steps of every sum in the tile. Each is a word of every row, times a row of weights."""
+    """Some steps of every sum in the tile. Each is a word of every row, times a row of weights.
+
+    That row's vectors follow one another, unless their ``starts`` are given.
+    """
     target = current_target()
     dtype = cells[0].dtype
     lanes = target.vector_bytes // dtype.itemsize
+    starts = starts or range(0, len(sums[0]) * lanes, lanes)
     totals = [[total.value for total in row] for row in sums]
     for step in range(steps):
-        columns = [
-            weights.load(Strip.whole(step * pitch + n * lanes, lanes)) for n in range(len(sums[0]))
-        ]
+        columns = [weights.load(Strip.whole(step * pitch + start, lanes)) for start in starts]
         columns = [x.to(dtype) if x.dtype.itemsize < dtype.itemsize else x for x in columns]
         for row, cell in zip(totals, cells, strict=True):
             word = cell.as_type(FLOAT32 if cell.dtype == FLOAT32 else INT32)[step]

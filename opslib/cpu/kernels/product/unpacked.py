@@ -4,6 +4,7 @@ A few rows of weights at a time stream past, from left to right, while the sums 
 """
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div, even_share
@@ -12,6 +13,7 @@ from ...._lowering.tasks import Product
 from ...._tensor_info import FLOAT32
 from ..._step import CpuPlan, Scratch, Units
 from ...codegen import (
+    Index,
     Ptr,
     Scalar,
     Span,
@@ -38,6 +40,8 @@ _REGISTERS_A_ROW = 4
 # With this many rows, parking the sums costs more than fetching a deeper slab in software does.
 _ROWS_WORTH_FETCHING_FOR = 4
 _FETCHED_SLAB = 32
+# In a narrower tile, the vectors at its ends would cost more than aligning the others saves.
+_VECTORS_WORTH_ALIGNING = 8
 
 
 class _Cuts(NamedTuple):
@@ -47,6 +51,8 @@ class _Cuts(NamedTuple):
     across: int
     slab: int
     prefetches: bool
+    # Whether a tile has one more vector, so that all but its two ends can load from whole lines.
+    aligns: bool
 
 
 def suits_unpacked(task: Product, target: Target) -> bool:
@@ -62,19 +68,36 @@ def _is_large(shape: Matrices, target: Target) -> bool:
     return 4 * shape.depth * shape.filters > target.l2_bytes
 
 
-def plan_unpacked(plan: CpuPlan, task: Product) -> None:
-    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
-    assert shape is not None
-    arithmetic = centred_arithmetic(task)
-    rows = Pixels(shape.rows, shape.depth)
-    height, vectors = choose_tile(rows, shape.filters, arithmetic, plan.target)
+def _aligns(shape: Matrices, target: Target) -> bool:
+    """NumPy aligns to 16 bytes. Few rows are bound by loads, and one that spans lines is two."""
+    vectors = min(shape.filters // target.lanes, target.registers // 2 // shape.rows)
+    rows_are_alike = shape.filters % target.lanes == 0
+    return target.vector_bytes > 16 and rows_are_alike and vectors >= _VECTORS_WORTH_ALIGNING
+
+
+def _choose_tile(task: Product, shape: Matrices, target: Target, aligns: bool) -> tuple[int, int]:
+    """Its rows and its filters."""
+    if aligns:
+        height, vectors = shape.rows, target.registers // 2 // shape.rows
+    else:
+        rows = Pixels(shape.rows, shape.depth)
+        height, vectors = choose_tile(rows, shape.filters, centred_arithmetic(task), target)
+    lanes = target.lanes
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     whole_lines = width - width % (CACHE_LINE // 4)
-    waits_for_weights = height == shape.rows and _is_large(shape, plan.target)
+    waits_for_weights = height == shape.rows and _is_large(shape, target)
     keeps_busy = height * whole_lines >= INDEPENDENT_SUMS * lanes
     if waits_for_weights and keeps_busy and width < shape.filters:
         # A line that two tiles share may be fetched twice.
-        width = whole_lines
+        return height, whole_lines
+    return height, width
+
+
+def plan_unpacked(plan: CpuPlan, task: Product) -> None:
+    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
+    assert shape is not None
+    aligns = _aligns(shape, plan.target)
+    height, width = _choose_tile(task, shape, plan.target, aligns)
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
     # So many rows evict each other from L1, which a tile of partial lines would suffer from.
@@ -83,14 +106,14 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
     units = task.dst.shape[0] * tiles_across
     plan.step(
-        f"GEMM on unpacked weights, {height}x{width} tiles",
+        f"GEMM on unpacked weights, {height}x{width}{' aligned' * aligns} tiles",
         multiply,
         *(task.src, task.weights, Written(task.dst), *task.epilogue),
-        Scratch(tiles_down * across * height * width, FLOAT32),
+        Scratch(tiles_down * across * height * (width + aligns * lanes), FLOAT32),
         # Short runs of units would cut the streams short.
         Units(units, cycles, cycles / units * across / 6),
         shape=shape,
-        cuts=_Cuts(height, width, across, slab, prefetches),
+        cuts=_Cuts(height, width, across, slab, prefetches, aligns),
     )
 
 
@@ -107,10 +130,11 @@ def multiply(
     cuts: _Cuts,
 ) -> None:
     """A unit is a column of tiles. The last tile on either axis steps back."""
-    (height, width, _, slab, prefetches), lanes = cuts, current_target().lanes
+    (height, width, _, slab, prefetches, aligns), lanes = cuts, current_target().lanes
     finish = Finish(formula, operands, shape.extents, shape.filters)
     tiles_down = ceil_div(shape.rows, height)
-    vectors = [Strip.whole(n, lanes) for n in range(0, width, lanes)]
+    held = width + aligns * lanes
+    vectors = [Strip.whole(n, lanes) for n in range(0, held, lanes)]
     unroll = unrolling((slab, shape.depth), height * len(vectors))
 
     def tiles(columns: Span) -> Iterator[tuple[Scalar, Scalar, Ptr]]:
@@ -122,15 +146,22 @@ def multiply(
                 yield (
                     minimum(down * height, shape.rows - height),
                     left,
-                    parked + number * (height * width),
+                    parked + number * (height * held),
                 )
 
-    def accumulate(rows: Ptr, column: Ptr, steps: Scalar, own: Ptr) -> None:
-        places = [own + row * width for row in range(height)]
+    def runs(w: Ptr, left: Scalar) -> list[list[Index]]:
+        """Where a tile's vectors start among its filters, in runs of neighbours."""
+        if not aligns:
+            return [list(range(0, width, lanes))]
+        first = lanes - (w + left).address // 4 % lanes
+        return [[0], [first + n for n in range(0, width - lanes, lanes)], [width - lanes]]
+
+    def accumulate(rows: Ptr, column: Ptr, starts: list[Index], steps: Scalar, own: Ptr) -> None:
+        places = [own + row * held for row in range(height)]
         sums = [[Var(place.load(strip)) for strip in vectors] for place in places]
         with loop(0, steps, unroll) as step:
             cells = [rows + (step + row * shape.depth) for row in range(height)]
-            add_products(sums, cells, column + step * shape.filters, unroll, shape.filters)
+            add_products(sums, cells, column + step * shape.filters, unroll, shape.filters, starts)
             for n in range(unroll if prefetches else 0):
                 later = column + (step + slab + n) * shape.filters
                 later.prefetch_stream(width, distance=0, level=2)
@@ -143,15 +174,18 @@ def multiply(
         with loop(part.begin, part.end, cuts.across) as first:
             columns = Span(first, minimum(first + cuts.across, part.end))
             for _, _, own in tiles(columns):
-                for start in range(0, height * width, lanes):
+                for start in range(0, height * held, lanes):
                     own.store(Strip.whole(start, lanes), 0)
             with loop(0, shape.depth, slab) as begin:
                 for top, left, own in tiles(columns):
                     corners = x + (top * shape.depth + begin), w + (begin * shape.filters + left)
                     steps = minimum(shape.depth - begin, slab)
-                    accumulate(corners[0].opaque(), corners[1].opaque(), steps, own)
+                    starts = list(chain(*runs(w, left)))
+                    accumulate(corners[0].opaque(), corners[1].opaque(), starts, steps, own)
             for top, left, own in tiles(columns):
                 with loop(height) as row:
                     pixel = image * shape.rows + top + row
-                    pieces = [Piece(pixel, at, (own + row * width).load(at)) for at in vectors]
-                    finish.moved(0, left).store(pieces, dst + left, shape.pitch)
+                    sums = map((own + row * held).load, vectors)
+                    for run in runs(w, left):
+                        pieces = [Piece(pixel, Strip.whole(at, lanes), next(sums)) for at in run]
+                        finish.moved(0, left).store(pieces, dst + left, shape.pitch)
