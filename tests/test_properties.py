@@ -100,6 +100,7 @@ FORCED = {
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
     "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
     "fetched slabs": (ops.MatMul, "float32", unpacked, "_ROWS_WORTH_FETCHING_FOR", 1),
+    "fetched weights": (ops.MatMul, "float32", _prefetching, "fetches_weights", lambda *_: 1),
     "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
     "shallow slabs": (ops.Conv2d, None, tiling, "_slab_words", lambda *_: 4),
     "spaced bands": (ops.Conv2d, None, tiling, "_crowds", lambda cell, line: True),

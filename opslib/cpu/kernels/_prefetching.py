@@ -18,3 +18,8 @@ def fetches_rows(nbytes: int, target: Target) -> bool:
 def fetches_output(nbytes: int, target: Target) -> bool:
     """A Xeon's stores wait for their lines, one after another. AMD's only lose by it."""
     return nbytes > target.l2_bytes and not host_is_amd()
+
+
+def fetches_weights(nbytes: int) -> bool:
+    """For unpacked ones. AMD's cores follow many rows unaided, while these stay in the L3 cache."""
+    return not host_is_amd() or nbytes > STREAMED_BYTES // 2

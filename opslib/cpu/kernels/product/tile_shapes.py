@@ -16,7 +16,7 @@ _MAX_ROWS_PAGES_APART = 8
 _MIN_ROWS, _MIN_PIXELS_TO_DIVIDE = 4, 17
 # Eight sums just cover the latency, and then every late load leaves a multiplier idle.
 _SUMS_WITH_SLACK = 12
-_MAX_VECTORS = 6
+MAX_VECTORS = 6
 
 
 class Pixels(NamedTuple):
@@ -35,7 +35,7 @@ def choose_tile(
     filters: int,
     arithmetic: Arithmetic,
     target: Target,
-    most_vectors: int = _MAX_VECTORS,
+    most_vectors: int = MAX_VECTORS,
 ) -> tuple[int, int]:
     """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
     total_vectors = ceil_div(filters, target.lanes)

@@ -26,12 +26,13 @@ from ...codegen import (
     minimum,
 )
 from ...codegen.dot import INDEPENDENT_SUMS
+from .. import _prefetching
 from .._epilogue import Finish, Piece
 from .._indexing import rows_of
 from .arithmetic import centred_arithmetic
 from .matrices import Matrices
 from .registers import add_products, unrolling
-from .tile_shapes import Pixels, choose_tile
+from .tile_shapes import MAX_VECTORS, Pixels, choose_tile
 
 # As many streams as the hardware fetches ahead of, and as L1 has ways for.
 _STREAMS = 8
@@ -42,6 +43,7 @@ _ROWS_WORTH_FETCHING_FOR = 4
 _FETCHED_SLAB = 32
 # In a narrower tile, the vectors at its ends would cost more than aligning the others saves.
 _VECTORS_WORTH_ALIGNING = 8
+_MANY_ROWS, _MAX_VECTORS_OF_MANY_ROWS = 8, 4
 
 
 class _Cuts(NamedTuple):
@@ -80,8 +82,10 @@ def _choose_tile(task: Product, shape: Matrices, target: Target, aligns: bool) -
     if aligns:
         height, vectors = shape.rows, target.registers // 2 // shape.rows
     else:
-        rows = Pixels(shape.rows, shape.depth)
-        height, vectors = choose_tile(rows, shape.filters, centred_arithmetic(task), target)
+        rows, arithmetic = Pixels(shape.rows, shape.depth), centred_arithmetic(task)
+        # Each tile down reads the weights again, so many rows want taller tiles than packed ones.
+        most_vectors = _MAX_VECTORS_OF_MANY_ROWS if shape.rows >= _MANY_ROWS else MAX_VECTORS
+        height, vectors = choose_tile(rows, shape.filters, arithmetic, target, most_vectors)
     lanes = target.lanes
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     whole_lines = width - width % (CACHE_LINE // 4)
@@ -101,8 +105,9 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
     # So many rows evict each other from L1, which a tile of partial lines would suffer from.
-    prefetches = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
-    slab = max(_FETCHED_SLAB if prefetches else _STREAMS, room // shape.filters // 4 * 4)
+    is_deep = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
+    slab = max(_FETCHED_SLAB if is_deep else _STREAMS, room // shape.filters // 4 * 4)
+    prefetches = is_deep and _prefetching.fetches_weights(task.weights.info.nbytes)
     cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
     units = task.dst.shape[0] * tiles_across
     plan.step(
