@@ -207,7 +207,7 @@ def extreme_of_three(pick: Callable[[Vec, Vec], Vec], a: Vec, b: Vec, best: Vec)
     """A strict `maximum` or `minimum` with one check for NaN. ``pick`` keeps one in ``best``."""
     # LLVM would pack the conditions of a wider vector into bytes.
     if a.lanes > (lanes := current_target().lanes):
-        parts = ([x.part(n, lanes) for x in (a, b, best)] for n in range(0, a.lanes, lanes))
+        parts = zip(*(x.parts(lanes) for x in (a, b, best)), strict=True)
         return concat([extreme_of_three(pick, *three) for three in parts])
     return where(a.eq(a) & b.eq(b), pick(pick(a, b), best), _all_ones())
 

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-from ...._arrays import PAGE, ceil_div, even_share
+from ...._arrays import ceil_div, even_share
 from ...codegen import Target
+from .._indexing import CACHE_WAYS, cache_sets
 from .arithmetic import Arithmetic
 
 # A tile whose rows are not evenly spaced needs a general register for each.
 MAX_SCATTERED_ROWS = 8
 _MAX_EVEN_ROWS = 14
-# Rows that are whole pages apart share one set of the L1 cache.
-_MAX_ROWS_PAGES_APART = 8
 # A tile may be lower than the registers allow, to divide the pixels evenly. That means more passes
 # over the weights, which cost too much with fewer rows or pixels than these.
 _MIN_ROWS, _MIN_PIXELS_TO_DIVIDE = 4, 17
@@ -71,8 +70,8 @@ def _heights(pixels: Pixels, vectors: int, arithmetic: Arithmetic, target: Targe
     held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
     # In a tile of one vector, LLVM moves each sum into the register of its input.
     fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
-    are_pages_apart = pixels.pitch * 4 // arithmetic.word % PAGE == 0
-    most = min(fitting, pixels.total, _MAX_ROWS_PAGES_APART if are_pages_apart else _MAX_EVEN_ROWS)
+    rows_in_l1 = cache_sets(pixels.pitch * 4 // arithmetic.word) * CACHE_WAYS
+    most = min(fitting, pixels.total, rows_in_l1, _MAX_EVEN_ROWS)
     heights = [
         even_share(pixels.total, height)
         for height in range(most, min(most, _MIN_ROWS) - 1, -1)

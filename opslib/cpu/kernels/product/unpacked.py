@@ -70,9 +70,14 @@ def _is_large(shape: Matrices, target: Target) -> bool:
     return 4 * shape.depth * shape.filters > target.l2_bytes
 
 
+def _most_aligned_vectors(shape: Matrices, target: Target) -> int:
+    """For a tile of all the rows, whose sums take half of the registers."""
+    return target.registers // 2 // shape.rows
+
+
 def _aligns(shape: Matrices, target: Target) -> bool:
     """NumPy aligns to 16 bytes. Few rows are bound by loads, and one that spans lines is two."""
-    vectors = min(shape.filters // target.lanes, target.registers // 2 // shape.rows)
+    vectors = min(shape.filters // target.lanes, _most_aligned_vectors(shape, target))
     rows_are_alike = shape.filters % target.lanes == 0
     return target.vector_bytes > 16 and rows_are_alike and vectors >= _VECTORS_WORTH_ALIGNING
 
@@ -80,7 +85,7 @@ def _aligns(shape: Matrices, target: Target) -> bool:
 def _choose_tile(task: Product, shape: Matrices, target: Target, aligns: bool) -> tuple[int, int]:
     """Its rows and its filters."""
     if aligns:
-        height, vectors = shape.rows, target.registers // 2 // shape.rows
+        height, vectors = shape.rows, _most_aligned_vectors(shape, target)
     else:
         rows, arithmetic = Pixels(shape.rows, shape.depth), centred_arithmetic(task)
         # Each tile down reads the weights again, so many rows want taller tiles than packed ones.
