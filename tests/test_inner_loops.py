@@ -1,4 +1,4 @@
-"""The assembly of products, for every target whether or not this machine can run it."""
+"""The assembly of kernels, for every target whether or not this machine can run it."""
 
 import re
 
@@ -87,3 +87,18 @@ def test_pairs_are_multiplied_and_added_by_one_instruction(target):
 
 def test_sse4_multiplies_vectors():
     assert assembly_of(*LAYERS[0], "sse4", "float32").count("mulps") >= 8
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("op", "shape"), [(ops.Activation("log1p"), (4096,)), (ops.Softmax(), (512, 5))]
+)
+def test_vectors_on_the_stack_do_not_span_cache_lines(op, shape, target):
+    plan = plan_of(op, {"src": TensorInfo(shape, "float32")}, target)
+    assembly = compiler.assembly(plan.steps[-1].routine.emit, plan.target)
+    width = plan.target.vector_bytes
+    assert int(re.search(r"andq\s+\$-(\d+), %rsp", assembly)[1]) >= width
+    whole = f"%{'y' if width == 32 else 'z'}mm"
+    moves = (line for line in assembly.splitlines() if "vmov" in line and whole in line)
+    for offset in re.findall(r"(\d+)\(%rsp", "".join(moves)):
+        assert int(offset) % width == 0

@@ -76,7 +76,9 @@ class Ptr:
 
     @staticmethod
     def on_stack(dtype: DType, count: int) -> "Ptr":
-        return Ptr(stack_slot(ir_type(dtype), count), dtype)
+        slot = stack_slot(ir_type(dtype), count)
+        slot.align = CACHE_LINE
+        return Ptr(slot, dtype)
 
     @property
     def address(self) -> Scalar:

@@ -79,6 +79,8 @@ def constant_words(words: Sequence[Index]) -> Scalar:
 def step_function(name: str, dtype: DType) -> Iterator[tuple[Ptr, Ptr, Ptr, Scalar, Scalar]]:
     """Defines ``void name(params, tensors, scratch, int64_t begin, int64_t end)``."""
     with session.defining(name, [POINTER] * 3 + [_WORD] * 2) as arguments:
+        # Unasked, LLVM spills vectors across cache lines, depending on where the stack starts.
+        builder().function.attributes.alignstack = current_target().vector_bytes
         params, tensors, scratch = (Ptr(argument, dtype) for argument in arguments[:3])
         yield params, tensors, scratch, Vec(arguments[3], INT64), Vec(arguments[4], INT64)
 
