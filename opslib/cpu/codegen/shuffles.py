@@ -1,6 +1,6 @@
 """Rearranging lanes: transposition, interleaving and table look-up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -68,9 +68,9 @@ class Table:
         if "avx512vbmi" in target.features:
             blocks = [entries.part(start, 64).bits_as(INT8) for start in range(0, 256, 64)]
         elif target.is_x86 and not target.is_stand_in:
-            differences = (b ^ blocks[n - 1] if n % 8 else b for n, b in enumerate(blocks))
+            differences = [b ^ blocks[n - 1] if n % 8 else b for n, b in enumerate(blocks)]
             lanes = [lane % 16 for lane in range(target.vector_bytes)]
-            blocks = [difference.shuffle(lanes) for difference in differences]
+            blocks = [differences[n + half].shuffle(lanes) for n in range(8) for half in (0, 8)]
         # The prefetch pins the blocks in memory. Otherwise LLVM works them out again in the loop.
         self._blocks = Ptr.on_stack(INT8, 16 * target.vector_bytes)
         for n, block in enumerate(blocks):
@@ -93,19 +93,24 @@ class Table:
         return concat(results).part(0, indices.lanes).bits_as(self._dtype)
 
 
-def _look_up_x86(differences: Iterable[Vec], parts: list[Vec]) -> list[Vec]:
+def _look_up_x86(differences: Iterator[Vec], parts: list[Vec]) -> list[Vec]:
     # pshufb gives zero for a negative index. Counting down by 16 therefore visits every block up
     # to the right one, and the differences between those blocks add up to it.
     lanes = parts[0].lanes
     name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[lanes]
-    results, remaining = [Vec.full(0, INT8, lanes)] * len(parts), parts
-    for number, difference in enumerate(differences):
-        if number == 8:
-            remaining = [part ^ -128 for part in parts]
+
+    def add(sums: list[Vec], difference: Vec) -> list[Vec]:
         picked = (call(f"llvm.x86.{name}", x.ir.type, difference.ir, x.ir) for x in remaining)
-        results = [result ^ result.like(x) for result, x in zip(results, picked, strict=True)]
-        remaining = [x.intrinsic("ssub.sat", 16) for x in remaining]
-    return results
+        return [(total ^ total.like(x)).pinned() for total, x in zip(sums, picked, strict=True)]
+
+    # The table's two halves take turns, on one count. Unpinned, LLVM would reorder and spill.
+    lower = upper = [Vec.full(0, INT8, lanes)] * len(parts)
+    remaining = [part & 127 for part in parts]
+    for number in range(8):
+        if number:
+            remaining = [(x - 16).pinned() for x in remaining]
+        lower, upper = add(lower, next(differences)), add(upper, next(differences))
+    return [where(x < 0, a, b) for x, a, b in zip(parts, upper, lower, strict=True)]
 
 
 def _look_up_vbmi(blocks: list[Vec], indices: Vec) -> Vec:
