@@ -27,9 +27,9 @@ _LOG = (
     -0.14307572,
     0.08734867,
 )
-# tanh(x) / x as a quotient, in x^2, for x <= 8.2: 8.7e-9.
-_TANH_ABOVE = (1, 0.13434537, 0.0035595265, 2.1683167e-05, 1.4903168e-08)
-_TANH_BELOW = (1, 0.46767867, 0.02611917, 0.00033910462, 8.3963994e-07)
+# tanh(x) / x as a quotient, in x^2, for x <= 8.2: 1.3e-8.
+_TANH_ABOVE = (1, 0.1343447, 0.0035594436, 2.1681682e-05, 2**-26)
+_TANH_BELOW = (1, 0.46767798, 0.026118863, 0.00033909047, 8.3955445e-07)
 # Taylor series for float64: of log2((1 + s) / (1 - s)) / s in s^2, and of 2^r. Both within 3e-10.
 _LOG2_SERIES = tuple(2 / math.log(2) / (2 * n + 1) for n in range(6))
 _EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(9))
@@ -109,8 +109,10 @@ def within(x: Vec, bound: float) -> Vec:
 
 def tanh(x: Vec) -> Vec:
     # The last floats at which the rounded quotient is exactly 1, and has not yet been above it.
-    x = within(x, 8.196461 if current_target().has_fma else 8.001797)
-    return x * polynomial(x * x, _TANH_ABOVE) / polynomial(x * x, _TANH_BELOW)
+    x = within(x, 8.160599 if current_target().has_fma else 8.151091)
+    # Scaling is exact, and gives a leading 1, which saves a multiplication.
+    above, below = ([c / _TANH_ABOVE[-1] for c in fit] for fit in (_TANH_ABOVE, _TANH_BELOW))
+    return x * polynomial(x * x, above) / polynomial(x * x, below)
 
 
 def log1p_unit(x: Vec) -> Vec:
