@@ -141,10 +141,12 @@ class Kernel(Immutable, ABC):
 
     def _converted(self, entries: dict[str, Entry]) -> dict[str, Entry]:
         """With constants of other layouts in this kernel's, if they may be. They keep it."""
+        prepared = {slot: entry for slot, entry in entries.items() if isinstance(entry, Prepared)}
+        foreign = set(filter(self._converts, {entry.snapshot for entry in prepared.values()}))
         converted: dict[Snapshot, Snapshot] = {}
         result = dict(entries)
-        for slot, entry in entries.items():
-            if isinstance(entry, Prepared) and self._converts(snapshot := entry.snapshot):
+        for slot, entry in prepared.items():
+            if (snapshot := entry.snapshot) in foreign:
                 self._signature.check_prepared(slot, entry)
                 if snapshot not in converted:
                     converted[snapshot] = self._conversion_of(snapshot)
@@ -157,7 +159,7 @@ class Kernel(Immutable, ABC):
     def _conversion_of(self, snapshot: Snapshot) -> Snapshot:
         layout = self._layout_of(snapshot.slots)
         if layout not in snapshot.conversions:
-            made = self._snapshot(self._signature.constants(snapshot.originals))
+            made = self._snapshot(self._signature.constants(snapshot.own_originals()))
             snapshot.conversions.setdefault(layout, replace(made, originals=snapshot.originals))
         return snapshot.conversions[layout]
 

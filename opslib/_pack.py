@@ -96,10 +96,14 @@ class Snapshot:
     # What kernels of other layouts have made of it, by layout. An unpickled one has none itself.
     conversions: dict[str, "Snapshot"] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def own_originals(self) -> dict[str, Array]:
+        """The snapshots of one model all hold the originals of the whole."""
         if self.originals is None:
             raise TypeError("constants on a device cannot be pickled; prepare them in each process")
-        return reduced("snapshot", {slot: self.originals[slot] for slot in sorted(self.slots)})
+        return {slot: self.originals[slot] for slot in sorted(self.slots)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced("snapshot", self.own_originals())
 
     def __deepcopy__(self, memo: object) -> "Snapshot":
         return self

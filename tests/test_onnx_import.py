@@ -318,3 +318,17 @@ def test_arguments_of_the_wrong_kind_are_named():
     ):
         with pytest.raises(ConfigError, match=f"{name} must be"):
             call()
+
+
+def test_weights_that_were_prepared_in_parts_serve_another_batch_size(load, monkeypatch):
+    monkeypatch.setattr("opslib.interop._model._BATCH_BYTES", 1)
+    body = "h = Gemm<transB=1>(x, a) y = Gemm<transB=1>(h, b)"
+    weights = {"a": noise(256, 512), "b": noise(256, 256)}
+    model = load(parsed(f"g (float[N, 512] x) => (y) {{ {body} }}", **weights))
+    backend = cpu.Backend(threads=1, target=cpu.targets()[0])
+    prepared = model.bind(backend, {"x": (8, 512)}).prepared
+    for rows in (1, 49, 256):
+        bound, x = model.bind(backend, {"x": (rows, 512)}), noise(rows, 512)
+        np.testing.assert_array_equal(bound.kernel(prepared, x=x), bound(x)[0])
+    for slot, entry in prepared.items():
+        assert {made.slots for made in entry.snapshot.conversions.values()} == {frozenset([slot])}

@@ -5,6 +5,7 @@ import copy
 import gc
 import weakref
 from collections.abc import Mapping
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -251,6 +252,20 @@ def test_prepared_constants_serve_other_thread_counts(target):
     few, many = (cpu.Backend(threads=n, target=target).configure(op, **infos) for n in (2, 64))
     prepared = few.prepare(weights=weights)
     np.testing.assert_array_equal(many(prepared, src=src), few(prepared, src=src))
+
+
+def test_graphs_are_compared_once_however_many_slots_were_prepared():
+    constants = {f"c{n}": noise(4, seed=n) for n in range(6)}
+    infos = dict.fromkeys(("x0", *constants), floats(4))
+    nodes = [
+        ops.Node(ops.Binary("add"), lhs=f"x{n}", rhs=slot, dst=f"x{n + 1}")
+        for n, slot in enumerate(constants)
+    ]
+    first, second = (cpu.configure(ops.Graph(nodes), **infos) for _ in range(2))
+    prepared = first.prepare(**constants)
+    with mock.patch.object(ops.Graph, "__eq__", return_value=True) as comparison:
+        second(prepared, x0=noise(4))
+    assert comparison.call_count == 1
 
 
 def test_the_same_infos_in_another_layout_do_not_fit():
