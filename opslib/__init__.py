@@ -5,7 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._backend import Status
-from ._errors import ConfigError, DeviceError, ModelError, OpslibError, PackError
+from ._errors import ConfigError, DeviceError, ModelError, OpslibError, OutOfRangeError, PackError
 from ._kernel import Kernel
 from ._pack import TensorPack
 from ._tensor_info import OutputInfo, QuantizationInfo, TensorInfo
@@ -20,6 +20,7 @@ __all__ = [
     "Kernel",
     "ModelError",
     "OpslibError",
+    "OutOfRangeError",
     "OutputInfo",
     "PackError",
     "QuantizationInfo",

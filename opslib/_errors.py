@@ -17,6 +17,10 @@ class PackError(OpslibError, ValueError):
     """The tensors given to a kernel do not fit it. Nothing has been written."""
 
 
+class OutOfRangeError(OpslibError, IndexError, ValueError):
+    """A run met an index that its operator forbids. The outputs hold no result."""
+
+
 class ModelError(OpslibError, ValueError):
     """A model file is damaged or needs something that opslib lacks."""
 

@@ -62,7 +62,7 @@ class Operator(Pickled):
 
     def __repr__(self) -> str:
         shown = []
-        for field in dataclasses.fields(self):
+        for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
             value = getattr(self, field.name)
             if field.default is MISSING and not field.kw_only:
                 shown.append(short(value))

@@ -1,17 +1,32 @@
-"""Operators that fetch elements by index.
-
-A negative index counts from the end. One that is still out of range fetches real zero.
-"""
+"""Operators that fetch elements by index."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from .._arguments import integer, non_negative
+from .._arguments import boolean, choice, integer, non_negative
 from .._operator import Infos, Operator, Slots, parameter
 from .._tensor_info import INT32, INT64, MAX_RANK, OutputInfo, TensorInfo, is_per_channel
 from ._rules import require_axis, require_type
 
-_SLOTS = Slots(inputs=("src", "indices"))
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Indexing(Operator):
+    """A negative index counts from the end. One that is still out of range fetches real zero.
+
+    With ``out_of_range="error"`` the run raises `OutOfRangeError` instead, and with
+    ``allow_negative=False`` it does so for every negative index too.
+    """
+
+    out_of_range: str = parameter(choice(("zero", "error")), "zero")
+    allow_negative: bool = parameter(boolean, True)
+
+    _slots = Slots(inputs=("src", "indices"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.allow_negative and self.out_of_range != "error":
+            expected = "'error' when allow_negative is False"
+            raise self._error("out_of_range", expected=expected, got=self.out_of_range)
 
 
 def _require_batch(op: Operator, src: TensorInfo, indices: TensorInfo, batch_dims: int) -> None:
@@ -30,7 +45,7 @@ def _fetched(op: Operator, src: TensorInfo, indices: TensorInfo, shape: Sequence
 
 
 @dataclass(frozen=True, repr=False)
-class Gather(Operator):
+class Gather(Indexing):
     """The slices of ``src`` at ``indices`` along ``axis``, as by ``numpy.take``.
 
     Both tensors start with the same ``batch_dims`` axes, and each batch has its own indices.
@@ -39,8 +54,6 @@ class Gather(Operator):
     axis: int = parameter(integer, 0)
     _: KW_ONLY
     batch_dims: int = parameter(integer, 0)
-
-    _slots = _SLOTS
 
     def _axes(self, src: TensorInfo, indices: TensorInfo) -> tuple[int, int]:
         """``batch_dims``, which counts back from the rank of ``indices``, and ``axis``."""
@@ -58,12 +71,10 @@ class Gather(Operator):
 
 
 @dataclass(frozen=True, repr=False)
-class GatherElements(Operator):
+class GatherElements(Indexing):
     """Each index takes the place of its own position on ``axis``, and names one element."""
 
     axis: int = parameter(integer, 0)
-
-    _slots = _SLOTS
 
     def _infer(self, src: TensorInfo, indices: TensorInfo, dst: OutputInfo) -> Infos:
         require_axis(self, "src", src, self.axis)
@@ -75,15 +86,13 @@ class GatherElements(Operator):
 
 
 @dataclass(frozen=True, repr=False)
-class GatherNd(Operator):
+class GatherNd(Indexing):
     """The last axis of ``indices`` holds positions on as many axes of ``src``, and names a slice.
 
     Those axes follow the ``batch_dims`` axes that both tensors start with.
     """
 
     batch_dims: int = parameter(non_negative, 0)
-
-    _slots = _SLOTS
 
     def _infer(self, src: TensorInfo, indices: TensorInfo, dst: OutputInfo) -> Infos:
         for slot, info in (("src", src), ("indices", indices)):
