@@ -15,9 +15,9 @@ def load(path: str | os.PathLike[str]) -> Model:
     """Reads a TFLite or ONNX model. Its contents tell which, not its name."""
     file = parse("load", "path", file_path, path)
     with reading(str(file)):
-        with file.open("rb") as stream:
-            start = stream.read(64)
         try:
+            with file.open("rb") as stream:
+                start = stream.read(64)
             if start[4:8] == b"TFL3":
                 from ._tflite.reader import TfliteSource
 
@@ -26,7 +26,11 @@ def load(path: str | os.PathLike[str]) -> Model:
                 from .onnx._reader import OnnxSource
 
                 return Model(OnnxSource.read(file), str(file))
+        except OSError as error:
+            raise ModelError(error.strerror or str(error)) from error
         except ModuleNotFoundError as error:
+            if (error.name or "").startswith("opslib."):
+                raise
             extra = "tflite" if start[4:8] == b"TFL3" else "onnx"
             raise ModelError(f"{error}; install opslib with its extra, opslib[{extra}]") from None
         if start.startswith(b"version https://git-lfs"):

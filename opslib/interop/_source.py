@@ -1,11 +1,10 @@
 """What the reader of a model format provides, and how its failures are reported."""
 
-import struct
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from .._errors import ModelError, OpslibError
+from .._errors import DeviceError, ModelError, OpslibError
 from .._tensor_info import DType, QuantizationInfo
 from ._values import Value
 
@@ -29,34 +28,21 @@ class Source(Protocol):
         """The outputs in terms of these inputs."""
 
 
-# What Python and NumPy raise on offsets, indices and attributes that make no sense.
-_SIGNS_OF_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    MemoryError,
-    RecursionError,
-    TypeError,
-    ValueError,
-    struct.error,
-)
-
-
 @contextmanager
 def reading(place: str) -> Iterator[None]:
-    """Whatever goes wrong inside is a fault of the model, at ``place``."""
+    """Reports a refusal inside as a fault of the model, at ``place``.
+
+    Any other exception is a fault of the machine or of opslib, and passes through as it is.
+    """
     try:
         yield
     except ModelError as error:
         error.args = (f"{place}: {error}",)
         raise
+    except DeviceError:
+        raise
     except OpslibError as error:
         raise ModelError(f"{place}: {error}") from error
-    except OSError as error:
-        raise ModelError(f"{place}: {error.strerror or error}") from error
-    except _SIGNS_OF_DAMAGE as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise ModelError(f"{place}: the model is truncated or damaged ({cause})") from error
 
 
 def require_operators(missing: Iterable[str]) -> None:

@@ -1,43 +1,123 @@
 """One operator of a TFLite model, as a converter sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+import tflite
+
+from ..._errors import ModelError
 from ..._operator import Operator
-from ..._tensor_info import OutputInfo
+from ..._tensor_info import INT16, INT32, QUANTIZED, DType, OutputInfo, QuantizationInfo
+from .._forms import AS_STORED, cast, quantized_as
 from .._operands import Operands
 from .._source import supported
 from .._values import Value, apply
+from .tables import CustomOptions, Table
 
-_FUSED = {0: None, 1: "relu", 2: "relu1", 3: "relu6", 4: "tanh"}
+# The schema also has TANH and SIGN_BIT, which LiteRT's kernels skip.
+_FUSED = {0: None, 1: "relu", 2: "relu1", 3: "relu6"}
+
+
+def names_in(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
+
+
+TYPE_NAMES = names_in(tflite.TensorType)
+
+
+class Tensor(NamedTuple):
+    """As the file declares it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    # That of an int32 tensor too, although most operators take those for plain integers.
+    scaling: QuantizationInfo | None
+    data: Value | None
+
+    @property
+    def quantization(self) -> QuantizationInfo | None:
+        return self.scaling if self.dtype in QUANTIZED else None
 
 
 @dataclass
 class Call(Operands):
-    # The options table of the tflite package, or a custom operator's options as a dict.
-    options: Any
-    outputs: list[OutputInfo]
+    """Whatever option or input a converter does not ask for is refused afterwards."""
 
-    def integers(self, position: int) -> list[int]:
-        return [int(n) for n in self[position].data.ravel()]
+    options: Table | CustomOptions
+    declared: list[Tensor | None]
+    outputs: list[Tensor]
+    _read: set[int] = field(default_factory=set)
+
+    def optional(self, position: int) -> Value | None:
+        self._read.add(position)
+        return super().optional(position)
+
+    def require_all_read(self) -> None:
+        self.options.require_all_read()
+        for position, value in enumerate(self.inputs):
+            if value is not None and position not in self._read:
+                raise ModelError(f"input {position} is not supported")
+
+    def ranked(self, position: int, rank: int) -> Value:
+        if (x := self[position]).ndim != rank:
+            raise ModelError(f"input {position} must have rank {rank}, got the shape {x.shape}")
+        return x
+
+    def integers(self, position: int, count: int | None = None) -> list[int]:
+        x = self[position]
+        if x.dtype.kind not in "iu" or count not in (None, x.info.size):
+            amount = "" if count is None else f"{count} "
+            raise ModelError(f"input {position} must hold {amount}integers, got {x.info}")
+        return [int(n) for n in x.data.ravel()]
 
     def integer(self, position: int) -> int:
-        return int(self[position].data.item())
+        return self.integers(position, 1)[0]
 
-    def option(self, name: str, default: Any = 0) -> Any:
-        """A writer may leave out a table in which everything is at its default."""
-        return default if self.options is None else getattr(self.options, name)()
+    def pairs(self, position: int, count: int) -> list[tuple[int, int]]:
+        """A (before, after) pair for each of that many axes."""
+        ends = self.integers(position, 2 * count)
+        return list(zip(ends[::2], ends[1::2], strict=True))
+
+    def indices(self, position: int) -> Value:
+        x = quantized_as(self[position], None)
+        return cast(x, INT32) if x.dtype == INT16 else x
+
+    def scaling(self, position: int) -> QuantizationInfo | None:
+        return tensor.scaling if (tensor := self.declared[position]) else None
+
+    def copied(self, position: int) -> Value:
+        """An input whose codes LiteRT takes for the output's, whatever scale they were given."""
+        return quantized_as(self[position], self.dst.quantization)
+
+    def choice(self, name: str, meanings: Sequence[Any]) -> Any:
+        supported(name, code := self.options[name], range(len(meanings)))
+        return meanings[code]
+
+    def require_type(self, name: str, dtype: DType) -> None:
+        """An option that repeats a tensor's type must agree with it, or be left out."""
+        if (code := self.options[name]) and TYPE_NAMES.get(code) != dtype.name.upper():
+            raise ModelError(f"{name} is {TYPE_NAMES.get(code, code)}, but the tensor is {dtype}")
 
     @property
     def activation(self) -> Any:
-        supported("the fused activation", code := self.option("FusedActivationFunction"), _FUSED)
+        supported("the fused activation", code := self.options["fused_activation_function"], _FUSED)
         return _FUSED[code]
+
+    @property
+    def dst(self) -> OutputInfo:
+        return OutputInfo(self.outputs[0].dtype, self.outputs[0].quantization)
 
     def apply(self, op: Operator, src: Value | None = None, /, **inputs: Value | None) -> Value:
         """With the output quantized as the model says."""
-        dst = self.outputs[0] if self.outputs[0].quantization else None
-        return apply(op, src, **inputs, dst=dst)
+        return apply(op, src, **inputs, dst=self.dst if self.dst.quantization else None)
+
+    def on_codes(self, op: Operator) -> Value:
+        """For an operator that keeps the scale of input 0, and so takes plain integers too."""
+        x = self.copied(0)
+        is_plain = x.dtype in QUANTIZED and not x.info.quantization
+        return apply(op, quantized_as(x, AS_STORED) if is_plain else x)
 
 
 Converter = Callable[[Call], Value | Sequence[Value]]

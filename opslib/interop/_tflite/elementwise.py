@@ -3,26 +3,24 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ... import ops
-from ..._tensor_info import FLOAT32
+from ..._errors import ModelError
+from ..._tensor_info import FLOAT16, FLOAT32
 from .._forms import activate, along, cast, combine_all, compare, quantized_as, wrapping_cast
 from .._values import Value, apply
 from .call import Call, Converter
 
 _SAME_NAMES = (
-    "abs ceil cos elu exp floor hard_swish log logistic neg relu relu6 round rsqrt sign sin sqrt "
+    "abs ceil cos elu exp floor hard_swish log logistic relu relu6 round rsqrt sign sin sqrt "
     "square tanh"
 )
 _KINDS = {
-    "BITWISE_XOR": "xor",
-    "FLOOR_MOD": "mod",
     "LOGICAL_AND": "and",
     "LOGICAL_OR": "or",
-    "MAXIMUM": "max",
-    "MINIMUM": "min",
     "POW": "pow",
     "PRELU": "prelu",
-    "RIGHT_SHIFT": "shift_right",
     "SQUARED_DIFFERENCE": "squared_difference",
 }
 _RELATIONS = "equal", "greater", "greater_equal", "less", "less_equal", "not_equal"
@@ -41,9 +39,53 @@ def _arithmetic(kind: str, call: Call) -> Value:
     return _binary("trunc_div" if truncates else kind, call, call.activation)
 
 
+def _extreme(kind: str, call: Call) -> Value:
+    return call.copied(0).combined(kind, call.copied(1))
+
+
+def _codes(call: Call) -> tuple[Value, Value]:
+    return quantized_as(call[0], None), quantized_as(call[1], None)
+
+
+def _unscaled(convert: Converter, call: Call) -> Any:
+    """LiteRT computes on the codes, which is right only if they have one symmetric scale."""
+    found = {x.info.quantization for x in call.operands} | {call.dst.quantization}
+    if len(found) > 1 or any(x and np.any(x.zero_point) for x in found):
+        raise ModelError("its tensors must have the same scale, and the zero point 0")
+    return convert(call)
+
+
+def _widened(x: Value) -> Value:
+    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def _sum(call: Call) -> Value:
+    dtype = call[0].dtype
+    return cast(combine_all("add", [*map(_widened, call.operands)]), dtype)
+
+
 def _floor_divide(call: Call) -> Value:
-    quotient = call[0] / call[1]
-    return activate("floor", quotient) if quotient.dtype.kind == "f" else quotient
+    lhs, rhs = _widened(call[0]), _widened(call[1])
+    quotient = lhs / rhs
+    if quotient.dtype.kind != "f":
+        return quotient
+    # A quotient just below a whole number is rounded up to it. The exact remainder shows when.
+    floor, fraction = activate("floor", quotient), lhs.combined("mod", rhs) / rhs
+    rounded_up = compare("equal", floor, quotient).combined(
+        "and", compare("greater", fraction, 0.5)
+    )
+    return cast(floor - cast(rounded_up, FLOAT32), call[0].dtype)
+
+
+def _right_shift(call: Call) -> Value:
+    x, count = _codes(call)
+    return x.combined("shift_right", activate("clamp", count, min=0, max=8 * x.dtype.itemsize - 1))
+
+
+def _cast(call: Call) -> Value:
+    call.require_type("in_data_type", call[0].dtype)
+    call.require_type("out_data_type", call.outputs[0].dtype)
+    return wrapping_cast(quantized_as(call[0], None), call.outputs[0].dtype)
 
 
 def _comparison(relation: str, call: Call) -> Value:
@@ -52,11 +94,7 @@ def _comparison(relation: str, call: Call) -> Value:
 
 def _select(call: Call, *, by_rows: bool) -> Value:
     condition = along(call[0], 0, call[1].ndim) if by_rows and call[0].ndim == 1 else call[0]
-    return call.apply(ops.Select(), condition=condition, lhs=call[1], rhs=call[2])
-
-
-def dequantized(x: Value) -> Value:
-    return apply(ops.Dequantize(), x) if x.info.quantization else cast(x, FLOAT32)
+    return apply(ops.Select(), condition=condition, lhs=call.copied(1), rhs=call.copied(2))
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -64,18 +102,20 @@ CONVERTERS: dict[str, Converter] = {
     **{kind.upper(): partial(_arithmetic, kind) for kind in ("add", "sub", "mul", "div")},
     **{name: partial(_binary, kind) for name, kind in _KINDS.items()},
     **{relation.upper(): partial(_comparison, relation) for relation in _RELATIONS},
-    "ADD_N": lambda call: combine_all("add", call.operands),
-    "CAST": lambda call: wrapping_cast(
-        quantized_as(call[0], None), call.outputs[0].dtype or FLOAT32
-    ),
-    "DEQUANTIZE": lambda call: dequantized(call[0]),
+    "ADD_N": _sum,
+    "BITWISE_XOR": lambda call: combine_all("xor", _codes(call)),
+    "CAST": _cast,
     "FLOOR_DIV": _floor_divide,
-    "GELU": lambda call: _activation("gelu_tanh" if call.option("Approximate") else "gelu", call),
-    "LEAKY_RELU": lambda call: _activation("leaky_relu", call, alpha=call.option("Alpha")),
+    "FLOOR_MOD": partial(_unscaled, partial(_binary, "mod")),
+    "GELU": lambda call: _activation("gelu_tanh" if call.options["approximate"] else "gelu", call),
+    "LEAKY_RELU": lambda call: _activation("leaky_relu", call, alpha=call.options["alpha"]),
     "LOGICAL_NOT": lambda call: call[0].combined("xor", True),
-    "QUANTIZE": lambda call: call.apply(ops.Quantize(), call[0]),
+    "MAXIMUM": partial(_extreme, "max"),
+    "MINIMUM": partial(_extreme, "min"),
+    "NEG": partial(_unscaled, partial(_activation, "neg")),
     "RELU_0_TO_1": partial(_activation, "clamp", min=0, max=1),
     "RELU_N1_TO_1": partial(_activation, "relu1"),
+    "RIGHT_SHIFT": _right_shift,
     "SELECT": partial(_select, by_rows=True),
     "SELECT_V2": partial(_select, by_rows=False),
 }

@@ -1,39 +1,34 @@
 """Reads the tables of a TFLite model and walks its operators."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tflite
-from flatbuffers import flexbuffers
 
+from ..._arrays import Array
 from ..._errors import ModelError
-from ..._tensor_info import DTYPES, QUANTIZED, DType, OutputInfo, QuantizationInfo
-from .._forms import cast, quantized_as
-from .._source import Port, reading, require_operators
+from ..._tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo, TensorInfo
+from .._forms import quantized_as
+from .._source import Port, reading, require_operators, supported
 from .._values import Value, christen, constant
-from . import elementwise, layers, movement
-from .call import Call
+from . import elementwise, layers, movement, products, quantization
+from .call import TYPE_NAMES, Call, Tensor, names_in
+from .schema import NEWEST_VERSIONS, options_of
+from .tables import CustomOptions, Table, damaged, span
 
-CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | movement.CONVERTERS
+CONVERTERS = {
+    name: converter
+    for family in (elementwise, layers, movement, products, quantization)
+    for name, converter in family.CONVERTERS.items()
+}
 
-
-def _names_in(enumeration: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enumeration).items() if isinstance(code, int)}
-
-
-_OPERATORS, _OPTIONS, _TYPES = map(
-    _names_in, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType)
-)
+_OPERATORS, _OPTIONS = names_in(tflite.BuiltinOperator), names_in(tflite.BuiltinOptions)
+_BUILTINS = set(_OPERATORS.values())
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES}
 
-
-class Tensor(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    dtype: DType
-    quantization: QuantizationInfo | None
-    data: Value | None
+T = TypeVar("T")
 
 
 class Operation(NamedTuple):
@@ -41,41 +36,35 @@ class Operation(NamedTuple):
     # Positions among the tensors; -1 for an optional input that is left out.
     inputs: list[int]
     outputs: list[int]
-    options: Any
+    options: Table | CustomOptions
 
 
 class TfliteSource:
     """The first subgraph, which is the model itself."""
 
     def __init__(self, file: bytes) -> None:
-        model = tflite.Model.GetRootAs(file)
-        graph = model.Subgraphs(0)
-        names = [_operator_name(model.OperatorCodes(n)) for n in range(model.OperatorCodesLength())]
-        operators = [graph.Operators(n) for n in range(graph.OperatorsLength())]
-        require_operators({names[x.OpcodeIndex()] for x in operators} - CONVERTERS.keys())
-        self.operations = [
-            Operation(
-                names[x.OpcodeIndex()],
-                _listed(x.InputsAsNumpy()),
-                _listed(x.OutputsAsNumpy()),
-                _options(x),
-            )
-            for x in operators
+        model = Table("Model", file, 0)
+        supported("the schema version", model["version"], [3])
+        graph = _item(model["subgraphs"], 0, "subgraph")
+        operators, codes = graph["operators"], model["operator_codes"]
+        names = [
+            _operator_name(_item(codes, x["opcode_index"], "operator code")) for x in operators
         ]
-        self.tensors = [
-            _tensor(graph.Tensors(n), model, file) for n in range(graph.TensorsLength())
-        ]
-        self._inputs, self._outputs = (
-            _listed(graph.InputsAsNumpy()),
-            _listed(graph.OutputsAsNumpy()),
-        )
+        require_operators(set(names) - CONVERTERS.keys())
+        self.tensors = [_tensor(x, model["buffers"], file) for x in graph["tensors"]]
+        self.operations = list(map(self._operation, names, operators))
+        self._inputs, self._outputs = (self._positions(graph[x]) for x in ("inputs", "outputs"))
         if not self._outputs:
-            raise ModelError("the model is truncated or damaged: it has no outputs")
-        # LiteRT lets a caller resize any input.
-        given = (self.tensors[n] for n in self._inputs)
-        self.inputs = [
-            Port(x.name, x.shape, x.dtype, x.quantization, is_strict=False) for x in given
-        ]
+            raise damaged("it has no outputs")
+        model.require_all_read()
+
+        self.inputs: list[Port] = []
+        for x in (self.tensors[n] for n in self._inputs):
+            # A stripped model has no names, but shapes are given by name.
+            is_taken = any(port.name == x.name for port in self.inputs)
+            name = f"{x.name}#{len(self.inputs)}" if is_taken else x.name
+            # LiteRT lets a caller resize any input.
+            self.inputs.append(Port(name, x.shape, x.dtype, x.quantization, is_strict=False))
         self.outputs = [self.tensors[n].name for n in self._outputs]
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
@@ -87,16 +76,22 @@ class TfliteSource:
     def results(self, operation: Operation, values: dict[int, Value]) -> list[Value]:
         declared = [self.tensors[n] for n in operation.outputs]
         with reading(f"{operation.name} {declared[0].name!r}"):
-            inputs = [None if n < 0 else self._value(n, values) for n in operation.inputs]
-            requests = [OutputInfo(x.dtype, x.quantization) for x in declared]
-            found = CONVERTERS[operation.name](Call(inputs, operation.options, requests))
-            results = []
-            for x, tensor in zip(
-                [found] if isinstance(found, Value) else found, declared, strict=True
-            ):
+            call = Call(
+                [None if n < 0 else self._value(n, values) for n in operation.inputs],
+                operation.options.unread(),
+                [None if n < 0 else self.tensors[n] for n in operation.inputs],
+                declared,
+            )
+            found = CONVERTERS[operation.name](call)
+            call.require_all_read()
+            results = [found] if isinstance(found, Value) else found
+            if len(results) != len(declared):
+                raise ModelError(f"it makes {len(results)} outputs, but lists {len(declared)}")
+            for x, tensor in zip(results, declared, strict=True):
+                if x.dtype != tensor.dtype:
+                    raise ModelError(f"it makes {x.dtype}, but {tensor.name!r} is {tensor.dtype}")
                 christen(x, tensor.name)
-                results.append(quantized_as(cast(x, tensor.dtype), tensor.quantization))
-            return results
+            return [quantized_as(x, y.quantization) for x, y in zip(results, declared, strict=True)]
 
     def _value(self, position: int, values: dict[int, Value]) -> Value:
         tensor = self.tensors[position]
@@ -104,53 +99,91 @@ class TfliteSource:
             raise ModelError(f"nothing before it makes the tensor {tensor.name!r}")
         return value
 
+    def _positions(self, vector: Array, first: int = 0) -> list[int]:
+        positions: list[int] = vector.tolist()
+        if strays := [n for n in positions if not first <= n < len(self.tensors)]:
+            raise damaged(f"it has no tensor {strays[0]}")
+        return positions
 
-def _listed(vector: Any) -> list[Any]:
-    """The tflite package gives 0 for a vector that is absent."""
-    return [] if isinstance(vector, int) else list(vector.tolist())
-
-
-def _operator_name(code: Any) -> str:
-    name = _OPERATORS.get(code.BuiltinCode(), f"builtin number {code.BuiltinCode()}")
-    return (code.CustomCode() or b"").decode(errors="replace") if name == "CUSTOM" else name
-
-
-def _options(operator: Any) -> Any:
-    if operator.CustomOptionsLength():
-        return flexbuffers.Loads(operator.CustomOptionsAsNumpy().tobytes())
-    if (table := operator.BuiltinOptions()) is None or not operator.BuiltinOptionsType():
-        return None
-    options = getattr(tflite, _OPTIONS[operator.BuiltinOptionsType()])()
-    options.Init(table.Bytes, table.Pos)
-    return options
+    def _operation(self, name: str, operator: Table) -> Operation:
+        inputs = self._positions(operator["inputs"], first=-1)
+        if not (outputs := self._positions(operator["outputs"])):
+            raise damaged(f"a {name} has no outputs")
+        with reading(f"{name} {self.tensors[outputs[0]].name!r}"):
+            if operator["mutating_variable_inputs"].any():
+                raise ModelError("Operator.mutating_variable_inputs is not supported")
+            options = _options(name, operator)
+            operator.require_all_read()
+        return Operation(name, inputs, outputs, options)
 
 
-def _tensor(tensor: Any, model: Any, file: bytes) -> Tensor:
-    name, shape = (tensor.Name() or b"").decode(errors="replace"), _listed(tensor.ShapeAsNumpy())
+def _item(items: Sequence[T], position: int, what: str) -> T:
+    if position >= len(items):
+        raise damaged(f"it has no {what} {position}")
+    return items[position]
+
+
+def _operator_name(code: Table) -> str:
+    # Old files have only the first field, which stops at 127, and some have only the second.
+    number = max(code["deprecated_builtin_code"], code["builtin_code"])
+    name, custom = _OPERATORS.get(number, f"builtin number {number}"), code["custom_code"]
+    if name == "CUSTOM":
+        name = f"custom {custom}" if custom in _BUILTINS else custom
+    is_known = code["version"] <= NEWEST_VERSIONS.get(name, 1) or name not in CONVERTERS
+    return name if is_known else f"{name} version {code['version']}"
+
+
+def _options(name: str, operator: Table) -> Table | CustomOptions:
+    wanted, number = options_of(name), operator["builtin_options_type"]
+    found = _OPTIONS.get(number, f"number {number}")
+    table = operator.union("builtin_options", wanted or found)
+    # Writers leave out a table of defaults, and give any empty one to an operator that has none.
+    if found != wanted and not (table.is_empty and (wanted is None or not number)):
+        raise ModelError(f"it takes {wanted or 'no options'}, but has options of type {found}")
+    return table if name in _BUILTINS else CustomOptions(operator["custom_options"].tobytes())
+
+
+def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes) -> Tensor:
+    name = tensor["name"]
     with reading(f"tensor {name!r}"):
-        kind = _TYPES.get(tensor.Type(), tensor.Type())
-        if kind not in _DTYPES or tensor.Sparsity() is not None:
-            raise ModelError(f"{'sparse ' * bool(tensor.Sparsity())}{kind} is not supported")
-        dtype, buffer, data = _DTYPES[str(kind)], model.Buffers(tensor.Buffer()), None
-        # The scale of an int32 bias follows from the other operands.
-        quantization = _quantization(tensor.Quantization()) if dtype in QUANTIZED else None
-        if buffer.Offset() > 1:
-            # A model of more than 2 GB has its weights after the tables.
-            raw = np.frombuffer(file, np.uint8, buffer.Size(), buffer.Offset())
-        else:
-            raw = buffer.DataAsNumpy() if buffer.DataLength() else np.empty(0, np.uint8)
+        kind = TYPE_NAMES.get(tensor["type"], f"type number {tensor['type']}")
+        if kind not in _DTYPES:
+            raise ModelError(f"{kind} is not supported")
+        if tensor["sparsity"] is not None:
+            raise ModelError(f"sparse {kind} is not supported")
+        dtype = _DTYPES[kind]
+        # As in LiteRT, a scale on any other type means nothing.
+        scaling = _quantization(tensor["quantization"], dtype in (*QUANTIZED, INT32))
+        shape, data = TensorInfo(tensor["shape"].tolist(), dtype).shape, None
+        # Buffer 0 stands for none.
+        number = tensor["buffer"]
+        raw = _contents(_item(buffers, number, "buffer"), file) if number else np.empty(0, "B")
         if raw.size or 0 in shape:
-            data = constant(raw.view(dtype).reshape(shape), quantization=quantization)
+            if raw.size != math.prod(shape) * dtype.itemsize:
+                raise damaged(f"{raw.size} bytes are not {dtype}{list(shape)}")
+            array = raw != 0 if dtype.kind == "b" else raw.view(dtype)
+            data = constant(array.reshape(shape), None, scaling if dtype in QUANTIZED else None)
             data.node.name = name
-        return Tensor(name, tuple(shape), dtype, quantization, data)
+        tensor.require_all_read()
+        return Tensor(name, shape, dtype, scaling, data)
 
 
-def _quantization(table: Any) -> QuantizationInfo | None:
-    if table is None or not table.ScaleLength() or not (scales := table.ScaleAsNumpy()).any():
+def _contents(buffer: Table, file: bytes) -> Array:
+    # A model of more than 2 GB has its weights after the tables. An offset of 1 is a placeholder.
+    data, offset, size = buffer["data"], buffer["offset"], buffer["size"]
+    if offset > 1 and data.size:
+        raise damaged("a buffer has both data and an offset")
+    return np.frombuffer(span(file, offset, size) if offset > 1 else data, np.uint8)
+
+
+def _quantization(table: Table | None, applies: bool) -> QuantizationInfo | None:
+    if table is None:
         return None
-    zero_points = _listed(table.ZeroPointAsNumpy()) or [0]
-    if scales.size == 1:
+    scales, axis = table["scale"], table["quantized_dimension"]
+    zero_points = table["zero_point"].tolist() or [0]
+    if not applies or not scales.any():
+        return None
+    if scales.size == 1 and len(set(zero_points)) == 1:
         return QuantizationInfo(scales[0], zero_points[0])
     # A channel of nothing but zeros may have been given the scale 0.
-    tiny = np.finfo(np.float32).tiny
-    return QuantizationInfo(np.where(scales, scales, tiny), zero_points, table.QuantizedDimension())
+    return QuantizationInfo(np.where(scales, scales, np.finfo(np.float32).tiny), zero_points, axis)

@@ -1,0 +1,146 @@
+"""TFLite's convolutions and matrix products."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import ops
+from ..._arrays import ceil_div
+from ..._errors import ModelError
+from ..._tensor_info import BYTES, INT8, INT16, INT32, INT64, UINT8, OutputInfo, scales
+from .._forms import AS_STORED, activate, cast, permute, quantized_as, reshape
+from .._source import supported
+from .._values import Value, apply
+from .call import TYPE_NAMES, Call, Converter
+from .layers import window
+from .quantization import per_tensor, real_weights, requantized
+
+
+def _weights(x: Value, weights: Value) -> Value:
+    """Dynamic-range weights meet float inputs, which stay unquantized here."""
+    if x.dtype.kind != "f" or weights.dtype == x.dtype:
+        return weights
+    return real_weights(weights)
+
+
+def _bias(call: Call, position: int, x: Value, *, checks_scale: bool) -> Value | None:
+    """A quantized bias is always taken at the scale of the sums, and LiteRT checks some."""
+    if (bias := call.optional(position)) is None:
+        return None
+    src, dst = x.info.quantization, call.dst.quantization
+    weights, given = call.scaling(1), call.scaling(position)
+    if checks_scale and given and src and dst and weights and weights.axis is None:
+        wanted = per_tensor(src, "the input")[0] * per_tensor(weights, "the weights")[0]
+        if np.abs(np.subtract(given.scale, wanted)).max() > 0.02 * max(np.max(dst.scale), wanted):
+            raise ModelError(f"the bias must have the scale {wanted:.6g}, got {given}")
+    return reshape(bias, (-1,))
+
+
+def _require_exact_sums(call: Call) -> None:
+    """The option asks for accumulators of this type. Either holds the exact sums."""
+    code = call.options["quantized_bias_type"]
+    supported("quantized_bias_type", TYPE_NAMES.get(code, code), ("FLOAT32", "INT32", "INT64"))
+
+
+def _integer_sums(x: Value, product: Callable[[Value], Value]) -> Value:
+    """opslib multiplies bytes, so int16 goes through as its high and its low ones."""
+    if x.dtype != INT16:
+        return cast(product(x), INT64)
+    supported("the zero point of int16", per_tensor(x.info.quantization, "the input")[1], [0])
+    codes = quantized_as(x, None)
+    parts = cast(codes.combined("shift_right", 8), INT8), cast(codes.combined("and", 255), UINT8)
+    high, low = (cast(product(quantized_as(part, AS_STORED)), INT64) for part in parts)
+    return high * 256 + low
+
+
+def _product(call: Call, op: Any, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def operands(x: Value) -> dict[str, Value]:
+        return dict(zip(op._slots.inputs, (x, weights), strict=False))
+
+    if not x.info.quantization or (x.dtype in BYTES and call.dst.dtype in BYTES):
+        return call.apply(op, **operands(x), **({"bias": bias} if bias else {}))
+    activation = getattr(op, "activation", None)
+    if call.dst.dtype == INT32 and x.dtype in BYTES and isinstance(op, ops.MatMul):
+        return apply(op, **operands(x), dst=OutputInfo(INT32))
+    supported("the output type", str(call.dst.dtype), ["int16"])
+    bare = replace(op, activation=None) if activation else op
+    sums = _integer_sums(x, lambda part: apply(bare, **operands(part), dst=OutputInfo(INT32)))
+    if bias is not None:
+        if bias.dtype not in (INT32, INT64) or bias.shape != sums.shape[-1:]:
+            raise ModelError(f"the bias must be int32 or int64, one a filter, got {bias.info}")
+        sums += cast(bias, INT64)
+    if not weights.info.quantization:
+        raise ModelError("the weights have no scale")
+    step = per_tensor(x.info.quantization, "the input")[0]
+    result = requantized(sums, step * scales(weights.info).ravel().astype(float), call.outputs[0])
+    return activate(activation, result) if activation else result
+
+
+def _convolve(call: Call, order: tuple[int, ...]) -> Value:
+    x = call.ranked(0, 4)
+    weights = permute(_weights(x, call.ranked(1, 4)), order)
+    dilation = call.options["dilation_h_factor"], call.options["dilation_w_factor"]
+    groups = max(x.shape[3] // max(weights.shape[3], 1), 1)
+    op = ops.Conv2d(dilation=dilation, groups=groups, **window(call))
+    return _product(call, op, x, weights, _bias(call, 2, x, checks_scale=x.dtype == UINT8))
+
+
+def _convolution(call: Call) -> Value:
+    _require_exact_sums(call)
+    return _convolve(call, (0, 1, 2, 3))
+
+
+def _depthwise_convolution(call: Call) -> Value:
+    supported("the first size of the weights", call.ranked(1, 4).shape[0], [1])
+    return _convolve(call, (3, 1, 2, 0))
+
+
+def _transposed_convolution(call: Call) -> Value:
+    _require_exact_sums(call)
+    x, shape, settings, padding, extra = (
+        call.ranked(2, 4),
+        call.integers(0, 4),
+        window(call),
+        [],
+        [],
+    )
+    weights = _weights(x, call.ranked(1, 4))
+    for axis, step in enumerate(settings["stride"], 1):
+        supported("the stride", step, range(1, 2**31))
+        wanted, taps = shape[axis], weights.shape[axis]
+        # The padding is that of the convolution from the output back to the input.
+        inputs = ceil_div(wanted if settings["padding"] == "same" else wanted - taps + 1, step)
+        before = max(0, (inputs - 1) * step + taps - wanted) // 2
+        after = (x.shape[axis] - 1) * step + taps - before - wanted
+        padding.append((before, max(after, 0)))
+        extra.append(max(-after, 0))
+    supported("the number of output channels", shape[3], weights.shape[:1])
+    settings["padding"] = padding
+    op = ops.ConvTranspose2d(**settings, output_padding=extra)
+    return _product(call, op, x, weights, _bias(call, 3, x, checks_scale=x.dtype == UINT8))
+
+
+def _fully_connected(call: Call) -> Value:
+    _require_exact_sums(call)
+    x, weights = call[0], _weights(call[0], call.ranked(1, 2))
+    rows, bias = reshape(x, (-1, weights.shape[1])), _bias(call, 2, x, checks_scale=True)
+    result = _product(call, ops.FullyConnected(call.activation), rows, weights, bias)
+    if not call.options["keep_num_dims"]:
+        return result
+    return reshape(result, (*x.shape[:-1], weights.shape[0]))
+
+
+def _matrix_product(call: Call) -> Value:
+    op = ops.MatMul(call.options["adj_x"], transpose_rhs=call.options["adj_y"])
+    return _product(call, op, call[0], _weights(call[0], call[1]))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BATCH_MATMUL": _matrix_product,
+    "CONV_2D": _convolution,
+    "DEPTHWISE_CONV_2D": _depthwise_convolution,
+    "FULLY_CONNECTED": _fully_connected,
+    "TRANSPOSE_CONV": _transposed_convolution,
+}
