@@ -1,14 +1,18 @@
 """The opslib command."""
 
 import sys
+from importlib import import_module
 
 import numpy as np
 import onnx
 import pytest
 from numpy.testing import assert_allclose
 
-from opslib import cpu
+from opslib import PackError, QuantizationInfo, TensorInfo, cpu, ops
 from opslib._cli import main
+from opslib._cli.binding import _fitted
+from opslib._cli.traffic import skipped_bytes
+from opslib.interop._source import Port
 
 from .helpers import noise
 from .onnx_models import parsed, run_in_onnxruntime
@@ -84,3 +88,76 @@ def test_profile(command, backend):
     assert convolution.startswith("features")
     assert "implicit GEMM" in convolution
     assert sum("GB/s" in row for row in rows) >= 2
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.float64([1e39]), "float32"),
+        (np.float32([-7e4]), "float16"),
+        (np.int32([70000]), "float16"),
+        (np.float64([1e-60]), "float32"),
+        (np.int32([2**24 + 1]), "float32"),
+        (np.int64([2**53 + 1]), "float64"),
+        (np.int64([2**63 - 1]), "float32"),
+        (np.float64([2**63]), "int64"),
+        (np.float32([np.nan]), "int32"),
+        (np.float32([0.5]), "int32"),
+        (np.int64([-1]), "uint64"),
+        (np.uint8([2]), "bool"),
+        (np.complex128([1 + 1e39j]), "complex64"),
+    ],
+)
+def test_a_conversion_that_changes_a_value_is_refused(array, dtype):
+    with pytest.raises(PackError, match="would become"):
+        _fitted(array, Port("x", (1,), np.dtype(dtype)), "x.npy")
+
+
+@pytest.mark.parametrize(
+    ("array", "dtype"),
+    [
+        (np.float64([0.1, -np.inf, np.nan, 0]), "float16"),
+        (np.int64([2**40, -3]), "float32"),
+        (np.float32([2**40, -0.0]), "int64"),
+        (np.int64(1), "bool"),
+        (np.complex128([0.1j]), "complex64"),
+    ],
+)
+def test_a_conversion_that_keeps_the_values_is_made(array, dtype):
+    fitted = _fitted(np.asarray(array), Port("x", array.shape, np.dtype(dtype)), "x.npy")
+    np.testing.assert_array_equal(fitted, array.astype(dtype), strict=True)
+
+
+def test_codes_of_the_other_sign_are_refused():
+    port = Port("x", (1,), np.dtype("int8"), QuantizationInfo(1 / 255, -128))
+    assert _fitted(np.int64([5]), port, "x.npy").dtype == np.int8
+    with pytest.raises(PackError, match="takes int8 codes"):
+        _fitted(np.uint8([5]), port, "x.npy")
+
+
+def test_lack_of_memory_is_named(command, monkeypatch):
+    def load(path):
+        raise MemoryError
+
+    monkeypatch.setattr(import_module("opslib._cli.run"), "load", load)
+    with pytest.raises(SystemExit, match="out of memory"):
+        command("run model.onnx x.npy")
+
+
+@pytest.mark.parametrize(
+    ("op", "others", "cells_read"),
+    [
+        (ops.Gather(1), {"indices": TensorInfo((3,), "int32")}, 3 * 64),
+        (ops.Slice(np.s_[:, ::8, :2]), {}, 8 * 2),
+        (ops.Pool2d("max", size=2, stride=16), {}, 8 * 8),
+        (ops.Resize(4, mode="nearest"), {}, 4 * 4),
+        (ops.RoiPool(2), {"rois": TensorInfo((1, 5), "float32")}, 2 * 2),
+        (ops.RoiAlign(2), {"rois": TensorInfo((1, 5), "float32")}, 2 * 2),
+        (ops.Permute((0, 2, 1, 3)), {}, 64 * 64),
+    ],
+    ids=repr,
+)
+def test_a_rate_counts_only_what_is_read(op, others, cells_read):
+    graph = ops.Graph([ops.Node(op, src="x", dst="y", **{slot: slot for slot in others})])
+    kernel = cpu.configure(graph, x=TensorInfo((1, 64, 64, 4), "float32"), **others)
+    assert [*skipped_bytes(kernel).values()] == [(64 * 64 - cells_read) * 16]

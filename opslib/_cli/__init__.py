@@ -68,5 +68,7 @@ def main() -> None:
         options.inputs += map(file_path, later)
     try:
         options.command(options)
-    except (OpslibError, OSError, MemoryError) as error:
+    except (OpslibError, OSError) as error:
         sys.exit(f"opslib: {error}")
+    except MemoryError as error:
+        sys.exit(f"opslib: out of memory. {error}".strip())

@@ -57,7 +57,7 @@ def _read(file: Path) -> Array:
     with file.open("rb") as stream:
         try:
             return np.lib.format.read_array(stream)
-        except (ValueError, MemoryError) as error:
+        except ValueError as error:
             raise PackError(f"{file}: not an array as numpy.save writes it ({error})") from None
 
 
@@ -66,12 +66,29 @@ def _fitted(array: Array, port: Port, file: Path) -> Array:
     declared = port.shape or ()
     if array.ndim == len(declared) - 1 and (declared[0] == 1 or isinstance(declared[0], str)):
         array = array[np.newaxis]
-    if array.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            converted = array.astype(port.dtype, order="C")
-        # Floats could be real values or the codes of a quantized input; there is no telling.
-        is_ambiguous = port.quantization is not None and array.dtype.kind == "f"
-        if port.dtype.kind == "f" or (np.array_equal(converted, array) and not is_ambiguous):
-            return converted
     codes = f" codes of {port.quantization}" if port.quantization else ""
-    raise PackError(f"{file}: input {port.name!r} takes {port.dtype}{codes}, got {array.dtype}")
+    refusal = f"{file}: input {port.name!r} takes {port.dtype}{codes}, got {array.dtype}"
+    if array.dtype.kind not in ("biufc" if port.dtype.kind == "c" else "biuf"):
+        raise PackError(refusal)
+    # Floats could be real values or codes, and codes of the other sign have another zero point.
+    has_other_sign = array.itemsize == port.dtype.itemsize and array.dtype.kind != port.dtype.kind
+    if port.quantization and (array.dtype.kind in "bf" or has_other_sign):
+        raise PackError(refusal)
+    with np.errstate(all="ignore"):
+        converted = array.astype(port.dtype, order="C")
+        changed = _changed(array.real, converted.real)
+        if array.dtype.kind == "c":
+            changed |= _changed(array.imag, converted.imag)
+    if changed.any():
+        before, after = array[changed][0], converted[changed][0]
+        raise PackError(f"{refusal}, and its {before} would become {after}")
+    return converted
+
+
+def _changed(before: Array, after: Array) -> Array:
+    """A float may be rounded to a float, but not to zero or infinity. All else must be exact."""
+    if before.dtype.kind == after.dtype.kind == "f":
+        return np.asarray((np.isinf(before) != np.isinf(after)) | ((before == 0) != (after == 0)))
+    # NumPy compares an int64 with a float as float64, which rounds. Python's numbers do not.
+    is_wide = any(x.dtype.kind in "iu" and x.itemsize == 8 for x in (before, after))
+    return np.asarray((before.astype(object) if is_wide else before) != after)

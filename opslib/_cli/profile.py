@@ -3,14 +3,20 @@
 import argparse
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from .. import ops
 from .._arrays import Array
-from .._errors import ConfigError
+from .._errors import ConfigError, OutOfRangeError
 from .._tensor_info import TensorInfo
-from ..interop import load
+from ..interop import BoundModel, load
+from ..interop._model import bound as prepared_model
+from ..ops.gather import Indexing
 from .binding import backend_for, bind, given_shapes, read_inputs
+from .traffic import skipped_bytes
 
 _SECONDS = 0.5
 _LEAST_ROUNDS = 5
@@ -30,23 +36,46 @@ def profile(options: argparse.Namespace) -> None:
         slot: files[slot] if slot in files else _sample(kernel.infos[slot]) for slot in slots
     }
 
-    layers = kernel._layers(bound.prepared, tensors)
+    inputs = [tensors.get(slot) for slot in bound.inputs]
+    try:
+        bound(*inputs)
+    except OutOfRangeError:
+        if given:
+            raise
+        print("the made-up inputs put an index out of range, so indices go unchecked here")
+        bound = _without_index_checks(bound, backend)
+        kernel = bound.kernel
+
+    layers, skipped = kernel._layers(bound.prepared, tensors), skipped_bytes(kernel)
     seconds = _median_seconds([layer.run for layer in layers])
     width = max((len(layer.algorithm) for layer in layers), default=9)
     print(
         f"{'layer':{_NAME_WIDTH}}  {'algorithm':{width}}  {'time':>11}  {'share':>6}  {'rate':>15}"
     )
     for (name, algorithm, flops, nbytes, _), taken in zip(layers, seconds, strict=True):
-        rate = f"{(flops or nbytes) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
+        moved = nbytes - skipped.get((name, nbytes), 0)
+        rate = f"{(flops or moved) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
         timing = f"{taken * 1e6:8.1f} us  {taken / sum(seconds):6.1%}"
         print(f"{_shortened(name):{_NAME_WIDTH}}  {algorithm:{width}}  {timing}  {rate}")
-    (whole,) = _median_seconds([lambda: bound(*(tensors.get(slot) for slot in bound.inputs))])
+    (whole,) = _median_seconds([lambda: bound(*inputs)])
     print(f"the layers take {sum(seconds) * 1e3:.3f} ms; a whole call takes {whole * 1e3:.3f} ms")
     print(f"{backend}, with {kernel.workspace_size / 2**20:.1f} MiB of workspace at most")
 
 
+def _without_index_checks(model: BoundModel, backend: Any) -> BoundModel:
+    def unchecked(node: ops.Node) -> ops.Node:
+        if not isinstance(node.op, Indexing):
+            return node
+        op = replace(node.op, out_of_range="zero", allow_negative=True)
+        return ops.Node(op, **node._constructor_arguments()[1])
+
+    graph = ops.Graph([*map(unchecked, model.graph.nodes)], outputs=model.outputs)
+    network = model._network._replace(graph=graph)
+    return prepared_model(network, backend.configure(graph, **network.infos), "profile")
+
+
 def _sample(info: TensorInfo) -> Array:
-    """Plain integers are mostly indices and masks, for which ones are safe."""
+    """Plain integers are mostly indices and masks, for which ones are likely to be valid."""
     generator = np.random.default_rng(0)
     if info.dtype.kind == "f":
         return np.asarray(generator.random(info.shape), info.dtype)
