@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from opslib import ModelError, cpu, interop
 from opslib.interop._tflite.reader import CONVERTERS
@@ -191,6 +191,99 @@ case("TOPK_V2", X, integers(3), to=[result(), INTEGERS])
 case("TRANSPOSE", Q, integers([3, 0, 2, 1]), to=Q)
 case("UNPACK", X, to=[result()] * 4, table="Unpack", num=4, axis=1)
 
+# Integers of other widths, and without a scale.
+SHORTS = Operand((noise(1, 4, 5, 8) * 8000).astype(np.int16), True, 1e-4)
+PIXELS = Operand((Q.array // 4 * 4).view(np.uint8), True)
+FILTERS = codes(6, 2, 2, 8, scale=np.linspace(1e-3, 2e-3, 6), zero_point=0, is_input=False)
+WIDE_BIAS, TO_SHORTS = Operand(np.arange(-3, 3) * 10**6), result("int16", 2e-4)
+case(
+    "CONV_2D",
+    SHORTS,
+    FILTERS,
+    WIDE_BIAS,
+    to=TO_SHORTS,
+    table="Conv2D",
+    fusedActivationFunction=1,
+    **STRIDES,
+)
+case(
+    "TRANSPOSE_CONV",
+    integers([1, 8, 5, 6]),
+    FILTERS,
+    SHORTS,
+    WIDE_BIAS,
+    to=TO_SHORTS,
+    table="TransposeConv",
+    **STRIDES,
+)
+case(
+    "FULLY_CONNECTED",
+    SHORTS,
+    codes(6, 8, scale=1e-3, zero_point=0, is_input=False),
+    WIDE_BIAS,
+    to=TO_SHORTS,
+    table="FullyConnected",
+    quantizedBiasType=4,
+)
+case("BATCH_MATMUL", codes(3, 4), codes(4, 5, zero_point=9), to=INTEGERS, table="BatchMatMul")
+case("QUANTIZE", Operand(np.int32([-(2**31), -900, 77, 2**30]), True, 0.01), to=BYTES)
+case("QUANTIZE", SHORTS, to=result("int32", 1e-4 / 2**15))
+case("RESIZE_BILINEAR", PIXELS, integers([8, 12]), to=result("uint8"), table="ResizeBilinear")
+case(
+    "RESIZE_NEAREST_NEIGHBOR",
+    X,
+    integers([7, 5]),
+    table="ResizeNearestNeighbor",
+    alignCorners=True,
+    halfPixelCenters=True,
+)
+case(
+    "MAX_POOL_2D",
+    PIXELS,
+    to=result("uint8"),
+    table="Pool2D",
+    filterHeight=2,
+    filterWidth=2,
+    **STRIDES,
+)
+case("GATHER", X, Operand(np.int16([1, 0]), True), table="Gather")
+case("GATHER_ND", X, Operand(np.int16([[1, 3]]), True))
+case("ARG_MAX", TRUTHS[0], integers(1), to=INTEGERS, table="ArgMax", outputType=2)
+case("RIGHT_SHIFT", WHOLE[0], integers([-1, 40, -9, 32, 1]), to=INTEGERS)
+case("BITWISE_XOR", Q, codes(8), to=Q)
+for dtype in ("int32", "int64"):
+    terms = Operand(np.array([[-7, 7, 1, -1], [0, 4, 0, -3], [2, 0, 1, -2]], dtype), True)
+    case("MEAN", terms, integers([0]), to=result(dtype), table="Reducer")
+
+# These operators copy codes, whatever scale their output is given.
+case("MAXIMUM", Q, codes(8, scale=0.02), to=BYTES)
+case("SELECT_V2", TRUTHS[0], codes(5), codes(3, 1, scale=0.02), to=BYTES)
+case("MAX_POOL_2D", Q, to=BYTES, table="Pool2D", **POOL)
+case("PAD", codes(2, 3), integers([[1, 0], [0, 2]]), to=BYTES)
+
+case("PADV2", POSITIVE, integers([[1, 0], [0, 2]]), given())
+case("SUM", given(), integers([0]), table="Reducer")
+for beta in (0.0, -1.5):
+    case("SOFTMAX", X, table="Softmax", beta=beta)
+# In float32, the first four quotients are rounded up to whole numbers.
+case(
+    "FLOOR_DIV",
+    *(
+        Operand(np.float32(x), True)
+        for x in ([1, 6, -1, 2, 7, -1], [0.1, 0.2, -0.1, 0.2, 7, np.inf])
+    ),
+)
+for bounds in ((0, 0.3, 0.01), (-1, 1, 0.001), (5, 0, -0.1)):
+    case("RANGE", *(Operand(np.float32(x)) for x in bounds))
+for begin, length, stride in (([-2, -4], [2, 3], [1, 2]), ([-9, -1], [1, -3], [1, -1])):
+    case(
+        "STRIDED_SLICE",
+        POSITIVE,
+        *map(integers, (begin, length, stride)),
+        table="StridedSlice",
+        offset=True,
+    )
+
 
 @pytest.mark.parametrize(("name", "inputs", "outputs", "table", "options"), CASES)
 def test_operator(name, inputs, outputs, table, options, tmp_path):
@@ -199,8 +292,56 @@ def test_operator(name, inputs, outputs, table, options, tmp_path):
     arrays = [x.array for x in inputs if x.is_input]
     results = interop.load(tmp_path / "model").bind(cpu)(*arrays)
     for ours, expected, output in zip(results, run_in_litert(model, arrays), outputs, strict=True):
-        steps = int(output.scale is not None and output is not Q)
+        steps = int(output.scale is not None and output is not Q and expected.itemsize < 4)
         assert_allclose(ours, expected, rtol=1e-5, atol=1e-5 + steps, strict=True)
+
+
+def run(tmp_path, name, inputs, output, table=None, backend=cpu, **options):
+    (tmp_path / "model").write_bytes(one_operator(name, inputs, [output], table, **options))
+    bound = interop.load(tmp_path / "model").bind(backend)
+    return bound(*(x.array for x in inputs if x.is_input))[0]
+
+
+def exactly(values, dtype):
+    return Operand(np.array(values, dtype), is_input=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "expected"),
+    [
+        ("ADD_N", [exactly([x], "float16") for x in (6e4, 6e4, -6e4)], [6e4]),
+        ("ADD_N", [exactly([x], "float16") for x in (2048, 1, 1)], [2050]),
+        ("FLOOR_DIV", [exactly([x], "float16") for x in (4096, 2.002)], [2046]),
+        ("FLOOR_DIV", [exactly([x], "float16") for x in (3074, 3)], [1024]),
+        ("MEAN", [exactly([[2**31 - 1] * 3], "int32"), integers([1])], [2**31 - 1]),
+        ("MEAN", [exactly([[-(2**63)] * 2 + [1 - 2**63]], "int64"), integers([1])], [1 - 2**63]),
+        ("SUM", [exactly([[100, 100, -90]], "int8"), integers([1])], [110]),
+        (
+            "RANGE",
+            [Operand(np.int64(x)) for x in (2**60 + 1, 2**60 + 3, 1)],
+            [2**60 + 1, 2**60 + 2],
+        ),
+    ],
+)
+def test_nothing_is_lost_inside_an_operator(name, inputs, expected, tmp_path):
+    dtype = inputs[0].array.dtype
+    ours = run(tmp_path, name, inputs, result(dtype))
+    assert_array_equal(ours, np.array(expected, dtype), strict=True)
+
+
+def test_old_dynamic_range_weights_are_signed(tmp_path):
+    signed, x = codes(3, 8, zero_point=0, is_input=False), given(2, 8)
+    weights, real = signed._replace(array=signed.array.view(np.uint8)), signed.array * signed.scale
+    ours = run(tmp_path, "FULLY_CONNECTED", [x, weights], result())
+    assert_allclose(ours, x.array @ real.T, atol=1e-5)
+    ours = run(tmp_path, "EMBEDDING_LOOKUP", [integers([2, 0], True), weights], result())
+    assert_allclose(ours, real[[2, 0]], rtol=1e-6)
+
+
+def test_softmax_of_int16(tmp_path):
+    weights = np.exp(SHORTS.array * SHORTS.scale)
+    ours = run(tmp_path, "SOFTMAX", [SHORTS], result("int16", 2**-15), "Softmax", beta=1.0)
+    assert_allclose(ours, 2**15 * weights / weights.sum(-1, keepdims=True), rtol=0, atol=0.51)
 
 
 def test_every_operator_has_a_case():

@@ -32,7 +32,8 @@ def _tensor(model, operand, *, stored):
     return tensor
 
 
-def one_operator(name, inputs, outputs, table=None, **options):
+def one_operator(name, inputs, outputs, table=None, edit=None, **options):
+    """``edit`` may change the model's objects before they are written."""
     model, graph = schema.ModelT(), schema.SubGraphT()
     operator, code = schema.OperatorT(), schema.OperatorCodeT()
     model.version, model.buffers = 3, [schema.BufferT()]
@@ -52,6 +53,8 @@ def one_operator(name, inputs, outputs, table=None, **options):
     operator.inputs = list(range(len(inputs)))
     graph.inputs = [n for n, x in enumerate(inputs) if x.is_input]
     graph.outputs = operator.outputs = list(range(len(inputs), len(graph.tensors)))
+    if edit is not None:
+        edit(model)
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

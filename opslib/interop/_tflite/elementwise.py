@@ -30,7 +30,18 @@ def _activation(function: Any, call: Call, **settings: float) -> Value:
     return call.apply(ops.Activation(function, **settings), call[0])
 
 
+def _require_defined(kind: str, rhs: Value) -> None:
+    """LiteRT fails on these integers."""
+    if rhs.is_constant and rhs.dtype.kind in "iu" and not rhs.info.quantization:
+        if kind == "pow" and (rhs.data < 0).any():
+            raise ModelError("an integer exponent is negative")
+        if kind != "pow" and not rhs.data.all():
+            raise ModelError("an integer divisor is 0")
+
+
 def _binary(kind: Any, call: Call, activation: Any = None) -> Value:
+    if kind in ("trunc_div", "mod", "pow"):
+        _require_defined(kind, call[1])
     return call.apply(ops.Binary(kind, activation=activation), lhs=call[0], rhs=call[1])
 
 
@@ -66,6 +77,7 @@ def _sum(call: Call) -> Value:
 
 def _floor_divide(call: Call) -> Value:
     lhs, rhs = _widened(call[0]), _widened(call[1])
+    _require_defined("div", rhs)
     quotient = lhs / rhs
     if quotient.dtype.kind != "f":
         return quotient

@@ -43,7 +43,7 @@ def _pad(call: Call) -> Value:
     supported("the type of the padding", fill.dtype.name, [x.dtype.name])
     if fill.is_constant and x.dtype.kind != "c":
         real = apply(ops.Dequantize(), fill) if fill.info.quantization else fill
-        return apply(ops.Pad(widths, value=real.data.item() * 1), x)
+        return apply(ops.Pad(widths, value=real.data.item()), x)
     inside = apply(ops.Pad(widths), forms.filled(x.shape, constant(True)))
     return forms.select(inside, apply(ops.Pad(widths), x), fill)
 

@@ -10,7 +10,7 @@ from ... import ops
 from ..._arrays import ceil_div
 from ..._errors import ModelError
 from ..._tensor_info import BYTES, INT8, INT16, INT32, INT64, UINT8, OutputInfo, scales
-from .._forms import AS_STORED, activate, cast, permute, quantized_as, reshape
+from .._forms import AS_STORED, cast, permute, quantized_as, reshape
 from .._source import supported
 from .._values import Value, apply
 from .call import TYPE_NAMES, Call, Converter
@@ -62,8 +62,6 @@ def _product(call: Call, op: Any, x: Value, weights: Value, bias: Value | None =
     if not x.info.quantization or (x.dtype in BYTES and call.dst.dtype in BYTES):
         return call.apply(op, **operands(x), **({"bias": bias} if bias else {}))
     activation = getattr(op, "activation", None)
-    if call.dst.dtype == INT32 and x.dtype in BYTES and isinstance(op, ops.MatMul):
-        return apply(op, **operands(x), dst=OutputInfo(INT32))
     supported("the output type", str(call.dst.dtype), ["int16"])
     bare = replace(op, activation=None) if activation else op
     sums = _integer_sums(x, lambda part: apply(bare, **operands(part), dst=OutputInfo(INT32)))
@@ -75,7 +73,7 @@ def _product(call: Call, op: Any, x: Value, weights: Value, bias: Value | None =
         raise ModelError("the weights have no scale")
     step = per_tensor(x.info.quantization, "the input")[0]
     result = requantized(sums, step * scales(weights.info).ravel().astype(float), call.outputs[0])
-    return activate(activation, result) if activation else result
+    return apply(activation, result) if activation else result
 
 
 def _convolve(call: Call, order: tuple[int, ...]) -> Value:
@@ -134,6 +132,9 @@ def _fully_connected(call: Call) -> Value:
 
 def _matrix_product(call: Call) -> Value:
     op = ops.MatMul(call.options["adj_x"], transpose_rhs=call.options["adj_y"])
+    if call.dst.dtype == INT32:
+        # For this output LiteRT multiplies the codes as they are, zero points included.
+        return apply(op, lhs=quantized_as(call[0], None), rhs=quantized_as(call[1], None))
     return _product(call, op, call[0], _weights(call[0], call[1]))
 
 
