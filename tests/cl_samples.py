@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pyopencl.array
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, ops, testing
 from opslib.cl import _step
@@ -116,6 +117,19 @@ def posing_as(backend, **limits):
     return other
 
 
+def posing_as_a_phone(backend, **limits):
+    """Without float64 or a promise of exact division, and with subnormal numbers flushed."""
+    exact, flush = "-cl-fp32-correctly-rounded-divide-sqrt", "-cl-denorms-are-zero"
+    options = backend._device.options.replace(exact, flush)
+    return posing_as(backend, has_float64=False, options=options, **limits)
+
+
+def check_in_place(backend, case):
+    arrays = {slot: pyopencl.array.to_device(backend.queue, x) for slot, x in case.inputs.items()}
+    backend.configure(case.op, **case.infos).run_op({**arrays, "dst": arrays["src"]})
+    testing.check_outputs(case, arrays["src"].get())
+
+
 def check(backend, case):
     testing.check_outputs(case, backend.configure(case.op, **case.infos)(case.inputs))
 
@@ -127,6 +141,9 @@ if __name__ == "__main__":
     for sample in SAMPLES.values():
         for is_gpu in (False, True):
             check(posing_as(cl.Backend(), is_gpu=is_gpu, compute_units=4), sample)
+    for name in ("layer norm", "softmax", "running sums"):
+        check_in_place(cl.Backend(), SAMPLES[name])
+    check_in_place(posing_as_a_phone(cl.Backend()), SAMPLES["layer norm"])
     for name in ("roi pool", "roi align", "gather", "postprocess", "soft suppression", "proposals"):
         kernel = cl.configure(SAMPLES[name].op, **SAMPLES[name].infos)
         for inputs in hostile_inputs(SAMPLES[name], rounds=2):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, cpu, ops, testing
+from opslib import OutputInfo, QuantizationInfo, cl, cpu, ops, testing
 from opslib._operator import resolve
 from opslib.cl import _programs, _step
 from opslib.cl.kernels import product, winograd
@@ -43,9 +43,8 @@ def test_on_a_small_gpu_without_float64(cl_backend, name):
     check(posing_as(cl_backend, **limits, compute_units=1), SAMPLES[name])
 
 
-def test_float64_tensors_need_a_device_that_has_them(cl_backend):
+def test_float64_tensors_move_on_a_device_that_lacks_them(cl_backend):
     lacking = posing_as(cl_backend, has_float64=False)
-    assert "float64" in lacking.validate(ops.Cast("float64"), src=TensorInfo((1,), "int8")).reason
     check(lacking, testing.Case(ops.Permute((1, 0)), {"src": noise(3, 4).astype(np.float64) / 3}))
 
 

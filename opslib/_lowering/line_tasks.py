@@ -6,16 +6,32 @@ Each sees ``src`` as (outer, length, inner), and works on its *lines*: those alo
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._tensor_info import DType
-from .formula import Formula
+from .._tensor_info import FLOAT32, FLOAT64, DType
+from .formula import Expr, Formula, literal, trace, where
 from .plan import Tensor
+
+
+def unit_of(mean: Expr, gain: Expr) -> Expr:
+    """The power of two by which to scale ``x`` and ``mean`` in ``(x - mean) * gain``.
+
+    It keeps their difference, and the gain divided by it, within the normal range of float32.
+    For ordinary data it is 1.
+    """
+    mean, gain, one = abs(mean), abs(gain), literal(1, FLOAT32)
+    unit = where(gain > 2.0**100, 2.0**90, where(gain > 2.0**30, 2.0**30, one))
+    unit = where(mean < 2.0**27, unit, one)
+    unit = where(mean > 2.0**100, 0.25, unit)
+    return where((gain < 2.0**-100) & (gain > 0), 2.0**-100, unit)
+
+
+UNIT = trace(unit_of, FLOAT64, FLOAT64)
 
 
 class Statistics(NamedTuple):
     """How some elements are standardized: ``(load(element) - mean) * factor(squares)``.
 
     ``squares`` is the float64 sum of the squared deviations from the mean. The mean is taken as
-    zero unless ``center``. Both formulas give float32.
+    zero unless ``center``. ``load`` gives float32, and ``factor`` float64.
     """
 
     load: Formula
@@ -45,9 +61,10 @@ class Standardization:
 
 
 class Coefficients(NamedTuple):
-    """``(element - mean) * gain + shift``, in float32."""
+    """``(element * unit + origin) * gain + shift``, in float32. See `unit_of`."""
 
-    mean: Tensor
+    unit: Tensor
+    origin: Tensor
     gain: Tensor
     shift: Tensor
 
@@ -71,13 +88,19 @@ class GroupStatistics:
 
 @dataclass(frozen=True)
 class Response:
-    """``dst = finish(element, sum of the squares near it on its line)``, both as float32."""
+    """``dst = finish(element, sum of the squares near it on its line)``, both as float32.
+
+    That holds where the sum lies within ``safe_squares``. Elsewhere some step might leave the range
+    of float32, so the sum is found in float64 and given to ``wide_finish``.
+    """
 
     src: Tensor
     dst: Tensor
     before: int
     after: int
     finish: Formula
+    safe_squares: tuple[float, float]
+    wide_finish: Formula
 
 
 @dataclass(frozen=True)

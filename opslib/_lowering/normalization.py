@@ -4,14 +4,24 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._arguments import FLOAT32_MAX
-from .._tensor_info import FLOAT32, FLOAT64, FLOATS, TensorInfo, scales
+from .._tensor_info import FLOAT32, FLOAT64, FLOATS, INT32, INT64, TensorInfo, scales
 from ..ops._rules import channels_last
 from ..ops.activation import Fused
 from ..ops.cumsum import CumSum
 from ..ops.normalization import BatchNorm, GroupNorm, L2Normalize, LayerNorm, LocalResponseNorm
-from .formula import Expr, at_least, at_most, literal, setting, trace
-from .line_tasks import Coefficients, GroupStatistics, Response, Scan, Standardization, Statistics
+from .formula import Expr, at_least, clamp, literal, setting, trace, where
+from .line_tasks import (
+    Coefficients,
+    GroupStatistics,
+    Response,
+    Scan,
+    Standardization,
+    Statistics,
+    unit_of,
+)
 from .plan import Plan, Tensor, temporary
 from .quantization import centered, stored_value
 from .tasks import Map
@@ -50,7 +60,7 @@ def _deviation(variance: Expr, epsilon: float) -> Expr:
 
 def _by_variance(src: Tensor, terms: int, epsilon: float, *, center: bool = True) -> Statistics:
     def factor(squares: Expr) -> Expr:
-        return _reciprocal(_deviation(squares * setting(1 / terms, FLOAT64), epsilon)).to(FLOAT32)
+        return _reciprocal(_deviation(squares * setting(1 / terms, FLOAT64), epsilon))
 
     return Statistics(trace(lambda x: x.to(FLOAT32), src.dtype), center, trace(factor, FLOAT64))
 
@@ -86,7 +96,7 @@ def lower_l2_normalize(plan: Plan[Any], op: L2Normalize, src: Tensor, dst: Tenso
         least = setting(op.epsilon / float(scales(src.info)), FLOAT64)
         inverse = _reciprocal(at_least(squares.apply("sqrt"), least))
         # An infinite factor would turn a vector of zeros into NaN.
-        return at_most(inverse.to(FLOAT32), FLOAT32_MAX)
+        return where(squares.eq(0), 0, inverse)
 
     statistics = Statistics(trace(load, src.dtype), False, trace(factor, FLOAT64))
     _standardize(plan, src, dst, _lines(src.shape, op.axis), statistics, {})
@@ -108,7 +118,7 @@ def lower_group_norm(
 
     outer, inner = (images * channels, 1) if is_planar else (images, channels)
     src, dst = (x.viewed((outer, cells, inner)) for x in (src, dst))
-    found = Coefficients(*(temporary(TensorInfo((outer, 1, inner), FLOAT32)) for _ in range(3)))
+    found = Coefficients(*(temporary(TensorInfo((outer, 1, inner), FLOAT32)) for _ in range(4)))
     scale, bias = weights.get("scale"), weights.get("bias")
     plan.add(GroupStatistics(src, found, statistics, channels, width, scale, bias))
     plan.add(_rescaling(src, found, dst))
@@ -120,15 +130,21 @@ def lower_batch_norm(
     lines = _lines(src.shape, _channel_axis(op.layout))
     column = lines[1], 1
 
-    def gain_of(variance: Expr, scale: Expr | None = None) -> Expr:
-        deviation = _deviation(variance.to(FLOAT32), op.epsilon)
-        return _reciprocal(deviation) if scale is None else scale.to(FLOAT32) / deviation
+    def coefficient(row: Expr, mean: Expr, variance: Expr, scale: Expr | None = None) -> Expr:
+        mean, deviation = mean.to(FLOAT64), _deviation(variance.to(FLOAT64), op.epsilon)
+        gain = _reciprocal(deviation) if scale is None else scale.to(FLOAT64) / deviation
+        unit = unit_of(mean, gain).to(FLOAT64)
+        # A gain that became infinite would turn an element that equals the mean into NaN.
+        gain = where(abs(gain) < math.inf, clamp(gain / unit, -FLOAT32_MAX, FLOAT32_MAX), gain)
+        return where(row.eq(0), unit, where(row.eq(1), -mean * unit, gain)).to(FLOAT32)
 
-    gain = temporary(TensorInfo(column, FLOAT32))
-    sources = tuple(weights[s].viewed(column) for s in ("variance", "scale") if s in weights)
+    # One step fills the rows of units, origins and gains.
+    table, rows = temporary(TensorInfo((3, *column), FLOAT32)), np.arange(3, dtype=INT32)
+    given = mean, *(weights[slot] for slot in ("variance", "scale") if slot in weights)
+    formula = trace(coefficient, INT32, *(x.dtype for x in given))
     with plan.packing():
-        plan.add(Map(trace(gain_of, *(x.dtype for x in sources)), sources, gain))
-    coefficients = [_widened(plan, mean.viewed(column), column), gain]
+        plan.add(Map(formula, (rows.reshape(3, 1, 1), *(x.viewed(column) for x in given)), table))
+    coefficients = [table.viewed(column).shifted(row * lines[1]) for row in range(3)]
     if "bias" in weights:
         coefficients.append(_widened(plan, weights["bias"].viewed(column), column))
     plan.add(_rescaling(src.viewed(lines), coefficients, dst.viewed(lines), op.activation))
@@ -137,9 +153,9 @@ def lower_batch_norm(
 def _rescaling(
     src: Tensor, coefficients: Sequence[Tensor], dst: Tensor, fused: Fused = None
 ) -> Map:
-    # Folding the mean into the shift would save a subtraction, and cancel where the mean is large.
-    def rescale(x: Expr, mean: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
-        x = x.to(FLOAT32) - mean
+    # Folding the mean into the shift would save an operation, and cancel where the mean is large.
+    def rescale(x: Expr, unit: Expr, origin: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
+        x = x.to(FLOAT32).apply("multiply_add", unit, origin)
         result = x * gain if shift is None else x.apply("multiply_add", gain, shift)
         return stored_value(result, dst.info, fused)
 
@@ -155,10 +171,31 @@ def lower_local_response_norm(
         base = squares.apply("multiply_add", alpha, bias)
         return (x / _power(base, op.beta)).to(dst.dtype)
 
+    def wide_finish(x: Expr, squares: Expr) -> Expr:
+        base = squares * setting(op.alpha / op.size, FLOAT64) + setting(op.bias, FLOAT64)
+        return (x.to(FLOAT64) / _wide_power(base, op.beta)).to(FLOAT32).to(dst.dtype)
+
     lines = _lines(src.shape, _channel_axis(op.layout))
     before, after = (min(reach, lines[1] - 1) for reach in ((op.size - 1) // 2, op.size // 2))
-    formula = trace(finish, FLOAT32, FLOAT32)
-    plan.add(Response(src.viewed(lines), dst.viewed(lines), before, after, formula))
+    quick, wide = trace(finish, FLOAT32, FLOAT32), trace(wide_finish, FLOAT32, FLOAT64)
+    src, dst = src.viewed(lines), dst.viewed(lines)
+    plan.add(Response(src, dst, before, after, quick, _safe_squares(op), wide))
+
+
+def _safe_squares(op: LocalResponseNorm) -> tuple[float, float]:
+    """The sums of squares for which the base and its power are normal float32 numbers."""
+    alpha, bias, none = abs(op.alpha) / op.size, abs(op.bias), (math.inf, -1.0)
+    largest = 2 ** (120 / max(abs(op.beta), 1))
+    # Beside a base of this size, squares that underflow do not matter.
+    least = max(1 / largest, 2.0**-100 * max(alpha, 1))
+    if bias > largest or least > largest or 0 < alpha < 2.0**-126:
+        return none
+    if alpha == 0 or op.alpha * op.bias < 0:
+        # Terms of opposite signs are safe for as long as they leave half of the bias.
+        most = min(bias / (2 * alpha), FLOAT32_MAX) if alpha else FLOAT32_MAX
+        return (0, most) if bias >= 2 * least else none
+    lowest = 0 if bias >= least else min(least / alpha, FLOAT32_MAX)
+    return lowest, min((largest - bias) / alpha, FLOAT32_MAX)
 
 
 def _power(base: Expr, exponent: float) -> Expr:
@@ -166,6 +203,24 @@ def _power(base: Expr, exponent: float) -> Expr:
     root = base.apply("sqrt")
     usual = {1.0: base, 0.5: root, 0.75: root * root.apply("sqrt")}
     return usual.get(exponent, base.apply("power", setting(exponent, FLOAT32)))
+
+
+def _wide_power(base: Expr, exponent: float) -> Expr:
+    """A power with the range of float64 and the precision of float32, from float32 functions."""
+    # The base is split into 2 ** whole and a mantissa between the square roots of 1/2 and 2.
+    bits = abs(base).bits_as(INT64)
+    whole = (bits - int(np.float64(0.5**0.5).view(INT64))) >> 52
+    mantissa = (bits - (whole << 52)).bits_as(FLOAT64).to(FLOAT32)
+    log2 = whole.to(INT32).to(FLOAT64) + mantissa.apply("log").to(FLOAT64) * (1 / math.log(2))
+    # The sign of the base, and a base that is zero, infinite or NaN, are left to the plain power.
+    is_regular = (abs(base) > 0) & (abs(base) < math.inf)
+    narrow = base.to(FLOAT32)
+    sign = where(is_regular, literal(1, FLOAT32).apply("copy_sign", narrow), narrow)
+    log2 = where(is_regular, clamp(log2 * setting(exponent, FLOAT64), -400, 400), 0)
+    rounded = log2.apply("round")
+    fraction = ((log2 - rounded) * math.log(2)).to(FLOAT32).apply("exp")
+    fraction *= sign.apply("power", setting(exponent, FLOAT32))
+    return fraction.to(FLOAT64) * ((rounded.to(INT32) + 1023).to(INT64) << 52).bits_as(FLOAT64)
 
 
 def lower_cumsum(plan: Plan[Any], op: CumSum, src: Tensor, dst: Tensor) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 
 from .. import ops
 from .._arguments import FLOAT32_MAX
-from .._tensor_info import FLOAT32, FLOAT64, scales
+from .._tensor_info import FLOAT32, FLOAT64, INT32, DType, scales
 from ..ops._rules import channels_last
+from ..ops._sliding import Axis
 from .folds import accumulation, reduction_formulas, store_mean, store_selected
 from .formula import Expr, setting, trace
 from .movement import as_nhwc, written_as_nhwc
@@ -18,13 +19,44 @@ from .tasks import Normalization, Pool, Reduction
 
 # Rows with fewer outputs would leave most of a vector idle.
 _WIDE_ENOUGH = 6
+_MOST_FLOAT32_TERMS = 64
+# Scaling both the cells and their count by this leaves an average as it is, and its sum finite.
+HEADROOM = 1 / _MOST_FLOAT32_TERMS
+
+
+def may_overflow(task: Pool) -> bool:
+    """Whether the task is an average whose sums must be found again if they are not finite."""
+    return task.fold == "sum" and task.src.dtype == task.load.dtype == FLOAT32
+
+
+def _covers(*axes: Axis) -> bool:
+    return all(x.taps == x.size and x.outputs == 1 and not x.leaves_input for x in axes)
+
+
+def is_global_average(task: Pool) -> bool:
+    """Whether `global_average` can stand in for the task. No such task has an activation."""
+    return may_overflow(task) and _covers(task.rows, task.columns) and task.pitch is None
+
+
+def global_average(task: Pool, total: DType) -> Reduction:
+    """The task as a reduction, whose sums are of type ``total``."""
+    cells = setting(task.rows.taps * task.columns.taps, total)
+    load = trace(lambda x, position: x.to(total), FLOAT32, INT32)
+    finish = trace(lambda x: (x / cells).to(FLOAT32), total)
+    return Reduction(task.src, task.dst, frozenset({1, 2}), "sum", load, finish)
 
 
 def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> None:
     rows, columns = op._axes(src.info)
     cells = rows.taps * columns.taps
     kind = {"max": "max", "avg": "sum", "l2": "sum_squares"}[op.kind]
-    way = accumulation(kind, src.info, cells, float_sums=FLOAT32 if cells <= 64 else FLOAT64)
+    is_global = _covers(rows, columns)
+    is_narrow = cells <= _MOST_FLOAT32_TERMS
+    can_overflow = op.kind == "avg" and src.dtype == FLOAT32
+    # A global average is checked for overflow by its results, in which an activation would hide it.
+    if is_global and can_overflow and op.activation is not None:
+        is_narrow = False
+    way = accumulation(kind, src.info, cells, float_sums=FLOAT32 if is_narrow else FLOAT64)
 
     def finish(total: Expr, count: Expr) -> Expr:
         if op.kind == "l2":
@@ -35,10 +67,7 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
             return store_selected(total, src.info, dst.info, op.activation)
         return store_mean(total, count, src.info, dst.info, op.activation)
 
-    if all(
-        axis.taps == axis.size and axis.outputs == 1 and not axis.leaves_input
-        for axis in (rows, columns)
-    ):
+    if is_global and not (can_overflow and is_narrow):
         plane = frozenset(channels_last(range(4), op.layout)[1:3])
         whole = reduction_formulas(
             way, src.info, cells, lambda total: finish(total, setting(cells, FLOAT64))
@@ -51,7 +80,9 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
     def pool(images: Tensor, out: Tensor) -> None:
         plan.add(Pool(images, out, rows, columns, way.fold, *formulas, not op.exclude_padding))
 
-    if op.layout == "nchw" and columns.outputs >= _WIDE_ENOUGH and columns.stride <= 4:
+    if op.layout == "nchw" and (
+        is_global or (columns.outputs >= _WIDE_ENOUGH and columns.stride <= 4)
+    ):
         # Each channel is an image of its own.
         pool(*(x.viewed((x.shape[0] * x.shape[1], *x.shape[2:], 1)) for x in (src, dst)))
         return

@@ -11,8 +11,6 @@ from .._lowering.lower import lower_kernel
 from .._lowering.schedule import place_temporaries
 from .._operator import Infos, Operator
 from .._progress import watcher
-from .._tensor_info import FLOAT64
-from ..ops import Cast
 from . import _tuning
 from ._devices import Device, default_queue, driver
 from ._kernel import ClKernel
@@ -73,9 +71,6 @@ class Backend(_backend.Backend[ClPlan]):
         for slot, info in infos.items():
             if info.nbytes > most:
                 raise op._error(slot, expected=fitting, got=info)
-            if isinstance(op, Cast) and info.dtype == FLOAT64 and not plan.device.has_float64:
-                expected = f"of a type other than float64, which {plan.device.name} lacks"
-                raise op._error(slot, expected=expected, got=info)
         lower_kernel(plan, op, infos)
         if (size := place_temporaries(plan, range(len(plan.steps)), ())[1]) > most:
             raise op._error("workspace", expected=fitting, got=size)
@@ -84,11 +79,14 @@ class Backend(_backend.Backend[ClPlan]):
     def _compile(self, op: Operator, infos: Infos, plan: ClPlan) -> ClKernel:
         with driver(repr(op)):
             programs = Programs.of(self._queue)
+            if not programs.has_memory_for(plan.steps, plan.device):
+                reported = self._queue.device.local_mem_size
+                plan = self._plan(op, infos, replace(plan.device, local_bytes=reported))
             while True:
                 steps = watcher.get()(plan.steps)
                 built = [programs.build(step.source, plan.device.options) for step in steps]
-                # A kernel that needs many registers may allow smaller groups than its device.
-                if all(program.largest_group >= plan.device.group for program in built):
+                pairs = zip(plan.steps, built, strict=True)
+                if all(programs.can_launch(*pair, plan.device) for pair in pairs):
                     return ClKernel(op, infos, plan, built, self._queue)
                 if plan.device.group == 1:
                     raise DeviceError(f"{op}: {plan.device.name} cannot run its kernel")

@@ -10,12 +10,17 @@ from dataclasses import dataclass
 import pyopencl
 
 from .._errors import DeviceError
+from . import _pocl
 
 _INSTALL = (
     "install your GPU's OpenCL driver, or a CPU one: your system's PoCL (pocl-opencl-icd on "
     "Debian), or pip install 'pyopencl[pocl]', which is too old for CPUs such as AMD's Zen 5. "
     "If one is installed, OCL_ICD_VENDORS can name the folder of its .icd file"
 )
+_EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
+# NVIDIA's driver reports half of this, but every device with tensor cores has it.
+# `Programs.grants` makes sure before any kernel relies on it.
+_LOCAL_BYTES_WITH_TENSOR_CORES = 96 * 1024
 
 
 @dataclass(frozen=True)
@@ -33,27 +38,36 @@ class Device:
     options: str
     has_tensor_cores: bool = False
 
+    @property
+    def has_exact_division(self) -> bool:
+        return _EXACT_DIVISION in self.options
+
     @staticmethod
     def of(device: pyopencl.Device) -> "Device":
+        if failure := _pocl.launch_failure(device):
+            raise DeviceError(f"cl: {failure}")
         largest = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
         exact = device.single_fp_config & pyopencl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-cl-std=CL1.2", "-w"]
         if exact:
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            options.append(_EXACT_DIVISION)
         if device.platform.name == "Oclgrind":
             # Its optimiser emits intrinsics that its simulator lacks.
             options.append("-cl-opt-disable")
+        extensions = device.extensions.split()
+        is_nvidia = "cl_nv_device_attribute_query" in extensions
+        has_tensor_cores = is_nvidia and device.compute_capability_major_nv >= 8
+        granted = _LOCAL_BYTES_WITH_TENSOR_CORES if has_tensor_cores else 0
         return Device(
             name=device.name.strip(),
             is_gpu=_is_gpu(device),
             compute_units=device.max_compute_units,
             group=1 << largest.bit_length() - 1,
-            local_bytes=device.local_mem_size,
+            local_bytes=max(device.local_mem_size, granted),
             allocation_bytes=device.max_mem_alloc_size,
-            has_float64="cl_khr_fp64" in device.extensions.split(),
+            has_float64="cl_khr_fp64" in extensions,
             options=" ".join(options),
-            has_tensor_cores="cl_nv_device_attribute_query" in device.extensions.split()
-            and device.compute_capability_major_nv >= 8,
+            has_tensor_cores=has_tensor_cores,
         )
 
 
@@ -105,6 +119,7 @@ def driver(owner: str) -> Iterator[None]:
 def all_devices() -> list[pyopencl.Device]:
     """The best first: GPUs with memory of their own, other GPUs, and then the rest."""
     check_process()
+    _pocl.drop_empty_cache_setting()
     try:
         platforms = pyopencl.get_platforms()
     except pyopencl.Error:
@@ -123,7 +138,9 @@ def default_device() -> pyopencl.Device:
     if not (devices := all_devices()):
         raise DeviceError(f"cl: no OpenCL device was found that can compile; {_INSTALL}")
     if not (wish := os.environ.get("PYOPENCL_CTX", "").strip()):
-        return devices[0]
+        if working := next((x for x in devices if not _pocl.launch_failure(x)), None):
+            return working
+        raise DeviceError(f"cl: {_pocl.launch_failure(devices[0])}")
     try:
         chosen = pyopencl.choose_devices(interactive=False, answers=wish.split(":"))[0]
     except (RuntimeError, pyopencl.Error) as error:

@@ -2,17 +2,22 @@
 
 import math
 
-from .._lowering.formula import Formula
+import numpy as np
+
+from .._lowering.formula import Formula, Instruction
 from .._tensor_info import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from ._devices import Device
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "shift_left": "<<"}
 
+_DIVISION = "{0} / {1}"
+
 _PRIMITIVES = {
     "where": "{0} ? {1} : {2}",
     "multiply_add": "fma({0}, {1}, {2})",
-    "divide": "{0} / {1}",
+    "divide": _DIVISION,
     # Some drivers stop just short of 1.
     "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
     "quotient": "{0} / {1}",
@@ -46,16 +51,53 @@ _PRIMITIVES = {
     "look_up": "{0}[{1}]",
 }
 
+# Of float32. The functions are in division.cl, and start from the device's own results.
+_CORRECTLY_ROUNDED = {"divide": "exact_divide({0}, {1})", "sqrt": "exact_sqrt({0})"}
+
+# Of float64, on a device that lacks it. The functions are in float64.cl.
+_EMULATED = {
+    "where": _PRIMITIVES["where"],
+    "add": "wide_add({0}, {1})",
+    "subtract": "wide_subtract({0}, {1})",
+    "multiply": "wide_multiply({0}, {1})",
+    "multiply_add": "wide_add(wide_multiply({0}, {1}), {2})",
+    "divide": "wide_divide({0}, {1})",
+    "sqrt": "soft_sqrt({0})",
+    "negate": "{0} ^ SIGN_BIT",
+    "abs": "MAGNITUDE({0})",
+    "copy_sign": "MAGNITUDE({0}) | ({1} & SIGN_BIT)",
+    "round": "wide_rint({0})",
+    "floor": "wide_floor({0})",
+    "ceil": "wide_floor({0} ^ SIGN_BIT) ^ SIGN_BIT",
+    "less": "wide_less({0}, {1})",
+    "equal": "wide_equal({0}, {1})",
+    "maximum": "wide_less({1}, {0}) || is_nan({0}) ? {0} : {1}",
+    "minimum": "wide_less({0}, {1}) || is_nan({0}) ? {0} : {1}",
+}
+
 _TO_BYTE = {
     "saturate_to_byte": "{0}",
     "round_to_byte": "(int)rint(fmax({0}, -1024.0f)) + {1}",
-    "divide_to_byte": "({0} == {0} ? (int)rint(clamp({0} / {1}, -1024.0f, 1024.0f)) : 0) + {3}",
+    "divide_to_byte": (
+        "({0} == {0} ? (int)rint(clamp(exact_divide({0}, {1}), -1024.0f, 1024.0f)) : 0) + {3}"
+    ),
     "rescale_to_byte": "(int)(((((uint){0} << 8 | {1}) * {2} >> 16) + {3}) >> {4}) + {5}",
 }
 
 
+def division_macros(device: Device) -> dict[str, object]:
+    """How the device divides, for ``division.cl``."""
+    # A driver's promise of correct rounding covers the operator, and no other way to divide.
+    is_exact = device.has_exact_division and _PRIMITIVES["divide"] == _DIVISION
+    return {
+        "HAS_EXACT_DIVISION": int(is_exact),
+        "DEVICE_DIVIDE(a, b)": f"({_PRIMITIVES['divide'].format('(a)', '(b)')})",
+        "DEVICE_SQRT(x)": f"({_PRIMITIVES['sqrt'].format('(x)')})",
+    }
+
+
 def c_type(dtype: DType) -> str:
-    """float16 is only stored, so it is 16 plain bits. ``wide_float`` is double if it can be."""
+    """float16 is only stored, so it is 16 plain bits. For float64, see ``float64.cl``."""
     if dtype in (FLOAT32, FLOAT64):
         return "float" if dtype == FLOAT32 else "wide_float"
     return "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
@@ -64,12 +106,14 @@ def c_type(dtype: DType) -> str:
 def c_literal(value: float, dtype: DType) -> str:
     if dtype.kind != "f":
         return f"({c_type(dtype)}){int(value) % 2**64:#x}UL"
+    if dtype == FLOAT64:
+        return f"as_wide_float({int(np.float64(value).view(np.uint64)):#x}UL)"
     if not math.isfinite(value):
         return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}[str(float(value))]
     return float(dtype.type(value)).hex() + "f" * (dtype == FLOAT32)
 
 
-def c_function(name: str, formula: Formula) -> str:
+def c_function(name: str, formula: Formula, device: Device) -> str:
     """Defines ``name(params, inputs...)``. Its settings are fields of ``params``."""
     lines, names = [], []
     for number, (primitive, dtype, positions, payload) in enumerate(formula.code):
@@ -81,10 +125,17 @@ def c_function(name: str, formula: Formula) -> str:
             names.append(f"params->{name}_{payload}")
             continue
         operands = [names[position] for position in positions]
+        sources = [formula.code[position] for position in positions]
+        is_emulated = not device.has_float64 and FLOAT64 in (dtype, *(x.dtype for x in sources))
         if primitive == "literal":
             value = c_literal(payload, dtype)
         elif primitive == "convert":
-            value = _conversion(operands[0], formula.code[positions[0]].dtype, dtype)
+            convert = _emulated_conversion if is_emulated else _conversion
+            value = convert(operands[0], sources[0].dtype, dtype)
+        elif is_emulated and primitive != "bits_as":
+            value = _EMULATED[primitive].format(*operands)
+        elif dtype == FLOAT32 and _needs_correct_rounding(primitive, sources):
+            value = _CORRECTLY_ROUNDED[primitive].format(*operands)
         else:
             value = _expression(primitive, operands, dtype)
         names.append(f"v{number}")
@@ -98,12 +149,27 @@ def c_function(name: str, formula: Formula) -> str:
     )
 
 
+def _needs_correct_rounding(primitive: str, sources: list[Instruction]) -> bool:
+    """A divisor that comes from ``exp`` is inexact anyway, so sigmoids are spared the cost."""
+    return primitive in _CORRECTLY_ROUNDED and sources[-1].primitive != "one_plus_exp"
+
+
 def _conversion(x: str, source: DType, target: DType) -> str:
     if source == FLOAT16:
         x = f"from_half({x})"
     if target == FLOAT16:
         return f"wide_to_half({x})" if source == FLOAT64 else f"to_half((float){x})"
     return f"{x} != 0" if target == BOOL else f"({c_type(target)}){x}"
+
+
+def _emulated_conversion(x: str, source: DType, target: DType) -> str:
+    if target == FLOAT64:
+        if source.kind == "f":
+            return f"float_to_wide({_conversion(x, source, FLOAT32)})"
+        return f"{'long' if source.kind == 'i' else 'ulong'}_to_wide({x})"
+    if target.kind == "f":
+        return f"wide_to_{'half' if target == FLOAT16 else 'float'}({x})"
+    return f"MAGNITUDE({x}) != 0" if target == BOOL else f"({c_type(target)})wide_to_integer({x})"
 
 
 def _expression(primitive: str, operands: list[str], dtype: DType) -> str:

@@ -2,13 +2,25 @@
 
 import threading
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyopencl
 
+from ._devices import Device
+from ._step import Step
+
 _building = threading.Lock()
+
+_USES_LOCAL_MEMORY = """
+__kernel void run(__global int *word) {
+    volatile __local int words[WORDS];
+    words[WORDS - 1 - *word] = 1;
+    *word = words[WORDS - 1];
+}
+"""
 
 
 @dataclass(slots=True)
@@ -45,7 +57,34 @@ class Programs:
             limit = pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
             return Built(kernel, kernel.get_work_group_info(limit, device))
 
-        self.build = build
+        @cache
+        def grants(local_bytes: int) -> bool:
+            """Whether a kernel may use that much local memory. Only a launch can tell."""
+            if local_bytes <= device.local_mem_size:
+                return True
+            queue, word = pyopencl.CommandQueue(context, device), np.zeros(1, np.int32)
+            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+            try:
+                memory = pyopencl.Buffer(context, flags, hostbuf=word)
+                trial = build(_USES_LOCAL_MEMORY, f"-DWORDS={local_bytes // 4}")
+                trial.copy().kernel(queue, (1,), (1,), memory)
+                pyopencl.enqueue_copy(queue, word, memory)
+            except pyopencl.Error:
+                return False
+            return bool(word[0])
+
+        self.build, self.grants, self._device = build, grants, device
+
+    def has_memory_for(self, steps: Sequence[Step], device: Device) -> bool:
+        """False if the steps count on local memory that the driver neither reports nor grants."""
+        is_modest = all(step.local_bytes <= self._device.local_mem_size for step in steps)
+        return is_modest or self.grants(device.local_bytes)
+
+    def can_launch(self, step: Step, built: Built, device: Device) -> bool:
+        """A kernel that needs many registers may allow smaller groups than its device."""
+        used = pyopencl.kernel_work_group_info.LOCAL_MEM_SIZE
+        local_bytes = step.local_bytes or built.kernel.get_work_group_info(used, self._device)
+        return built.largest_group >= device.group and local_bytes <= device.local_bytes
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Programs":

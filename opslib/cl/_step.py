@@ -22,9 +22,9 @@ from .._arrays import Array, ceil_div
 from .._lowering.formula import Formula
 from .._lowering.plan import Buffer, Plan, Tensor, Written
 from .._lowering.tasks import Product
-from .._tensor_info import FLOAT32, FLOAT64, INT32, INT64, MAX_RANK, DType
+from .._tensor_info import INT32, INT64, MAX_RANK, DType
 from ._devices import Device
-from ._formulas import c_function, c_type
+from ._formulas import c_function, c_type, division_macros
 from ._tuning import Choices, as_stored
 
 T = TypeVar("T")
@@ -48,6 +48,8 @@ class Step:
     groups: int
     # A plain copy, which has nothing to do if both sides are the same bytes.
     only_moves: bool = False
+    # Given only by a kernel that may use more local memory than its driver reports.
+    local_bytes: int = 0
 
     @property
     def recipe(self) -> object:
@@ -99,6 +101,7 @@ class ClPlan(Plan[Step]):
         formulas: Mapping[str, Formula | None] = {},
         sizes: Mapping[str, Size] = {},
         only_moves: bool = False,
+        local_bytes: int = 0,
         **defines: object,
     ) -> None:
         """``files`` names the ``.cl`` files to join, of which the last has the kernel."""
@@ -114,15 +117,16 @@ class ClPlan(Plan[Step]):
         index = INT32 if max(largest, groups * self.device.group, *numbers) < 2**30 else INT64
         size_macros, fields = _sizes(sizes, index, baked=self.specialises(largest))
         for name, formula in present.items():
-            fields |= {f"{name}_{n}": self._held(x) for n, x in enumerate(formula.settings)}
+            fields |= {f"{name}_{n}": x for n, x in enumerate(formula.settings)}
         declaration, params = _struct(fields)
 
         macros = {
             "GROUP": self.device.group,
             "IS_SPECIALISED": int(self.specialises(largest)),
             "index_t": c_type(index),
-            "wide_float": "double" if self.device.has_float64 else "float",
+            "wide_float": "double" if self.device.has_float64 else "ulong",
             "HAS_DOUBLE": int(self.device.has_float64),
+            **division_macros(self.device),
             **_tensor_macros({n: x.dtype for n, x in (planned | arrays).items()}, written),
             **{f"HAS_{name}": 1 for name in present},
             **size_macros,
@@ -130,9 +134,9 @@ class ClPlan(Plan[Step]):
         }
         source = [
             *(f"#define {name} {value}\n" for name, value in macros.items()),
-            _text("common"),
+            *map(_text, ("common", "float64", "division")),
             declaration,
-            *(c_function(name, formula) for name, formula in present.items()),
+            *(c_function(name, formula, self.device) for name, formula in present.items()),
             *map(_text, files.split()),
         ]
         self.steps.append(
@@ -141,20 +145,14 @@ class ClPlan(Plan[Step]):
                 "".join(source),
                 params,
                 tuple((tensor.buffer, tensor.offset) for tensor in planned.values()),
-                tuple(self._held(array).tobytes() for array in arrays.values()),
+                tuple(array.tobytes() for array in arrays.values()),
                 tuple(tensor.buffer for tensor in read.values()),
                 tuple(tensor.buffer for tensor in written.values()),
                 groups,
                 only_moves,
+                local_bytes,
             )
         )
-
-    def _held(self, array: Array) -> Array:
-        """The array as ``wide_float`` has it, if it is float64."""
-        if array.dtype != FLOAT64 or self.device.has_float64:
-            return array
-        with np.errstate(over="ignore"):
-            return array.astype(FLOAT32)
 
 
 def _tensor_macros(dtypes: Mapping[str, DType], written: Mapping[str, Any]) -> dict[str, object]:

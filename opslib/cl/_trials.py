@@ -30,8 +30,11 @@ def seconds(backend: Backend, steps: Sequence[Step]) -> float:
     """The least time that the device takes for the steps, or infinity if it cannot run them."""
     context, device = backend.queue.context, backend._device
     with driver("tuning"):
-        built = [Programs.of(backend.queue).build(step.source, device.options) for step in steps]
-        if any(program.largest_group < device.group for program in built):
+        programs = Programs.of(backend.queue)
+        if not programs.has_memory_for(steps, device):
+            return np.inf
+        built = [programs.build(step.source, device.options) for step in steps]
+        if not all(programs.can_launch(*pair, device) for pair in zip(steps, built, strict=True)):
             return np.inf
         profiling = pyopencl.command_queue_properties.PROFILING_ENABLE
         queue = pyopencl.CommandQueue(context, backend.queue.device, profiling)

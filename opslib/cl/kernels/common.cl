@@ -64,7 +64,10 @@
 
 // Combines `value` over a team of work-items, a power of two of them, whose local ids are
 // `spacing` apart. Every member gets the result. The whole work-group must come here.
-#define TEAM_FOLD(value, shared, member, team, spacing, COMBINE) do { \
+#define TEAM_FOLD(value, shared, member, team, spacing, COMBINE) \
+    FENCED_TEAM_FOLD(value, shared, member, team, spacing, COMBINE, 0)
+// A barrier orders only the kinds of memory that it names, so `fence` can name another.
+#define FENCED_TEAM_FOLD(value, shared, member, team, spacing, COMBINE, fence) do { \
     const int me_ = get_local_id(0); \
     (shared)[me_] = (value); \
     barrier(CLK_LOCAL_MEM_FENCE); \
@@ -74,25 +77,21 @@
         barrier(CLK_LOCAL_MEM_FENCE); \
     } \
     (value) = (shared)[me_ - (member) * (spacing)]; \
-    barrier(CLK_LOCAL_MEM_FENCE); \
+    barrier(CLK_LOCAL_MEM_FENCE | (fence)); \
 } while (0)
 #define PLUS(a, b) ((a) + (b))
 
-static inline float from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
-
-static inline ushort to_half(float x) {
-    // Left unset, PoCL 3.0 has returned 0 from inside a loop with barriers.
-    ushort bits = 0;
-    vstore_half_rte(x, 0, (half *)&bits);
-    return bits;
+// A compiler may assume that a half pointer never points to a ushort, and drop or move the access.
+// Bytes may alias any type, so the bits pass through those.
+static inline float from_half(ushort bits) {
+    const uchar bytes[2] __attribute__((aligned(2))) = {as_uchar2(bits).x, as_uchar2(bits).y};
+    return vload_half(0, (const half *)bytes);
 }
 
-// Rounds to an odd float first, so that the second rounding does no harm. Drivers differ in
-// whether vstore_half rounds a double once or twice.
-static inline ushort wide_to_half(wide_float x) {
-    const float nearest = (float)x;
-    const int truncated = as_int(nearest) - (fabs((wide_float)nearest) > fabs(x));
-    return to_half(as_float(truncated | ((wide_float)nearest != x)));
+static inline ushort to_half(float x) {
+    uchar bytes[2] __attribute__((aligned(2))) = {0, 0};
+    vstore_half_rte(x, 0, (half *)bytes);
+    return as_ushort((uchar2)(bytes[0], bytes[1]));
 }
 
 static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }

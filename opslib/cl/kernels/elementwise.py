@@ -1,6 +1,7 @@
 """Any formula over broadcast or strided tensors."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..._arrays import Array, ceil_div
 from ..._lowering.formula import Formula
@@ -37,6 +38,7 @@ def plan_rows(
     for n, source in enumerate(sources):
         tensors[f"src{n}"] = source
         sizes |= {f"STRIDE{n}": [dim.strides[n] for dim in outer], f"STEP{n}": row.strides[n]}
+    defines: dict[str, Any] = {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))}
     plan.step(
         label,
         "elementwise",
@@ -46,5 +48,5 @@ def plan_rows(
         sizes=sizes,
         only_moves=only_moves,
         LANES=lanes,
-        **{"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))},
+        **defines,
     )

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from ..._arrays import ceil_div, round_up
 from ..._lowering.folds import combining
-from ..._lowering.formula import trace
-from ..._lowering.line_tasks import GroupStatistics, Response, Scan, Standardization
+from ..._lowering.formula import setting, trace
+from ..._lowering.line_tasks import UNIT, GroupStatistics, Response, Scan, Standardization
 from ..._lowering.plan import Tensor, Written, temporary
-from ..._tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
+from ..._tensor_info import FLOAT32, FLOAT64, TensorInfo
 from .._step import Argument, ClPlan
 from .teams import GROUPS_TO_FILL_A_UNIT, MOST_HELD, team_size
 
@@ -37,7 +37,9 @@ def _line_sizes(src: Tensor, team: int, share: int) -> dict[str, int]:
 def plan_standardization(plan: ClPlan, task: Standardization) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
-    team = team_size(plan, length, 16 if large else 4, inner)
+    # Every member finds the line's coefficients, which takes long if float64 is emulated.
+    each = 16 if plan.device.has_float64 else 32
+    team = team_size(plan, length, each if large else 4, inner)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
     plan.step(
@@ -45,7 +47,7 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         "teams moments standardize",
         groups=_groups(plan, outer * inner, team),
         tensors={"src": task.src, "scale": task.scale, "bias": task.bias, "dst": Written(task.dst)},
-        formulas={"load": load, "factor": factor, "finish": task.finish},
+        formulas={"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish},
         sizes=_line_sizes(task.src, team, length)
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
         HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
@@ -76,7 +78,7 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
         "teams moments group_moments",
         groups=_groups(plan, lines // task.width, team),
         tensors={"partials": partials, "scale": task.scale, "bias": task.bias, **written},
-        formulas={"factor": factor},
+        formulas={"factor": factor, "unit_of": UNIT},
         sizes={
             "GROUPS": lines // task.width,
             "PARTS": task.width * parts,
@@ -92,12 +94,18 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
 
 def plan_response(plan: ClPlan, task: Response) -> None:
     _, length, inner = task.src.shape
+    low, high = (setting(bound, FLOAT32) for bound in task.safe_squares)
     plan.step(
         "response",
         "response",
         groups=plan.groups_for(task.src.info.size),
         tensors={"src": task.src, "dst": Written(task.dst)},
-        formulas={"load": trace(lambda x: x.to(FLOAT32), task.src.dtype), "finish": task.finish},
+        formulas={
+            "load": trace(lambda x: x.to(FLOAT32), task.src.dtype),
+            "finish": task.finish,
+            "is_safe": trace(lambda squares: ~((squares < low) | (squares > high)), FLOAT32),
+            "wide_finish": task.wide_finish,
+        },
         sizes={
             "ITEMS": task.src.info.size,
             "LENGTH": length,
@@ -121,16 +129,16 @@ def plan_scan(plan: ClPlan, task: Scan) -> None:
 
     def step(label: str, tensors: Mapping[str, Argument]) -> None:
         load = trace(lambda x: x.to(task.total), task.src.dtype)
+        store = trace(lambda x: x.to(task.dst.dtype), task.total)
         plan.step(
             label,
             "teams scan",
             groups=_groups(plan, lines * parts, team),
             tensors={"src": task.src, **tensors},
-            formulas={"load": load, "add": combining("sum", task.total)},
+            formulas={"load": load, "add": combining("sum", task.total), "store": store},
             sizes=_line_sizes(task.src, team, share)
             | {"EXCLUSIVE": int(task.exclusive), "REVERSE": int(task.reverse)},
             EACH=_SCANNED_AT_ONCE,
-            IS_HALF=int(task.dst.dtype == FLOAT16),
         )
 
     starts = None

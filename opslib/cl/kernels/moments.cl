@@ -1,38 +1,27 @@
-// The mean and the squared deviations of a team's elements. They are measured from a pivot that is
-// one of them, which leaves double precision little to cancel. Without doubles, a second round
-// measures from the mean that the first one found.
-
-#define wide_pair JOIN(wide_float, 2)
+// From the mean and the squared deviations of some elements to what standardizes them.
 
 // The mean is pivot + offset.
 typedef struct { wide_float pivot, offset, squares; } Moments;
 
-static inline wide_pair powers(wide_float distance) {
-    return (wide_pair)(distance, distance * distance);
+// An element x becomes (x * unit + origin) * gain + shift. The unit is a power of two that keeps
+// each step within the range of float, and the shift makes up for the rounding of the origin.
+typedef struct { float unit, origin, gain, shift; } Coefficients;
+
+#ifdef HAS_unit_of
+static inline Coefficients coefficients_of(PARAMS, Moments found, wide_float gain) {
+    wide_float mean = wide_add(found.pivot, found.offset);
+    const float unit = unit_of(params, mean, gain);
+    if (unit != 1) {
+        mean = wide_multiply(mean, float_to_wide(unit));
+        gain = wide_divide(gain, float_to_wide(unit));
+    }
+    const float rounded = wide_to_float(mean), narrow = wide_to_float(gain);
+    const float excess = wide_to_float(wide_subtract(float_to_wide(rounded), mean));
+    const Coefficients result = {unit, -rounded, narrow, CENTER ? excess * narrow : -0.0f};
+    return result;
 }
-
-// The statements add this member's distances from found.pivot, and their squares, to `sums`.
-#define FIND_MOMENTS(found, count, statements) UNROLLED(round_, HAS_DOUBLE ? 1 : 2) { \
-    found.pivot += found.offset; \
-    wide_pair sums = 0; \
-    statements \
-    TEAM_FOLD(sums, shared, member, TEAM, SPACING, PLUS); \
-    found.offset = CENTER ? sums.x / (count) : 0; \
-    found.squares = CENTER ? sums.y - sums.x * found.offset : sums.y; \
-}
-
-static inline float rounded_mean(Moments found) { return found.pivot + found.offset; }
-
-// What rounding added to the mean.
-static inline float excess(Moments found) {
-    return (rounded_mean(found) - found.pivot) - found.offset;
-}
-
-#ifdef HAS_scale
-#define SCALED(x, at) ((x) * scale[at])
-#else
-#define SCALED(x, at) (x)
 #endif
+
 #ifdef HAS_bias
 #define BIASED(x, at) ((x) + bias[at])
 #else

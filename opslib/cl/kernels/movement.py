@@ -29,7 +29,8 @@ def plan_copy(plan: ClPlan, task: Copy) -> None:
     sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
     dims = collapse(shape, *((*(stride * words for stride in side), 1) for side in sides))
     across = [dim for dim in dims[:-1] if dim.strides[0] == 1 == dims[-1].strides[1]]
-    if across and min(across[-1].size, dims[-1].size) >= _MIN_TRANSPOSED_SIDE:
+    is_broad = across and min(across[-1].size, dims[-1].size) >= _MIN_TRANSPOSED_SIDE
+    if is_broad and _fits(plan, 32, dst):
         dims.remove(across[-1])
         _plan_transposition(plan, src, dst, dims[:-1], dims[-1], across[-1])
         return
@@ -38,13 +39,16 @@ def plan_copy(plan: ClPlan, task: Copy) -> None:
     plan_rows(plan, label, trace(lambda x: x, dst.dtype), [src], dst, dims, only_moves=is_dense)
 
 
+def _fits(plan: ClPlan, tile: int, dst: Tensor) -> bool:
+    return tile * (tile + 1) * dst.dtype.itemsize <= plan.device.local_bytes
+
+
 def _plan_transposition(
     plan: ClPlan, src: Tensor, dst: Tensor, outer: list[Dim], rows: Dim, columns: Dim
 ) -> None:
     def suits(tile: int) -> bool:
         covered = math.prod(ceil_div(dim.size, tile) * tile for dim in (rows, columns))
-        fits = tile * (tile + 1) * dst.dtype.itemsize <= plan.device.local_bytes
-        return fits and 2 * covered <= 3 * rows.size * columns.size
+        return _fits(plan, tile, dst) and 2 * covered <= 3 * rows.size * columns.size
 
     large = plan.specialises(dst.info.size) and suits(64)
     tile = 64 if large else 32

@@ -6,12 +6,18 @@ from ..._lowering.formula import setting, trace
 from ..._lowering.plan import Written, temporary
 from ..._lowering.strides import collapse, count, dense_strides
 from ..._lowering.tasks import Normalization, Reduction
-from ..._tensor_info import FLOAT32, TensorInfo
+from ..._tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
 from .._formulas import c_literal
 from .._step import ClPlan
 from .teams import GROUPS_TO_FILL_A_UNIT, MOST_HELD, team_size
 
 _TERMS_AN_ITEM = 16
+
+
+def _is_wide_sum_of_floats(task: Reduction) -> bool:
+    only_widens = all(step.primitive in ("input", "convert") for step in task.load.code)
+    is_wide_sum = task.fold == "sum" and task.load.dtype == FLOAT64
+    return is_wide_sum and only_widens and task.src.dtype in (FLOAT16, FLOAT32)
 
 
 def plan_reduction(plan: ClPlan, task: Reduction) -> None:
@@ -30,12 +36,19 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
     total, dst, finish = task.load.dtype, task.dst, task.finish
     if parts > 1:
         dst, finish = temporary(TensorInfo((parts, outputs), total)), trace(lambda x: x, total)
+    is_compensated = not plan.device.has_float64 and _is_wide_sum_of_floats(task)
+    load_float = trace(lambda x: x.to(FLOAT32), task.src.dtype) if is_compensated else None
     plan.step(
         f"{task.fold} by teams",
         "teams reduce",
         groups=blocks * parts,
         tensors={"src": task.src, "dst": Written(dst)},
-        formulas={"load": task.load, "combine": combining(task.fold, total), "finish": finish},
+        formulas={
+            "load": task.load,
+            "combine": combining(task.fold, total),
+            "finish": finish,
+            "load_float": load_float,
+        },
         sizes={
             "OUTPUTS": outputs,
             "TERMS": terms,
@@ -50,6 +63,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
             "FOLDED_STRIDE": [dim.strides[0] for dim in folded],
         },
         IDENTITY=c_literal(identity(task.fold, total), total),
+        IS_COMPENSATED=int(is_compensated),
     )
     if parts > 1:
         plan_reduction(plan, task.of_partial_results(dst))

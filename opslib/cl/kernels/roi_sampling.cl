@@ -13,9 +13,11 @@ static inline Samples samples_of(
     if (count > 0) {
         // A bin of negative size has the same samples as its mirror image. NaN takes the bound.
         samples.low = start + (float)bin * size + fmin(size, 0.0f);
-        samples.step = fabs(size) / count;
-        samples.first = fmin(fmax((-2 - samples.low) / samples.step - 1, 0.0f), count);
-        samples.stop = fmax(fmin((samples.edge + 1 - samples.low) / samples.step + 2, count), 0.0f);
+        samples.step = exact_divide(fabs(size), count);
+        const float before = exact_divide(-2 - samples.low, samples.step);
+        const float within = exact_divide(samples.edge + 1 - samples.low, samples.step);
+        samples.first = fmin(fmax(before - 1, 0.0f), count);
+        samples.stop = fmax(fmin(within + 2, count), 0.0f);
     }
     return samples;
 }
@@ -43,7 +45,7 @@ KERNEL {
     const Samples across = samples_of(
         MOD(bin, BINS_ACROSS), columns_start(params, roi[1], roi[3]),
         columns_size(params, roi[1], roi[3]), wide, WIDTH);
-    const float share = 1 / fmax(high * wide, 1.0f);
+    const float share = exact_divide(1.0f, fmax(high * wide, 1.0f));
 
     float totals[4] = {0, 0, 0, 0};
     for (int i = down.first; i < down.stop; ++i) {

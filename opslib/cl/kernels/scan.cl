@@ -4,12 +4,6 @@
 
 #define ADD(a, b) add(params, a, b)
 #define PLACE(at) (start + (REVERSE ? LENGTH - 1 - (at) : (at)) * INNER)
-// Inside this loop of barriers, PoCL 3.0 loses the result of to_half.
-#if IS_HALF
-#define PUT(place, sum) vstore_half_rte((float)(sum), place, (__global half *)dst)
-#else
-#define PUT(place, sum) dst[place] = (sum)
-#endif
 
 KERNEL {
     OPEN_TENSORS
@@ -43,7 +37,7 @@ KERNEL {
         const load_t before = ADD(carried, member ? shared[me - SPACING] : 0);
         carried = ADD(carried, shared[me + (TEAM - 1 - member) * SPACING]);
         UNROLLED(i, EACH) if (first + i < end)
-            PUT(PLACE(first + i), ADD(before, EXCLUSIVE ? own[i] : own[i + 1]));
+            dst[PLACE(first + i)] = store(params, ADD(before, EXCLUSIVE ? own[i] : own[i + 1]));
         barrier(CLK_LOCAL_MEM_FENCE);
 #endif
     }

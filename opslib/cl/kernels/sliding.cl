@@ -19,6 +19,23 @@ static inline index_t taps_within(
     return min(CEIL_DIV(high - start, dilation), taps) - first_tap(start, dilation, low);
 }
 
+#define CELLS(top) ((float)taps_within(top, TAPS_DOWN, DILATION_DOWN, COUNTED(0), COUNTED(1)) \
+    * taps_within(left, TAPS_ACROSS, DILATION_ACROSS, COUNTED(2), COUNTED(3)))
+
+#ifdef HAS_headroom
+// The sum of one channel of a window, at a scale at which it cannot overflow.
+static inline float scaled_sum(PARAMS, __global const src_t *src, index_t top, index_t left) {
+    float total = 0;
+    _Pragma("unroll 1") for (index_t tap = 0; tap < TAPS_DOWN * TAPS_ACROSS; ++tap) {
+        const index_t y = top + DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
+        const index_t x = left + MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
+        if (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH)
+            total += src[(y * WIDTH + x) * CHANNELS] * headroom(params);
+    }
+    return total;
+}
+#endif
+
 KERNEL {
     OPEN_TENSORS
     index_t rest = get_global_id(0);
@@ -94,11 +111,23 @@ KERNEL {
 #else
         dst_t results[LANES];
         const index_t top = row * STRIDE_DOWN - BEFORE_DOWN;
-        const float cells =
-            (float)taps_within(top, TAPS_DOWN, DILATION_DOWN, COUNTED(0), COUNTED(1))
-            * taps_within(left, TAPS_ACROSS, DILATION_ACROSS, COUNTED(2), COUNTED(3));
+        const float cells = CELLS(top);
         UNROLLED(i, LANES) results[i] = finish(params, totals[r][i], cells);
         STORE(dst_t, LANES, dst + pixel * PITCH + filter, results, count);
 #endif
     }
+
+#ifdef HAS_headroom
+    // An average may fit although its sum did not. Those few are found again.
+    uint overflowed = 0;
+    UNROLLED(r, RUN) UNROLLED(i, LANES) overflowed |= !isfinite(totals[r][i]) << (r * LANES + i);
+    _Pragma("unroll 1") for (int n = 0; overflowed >> n; ++n) {
+        const index_t row = first_row + n / LANES, channel = filter + n % LANES;
+        if (!(overflowed >> n & 1) || row >= OUTPUTS_DOWN || channel >= FILTERS) continue;
+        const index_t pixel = (image * OUTPUTS_DOWN + row) * OUTPUTS_ACROSS + column;
+        const index_t top = row * STRIDE_DOWN - BEFORE_DOWN;
+        const float total = scaled_sum(params, src + channel, top, left);
+        dst[pixel * PITCH + channel] = finish(params, total, CELLS(top) * headroom(params));
+    }
+#endif
 }

@@ -4,8 +4,11 @@ import numpy as np
 
 from ..._arrays import ceil_div
 from ..._lowering.folds import combining, identity
+from ..._lowering.formula import literal, trace
 from ..._lowering.plan import Written
+from ..._lowering.pooling import HEADROOM, global_average, is_global_average, may_overflow
 from ..._lowering.tasks import Pool, Product
+from ..._tensor_info import FLOAT64
 from ...ops._sliding import Axis
 from .._formulas import c_literal
 from .._step import ClPlan, Size
@@ -78,6 +81,9 @@ def plan_narrow_groups(plan: ClPlan, task: Product) -> None:
 
 
 def plan_pool(plan: ClPlan, task: Pool) -> None:
+    if is_global_average(task):
+        plan.add(global_average(task, FLOAT64))
+        return
     axes, counted = (task.rows, task.columns), []
     for axis in axes:
         counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
@@ -85,6 +91,7 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
     is_mostly_padding = any(axis.taps > max(axis.size, _MAX_UNROLLED_TAPS) for axis in axes)
     run = 1 if is_mostly_padding else _rows_a_run(plan, task)
     items, sizes = _layout(task, _LANES, run)
+    headroom = trace(lambda: literal(HEADROOM, total)) if may_overflow(task) else None
     plan.step(
         f"sliding {task.fold}",
         "sliding",
@@ -94,6 +101,11 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
         IS_MOSTLY_PADDING=int(is_mostly_padding),
         RUN=run,
         tensors={"src": task.src, "dst": Written(task.dst)},
-        formulas={"load": task.load, "combine": combining(task.fold, total), "finish": task.finish},
+        formulas={
+            "load": task.load,
+            "combine": combining(task.fold, total),
+            "finish": task.finish,
+            "headroom": headroom,
+        },
         IDENTITY=c_literal(identity(task.fold, total), total),
     )

@@ -76,7 +76,7 @@ KERNEL {
     // PoCL 3.0 miscompiles these barriers under a condition that is data.
     if (IS_LOG | !IS_SPECIALISED) TEAM_FOLD(ones, shared, member, TEAM, SPACING, PLUS);
 
-    const float correction = IS_LOG ? log1p(sum + (ones - 1)) : 1 / sum;
+    const float correction = IS_LOG ? log1p(sum + (ones - 1)) : exact_divide(1.0f, sum);
     FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], held[i]);
     FOR_BATCHES(FOR_BATCH {
         const float exponent = scaled(params, batch[i] - peak);

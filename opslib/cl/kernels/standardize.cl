@@ -1,32 +1,61 @@
 // A team finds the moments of up to SHARE elements of a line, which are INNER apart. It then stores
 // those moments in partials, or else the standardized line in dst, which may be src.
 // A work-item keeps its first HELD elements in registers, and reads any others again.
+//
+// Elements are measured from a pivot that is one of them, which leaves doubles little to cancel.
+// Without doubles they are first scaled by a power of two, so that their squares fit a float, and
+// a second round measures from the mean that the first one found.
+
+#if HAS_DOUBLE
+#define sum_t double
+#define MEASURED(x) ((double)(x))
+#define UNSCALED(x) (x)
+#else
+#define sum_t float
+#define MEASURED(x) ((x) * shrink)
+#define UNSCALED(x) wide_multiply(x, float_to_wide(power))
+#endif
+#define sum_pair JOIN(sum_t, 2)
+#define WIDENED(x) UNSCALED(float_to_wide(x))
+
+#ifdef HAS_scale
+#define SCALED(x, at) ((x) * scale[at])
+#else
+#define SCALED(x, at) (x)
+#endif
 
 #define IN_FLIGHT 8
 #define FOR_HELD UNROLLED(i, HELD) if (member + i * TEAM < length)
+#define FOR_OTHERS for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
 #define WEIGHT(at) (weights + (RUN == 1 ? (at) : DIV(at, RUN)))
-#define RESULT(x, at) \
-    finish(params, BIASED(SCALED(fma((x) - mean, gain, shift), WEIGHT(at)), WEIGHT(at)))
+#define STANDARDIZED(x) fma(fma(x, own.unit, own.origin), own.gain, own.shift)
+#define RESULT(x, at) finish(params, BIASED(SCALED(STANDARDIZED(x), WEIGHT(at)), WEIGHT(at)))
 
-static inline wide_pair sums_from(
-    PARAMS, __global const src_t *src, index_t first, index_t length, wide_float pivot
+static inline sum_pair powers(sum_t distance) { return (sum_pair)(distance, distance * distance); }
+
+static inline sum_pair sums_from(
+    PARAMS, __global const src_t *src, index_t first, index_t length, sum_t pivot, float shrink
 ) {
-    wide_pair sums = 0;
+    sum_pair sums = 0, lost = 0;
     for (; first < length; first += IN_FLIGHT * TEAM) {
         // Loads that do not wait for each other are what fills the memory bus.
-        wide_pair batch = 0;
+        sum_pair batch = -lost;
         UNROLLED(i, IN_FLIGHT) {
             const index_t at = first + i * TEAM;
-            batch += powers((at < length ? load(params, src[at * INNER]) : pivot) - pivot);
+            const sum_t x = at < length ? MEASURED(load(params, src[at * INNER])) : pivot;
+            batch += powers(x - pivot);
         }
+        const sum_pair before = sums;
         sums += batch;
+        // A sum of floats carries its rounding error along, so that it does not drift.
+        if (!HAS_DOUBLE && sums.y < INFINITY) lost = (sums - before) - batch;
     }
     return sums;
 }
 
 KERNEL {
     OPEN_TENSORS
-    __local wide_pair shared[GROUP];
+    __local sum_pair shared[GROUP];
     const index_t number = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t plane = DIV(DIV(number, INNER), PARTS), part = MOD(DIV(number, INNER), PARTS);
     const index_t length = number < LINES * PARTS ? min(SHARE, LENGTH - part * SHARE) : 0;
@@ -38,27 +67,46 @@ KERNEL {
         const index_t at = member + i * TEAM;
         held[i] = at < length ? load(params, src[at * INNER]) : 0;
     }
-    Moments found = {CENTER && length ? load(params, *src) : 0, 0, 0};
-    FIND_MOMENTS(found, length,
-        FOR_HELD sums += powers(held[i] - found.pivot);
-        sums += sums_from(params, src, member + HELD * TEAM, length, found.pivot);
-    )
+#if HAS_DOUBLE
+    const float shrink = 1;
+#else
+    __local float peaks[GROUP];
+    float peak = FLT_MIN;
+    UNROLLED(i, HELD) peak = fmax(peak, fabs(held[i]));
+    FOR_OTHERS peak = fmax(peak, fabs(load(params, src[at * INNER])));
+    TEAM_FOLD(peak, peaks, member, TEAM, SPACING, fmax);
+    // The peak without its fraction, and the reciprocal of that. Neither is subnormal.
+    const float power = as_float(as_int(fmin(peak, 0x1p126f)) & 0x7F800000);
+    const float shrink = as_float(0x7F000000 - as_int(power));
+#endif
+
+    sum_t pivot = CENTER && length ? MEASURED(load(params, *src)) : 0, offset = 0;
+    sum_pair sums;
+    UNROLLED(round, HAS_DOUBLE ? 1 : 2) {
+        pivot += offset;
+        sums = 0;
+        FOR_HELD sums += powers(MEASURED(held[i]) - pivot);
+        sums += sums_from(params, src, member + HELD * TEAM, length, pivot, shrink);
+        // Every member has read the pivot from src, which the first one may be about to overwrite.
+        FENCED_TEAM_FOLD(sums, shared, member, TEAM, SPACING, PLUS, CLK_GLOBAL_MEM_FENCE);
+        offset = CENTER ? sums.x / length : 0;
+    }
+    const sum_t squares = CENTER ? sums.y - sums.x * offset : sums.y;
+    const Moments found = {WIDENED(pivot), WIDENED(offset), UNSCALED(WIDENED(squares))};
 
 #ifdef HAS_partials
     if (length && member == 0) {
         partials += 4 * ((plane * INNER + MOD(number, INNER)) * PARTS + part);
-        partials[0] = length;
+        partials[0] = long_to_wide(length);
         partials[1] = found.pivot;
         partials[2] = found.offset;
         partials[3] = found.squares;
     }
 #else
     dst += start;
-    const float gain = factor(params, found.squares), mean = rounded_mean(found);
-    const float shift = CENTER ? excess(found) * gain : -0.0f;
+    const Coefficients own = coefficients_of(params, found, factor(params, found.squares));
     const index_t weights = MOD(number, PERIOD) * DIV(LENGTH, RUN);
     FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], member + i * TEAM);
-    _Pragma("unroll 4") for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
-        dst[at * INNER] = RESULT(load(params, src[at * INNER]), at);
+    _Pragma("unroll 4") FOR_OTHERS dst[at * INNER] = RESULT(load(params, src[at * INNER]), at);
 #endif
 }

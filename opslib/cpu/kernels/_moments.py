@@ -5,8 +5,20 @@ from typing import NamedTuple
 
 from ..._arguments import FLOAT32_MAX
 from ..._arrays import CACHE_LINE
-from ..._tensor_info import FLOAT32, FLOAT64
-from ..codegen import Index, Ptr, Strip, Var, Vec, VectorFormula, loop, multiply_add, strips, when
+from ..._tensor_info import BOOL, FLOAT32, FLOAT64
+from ..codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    loop,
+    multiply_add,
+    strips,
+    when,
+)
 
 # Each lane adds this many terms in float32 before they join a float64 total, so nothing drifts.
 _TERMS_A_BLOCK = 32
@@ -70,8 +82,17 @@ class Columns(NamedTuple):
 Line = Row | Columns
 
 
-def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> tuple[Vec, Vec]:
-    """In float64. Plain float32 sums are tried first, and are accurate for most data."""
+class Moments(NamedTuple):
+    """The mean and the squared deviations are float64."""
+
+    mean: Vec
+    squares: Vec
+    # Whether float32 sums were not enough for some line. If they were, none is huge or tiny.
+    is_unusual: Scalar
+
+
+def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments:
+    """Plain float32 sums are tried first, and are accurate for most data."""
     total, squares = _plain_sums(x, load, line)
     is_exact = x.dtype.kind != "f"
     is_sound = (squares > _LEAST_MEAN_SQUARE * line.length) & (squares < FLOAT32_MAX)
@@ -81,10 +102,11 @@ def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> tuple[V
         is_sound &= total * mean.value < squares * _MOST_CANCELLED
         squares -= total * mean.value
     elif is_exact:
-        return mean.value, squares
+        return Moments(mean.value, squares, Vec.full(False, BOOL, 1))
 
     deviations = Var(squares)
-    with when(line.head.masked(~is_sound, False).any(), rarely=True):
+    is_unusual = line.head.masked(~is_sound, False).any()
+    with when(is_unusual, rarely=True):
         # No element is far from the mean by the measure of all their deviations, so sums of the
         # distances from the first one cancel far less than float64 can spare.
         pivot = load(x.load(line.head)).to(FLOAT64) if center else mean.value
@@ -93,7 +115,7 @@ def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> tuple[V
             mean.value = pivot + total / line.length
             squares -= total * total / line.length
         deviations.value = squares
-    return mean.value, deviations.value
+    return Moments(mean.value, deviations.value, is_unusual)
 
 
 def _gathered(sums: Vec, line: Line) -> Vec:

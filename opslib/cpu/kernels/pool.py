@@ -1,11 +1,12 @@
 """Pooling over windows smaller than the image."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._arrays import ceil_div
 from ..._lowering.folds import identity
 from ..._lowering.plan import Written
+from ..._lowering.pooling import is_global_average, may_overflow
 from ..._lowering.tasks import Pool
 from ..._tensor_info import FLOAT32, DType
 from ...ops._sliding import Axis
@@ -27,6 +28,7 @@ from ..codegen.values import scalar
 from ._folds import COMBINE
 from ._indexing import CACHE_WAYS, cache_sets, coordinates
 from ._sliding import Place, Walk, real_taps, slide
+from .pool_overflow import OverflowCheck, plan_global_average
 from .pool_planes import plan_pool_planes, suits_planes
 
 # Folding one axis at a time must save this much to repay its second loop.
@@ -34,6 +36,9 @@ _BY_AXIS_MARGIN = 1.125
 
 
 def plan_pool(plan: CpuPlan, task: Pool) -> None:
+    if is_global_average(task):
+        plan_global_average(plan, task)
+        return
     if suits_planes(task):
         plan_pool_planes(plan, task)
         return
@@ -61,6 +66,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         fold=task.fold,
         lanes=lanes,
         count_padding=task.count_padding,
+        is_checked=may_overflow(task),
     )
 
 
@@ -83,16 +89,23 @@ def pool(
     fold: str,
     lanes: int,
     count_padding: bool,
+    is_checked: bool,
 ) -> None:
     """With a ``line``, the rows of a window are folded into it first, and then its columns."""
+    check = OverflowCheck(min(lanes, current_target().lanes)) if is_checked else None
+    pooling = _Pooling(dst, walk, fold, load, finish, lanes, count_padding, load.dtype, check)
     if line is None:
-        slide(
-            src,
-            units,
-            walk,
-            _Pooling(dst, walk, fold, load, finish, lanes, count_padding, load.dtype),
-        )
-        return
+        slide(src, units, walk, pooling)
+    else:
+        _pool_by_axis(src, load, line, units, pooling)
+    if check:
+        check.repair(src, dst, finish, units, walk, count_padding)
+
+
+def _pool_by_axis(
+    src: Ptr, load: VectorFormula, line: Ptr, units: Span, pooling: "_Pooling"
+) -> None:
+    dst, walk, fold, count_padding = pooling.dst, pooling.walk, pooling.fold, pooling.count_padding
     rows, length = walk.rows, walk.columns.size * walk.src_channels
     across = walk._replace(rows=Axis(1, 1))
     with loop(units) as unit:
@@ -107,8 +120,8 @@ def pool(
             line.store(strip, total.value)
         high = real_taps(rows, row, padded=True)[1] if count_padding else stop - first
         out = dst + unit * (walk.columns.outputs * walk.dst_pitch)
-        pooling = _Pooling(out, across, fold, None, finish, lanes, count_padding, line.dtype, high)
-        slide(line, Span(scalar(0), scalar(1)), across, pooling)
+        of_line = replace(pooling, dst=out, walk=across, convert=None, height=high)
+        slide(line, Span(scalar(0), scalar(1)), across, of_line)
 
 
 @dataclass
@@ -121,6 +134,7 @@ class _Pooling:
     lanes: int
     count_padding: bool
     dtype: DType
+    check: OverflowCheck | None
     # The rows that each cell stands for.
     height: Index = 1
     finished_together = 1
@@ -141,6 +155,8 @@ class _Pooling:
         return COMBINE[self.fold](cell, total)
 
     def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:
+        if self.check:
+            self.check.watch([total for total, _ in totals])
         for total, place in totals:
             count = place.real_taps
             if self.count_padding:

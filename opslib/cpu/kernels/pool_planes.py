@@ -5,6 +5,7 @@ import numpy as np
 from ..._arrays import round_up
 from ..._lowering.folds import identity
 from ..._lowering.plan import Written
+from ..._lowering.pooling import may_overflow
 from ..._lowering.tasks import Pool
 from ..._tensor_info import FLOAT32
 from ...ops._sliding import Axis
@@ -13,7 +14,8 @@ from ..codegen import Ptr, Span, Strip, Var, Vec, VectorFormula, current_target,
 from ..codegen.values import scalar
 from ._folds import COMBINE, combine_all
 from ._indexing import coordinates
-from ._sliding import real_taps
+from ._sliding import Walk, real_taps
+from .pool_overflow import OverflowCheck
 
 _MAX_STRIDE = 4
 _MAX_TAPS = 16
@@ -48,6 +50,7 @@ def plan_pool_planes(plan: CpuPlan, task: Pool) -> None:
         columns=columns,
         fold=task.fold,
         count_padding=task.count_padding,
+        is_checked=may_overflow(task),
     )
 
 
@@ -64,6 +67,7 @@ def pool_planes(
     columns: Axis,
     fold: str,
     count_padding: bool,
+    is_checked: bool,
 ) -> None:
     """A unit is a row of the output. Its windows are folded downward into a line, then across.
 
@@ -71,6 +75,7 @@ def pool_planes(
     """
     lanes, nothing = current_target().lanes, identity(fold, load.dtype)
     length = _line_length(columns, lanes)
+    check = OverflowCheck(lanes) if is_checked else None
     for strip in strips(2 * length):
         lines.store(strip, nothing)
 
@@ -95,9 +100,10 @@ def pool_planes(
             )
             spans = (line.load(Strip.whole(start, lanes * columns.stride)) for start in starts)
             cells = [span.shuffle(range(0, span.lanes, columns.stride)) for span in spans]
-            result = finish(
-                combine_all(COMBINE[fold], cells), taps_across.load(strip, fill=1) * high
-            )
+            total = combine_all(COMBINE[fold], cells)
+            if check:
+                check.watch([total])
+            result = finish(total, taps_across.load(strip, fill=1) * high)
             (dst + unit * columns.outputs).store(strip, result)
 
     with loop(units.begin, units.end + 1) as unit:
@@ -105,3 +111,5 @@ def pool_planes(
             fold_down(unit)
         with when(unit > units.begin):
             fold_across(unit - 1)
+    if check:
+        check.repair(src, dst, finish, units, Walk(rows, columns, 1, 1, 1, 1), count_padding)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._arrays import ceil_div
-from ..._lowering.line_tasks import GroupStatistics, Standardization
+from ..._lowering.line_tasks import UNIT, GroupStatistics, Standardization
 from ..._lowering.plan import Tensor, Written, temporary
 from ..._tensor_info import FLOAT32, FLOAT64, TensorInfo
 from .._step import CpuPlan, Units
@@ -23,9 +23,10 @@ from ..codegen import (
     minimum,
     multiply_add,
     strips,
+    when,
 )
 from ._indexing import coordinates
-from ._moments import Columns, Line, Row, moments
+from ._moments import Columns, Line, Moments, Row, moments
 
 # Lines are cut by their shape alone, so that results do not depend on the thread count.
 _PART_OF_A_ROW = 8192
@@ -90,7 +91,7 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
     plan.step(
         "standardize rows" if walk.inner == 1 else "standardize across rows",
         standardize,
-        *(task.src, task.scale, task.bias, Written(task.dst), load, factor, task.finish),
+        *(task.src, task.scale, task.bias, Written(task.dst), load, factor, UNIT, task.finish),
         walk.units(task.src, plan.target, 3),
         walk=walk,
         center=center,
@@ -99,10 +100,15 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
     )
 
 
-def _split(mean: Vec, factor: Vec) -> tuple[Vec, Vec]:
-    """The mean as float32, and the shift that makes up for that rounding after the factor."""
-    rounded = mean.to(FLOAT32)
-    return rounded, (rounded.to(FLOAT64) - mean).to(FLOAT32) * factor
+def _split(mean: Vec, gain: Vec, unit: Vec | None) -> tuple[Vec, Vec, Vec]:
+    """The mean and the gain as float32, and the shift that makes up for rounding the mean.
+
+    With a ``unit``, they suit elements that are first multiplied by it.
+    """
+    if unit is not None:
+        mean, gain = mean * unit.to(FLOAT64), gain / unit.to(FLOAT64)
+    rounded, gain = mean.to(FLOAT32), gain.to(FLOAT32)
+    return rounded, gain, (rounded.to(FLOAT64) - mean).to(FLOAT32) * gain
 
 
 def _moved(weights: Weights, offset: Scalar) -> Weights:
@@ -126,6 +132,7 @@ def standardize(
     dst: Ptr,
     load: VectorFormula,
     factor_of: VectorFormula,
+    unit_of: VectorFormula,
     finish: VectorFormula,
     units: Span,
     *,
@@ -135,16 +142,27 @@ def standardize(
     runs: int,
 ) -> None:
     """The second pass finds the line in the cache. ``dst`` may be ``src``."""
-    for number, start, line in walk.lines(units):
-        x, y = src + start, dst + start
-        exact_mean, squares = moments(x, load, line, center=center)
-        factor = factor_of(squares)
-        mean, shift = _split(exact_mean, factor)
+
+    def write(number: Scalar, start: Scalar, line: Line, found: Moments, is_scaled: bool) -> None:
+        x, y, factor = src + start, dst + start, factor_of(found.squares)
+        unit = unit_of(found.mean, factor) if is_scaled else None
+        mean, gain, shift = _split(found.mean, factor, unit)
         weights = _moved((scale, bias), number % period * runs)
         for strip, values in _with_weights(line, weights, runs):
             element = load(x.load(strip))
-            result = multiply_add(element - mean, factor, shift) if center else element * factor
+            element = element if unit is None else element * unit
+            result = multiply_add(element - mean, gain, shift) if center else element * gain
             y.store(strip, finish(_weighted(result, *values)))
+
+    for number, start, line in walk.lines(units):
+        found = moments(src + start, load, line, center=center)
+        if src.dtype != FLOAT32:
+            write(number, start, line, found, is_scaled=False)
+            continue
+        with when(~found.is_unusual):
+            write(number, start, line, found, is_scaled=False)
+        with when(found.is_unusual, rarely=True):
+            write(number, start, line, found, is_scaled=True)
 
 
 def _with_weights(
@@ -177,7 +195,7 @@ def plan_group_statistics(plan: CpuPlan, task: GroupStatistics) -> None:
     plan.step(
         "moments of groups",
         merge_parts,
-        *(partials, task.scale, task.bias, tuple(map(Written, task.dst)), factor),
+        *(partials, task.scale, task.bias, tuple(map(Written, task.dst)), factor, UNIT),
         Units(groups, 40 * groups + partials[0].info.size),
         channels=task.channels,
         width=task.width,
@@ -193,7 +211,7 @@ def measure_parts(
     """The partial results are each part's length, mean and squared deviations."""
     for number, start, line in walk.lines(units):
         count = Vec.full(line.length, FLOAT64, 1)
-        results = count, *moments(src + start, load, line, center=True)
+        results = count, *moments(src + start, load, line, center=True)[:2]
         for tensor, result in zip(partials, results, strict=True):
             (tensor + number).store(line.head, result)
 
@@ -204,6 +222,7 @@ def merge_parts(
     bias: Ptr | None,
     coefficients: tuple[Ptr, ...],
     factor_of: VectorFormula,
+    unit_of: VectorFormula,
     units: Span,
     *,
     channels: int,
@@ -230,10 +249,12 @@ def merge_parts(
         total = totals.value.sum()
         offset = total / (width * length)
         factor = factor_of(squares.value.sum() - total * offset)
-        mean, shift = _split(pivot + offset, factor)
 
         for strip in strips(width, _lanes(width, lanes)):
-            gain, added = _loaded(_moved((scale, bias), group * width), strip)
-            results = mean, _weighted(factor, gain, None), _weighted(shift, gain, added)
+            weight, added = _loaded(_moved((scale, bias), group * width), strip)
+            gain = factor.broadcast(strip.lanes) if weight is None else factor * weight.to(FLOAT64)
+            power = unit_of(pivot + offset, gain)
+            mean, gain, shift = _split(pivot + offset, gain, power)
+            results = power, -mean, gain, _weighted(shift, None, added)
             for tensor, result in zip(coefficients, results, strict=True):
                 (tensor + unit * width).store(strip, result)

@@ -21,8 +21,6 @@ _INSTRUCTIONS = {
     INT8: "m16n8k32.row.col.s32.s8.s8.s32",
     UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
 }
-# The driver reports half of this, but every device with these instructions has it.
-_LOCAL_BYTES = 96 * 1024
 # Weights that every work-group would otherwise fetch from the same few lines of the L2 cache.
 _HOT_BYTES = 64 * 1024
 
@@ -35,6 +33,10 @@ class Tile(NamedTuple):
     warp_pixels: int
     warp_filters: int
     chunk_bytes: int
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.pixels + self.filters) * self.chunk_bytes
 
 
 # These take all the registers of a compute unit.
@@ -62,7 +64,7 @@ class Cut(NamedTuple):
 
 def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
     dtype = task.src.dtype
-    if not plan.device.has_tensor_cores or plan.device.group != 256:
+    if not plan.device.has_tensor_cores or plan.device.group != 256 or not _fitting_tiles(plan):
         return False
     if task.groups > 1 and task.src.shape[-1] // task.groups * dtype.itemsize % 4:
         return False
@@ -79,7 +81,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
     gemm, itemsize = Gemm.of(task), task.src.dtype.itemsize
     cuts = [
         Cut(tile, parts)
-        for tile in TILES
+        for tile in _fitting_tiles(plan)
         for parts in gemm.splits(
             gemm.tiles(*tile[:2]), plan.device.compute_units, tile.chunk_bytes // itemsize
         )
@@ -90,7 +92,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
     tile, parts = plan.choose(signature("tensor cores", task), task, cuts)
 
     chunks = gemm.depth_a_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
-    stages = _stages(tile)
+    stages = min(4, plan.device.local_bytes // tile.stage_bytes)
     summing = in_parts(task, parts) if parts > 1 else task
     plan.step(
         f"tensor cores, {tile.pixels}x{tile.filters} tiles",
@@ -103,6 +105,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
             weights=task.weights,
             zero_point_sums=zero_point_sums,
         ),
+        local_bytes=min(stages, chunks) * tile.stage_bytes,
         PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
         total_t="widen_src_t",
         MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
@@ -124,8 +127,9 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
         plan_sum_of_parts(plan, task, summing)
 
 
-def _stages(tile: Tile) -> int:
-    return max(2, min(4, _LOCAL_BYTES // ((tile.pixels + tile.filters) * tile.chunk_bytes)))
+def _fitting_tiles(plan: ClPlan) -> list[Tile]:
+    """Local memory must hold two stages: one that is multiplied, and one that is on its way."""
+    return [tile for tile in TILES if 2 * tile.stage_bytes <= plan.device.local_bytes]
 
 
 def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
