@@ -1,15 +1,25 @@
-"""ATen's operators on float32 tensors. A converter has the arguments of its operator's schema."""
+"""ATen's operators on float32 tensors. A converter reads arguments by their names in the schema.
+
+A node is left to PyTorch if its converter raises, or skips an argument that is not at its default.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ... import ops
+from ..._errors import ModelError
+from ..._tensor_info import FLOAT32
 from .. import _forms as forms
 from .._forms import TO_NHWC, activate, axis_in, permute, reshape, through_nhwc
 from .._source import supported
-from .._values import Operand, Value, apply, like
+from .._values import Value, apply, constant
+from .arguments import Arguments
+
+Converter = Callable[[Arguments], Value]
 
 
 def _plane(sizes: Sequence[int], x: Value, default: int) -> tuple[int, ...]:
@@ -17,30 +27,24 @@ def _plane(sizes: Sequence[int], x: Value, default: int) -> tuple[int, ...]:
     return (default, sizes[0]) if x.ndim == 3 else (sizes[0], sizes[-1])
 
 
-def _convolution(
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    output_padding: Sequence[int],
-    groups: int,
-) -> Value:
+def _convolution(args: Arguments) -> Value:
+    x, planes = args.input, forms.as_planes(args.weight)
+    # opslib may multiply a weight by padding where PyTorch does not, or the other way round.
+    if planes.is_constant and not np.isfinite(args.weight.data).all():
+        raise ModelError("convolution weights that are not finite are not supported")
     window: dict[str, Any] = {
-        "stride": _plane(stride, x, 1),
-        "padding": _plane(padding, x, 0),
-        "dilation": _plane(dilation, x, 1),
-        "groups": groups,
+        "stride": _plane(args.stride, x, 1),
+        "padding": _plane(args.padding, x, 0),
+        "dilation": _plane(args.dilation, x, 1),
+        "groups": args.groups,
     }
-    planes = forms.as_planes(weights)
-    if transposed:
-        op = ops.ConvTranspose2d(output_padding=_plane(output_padding, x, 0), **window)
-        layer = partial(apply, op, weights=forms.filters_first(planes, groups))
+    if args.transposed:
+        op = ops.ConvTranspose2d(output_padding=_plane(args.output_padding, x, 0), **window)
+        layer = partial(apply, op, weights=forms.filters_first(planes, args.groups))
     else:
+        supported("output_padding", any(args.output_padding), [False])
         layer = partial(apply, ops.Conv2d(**window), weights=permute(planes, TO_NHWC))
-    return through_nhwc(partial(layer, bias=bias), x)
+    return through_nhwc(partial(layer, bias=args.bias), x)
 
 
 def _on_images(op: ops.Operator, x: Value) -> Value:
@@ -48,96 +52,127 @@ def _on_images(op: ops.Operator, x: Value) -> Value:
     return through_nhwc(partial(apply, op), x)
 
 
-def _pool(kind: Any, x: Value, size: Any, stride: Any, padding: Any, **rest: Any) -> Value:
-    size, stride, padding = (_plane(sizes, x, 0) for sizes in (size, stride or size, padding))
-    return _on_images(ops.Pool2d(kind, size=size, stride=stride, padding=padding, **rest), x)
-
-
-def _max_pool(x: Value, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Value:
-    return _pool("max", x, size, stride, padding, dilation=_plane(dilation, x, 1), ceil_mode=ceil)
-
-
-def _average_pool(
-    x: Value, size: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool, divisor: Any
-) -> Value:
-    supported("divisor_override", divisor, [None])
-    return _pool(
-        "avg", x, size, stride, padding, ceil_mode=ceil, exclude_padding=not counts_padding
+def _pool(kind: Any, args: Arguments, **rest: Any) -> Value:
+    window = args.kernel_size, args.stride or args.kernel_size, args.padding
+    size, stride, padding = (_plane(sizes, args.self, 0) for sizes in window)
+    op = ops.Pool2d(
+        kind, size=size, stride=stride, padding=padding, ceil_mode=args.ceil_mode, **rest
     )
+    return _on_images(op, args.self)
 
 
-def _adaptive_pool(x: Value, outputs: Sequence[int]) -> Value:
-    sizes, rests = zip(*map(divmod, x.shape[-2:], outputs), strict=True)
+def _adaptive_pool(args: Arguments) -> Value:
+    sizes, rests = zip(*map(divmod, args.self.shape[-2:], args.output_size), strict=True)
     supported("the remainder", rests, [(0, 0)])
-    return _on_images(ops.Pool2d("avg", size=sizes), x)
+    return _on_images(ops.Pool2d("avg", size=sizes), args.self)
 
 
-def _batch_norm(
-    x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: float, epsilon: float
-) -> Value:
-    op = ops.BatchNorm(epsilon, layout="nchw")
-    return apply(op, x, mean=mean, variance=variance, scale=scale, bias=bias)
+def _batch_norm(args: Arguments) -> Value:
+    args.ignore("momentum")  # Only training updates the statistics.
+    statistics = {"mean": args.running_mean, "variance": args.running_var}
+    op = ops.BatchNorm(args.eps, layout="nchw")
+    return apply(op, args.input, scale=args.weight, bias=args.bias, **statistics)
 
 
-def _layer_norm(x: Value, shape: Sequence[int], scale: Any, bias: Any, epsilon: float) -> Value:
-    return apply(ops.LayerNorm(-len(shape), epsilon=epsilon), x, scale=scale, bias=bias)
+def _layer_norm(args: Arguments) -> Value:
+    op = ops.LayerNorm(-len(args.normalized_shape), epsilon=args.eps)
+    return apply(op, args.input, scale=args.weight, bias=args.bias)
 
 
-def _group_norm(x: Value, scale: Any, bias: Any, *sizes: Any) -> Value:
-    *_, groups, epsilon = sizes
-    op = ops.GroupNorm(groups, epsilon=epsilon)
-    return through_nhwc(partial(apply, op, scale=scale, bias=bias), x)
+def _group_norm(args: Arguments) -> Value:
+    x, op = args.input, ops.GroupNorm(args.group, epsilon=args.eps)
+    supported("the sizes", (args.N, args.C, args.HxW), [(*x.shape[:2], math.prod(x.shape[2:]))])
+    return through_nhwc(partial(apply, op, scale=args.weight, bias=args.bias), x)
+
+
+def _softmax(args: Arguments, log: bool) -> Value:
+    supported("half_to_float", args.half_to_float, [False])
+    return apply(ops.Softmax(args.dim, log=log), args.self)
 
 
 def _matmul(lhs: Value, rhs: Value) -> Value:
     return apply(ops.MatMul(), lhs=lhs, rhs=rhs)
 
 
-def _addmm(term: Value, lhs: Value, rhs: Value, beta: float, alpha: float) -> Value:
-    supported("alpha and beta", (alpha, beta), [(1, 1)])
+def _addmm(args: Arguments) -> Value:
+    term, lhs, rhs = args.self, args.mat1, args.mat2
     if term.shape != rhs.shape[1:] or not rhs.is_constant:
         return _matmul(lhs, rhs) + term
     return apply(ops.FullyConnected(), lhs, weights=permute(rhs, (1, 0)), bias=term)
 
 
-def _binary(kind: str, lhs: Value, rhs: Operand, alpha: float = 1) -> Value:
-    return lhs.combined(kind, rhs if alpha == 1 else like(rhs, lhs) * alpha)
+def _operand(x: Value | float) -> Value:
+    """Either operand may be a number. PyTorch too rounds it to float32, even to infinity."""
+    with np.errstate(over="ignore"):
+        return x if isinstance(x, Value) else constant(np.asarray(x).astype(FLOAT32))
 
 
-def _reduce(kind: Any, x: Value, axes: Any, keepdims: bool, dtype: Any = None) -> Value:
-    return apply(ops.Reduce(kind, axes=axes or None, keepdims=keepdims), x)
+def _binary(kind: str, args: Arguments) -> Value:
+    return _operand(args.self).combined(kind, _operand(args.other))
 
 
-def _clamp(x: Value, low: Any, high: Any) -> Value:
-    return activate("clamp", x, min=low, max=high)
+def _scaled_binary(kind: str, args: Arguments) -> Value:
+    """``self ± alpha * other``, which PyTorch rounds once, as a fused multiply-add."""
+    if (alpha := args.alpha) == 1:
+        return _binary(kind, args)
+    # Only a product with a power of two is exact. Where it overflows, the sum may still fit.
+    supported("alpha", abs(alpha), [2**n for n in range(24)])
+    lhs, rhs = _operand(args.self), _operand(args.other)
+    overflows = forms.compare("equal", activate("abs", product := rhs * alpha), math.inf)
+    rescaled = (lhs / alpha).combined(kind, rhs) * alpha
+    return forms.select(overflows, rescaled, lhs.combined(kind, product))
 
 
-def _elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    supported("the scales", (scale, input_scale), [(1, 1)])
-    return activate("elu", x, alpha=alpha)
+def _reduce(kind: Any, args: Arguments) -> Value:
+    return apply(ops.Reduce(kind, axes=args.dim or None, keepdims=args.keepdim), args.self)
 
 
-def _pad(x: Value, widths: Sequence[int], value: float) -> Value:
-    pairs = list(zip(widths[::2], widths[1::2], strict=True))[::-1]
-    return apply(ops.Pad([(0, 0)] * (x.ndim - len(pairs)) + pairs, value=value), x)
+def _activation(function: str, args: Arguments, **settings: float) -> Value:
+    return activate(function, args.self, **settings)
 
 
-def _transpose(x: Value, first: int = 0, second: int = -1) -> Value:
+def _gelu(args: Arguments) -> Value:
+    supported("approximate", args.approximate, ["none", "tanh"])
+    return activate("gelu_tanh" if args.approximate == "tanh" else "gelu", args.self)
+
+
+def _pad(args: Arguments) -> Value:
+    pairs = list(zip(args.pad[::2], args.pad[1::2], strict=True))[::-1]
+    widths = [(0, 0)] * (args.self.ndim - len(pairs)) + pairs
+    return apply(ops.Pad(widths, value=args.value), args.self)
+
+
+def _clone(args: Arguments) -> Any:
+    args.ignore("memory_format")  # A part gives its results the strides that PyTorch would.
+    return args.self
+
+
+def _transpose(x: Value, first: int, second: int) -> Value:
     order = list(range(x.ndim))
     a, b = axis_in(first, x.ndim), axis_in(second, x.ndim)
     order[a], order[b] = b, a
     return permute(x, order)
 
 
-def _expand(x: Value, sizes: Sequence[int], implicit: bool) -> Value:
+def _permute(args: Arguments) -> Value:
+    return permute(args.self, [axis_in(axis, args.self.ndim) for axis in args.dims])
+
+
+def _expand(args: Arguments) -> Value:
+    x, sizes = args.self, args.size
     shape = [x.shape[n - len(sizes)] if size < 0 else size for n, size in enumerate(sizes)]
     return (
         reshape(x, shape) if math.prod(shape) == x.info.size else apply(ops.BroadcastTo(shape), x)
     )
 
 
-def _select(x: Value, axis: int, index: int) -> Value:
-    return forms.squeeze(forms.sliced(x, {axis: slice(index, index + 1 or None)}), [axis])
+def _slice(args: Arguments) -> Value:
+    return forms.sliced(args.self, {args.dim: slice(args.start, args.end, args.step)})
+
+
+def _select(args: Arguments) -> Value:
+    row = forms.sliced(args.self, {args.dim: slice(args.index, args.index + 1 or None)})
+    return forms.squeeze(row, [args.dim])
 
 
 _PLAIN_ACTIVATIONS = {
@@ -147,46 +182,57 @@ _PLAIN_ACTIVATIONS = {
     "hardswish": "hard_swish",
 }
 
+# In PyTorch, the result of each of these shares the memory of its first argument.
+VIEWS: dict[str, Converter] = {
+    "_unsafe_view": lambda args: reshape(args.self, args.size),
+    "detach": lambda args: args.self,
+    "expand": _expand,
+    "permute": _permute,
+    "select.int": _select,
+    "slice.Tensor": _slice,
+    "squeeze.dim": lambda args: forms.squeeze(args.self, [args.dim]),
+    "t": lambda args: _transpose(args.self, 0, -1),
+    "transpose.int": lambda args: _transpose(args.self, args.dim0, args.dim1),
+    "unsqueeze": lambda args: forms.unsqueeze(args.self, [args.dim]),
+    "view": lambda args: reshape(args.self, args.size),
+}
+
 # Those with several results give only the first.
-CONVERTERS: dict[str, Callable[..., Value]] = {
-    **{name: partial(activate, function) for name, function in _PLAIN_ACTIVATIONS.items()},
-    **{f"{kind}.Tensor": partial(_binary, kind) for kind in ("add", "sub", "mul", "div")},
-    **{f"{kind}.Scalar": partial(_binary, kind) for kind in ("add", "sub", "mul", "div")},
+CONVERTERS: dict[str, Converter] = {
+    **VIEWS,
+    **{name: partial(_activation, function) for name, function in _PLAIN_ACTIVATIONS.items()},
+    **{
+        f"{kind}.{overload}": partial(_scaled_binary if kind in ("add", "sub") else _binary, kind)
+        for kind in ("add", "sub", "mul", "div")
+        for overload in ("Tensor", "Scalar")
+    },
     "_adaptive_avg_pool2d": _adaptive_pool,
-    "_log_softmax": lambda x, axis, _: apply(ops.Softmax(axis, log=True), x),
+    "_log_softmax": partial(_softmax, log=True),
     "_native_batch_norm_legit_no_training": _batch_norm,
-    "_softmax": lambda x, axis, _: apply(ops.Softmax(axis), x),
-    "_unsafe_view": reshape,
+    "_softmax": partial(_softmax, log=False),
     "addmm": _addmm,
     "amax": partial(_reduce, "max"),
-    "avg_pool2d": _average_pool,
-    "bmm": _matmul,
-    "cat": forms.concat,
-    "clamp": _clamp,
-    "clone": lambda x, memory_format: x,
+    "avg_pool2d": lambda args: _pool("avg", args, exclude_padding=not args.count_include_pad),
+    "bmm": lambda args: _matmul(args.self, args.mat2),
+    "cat": lambda args: forms.concat(args.tensors, args.dim),
+    "clamp": lambda args: _activation("clamp", args, min=args.min, max=args.max),
+    "clone": _clone,
     "constant_pad_nd": _pad,
     "convolution": _convolution,
-    "detach": lambda x: x,
-    "elu": _elu,
-    "expand": _expand,
-    "gelu": lambda x, form: activate("gelu_tanh" if form == "tanh" else "gelu", x),
-    "hardsigmoid": partial(activate, "hard_sigmoid", alpha=1 / 6, beta=0.5),
-    "hardtanh": _clamp,
-    "leaky_relu": lambda x, slope: activate("leaky_relu", x, alpha=slope),
-    "max_pool2d_with_indices": _max_pool,
+    "elu": lambda args: _activation("elu", args, alpha=args.alpha),
+    "gelu": _gelu,
+    # Near -3 the sum is exact, whereas x / 6 + 1 / 2 would cancel.
+    "hardsigmoid": lambda args: activate("hard_sigmoid", args.self + 3, alpha=1 / 6, beta=0),
+    "hardtanh": lambda args: _activation("clamp", args, min=args.min_val, max=args.max_val),
+    "leaky_relu": lambda args: _activation("leaky_relu", args, alpha=args.negative_slope),
+    "max_pool2d_with_indices": lambda args: _pool(
+        "max", args, dilation=_plane(args.dilation, args.self, 1)
+    ),
     "maximum": partial(_binary, "max"),
     "mean.dim": partial(_reduce, "mean"),
     "minimum": partial(_binary, "min"),
-    "mm": _matmul,
+    "mm": lambda args: _matmul(args.self, args.mat2),
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
-    "permute": lambda x, order: permute(x, [axis_in(axis, x.ndim) for axis in order]),
-    "select.int": _select,
-    "slice.Tensor": lambda x, axis, *bounds: forms.sliced(x, {axis: slice(*bounds)}),
-    "squeeze.dim": lambda x, axis: forms.squeeze(x, [axis]),
     "sum.dim_IntList": partial(_reduce, "sum"),
-    "t": _transpose,
-    "transpose.int": _transpose,
-    "unsqueeze": lambda x, axis: forms.unsqueeze(x, [axis]),
-    "view": reshape,
 }

@@ -8,17 +8,20 @@ from weakref import ref
 
 import numpy as np
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.nn import Parameter
 
 from ..._arrays import Array, address_of
+from ..._errors import ModelError
 from ..._tensor_info import FLOAT32, TensorInfo
 from .._forms import permute
 from .._model import BoundModel, bound
 from .._network import network_of
 from .._passes import optimize
 from .._values import Value, constant, placeholder
-from .nodes import converted, example_of
+from .fallback import attempt
+from .memory import Layout
+from .nodes import converted, name_of, only_restrides
 
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
@@ -27,99 +30,122 @@ _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 _CHANGES_OF_STATE = 3
 
 
+class _Layouts(NamedTuple):
+    inputs: list[Layout]
+    outputs: list[Layout]
+
+
 class _Binding(NamedTuple):
-    model: BoundModel
+    # None if opslib cannot compile the part with these weights.
+    model: BoundModel | None
     # The weights as they were prepared, by position.
     copies: dict[int, Array]
     # These drop the binding when a parameter's memory goes.
     watchers: list[Any]
 
 
-def _memory_order(x: Any) -> list[int]:
-    """The axes by falling stride. Permuted so, a channels-last tensor is C-contiguous."""
-    axes = list(range(x.ndim))
-    return axes if x.is_contiguous() else sorted(axes, key=lambda axis: -x.stride(axis))
-
-
-def _in_memory_order(x: Any, order: Sequence[int]) -> Array:
-    return np.asarray(x.detach().resolve_neg().permute(order).contiguous().numpy())
-
-
-def _holds(tensor: Any, order: Sequence[int], copy: Array) -> bool:
+def _holds(tensor: Any, layout: Layout, copy: Array) -> bool:
     # A tensor's version counter misses writes through `.data` and through NumPy.
-    dense = tensor if tensor.is_contiguous() else tensor.permute(order).contiguous()
+    dense = layout.densified(tensor)
     return not _memcmp(dense.data_ptr(), address_of(copy), copy.nbytes)
 
 
+class _Rehearsal(Interpreter):  # type: ignore[misc]
+    """PyTorch's own run of a part, which raises what eager mode raises and shows its strides.
+
+    Fake tensors cannot serve for this: they skip some checks, and get some strides wrong.
+    """
+
+    converts = True
+
+    def run_node(self, node: Node) -> Any:
+        if name_of(node) == "as_strided":
+            self.converts &= only_restrides(node, self.env[node.args[0]])
+        return super().run_node(node)
+
+    def layouts(self, tensors: Sequence[Any]) -> _Layouts | None:
+        self.extra_traceback = False
+        results = self.run(*tensors)
+        layouts = _Layouts([*map(Layout.of, tensors)], [*map(Layout.of, results)])
+        are_dense = all(x.is_dense for x in layouts.outputs)
+        return layouts if self.converts and are_dense else None
+
+
 class Part(torch.nn.Module):  # type: ignore[misc]
-    """``weights`` are the positions of the inputs that are worth preparing."""
+    """``weights`` are the positions of the inputs that are worth preparing.
+
+    PyTorch runs ``module`` itself on tensors that the kernel cannot take.
+    """
 
     def __init__(self, module: GraphModule, weights: Collection[int], backend: Any) -> None:
         super().__init__()
-        self._nodes, self._weights, self._backend = list(module.graph.nodes), weights, backend
-        self._inputs = [node for node in self._nodes if node.op == "placeholder"]
-        self._orders = [_memory_order(example_of(node)) for node in self._inputs]
-        self._results = self._nodes[-1].args[0]
-        self._outputs = [self._results] if isinstance(self._results, Node) else self._results
-        self._layouts = [
-            (x.shape, x.stride(), _memory_order(x)) for x in map(example_of, self._outputs)
-        ]
-        # By the addresses of the parameters, since all the modules of one class share a graph.
-        self._bindings: dict[tuple[int, ...], _Binding] = {}
+        self._module, self._weights, self._backend = module, weights, backend
+        self._is_rehearsed = False
+        self._layouts: _Layouts | None = None
+        # By the storages of the parameters, since all the modules of one class share a graph.
+        self._bindings: dict[object, _Binding] = {}
         self._changes_in_a_row: Counter[int] = Counter()
 
-    def _binding_for(self, tensors: Sequence[Any]) -> _Binding:
+    def forward(self, *tensors: Any) -> Any:
+        if not self._is_rehearsed and all(Layout.of(x).describes(x) for x in tensors):
+            self._layouts = _Rehearsal(self._module).layouts(tensors)
+            self._is_rehearsed = True
+        layouts = self._layouts
+        if layouts is None or not all(map(Layout.describes, layouts.inputs, tensors)):
+            return self._module.forward(*tensors)
+        model, copies, _ = self._binding_for(tensors, layouts)
+        if model is None:
+            return self._module.forward(*tensors)
+        varying = (n for n in range(len(tensors)) if n not in copies)
+        pack = {
+            slot: layouts.inputs[n].array_of(tensors[n])
+            for slot, n in zip(model.inputs, varying, strict=True)
+            if slot in model.kernel.infos
+        }
+        results = []
+        for slot, layout in zip(model.outputs, layouts.outputs, strict=True):
+            y = torch.empty_strided(layout.shape, layout.strides, dtype=torch.float32, device="cpu")
+            pack[slot] = layout.array_of(y)
+            results.append(y)
+        model.kernel.run_op(model.prepared, pack)
+        return results
+
+    def _binding_for(self, tensors: Sequence[Any], layouts: _Layouts) -> _Binding:
         parameters = [tensors[n] for n in self._weights if isinstance(tensors[n], Parameter)]
-        key = tuple(x.data_ptr() for x in parameters)
+        key = tuple([(x.untyped_storage()._cdata, x.storage_offset()) for x in parameters])
+        inputs = layouts.inputs
         if (known := self._bindings.get(key)) is not None:
-            changed = [
-                n for n, x in known.copies.items() if not _holds(tensors[n], self._orders[n], x)
-            ]
+            changed = [n for n, x in known.copies.items() if not _holds(tensors[n], inputs[n], x)]
             self._changes_in_a_row = Counter({n: self._changes_in_a_row[n] + 1 for n in changed})
             if not changed:
                 return known
         restless = {n for n, count in self._changes_in_a_row.items() if count >= _CHANGES_OF_STATE}
         restless |= set() if known is None else set(self._weights) - known.copies.keys()
+        copies = {n: inputs[n].array_of(tensors[n]).copy() for n in set(self._weights) - restless}
         bindings = self._bindings
         watchers = [ref(x.untyped_storage(), lambda _: bindings.pop(key, None)) for x in parameters]
-        bindings[key] = binding = _Binding(
-            *self._bind(tensors, set(self._weights) - restless), watchers
-        )
+        model = attempt(lambda: self._bind(layouts, copies))
+        bindings[key] = binding = _Binding(model, copies, watchers)
         return binding
 
-    def forward(self, *tensors: Any) -> Any:
-        model, copies, _ = self._binding_for(tensors)
-        varying = (n for n in range(len(tensors)) if n not in copies)
-        pack = {
-            slot: _in_memory_order(tensors[n], self._orders[n])
-            for slot, n in zip(model.inputs, varying, strict=True)
-            if slot in model.kernel.infos
-        }
-        results = []
-        for slot, (shape, strides, order) in zip(model.outputs, self._layouts, strict=True):
-            results.append(torch.empty_strided(shape, strides, dtype=torch.float32, device="cpu"))
-            pack[slot] = results[-1].permute(order).numpy()
-        model.kernel.run_op(model.prepared, pack)
-        return results[0] if isinstance(self._results, Node) else tuple(results)
-
-    def _bind(
-        self, tensors: Sequence[Any], weights: Collection[int]
-    ) -> tuple[BoundModel, dict[int, Array]]:
+    @np.errstate(all="ignore")
+    def _bind(self, layouts: _Layouts, weights: dict[int, Array]) -> BoundModel:
+        *nodes, end = self._module.graph.nodes
         values: dict[Node, Value] = {}
-        copies, inputs = {}, []
-        for n, (node, order) in enumerate(zip(self._inputs, self._orders, strict=True)):
-            array = _in_memory_order(tensors[n], order)
+        inputs = []
+        for n, (node, layout) in enumerate(zip(nodes, layouts.inputs, strict=False)):
             if n in weights:
-                copies[n] = array.copy()
-                stored = constant(copies[n])
+                stored = constant(weights[n])
             else:
-                inputs.append(stored := placeholder(node.name, TensorInfo(array.shape, FLOAT32)))
-            values[node] = permute(stored, np.argsort(order).tolist())
-        for node in self._nodes:
-            if node.op == "call_function":
-                values[node] = converted(node, values.__getitem__)
-        pairs = zip(self._outputs, self._layouts, strict=True)
-        outputs = optimize([permute(values[node], order) for node, (*_, order) in pairs])
-        network = network_of(inputs, outputs, [node.name for node in self._outputs])
+                info = TensorInfo(layout.permuted_shape, FLOAT32)
+                inputs.append(stored := placeholder(node.name, info))
+            values[node] = permute(stored, np.argsort(layout.order).tolist())
+        for node in nodes[len(layouts.inputs) :]:
+            values[node] = converted(node, values.__getitem__)
+        pairs = [(values[node], x) for node, x in zip(end.args[0], layouts.outputs, strict=True)]
+        if any(value.shape != layout.shape for value, layout in pairs):
+            raise ModelError("a result's shape is not the one that PyTorch gives it")
+        outputs = optimize([permute(value, layout.order) for value, layout in pairs])
+        network = network_of(inputs, outputs, [node.name for node in end.args[0]])
         kernel = self._backend.configure(network.graph, **network.infos)
-        return bound(network, kernel, "torch.compile"), copies
+        return bound(network, kernel, "torch.compile")
