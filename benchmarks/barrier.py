@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 
 from opslib._lowering.prepared import Schedules
-from opslib.cpu._program import SHARED, Executable, Program, address_in
-from opslib.cpu._runtime import runtime
+from opslib.cpu._machine import Machine
+from opslib.cpu._program import Executable, Program
 from opslib.cpu._step import CpuPlan, Units
 from opslib.cpu.codegen import Span, Var, Vec, loop
 from opslib.cpu.codegen.target import host_target
@@ -24,7 +24,7 @@ def add_in_a_chain(units: Span) -> None:
 
 
 def busy_steps(threads: int) -> Callable[[], None]:
-    plan = CpuPlan({}, target=host_target(), threads=threads)
+    plan = CpuPlan({}, target=host_target(), machine=Machine(), threads=threads)
     units = UNITS_A_THREAD * threads
     for _ in range(STEPS):
         plan.step("add", add_in_a_chain, Units(units, 3 * ADDITIONS * units))
@@ -32,7 +32,7 @@ def busy_steps(threads: int) -> Callable[[], None]:
     executable = Executable(plan, range(STEPS), plan.target)
     program = Program(executable, Schedules(plan, "barrier", plan.target.name).whole)
     record = program.call({}, {})
-    return lambda alive=(executable, program): runtime().run(address_in(record), 0, 0, SHARED)
+    return lambda alive=executable: program.run(record, 0)
 
 
 def main() -> None:

@@ -112,23 +112,21 @@ class Kernel(Immutable, ABC):
         allocate: Callable[[TensorInfo], Any] | None,
         **options: Any,
     ) -> Any:
-        tensors = {slot: self._usable(slot, entry) for slot, entry in entries.items()}
+        tensors: dict[str, Any] = dict(entries)
+        for slot in self.inputs:
+            if isinstance(view := entries.get(slot), TensorView) and not view.is_dense:
+                tensors[slot] = self._made_dense(view)
+        results = []
         for slot in self.outputs:
             if slot not in tensors:
                 info = self.infos[slot]
                 tensors[slot] = (
                     allocate(info) if allocate else aligned_empty(info.shape, info.dtype)
                 )
+            given = tensors[slot]
+            results.append(given.array if isinstance(given, TensorView) else given)
         self.run_op(tensors, **options)
-        results = tuple(tensors[slot] for slot in self.outputs)
-        return results[0] if len(results) == 1 else results
-
-    def _usable(self, slot: str, entry: Entry) -> Any:
-        if isinstance(entry, Prepared):
-            return entry
-        if entry.is_dense or slot not in self.inputs:
-            return entry.array
-        return self._made_dense(entry)
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _made_dense(self, view: TensorView) -> Any:
         return dense_copy(view)

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -12,7 +13,8 @@ from ._arguments import ExpectedError
 from ._arrays import Array, address_of, as_array, is_device_array
 from ._errors import PackError
 from ._pickling import Pickled, reduced
-from ._tensor_info import DType, TensorInfo
+from ._tensor_info import DType, TensorInfo, set_fields
+from ._torch_memory import is_torch_tensor, owner_of, require_storage
 
 # Unlike an id, a serial number is never used twice, so it can key a cache without a reference.
 serial_numbers = itertools.count()
@@ -46,6 +48,8 @@ class TensorView(NamedTuple):
     context: int | None = None
     memory: Any = None
     offset: int = 0
+    # The PyTorch tensor whose memory this is.
+    torch_tensor: Any = None
 
     @property
     def is_dense(self) -> bool:
@@ -134,12 +138,16 @@ Entry = TensorView | Prepared
 def read_entry(owner: str, slot: object, tensor: object) -> Entry:
     if not isinstance(slot, str):
         raise PackError(f"{owner}: slot names must be strings, got {slot!r}")
-    if isinstance(tensor, Prepared):
+    if isinstance(tensor, Prepared | TensorView):
         return tensor
     try:
         if is_device_array(tensor):
             return TensorView.on_device(tensor)
-        return TensorView.on_host(as_array(tensor))
+        view = TensorView.on_host(as_array(tensor))
+        if not is_torch_tensor(source := owner_of(tensor)):
+            return view
+        require_storage(view.array, source)
+        return view._replace(torch_tensor=source)
     except ExpectedError as error:
         got = type(tensor).__name__
         raise PackError(f"{owner}: slot {slot!r} must hold {error}, got {got}") from None
@@ -148,13 +156,18 @@ def read_entry(owner: str, slot: object, tensor: object) -> Entry:
 class TensorPack(Immutable, Pickled, Mapping[str, Any]):
     """An immutable mapping from slot name to tensor, which keeps its tensors alive.
 
-    Addresses and metadata are read here, once. The tensors' contents are free to change.
+    Addresses and metadata are read here, once, unless the memory is PyTorch's. The tensors'
+    contents are free to change.
     """
 
-    __slots__ = ("__weakref__", "_calls", "_entries", "_serial", "_tensors")
+    __slots__ = ("__weakref__", "_calls", "_entries", "_movable", "_pins", "_serial", "_tensors")
 
     _tensors: dict[str, Any]
     _entries: dict[str, Entry]
+    # By slot, the PyTorch tensors, whose entries may have become stale.
+    _movable: dict[str, Any]
+    # NumPy refuses to resize an array that is weakly referenced, even with `refcheck=False`.
+    _pins: list[object]
     _serial: int
     # Runs that have passed their checks. They live here, since a kernel holds no address.
     _calls: dict[Hashable, Any]
@@ -173,10 +186,19 @@ class TensorPack(Immutable, Pickled, Mapping[str, Any]):
             raise PackError(f"TensorPack: slot {min(repeated)!r} is given twice; give it once")
         merged |= tensors
         entries = {slot: read_entry("TensorPack", slot, value) for slot, value in merged.items()}
-        object.__setattr__(self, "_tensors", merged)
-        object.__setattr__(self, "_entries", entries)
-        object.__setattr__(self, "_serial", next(serial_numbers))
-        object.__setattr__(self, "_calls", {})
+        owners = {slot: owner_of(tensor) for slot, tensor in merged.items()}
+        set_fields(
+            self,
+            _tensors=merged,
+            _entries=entries,
+            _movable={slot: x for slot, x in owners.items() if is_torch_tensor(x)},
+            _pins=[weakref.ref(x) for x in owners.values() if isinstance(x, np.ndarray)],
+            _serial=next(serial_numbers),
+            _calls={},
+        )
+
+    def _current_entries(self, owner: str) -> dict[str, Entry]:
+        return self._entries | {slot: read_entry(owner, slot, self[slot]) for slot in self._movable}
 
     def __getitem__(self, slot: str) -> Any:
         return self._tensors[slot]

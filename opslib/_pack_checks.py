@@ -9,6 +9,7 @@ from ._errors import PackError, listing, unknown_slot
 from ._operator import Infos
 from ._pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
 from ._tensor_info import UINT8
+from ._torch_memory import announce_write
 
 WORKSPACE = "workspace"
 
@@ -33,7 +34,7 @@ class Signature:
         merged: dict[str, Entry] = {}
         for pack in packs:
             if isinstance(pack, TensorPack):
-                entries = pack._entries
+                entries = pack._current_entries(self.owner)
             elif isinstance(pack, Mapping):
                 entries = {slot: read_entry(self.owner, slot, pack[slot]) for slot in pack}
             else:
@@ -50,10 +51,14 @@ class Signature:
         return merged
 
     def check(self, entries: dict[str, Entry]) -> list[Snapshot]:
-        """Checks all the entries of one run, and gives the snapshots among them."""
+        """Checks the entries of a run that is about to start, and gives their snapshots."""
         if missing := [slot for slot in self.infos if slot not in entries]:
             raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
-        return self.check_present(entries)
+        snapshots = self.check_present(entries)
+        for slot in (*self.outputs, WORKSPACE):
+            if (tensor := getattr(entries.get(slot), "torch_tensor", None)) is not None:
+                announce_write(tensor)
+        return snapshots
 
     def check_present(self, entries: dict[str, Entry]) -> list[Snapshot]:
         tensors: dict[str, TensorView] = {}

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from opslib import DeviceError, cl, cpu
-from opslib.cpu import _step
+from opslib.cpu import _backend
+
+from .machines import EAGER
 
 settings.register_profile(
     "quick",
@@ -55,5 +57,4 @@ def backend(request):
 @pytest.fixture
 def eager_threads(monkeypatch):
     """Shares even the smallest step among threads."""
-    monkeypatch.setattr(_step, "_HANDOVER_CYCLES", 1e-3)
-    monkeypatch.setattr(_step, "_CYCLES_PER_CHUNK", 1e-3)
+    monkeypatch.setattr(_backend, "host_machine", lambda _: EAGER)

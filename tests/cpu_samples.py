@@ -5,6 +5,7 @@ import numpy as np
 from opslib import OutputInfo, QuantizationInfo, ops, testing
 from opslib._lowering.lower import lower_kernel
 from opslib._operator import resolve
+from opslib.cpu._machine import typical_machine
 from opslib.cpu._step import CpuPlan
 from opslib.cpu.codegen.target import TARGETS
 from opslib.cpu.kernels import KERNELS
@@ -17,7 +18,8 @@ CODES = OutputInfo("int8", QuantizationInfo(0.3, 5))
 
 
 def plan_of(op, infos, target, threads=1, **options):
-    plan = CpuPlan(KERNELS, target=TARGETS[target], threads=threads, **options)
+    machine = typical_machine(TARGETS[target])
+    plan = CpuPlan(KERNELS, target=TARGETS[target], machine=machine, threads=threads, **options)
     lower_kernel(plan, op, resolve(op, infos))
     return plan
 

@@ -102,6 +102,20 @@ def test_an_edited_generator_compiles_again(warm, tmp_path):
     assert compilations(warm, use_copy) == 2
 
 
+@pytest.mark.parametrize("edited", ["cpu/kernels/product/tiling.py", "interop/onnx/new/file.py"])
+def test_the_key_covers_every_file_of_a_zipped_package(edited, tmp_path):
+    copy = shutil.copytree(ROOT / "opslib", tmp_path / "copy/opslib")
+    counts = []
+    for release in ("first", "same", "edited"):
+        if release == "edited":
+            (copy / edited).parent.mkdir(exist_ok=True)
+            with (copy / edited).open("a") as source:
+                source.write("# An edit.\n")
+        archive = shutil.make_archive(tmp_path / release, "zip", copy.parent)
+        counts.append(compilations(tmp_path / "cache", f"sys.path.insert(0, {archive!r})"))
+    assert counts == [2, 0, 2]
+
+
 @pytest.mark.skipif(len(cpu.targets()) < 2, reason="needs a CPU with two targets")
 def test_another_cpu_compiles_its_own_kernel(warm):
     weaker = "import llvmlite.binding as b; f = b.get_host_cpu_features(); "

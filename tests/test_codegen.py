@@ -8,9 +8,9 @@ import pytest
 from opslib import ConfigError, OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, reference
 from opslib.cpu.codegen import compiler
 from opslib.cpu.codegen.target import TARGETS
-from opslib.cpu.kernels import _prefetching, elementwise, resampling
 
 from .helpers import floats, noise, run
+from .machines import EAGER, SLOW_L3, TINY, backend_on
 
 each_target = pytest.mark.parametrize("target", cpu.targets())
 
@@ -34,25 +34,24 @@ def test_a_kernel_says_what_it_chose(target):
 
 @pytest.mark.parametrize("offset", [0, 1, 7])
 @each_target
-def test_streamed_outputs_may_start_anywhere(target, offset, monkeypatch):
-    monkeypatch.setattr(elementwise, "STREAMED_BYTES", 0)
+def test_streamed_outputs_may_start_anywhere(target, offset):
     x, memory = noise(2, 1031), np.full(2080, 7, np.float32)
     dst = memory[offset : offset + x.size].reshape(x.shape)
-    relu = cpu.Backend(target=target).configure(ops.Activation("relu"), src=TensorInfo.of(x))
+    relu = backend_on(TINY, target=target).configure(ops.Activation("relu"), src=TensorInfo.of(x))
     relu.run_op({"src": x, "dst": dst})
     np.testing.assert_array_equal(dst, np.maximum(x, 0))
     assert (memory == 7).sum() == memory.size - x.size
 
 
-@pytest.mark.parametrize("prefetches", [False, True])
+@pytest.mark.parametrize("machine", [EAGER, SLOW_L3], ids=["cached", "prefetched"])
 @pytest.mark.parametrize("gap", [0, 4, 12, 1000])
 @each_target
-def test_results_do_not_depend_on_page_offsets(target, gap, prefetches, monkeypatch):
-    for choice in ("fetches_input", "fetches_output"):
-        monkeypatch.setattr(_prefetching, choice, lambda *_: prefetches)
+def test_results_do_not_depend_on_page_offsets(target, gap, machine):
     memory, size = noise(8192), 3001
     x, dst = memory[:size], memory[4096 + gap :][:size]
-    gelu = cpu.Backend(target=target).configure(ops.Activation("gelu"), src=TensorInfo.of(x))
+    gelu = backend_on(machine, target=target).configure(
+        ops.Activation("gelu"), src=TensorInfo.of(x)
+    )
     for part in gelu.window.split(3):
         gelu.run_op({"src": x, "dst": dst}, window=part)
     expected = x.copy()
@@ -64,11 +63,11 @@ def test_results_do_not_depend_on_page_offsets(target, gap, prefetches, monkeypa
 @pytest.mark.parametrize("channels", [16, 21])
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
 @each_target
-def test_streamed_resizing_gives_the_same_bytes(target, mode, channels, offset, monkeypatch):
+def test_streamed_resizing_gives_the_same_bytes(target, mode, channels, offset):
     backend, x = cpu.Backend(target=target), noise(1, 5, 9, channels)
     op = ops.Resize((7, 211), mode=mode)
     expected = run(backend, op, src=x)
-    monkeypatch.setattr(resampling, "STREAMED_BYTES", 0)
+    backend = backend_on(TINY, target=target)
     dst = np.zeros(expected.size + offset, np.float32)[offset:].reshape(expected.shape)
     backend.configure(op, src=TensorInfo.of(x)).run_op({"src": x, "dst": dst})
     np.testing.assert_array_equal(dst, expected)

@@ -3,13 +3,23 @@
 import struct
 import subprocess
 import sys
+import zlib
 from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
-from opslib import ConfigError, PackError, TensorInfo, cpu, interop, ops
+from opslib import (
+    ConfigError,
+    OutputInfo,
+    PackError,
+    QuantizationInfo,
+    TensorInfo,
+    cpu,
+    interop,
+    ops,
+)
 from opslib._cli import main
 from opslib.cpu._embedding import export
 from opslib.cpu.codegen.target import TARGETS, baseline_target
@@ -17,6 +27,7 @@ from opslib.cpu.codegen.target import TARGETS, baseline_target
 from .cpu_samples import SAMPLES
 from .exports import STRICT, check_exported, linked, run_exported
 from .helpers import floats, noise, program
+from .machines import EAGER, TINY, backend_on
 from .onnx_models import small_cnn
 
 PRODUCTS = "conv in int8", "conv in uint8", "depthwise in int8", "matmul in int8"
@@ -97,11 +108,87 @@ def test_constants_have_a_version_and_serve_only_their_own_code(tmp_path):
     cpu.export(dense_layer(32), tmp_path, {"weights": noise(32, 32)})
     own = (tmp_path / "kernel.constants").read_bytes()
     assert struct.unpack_from("<8sqq", own) == (b"opslib\0C", 1, len(own))
-    for position in (0, 8, 16, 30):
+    assert struct.unpack_from("<q", own, 56) == (zlib.crc32(own[64:]),)
+    for position in (0, 8, 16, 30, 56, 63, 64, 2001, len(own) - 1):
         damaged = own[:position] + bytes([own[position] ^ 1]) + own[position + 1 :]
         (tmp_path / "kernel.constants").write_bytes(damaged)
         with pytest.raises(AssertionError, match="belongs to another export"):
             run_exported(tmp_path, cpu.targets()[-1], [noise(1, 32)], [floats(1, 32)])
+
+
+def test_other_float_weights_serve_the_same_object(tmp_path):
+    weights, x = noise(8, 32, seed=1), noise(1, 32)
+    cpu.export(dense_layer(8), tmp_path, {"weights": noise(8, 32)})
+    cpu.export(dense_layer(8), tmp_path, {"weights": weights}, name="retrained")
+    (tmp_path / "retrained.constants").replace(tmp_path / "kernel.constants")
+    (y,) = run_exported(tmp_path, cpu.targets()[-1], [x], [floats(1, 8)])
+    np.testing.assert_array_equal(y, dense_layer(8)(src=x, weights=weights))
+
+
+def export_int8_layer(folder, name, activation=None, rounding="float", constant=True, **changes):
+    weights, one = np.ones((2, 4), np.int8), QuantizationInfo(1)
+    kernel = cpu.configure(
+        ops.FullyConnected(activation, rounding=rounding),
+        src=TensorInfo((1, 4), "int8", changes.get("src", one)),
+        weights=TensorInfo.of(weights, changes.get("weights", one)),
+        dst=OutputInfo("int8", changes.get("dst", one)),
+    )
+    cpu.export(kernel, folder, {"weights": weights} if constant else {}, name=name)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"weights": QuantizationInfo(2)},
+        {"weights": QuantizationInfo([1, 2], axis=0)},
+        {"src": QuantizationInfo(1, 3)},
+        {"dst": QuantizationInfo(1, 3)},
+        {"src": QuantizationInfo(2), "dst": QuantizationInfo(2)},
+        {"activation": "relu"},
+        {"rounding": "double"},
+        {"activation": "relu", "constant": False},
+    ],
+    ids=str,
+)
+def test_constants_for_another_computation_are_refused(change, tmp_path):
+    export_int8_layer(tmp_path, "kernel", constant=change.get("constant", True))
+    export_int8_layer(tmp_path, "other", **change)
+    (tmp_path / "other.constants").replace(tmp_path / "kernel.constants")
+    command = [*linked(tmp_path, cpu.targets()[-1]), "kernel.constants", "x", "y"]
+    command += ["weights"] * ("constant" in change)
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "belongs to another export" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "core"),
+    [
+        ("sse4", "core2duo"),
+        ("avx2", "SandyBridge"),
+        ("avx2", "Haswell,-xsave"),
+        ("avx2_vnni", "Haswell"),
+        ("avx512", "Haswell"),
+        ("amx", "Nehalem"),
+        ("neon_dot", "cortex-a53"),
+    ],
+)
+def test_init_refuses_a_cpu_without_the_instructions(target, core, tmp_path):
+    if TARGETS[target].is_x86 and not baseline_target().is_x86:
+        pytest.skip("needs a linker for x86")
+    cpu.export(dense_layer(8), tmp_path, {"weights": noise(8, 32)}, target=target)
+    assert f'#define KERNEL_TARGET "{target}"' in (tmp_path / "kernel.h").read_text()
+    emulator = [program(f"qemu-{TARGETS[target].architecture}"), "-cpu", core]
+    command = [*emulator, *linked(tmp_path, target)[-3:], "kernel.constants", "x", "y"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, f"{target}: this CPU lacks" in done.stderr) == (1, True)
+
+
+def test_an_export_does_not_depend_on_the_machine_that_builds_it(tmp_path):
+    for name, machine in (("a", TINY), ("b", replace(EAGER, has_fast_l3=True))):
+        kernel = backend_on(machine).configure(ops.Activation("relu"), src=floats(2**20))
+        cpu.export(kernel, tmp_path / name)
+    for file in (tmp_path / "a").iterdir():
+        assert file.read_bytes() == (tmp_path / "b" / file.name).read_bytes()
 
 
 def test_two_exports_share_a_library_and_a_cpp_file(tmp_path):

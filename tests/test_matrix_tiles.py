@@ -161,4 +161,4 @@ def test_no_thread_count_cuts_a_narrow_layer_into_single_pixels(threads):
 
 def test_a_flat_band_fits_the_l2_cache():
     plan = amx_plan(ops.Conv2d(), (1, 29, 56, 2048), (512, 7, 7, 2048), 1)
-    assert plan.steps[-1].scratch.nbytes < plan.target.l2_bytes
+    assert plan.steps[-1].scratch.nbytes < plan.machine.l2_bytes

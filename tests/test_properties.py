@@ -1,17 +1,20 @@
 """The public property suite, on every operator and every target that this machine can run."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import cl, cpu, ops, testing
-from opslib.cpu.kernels import _prefetching, copy, depthwise, pool, reduce, resampling, softmax
+from opslib.cpu.kernels import depthwise, pool, reduce, softmax
 from opslib.cpu.kernels.product import arithmetic, dots, tiling, unpacked, zones
 from opslib.cpu.kernels.product.matrices import Matrices
 from opslib.cpu.kernels.reduce import folding, rows
 from opslib.testing._cases import FAMILIES
 
 from .helpers import noise
+from .machines import EAGER, SLOW_L3, TINY, backend_on
 from .test_large_shapes import check, random_case
 
 GROUPS = {
@@ -100,7 +103,6 @@ FORCED = {
     "dots in MatMul": (ops.MatMul, "float32", dots, "suits_dots", _can_be_dots),
     "unpacked weights": (ops.MatMul, "float32", unpacked, "_REGISTERS_A_ROW", 1),
     "fetched slabs": (ops.MatMul, "float32", unpacked, "_ROWS_WORTH_FETCHING_FOR", 1),
-    "fetched weights": (ops.MatMul, "float32", _prefetching, "fetches_weights", lambda *_: 1),
     "padding left out": (ops.Conv2d, None, tiling, "_MOSTLY_REAL", 2),
     "shallow slabs": (ops.Conv2d, None, tiling, "_slab_words", lambda *_: 4),
     "spaced bands": (ops.Conv2d, None, tiling, "_crowds", lambda cell, line: True),
@@ -112,12 +114,6 @@ FORCED = {
     "reductions in parts": (ops.Reduce, None, folding, "_parts_worth", _few_parts),
     "contests along short rows": (ops.Reduce, None, rows, "_LONG_CONTEST", 0),
     "pooling at once": (ops.Pool2d, None, pool, "_BY_AXIS_MARGIN", 1e9),
-    "rows fetched for resampling": (ops.Resize, None, resampling, "_outgrows_cache", lambda *_: 1),
-    "fetched pixels": (ops.Resize, None, _prefetching, "fetches_output", lambda *_: 1),
-    "fetched elements": (ops.Quantize, None, _prefetching, "fetches_input", lambda *_: 1),
-    "fetched rows": (ops.Reduce, "float32", _prefetching, "fetches_rows", lambda *_: 1),
-    "fetched softmax": (ops.Softmax, None, _prefetching, "fetches_output", lambda *_: 1),
-    "fetched runs": (ops.Permute, None, _prefetching, "fetches_output", lambda *_: 1),
 }
 
 
@@ -132,6 +128,18 @@ def test_paths_that_a_cost_model_chooses(path, target, monkeypatch):
     testing.check_backend(
         first, operator, dtypes=dtype and [dtype], twins=[twin], examples=examples
     )
+
+
+@pytest.mark.parametrize("target", cpu.targets())
+@pytest.mark.parametrize("machine", [TINY, SLOW_L3], ids=["from memory", "from L3"])
+@pytest.mark.parametrize(
+    "operator",
+    [ops.Conv2d, ops.MatMul, ops.Permute, ops.Quantize, ops.Reduce, ops.Resize, ops.Softmax],
+)
+def test_tensors_that_outgrow_the_caches(operator, machine, target):
+    first, twin = (backend_on(machine, threads=threads, target=target) for threads in (1, 3))
+    examples = settings().max_examples // (1 if target == cpu.targets()[-1] else 3)
+    testing.check_backend(first, operator, twins=[twin], examples=examples)
 
 
 def _pairs(least, most):
@@ -192,13 +200,11 @@ def test_pixels_repeated_by_whole_factors(shape, factors, dtype, target):
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(512, 1100), st.integers(32, 600)),
     dtype=st.sampled_from(["uint8", "float16", "float32", "int64"]),
-    cached_bytes=st.sampled_from([0, 2**30]),
+    l3_bytes=st.sampled_from([0, 2**40]),
 )
-def test_staged_transposes(shape, dtype, cached_bytes, target):
+def test_staged_transposes(shape, dtype, l3_bytes, target):
     case = testing.Case(ops.Permute((0, 2, 1)), {"src": (99 * noise(*shape) % 255).astype(dtype)})
-    backends = [cpu.Backend(threads=threads, target=target) for threads in (1, 3)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(copy, "_evict_each_other", lambda *_: True)
-        patch.setattr(copy, "_BEYOND_CACHES", cached_bytes)
-        assert "staged" in backends[0].configure(case.op, **case.infos).algorithm
-        check(backends, case)
+    machine = replace(EAGER, l1_ways=0, l3_bytes=l3_bytes)
+    backends = [backend_on(machine, threads=threads, target=target) for threads in (1, 3)]
+    assert "staged" in backends[0].configure(case.op, **case.infos).algorithm
+    check(backends, case)

@@ -35,7 +35,8 @@ int main(int count, char **paths) {
     require(count == 2 + KERNEL_SLOT_COUNT, "needs the constants, and a file for each slot", "run");
     const void *constants = contents(paths[1], KERNEL_CONSTANTS_SIZE);
     const int status = kernel_init(constants, KERNEL_CONSTANTS_SIZE);
-    require(status != OPSLIB_BAD_CONSTANTS, "belongs to another export", paths[1]);
+    require(status != OPSLIB_UNSUPPORTED_CPU, "this CPU lacks the instructions", KERNEL_TARGET);
+    require(status != OPSLIB_BAD_CONSTANTS, "is damaged, or belongs to another export", paths[1]);
     require(status == OPSLIB_OK, "the system denies the use of AMX", "run");
 
     void *tensors[KERNEL_SLOT_COUNT], *workspace = allocated(KERNEL_WORKSPACE_SIZE);
@@ -43,7 +44,9 @@ int main(int count, char **paths) {
         const opslib_slot slot = kernel_slots[n];
         tensors[n] = slot.is_output ? allocated(slot.nbytes) : contents(paths[2 + n], slot.nbytes);
     }
-    require(kernel_run(constants, tensors, workspace, 0, KERNEL_UNITS, NULL) == 0, "failed", "run");
+    const int result = kernel_run(constants, tensors, workspace, 0, KERNEL_UNITS, NULL);
+    require(result != OPSLIB_OUT_OF_RANGE, "an index is out of range", "run");
+    require(result == OPSLIB_OK, "failed", "run");
 
     for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
         const opslib_slot slot = kernel_slots[n];

@@ -1,6 +1,7 @@
 """What happens to a finished sum of products on its way to the output."""
 
 import math
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,9 +10,9 @@ from .._arguments import FLOAT32_MAX
 from .._arrays import Array
 from .._tensor_info import FLOAT32, FLOATS, INT32, INT64, DType, TensorInfo, scales, zero_points
 from ..ops.activation import Fused, clamp_range
-from .formula import Expr, Formula, clamp, literal, setting, trace, where
+from .formula import Expr, Formula, at_least, at_most, clamp, literal, setting, trace, where
 from .plan import Tensor
-from .quantization import code_of, code_range, fixed_point, stored_value
+from .quantization import code_limits, code_of, code_range, fixed_point, stored_value
 
 Extent = Literal["single", "filter", "element"]
 
@@ -38,29 +39,56 @@ def widening(dtype: DType, zero_point: int) -> Formula:
 
 
 def product_epilogue(
-    src: TensorInfo, weights: TensorInfo, dst: TensorInfo, *, activation: Fused, rounding: str
+    src: TensorInfo,
+    weights: TensorInfo,
+    dst: TensorInfo,
+    *,
+    activation: Fused,
+    rounding: str,
+    bias: Tensor | None = None,
 ) -> Epilogue:
+    """An integer ``bias`` is added here exactly, although the total may need 33 bits."""
     if dst.dtype in FLOATS:
         return Epilogue(trace(lambda total: stored_value(total, dst, activation), FLOAT32))
+    biases = () if bias is None else (bias,)
     if dst.dtype == INT32:
-        return Epilogue(trace(lambda total: total, INT32))
+        return _epilogue(_saturated_total, *biases)
 
     sum_scales = scales(weights).ravel() * np.float64(scales(src))
     if clamp_range(activation) is None:
 
-        def through_reals(total: Expr, scale: Expr) -> Expr:
-            return stored_value(total.to(FLOAT32) * scale, dst, activation)
+        def through_reals(total: Expr, scale: Expr, *bias: Expr) -> Expr:
+            return stored_value(_float_total(total, *bias) * scale, dst, activation)
 
-        return Epilogue(trace(through_reals, INT32, FLOAT32), (_as_float32(sum_scales),))
+        return _epilogue(through_reals, _as_float32(sum_scales), *biases)
 
     multipliers = sum_scales / np.float64(scales(dst))
     if rounding != "float":
-        return _fixed_point_epilogue(multipliers, dst, activation, twice=rounding == "double")
+        return _fixed_point_epilogue(multipliers, dst, activation, biases, rounding == "double")
 
-    def in_float(total: Expr, multiplier: Expr) -> Expr:
-        return code_of(total.to(FLOAT32) * multiplier, dst, activation)
+    def in_float(total: Expr, multiplier: Expr, *bias: Expr) -> Expr:
+        return code_of(_float_total(total, *bias) * multiplier, dst, activation)
 
-    return Epilogue(trace(in_float, INT32, FLOAT32), (_as_float32(multipliers),))
+    return _epilogue(in_float, _as_float32(multipliers), *biases)
+
+
+def _epilogue(function: Callable[..., Expr], *operands: Array | Tensor) -> Epilogue:
+    return Epilogue(trace(function, INT32, *(x.dtype for x in operands)), operands)
+
+
+def _saturated_total(total: Expr, bias: Expr | None = None) -> Expr:
+    if bias is None:
+        return total
+    low, high = code_limits(INT32)
+    return clamp(total, low - at_most(bias, 0), high - at_least(bias, 0)) + bias
+
+
+def _float_total(total: Expr, bias: Expr | None = None) -> Expr:
+    """The upper and the lower bits are added apart. Each sum is exact in float32."""
+    if bias is None:
+        return total.to(FLOAT32)
+    upper, lower = (total >> 16) + (bias >> 16), (total & 0xFFFF) + (bias & 0xFFFF)
+    return upper.to(FLOAT32).apply("multiply_add", 2.0**16, lower.to(FLOAT32))
 
 
 def _as_float32(values: Array) -> Array:
@@ -69,7 +97,7 @@ def _as_float32(values: Array) -> Array:
 
 
 def _fixed_point_epilogue(
-    multipliers: Array, dst: TensorInfo, clamping: Fused, *, twice: bool
+    multipliers: Array, dst: TensorInfo, clamping: Fused, biases: tuple[Tensor, ...], twice: bool
 ) -> Epilogue:
     mantissas, exponents = np.array([fixed_point(m) for m in multipliers], np.int32).T
     # Double rounding leaves the division by 2^-exponent to a second shift, rounded on its own.
@@ -81,9 +109,11 @@ def _fixed_point_epilogue(
     def half_of(shift: Expr) -> Expr:
         return (literal(1, INT64) << shift) >> 1
 
-    def requantize(total: Expr, mantissa: Expr, first: Expr, second: Expr) -> Expr:
+    def requantize(total: Expr, mantissa: Expr, first: Expr, second: Expr, *bias: Expr) -> Expr:
         first, second = first.to(INT64), second.to(INT64)
-        steps = (total.to(INT64) * mantissa.to(INT64) + half_of(first)) >> first
+        product = sum((x.to(INT64) for x in bias), total.to(INT64)) * mantissa.to(INT64)
+        # Adding the half after most of the shift keeps the largest products within int64.
+        steps = ((product >> (first - 1)) + 1) >> 1
         if twice:
             magnitude = (abs(steps) + half_of(second)) >> second
             steps = where(steps < 0, -magnitude, magnitude)
@@ -91,4 +121,4 @@ def _fixed_point_epilogue(
         return (steps + setting(zero_point, INT32)).to(dst.dtype)
 
     arrays = tuple(a.astype(np.int32) for a in (mantissas, first_shifts, second_shifts))
-    return Epilogue(trace(requantize, INT32, INT32, INT32, INT32), arrays)
+    return _epilogue(requantize, *arrays, *biases)

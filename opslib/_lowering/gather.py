@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array
-from .._tensor_info import zero_points
+from .._operator import name_of
+from .._tensor_info import INT32, INT64, TensorInfo, zero_points
 from ..ops import gather as ops
 from .box_tasks import Gather
-from .formula import trace
-from .plan import Plan, Tensor
+from .formula import Expr, trace, where
+from .plan import BoundsCheck, Plan, Tensor, temporary
 from .strides import Dim, collapse, dense_strides
-from .tasks import Map
+from .task_list import TaskList
+from .tasks import Map, Reduction
 
 
 def lower_gather(
@@ -23,6 +25,7 @@ def lower_gather(
     batch, outer = math.prod(src.shape[:batch_dims]), math.prod(src.shape[batch_dims:axis])
     size, width = src.shape[axis], math.prod(src.shape[axis + 1 :])
     count = math.prod(indices.shape[batch_dims:])
+    _check_range(plan, op, indices, (size,))
     walk = [
         Dim(batch, (outer * size * width, count)),
         Dim(outer, (size * width, 0)),
@@ -35,6 +38,7 @@ def lower_gather(
 def lower_gather_elements(
     plan: Plan[Any], op: ops.GatherElements, src: Tensor, indices: Tensor, dst: Tensor
 ) -> None:
+    _check_range(plan, op, indices, (src.shape[op.axis],))
     take_along(plan, src, indices, dst, op.axis)
 
 
@@ -43,6 +47,7 @@ def lower_gather_nd(
 ) -> None:
     first, depth = op.batch_dims, indices.shape[-1]
     count = math.prod(indices.shape[first:-1])
+    _check_range(plan, op, indices, src.shape[first : first + depth])
     walk = [
         Dim(math.prod(src.shape[:first]), (math.prod(src.shape[first:]), count * depth)),
         Dim(count, (0, depth)),
@@ -50,6 +55,28 @@ def lower_gather_nd(
     ]
     axes = list(zip(src.shape, dense_strides(src.shape), strict=True))
     gather(plan, src, indices, dst, walk, axes[first : first + depth])
+
+
+def _check_range(
+    plan: Plan[Any], op: ops.Indexing, indices: Tensor, sizes: tuple[int, ...]
+) -> None:
+    """``sizes`` are those of the indexed axes. Consecutive indices take them in turn."""
+    if op.out_of_range != "error":
+        return
+
+    def distance(index: Expr, position: Expr) -> Expr:
+        """How far an index is from the end of the axis that it counts from."""
+        index = index.to(INT64)
+        return where(index < 0, ~index if op.allow_negative else 2**63 - 1, index)
+
+    by_axis = indices.viewed((indices.info.size // len(sizes), len(sizes)))
+    farthest = temporary(TensorInfo((len(sizes),), INT64))
+    load, finish = trace(distance, indices.dtype, INT32), trace(lambda x: x, INT64)
+    plan.add(Reduction(by_axis, farthest, frozenset({0}), "max", load, finish))
+    ranges = ", ".join(f"{-size * op.allow_negative} to {size - 1}" for size in sizes)
+    layer = f" that gives {plan.layer!r}" if isinstance(plan, TaskList) else ""
+    message = f"{name_of(op)}{layer}: an index is out of range; it must be from {ranges}"
+    plan.add(BoundsCheck(farthest, sizes, message))
 
 
 def take_along(plan: Plan[Any], src: Tensor, indices: Tensor, dst: Tensor, axis: int) -> None:

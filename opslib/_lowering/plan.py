@@ -88,6 +88,16 @@ class Layer(NamedTuple):
     nbytes: int
 
 
+@dataclass(frozen=True)
+class BoundsCheck:
+    """The task that fails a run with ``message``, unless the int64 ``src`` is below ``limits``."""
+
+    src: Tensor
+    limits: tuple[int, ...]
+    message: str
+    dst: tuple[()] = ()
+
+
 @dataclass
 class Plan(Generic[StepT]):
     # The backend's way to turn each type of task into steps.
@@ -97,6 +107,8 @@ class Plan(Generic[StepT]):
     # Positions of the steps that only bring weights into a kernel's layout.
     packing_steps: set[int] = field(default_factory=set)
     layers: list[Layer] = field(default_factory=list)
+    # By the position of the step after which each is decided.
+    checks: dict[int, BoundsCheck] = field(default_factory=dict)
 
     @property
     def working_steps(self) -> list[StepT]:

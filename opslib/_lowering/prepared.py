@@ -10,7 +10,7 @@ from .._errors import PackError, listing
 from .._kernel import LayerRun
 from .._pack import Snapshot
 from .plan import Buffer, Plan
-from .schedule import Folding, fold_constants, place_temporaries
+from .schedule import fold_constants, place_temporaries
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,9 @@ class Schedules:
         if slots not in self._preparations:
             folding = fold_constants(self._plan, slots)
             schedule = self._placed(folding.steps, set(folding.kept))
-            preparation = Preparation(folding.kept, schedule, self._layout(folding))
+            preparation = Preparation(
+                folding.kept, schedule, self.digest(folding.steps, folding.kept)
+            )
             self._preparations.setdefault(slots, preparation)
         return self._preparations[slots]
 
@@ -103,14 +105,14 @@ class Schedules:
     def _placed(self, positions: Sequence[int], outside: Collection[Buffer]) -> Schedule:
         return Schedule(positions, *place_temporaries(self._plan, positions, outside))
 
-    def _layout(self, folding: Folding) -> str:
-        """A tag that two kernels share only if they would prepare the same bytes."""
+    def digest(self, positions: Sequence[int], kept: Sequence[Buffer] = ()) -> str:
+        """A tag that two kernels share only if these steps of theirs give the same bytes."""
         numbers: dict[Buffer, int] = {}
 
         def names(buffers: Iterable[Buffer]) -> list[object]:
             return [(b.slot, numbers.setdefault(b, len(numbers))) for b in buffers]
 
-        steps = [self._plan.steps[position] for position in folding.steps]
+        steps = [self._plan.steps[position] for position in positions]
         recipes = [(step.recipe, names(step.reads + step.writes)) for step in steps]
-        kept = names(folding.kept), [buffer.nbytes for buffer in folding.kept]
-        return hashlib.sha256(repr((self._place, recipes, kept)).encode()).hexdigest()
+        results = names(kept), [buffer.nbytes for buffer in kept]
+        return hashlib.sha256(repr((self._place, recipes, results)).encode()).hexdigest()

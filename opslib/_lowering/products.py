@@ -4,28 +4,64 @@ import math
 from typing import Any
 
 from .. import ops
-from ..ops._products import common_zero_point
+from .._tensor_info import INT32, TensorInfo, scales
+from ..ops._products import common_zero_point, largest_product
 from ..ops._rules import broadcast, channels_last
 from ..ops._sliding import Axis
-from ..ops.activation import Fused
+from ..ops.activation import clamp_range
 from .epilogues import product_epilogue
+from .formula import clamp, setting, trace
 from .movement import as_nhwc, permuted, written_as_nhwc
-from .plan import Plan, Tensor
+from .plan import Plan, Tensor, temporary
 from .strides import broadcast_strides, collapse
 from .task_list import TaskList
-from .tasks import BatchAxis, Product
+from .tasks import BatchAxis, Map, Product
 
 
 def _arithmetic(
-    src: Tensor, weights: Tensor, dst: Tensor, *, activation: Fused, rounding: str
+    plan: Plan[Any],
+    op: ops.Conv2d | ops.FullyConnected | ops.MatMul,
+    src: Tensor,
+    weights: Tensor,
+    dst: Tensor,
+    bias: Tensor | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Product` that come from dtypes and quantizations."""
-    infos = src.info, weights.info, dst.info
+    activation, infos = getattr(op, "activation", None), (src.info, weights.info, dst.info)
+    first, last = bias, None
+    if bias is not None and bias.dtype == INT32:
+        first = _bounded_bias(plan, bias, *infos) if clamp_range(activation) else None
+        last = None if first else bias
     return {
-        "epilogue": product_epilogue(*infos, activation=activation, rounding=rounding),
+        "bias": first,
+        "adds_bias_last": last is not None,
+        "epilogue": product_epilogue(
+            *infos, activation=activation, rounding=op.rounding, bias=last
+        ),
         "src_zero_point": common_zero_point(src.info),
         "weights_zero_point": common_zero_point(weights.info),
     }
+
+
+def _bounded_bias(
+    plan: Plan[Any], bias: Tensor, src: TensorInfo, weights: TensorInfo, dst: TensorInfo
+) -> Tensor | None:
+    """A bias that the sums can start from without leaving int32, or None if there is none.
+
+    Clamping it changes no result if every total that it changes saturates the output either way.
+    """
+    largest_sum = math.prod(weights.shape[1:]) * largest_product(src, weights)
+    limit = 2**31 - 1 - largest_sum
+    multiplier = float(scales(weights).min()) * float(scales(src)) / float(scales(dst))
+    if dst.dtype == INT32 or (limit - largest_sum) * multiplier < 2**8:
+        return None
+    bounded = temporary(TensorInfo(bias.shape, INT32))
+    bounds = setting(-limit, INT32), setting(limit, INT32)
+    with plan.packing():
+        plan.add(
+            Map(trace(lambda x: clamp(x, *bounds), INT32), (bias.viewed(bias.shape),), bounded)
+        )
+    return bounded
 
 
 def _matrices(
@@ -51,7 +87,7 @@ def lower_conv(
     rows, columns = op._axes(src.info, weights.info)
     images, _, _, channels = channels_last(src.shape, op.layout)
     filters = weights.shape[0]
-    common = _arithmetic(src, weights, dst, activation=op.activation, rounding=op.rounding)
+    common = _arithmetic(plan, op, src, weights, dst, bias)
     with plan.packing():
         ohwi = as_nhwc(plan, weights, op.layout).viewed((1, filters, math.prod(weights.shape[1:])))
     nhwc = as_nhwc(plan, src, op.layout)
@@ -63,7 +99,7 @@ def lower_conv(
         else:
             batch = (BatchAxis(images, 1, 0),)
             geometry = {"src": nhwc, "dst": out, "rows": rows, "columns": columns, "batch": batch}
-        plan.add(Product(weights=ohwi, bias=bias, groups=op.groups, **geometry, **common))
+        plan.add(Product(weights=ohwi, groups=op.groups, **geometry, **common))
 
 
 def lower_fully_connected(
@@ -78,10 +114,9 @@ def lower_fully_connected(
     plan.add(
         Product(
             weights=weights.viewed((1, filters, depth)),
-            bias=bias,
             batch=(),
             **_matrices(src, dst, 1, src.shape[0], depth, filters),
-            **_arithmetic(src, weights, dst, activation=op.activation, rounding=op.rounding),
+            **_arithmetic(plan, op, src, weights, dst, bias),
         )
     )
 
@@ -106,11 +141,10 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             weights=rhs.viewed(
                 (sets, filters, depth) if right.depth_is_last else (sets, depth, filters)
             ),
-            bias=None,
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,
             weights_vary=not is_parameter,
             **_matrices(src, dst, count, rows, depth, filters),
-            **_arithmetic(lhs, rhs, dst, activation=None, rounding=op.rounding),
+            **_arithmetic(plan, op, lhs, rhs, dst),
         )
     )

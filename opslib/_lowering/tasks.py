@@ -86,6 +86,8 @@ class Product:
     pitch: int | None = None
     # A guess that they will not be prepared, so that packing them would be part of every run.
     weights_vary: bool = False
+    # Whether the bias is an operand of the epilogue instead, since the sums have no room for it.
+    adds_bias_last: bool = False
 
     @property
     def is_matrix(self) -> bool:

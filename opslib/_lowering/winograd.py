@@ -2,19 +2,64 @@
 
 Along one axis, input and filter are polynomials. They are evaluated at 0, at some pairs of opposite
 points and at infinity, multiplied there, and interpolated to a *patch* of ``side`` outputs.
+
+Float patches need a *guard*, and one that fails it is computed by plain convolution instead. In a
+4x4 patch, every output gets a share of the rounding error of the largest cell, even if its window
+does not hold that cell. So the guard compares the patch's *peak*, its largest element, with each
+window's *level*: the mean element of its heaviest cell. In a 2x2 patch an output sees only its own
+window, and the guard merely keeps infinities and overflows out of the transforms.
+
+Elements count by their magnitude times the *gain* of their channel, since a channel with small
+weights adds little to a sum or to its error.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
 from .._arrays import Array, ceil_div
+from .._tensor_info import FLOAT32, INT32, TensorInfo
 from ..ops._products import WINOGRAD_CHANNELS
-from .tasks import Product
+from .formula import Expr, at_least, setting, trace, where
+from .plan import Plan, Tensor, temporary
+from .tasks import Fold, Map, Product, Reduction
 
 Pairs = tuple[float, ...]
 
 # By the side of a patch. These lose less accuracy than 1 and 2, and are as exact in binary.
 PAIRS: dict[int, Pairs] = {2: (1.0,), 4: (0.625, 1.5)}
+
+# With no larger a peak and no smaller a gain, nothing overflows inside the transforms.
+MAX_PEAK, _MIN_GAIN = 2.0**96, 2.0**-20
+# A filter of a single weight is the most sensitive: a peak of 56 levels moves its outputs by up to
+# 7e-5 of their windows' summed magnitudes. Filters of n equal weights bear sqrt(n) times as much.
+_LEAST_ALLOWANCE, _MOST_ALLOWANCE = 56.0, 256.0
+
+
+def plan_guard(plan: Plan[Any], task: Product, side: int) -> tuple[Tensor, Tensor | None]:
+    """The gain of each channel, and how many levels a peak may reach, if that is limited."""
+
+    def reduced(src: Tensor, axis: int, fold: Fold, least: float = 0) -> Tensor:
+        dst = temporary(TensorInfo((src.shape[1 - axis],), FLOAT32))
+        load = trace(lambda x, position: abs(x.to(FLOAT32)), src.dtype, INT32)
+        finish = trace(lambda x: at_least(x, setting(least, FLOAT32)), FLOAT32)
+        plan.add(Reduction(src, dst, frozenset({axis}), fold, load, finish))
+        return dst
+
+    def allowance(total: Expr, largest: Expr) -> Expr:
+        bearable = (total / largest).apply("sqrt") * _LEAST_ALLOWANCE
+        return where(bearable < _MOST_ALLOWANCE, bearable, _MOST_ALLOWANCE)
+
+    filters, channels = task.dst.shape[-1], task.src.shape[-1]
+    gains = reduced(task.weights.viewed((9 * filters, channels)), 0, "max", _MIN_GAIN)
+    if side == 2:
+        return gains, None
+    by_filter = task.weights.viewed((filters, 9 * channels))
+    norms = reduced(by_filter, 1, "sum"), reduced(by_filter, 1, "max")
+    each = temporary(norms[0].info)
+    plan.add(Map(trace(allowance, FLOAT32, FLOAT32), norms, each))
+    return gains, reduced(each.viewed((1, filters)), 1, "min")
 
 
 def is_eligible(task: Product) -> bool:

@@ -10,6 +10,7 @@ import pyopencl
 import pyopencl.array
 
 from .._errors import DeviceError, PackError
+from .._exit import delaying_exit
 from .._kernel import Kernel, LayerRun, Pack
 from .._lowering.plan import Buffer
 from .._lowering.prepared import Schedule, Schedules
@@ -55,7 +56,10 @@ class ClKernel(Kernel):
             self,
             _queue=queue,
             _lane=Lane.of(queue),
-            _launches=[Launch.of(*step, plan.device.group, context) for step in steps],
+            _launches=[
+                Launch.of(*step, plan.device.group, context, plan.checks.get(n))
+                for n, step in enumerate(steps)
+            ],
             _schedules=schedules,
             _slot_buffers={buffer.slot: buffer for buffer in buffers if buffer.slot is not None},
         )
@@ -117,7 +121,7 @@ class ClKernel(Kernel):
         waits: list[pyopencl.Event],
     ) -> pyopencl.Event:
         on_host = {s: v for s, v in views.items() if v.context is None and s in self._slot_buffers}
-        with ExitStack() as cleanup:
+        with delaying_exit(), ExitStack() as cleanup:
             copies = self._copied_in(queue, on_host, waits, cleanup)
             places |= {self._slot_buffers[slot]: (copy, 0) for slot, copy in copies.items()}
             event = self._bound(schedule, views, places).enqueue(queue, Lane.of(queue), [])

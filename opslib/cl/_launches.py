@@ -1,13 +1,17 @@
 """Putting a schedule's steps on a queue."""
 
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl
 
 from .._arrays import CACHE_LINE
-from .._lowering.plan import Buffer
+from .._errors import OutOfRangeError
+from .._exit import delaying_exit
+from .._lowering.plan import BoundsCheck, Buffer
 from .._lowering.prepared import Schedule
 from .._pack import serial_numbers
 from ._programs import Built
@@ -15,9 +19,13 @@ from ._step import Step
 
 # A buffer, or None for an empty tensor, and an offset in bytes.
 Place = tuple[Any, int]
+# A run's last event, and for each check the values that it needs and the transfer of those.
+_Enqueued = tuple[Any, list[tuple[BoundsCheck, Any, Any]]]
 
 # Held for a whole run. A kernel object stores its arguments, and a queue's runs share its scratch.
-enqueuing = threading.Lock()
+# A signal handler or a finalizer can start a run in the middle of another, on the same thread.
+enqueuing = threading.RLock()
+_runs_in_progress: list["Run"] = []
 
 _enqueue_kernel = pyopencl.enqueue_nd_range_kernel
 _SCRATCH = object()
@@ -34,9 +42,16 @@ class Launch(NamedTuple):
     buffers: tuple[tuple[Buffer, int], ...]
     constants: tuple[Any, ...]
     only_moves: bool
+    check: BoundsCheck | None
 
     @staticmethod
-    def of(step: Step, built: Built, group: int, context: pyopencl.Context) -> "Launch":
+    def of(
+        step: Step,
+        built: Built,
+        group: int,
+        context: pyopencl.Context,
+        check: BoundsCheck | None = None,
+    ) -> "Launch":
         def uploaded(data: bytes) -> pyopencl.Buffer:
             flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
             return pyopencl.Buffer(context, flags, hostbuf=data)
@@ -49,6 +64,7 @@ class Launch(NamedTuple):
             step.tensors,
             tuple(n for x in step.constants for n in (uploaded(x), 0)),
             step.only_moves,
+            check,
         )
 
 
@@ -97,15 +113,18 @@ class Run:
         memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
         temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
+        homes = {**places, **temporaries}
         self._launches: list[tuple[Any, ...]] = []
         self._runs, self._scratch = 0, None
         for position in schedule.positions:
-            program, work, group, params, buffers, constants, only_moves = launches[position]
-            starts = ((temporaries.get(buffer) or places[buffer], n) for buffer, n in buffers)
-            tensors = [(memory, start + n) for (memory, start), n in starts]
+            program, work, group, params, buffers, constants, only_moves, check = launches[position]
+            tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in buffers]
             if not (only_moves and tensors[0] == tensors[1]):
                 arguments = params, *(part for place in tensors for part in place), *constants
-                self._launches.append((program, work, group, arguments, next(serial_numbers)))
+                checked = check and (check, *homes[check.src.buffer])
+                self._launches.append(
+                    (program, work, group, arguments, checked, next(serial_numbers))
+                )
 
     def _count_run(self) -> None:
         """From its second run on, a graph has kernel objects of its own, whose arguments stay."""
@@ -120,49 +139,86 @@ class Run:
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
-        histories, event, implied, scratch = self._histories, None, lane.implied, None
-        transfers = []
         with enqueuing:
-            if self._scratch_bytes:
-                scratch = lane.reserve(queue, self._scratch_bytes)
-                histories += (lane.scratch_events,)
-            for history in histories:
-                for earlier in history:
-                    if id(earlier) not in implied:
-                        waits.append(earlier)
-                        if _guards_host_memory(earlier):
-                            transfers.append((history, earlier))
-            if waits:
-                _flush_others(queue, waits)
-
-            if self._runs < 2:
-                self._count_run()
-            if scratch is not self._scratch:
-                self._move_to(scratch)
-            for program, work, group, arguments, serial in self._launches:
-                kernel = program.kernel
-                if program.arguments != serial:
-                    program.arguments = -1
-                    kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
-                    program.arguments = serial
-                event = _enqueue_kernel(queue, kernel, work, group, None, waits)
-                waits = [] if lane.is_ordered else [event]
-            if event is None:
-                event = pyopencl.enqueue_marker(queue, wait_for=waits)
-            if lane.is_ordered:
-                if len(implied) >= _MAX_IMPLIED_EVENTS:
-                    implied.clear()
-                implied[id(event)] = event
-            # This event follows all that the histories held. Array.add_event would block instead,
-            # once an array has a dozen.
-            for history in histories:
-                history[:] = (event,)
-            for history, transfer in transfers:
-                history.insert(0, transfer)
+            if _runs_in_progress:
+                event, readings = self._run_aside(queue, waits)
+            else:
+                try:
+                    _runs_in_progress.append(self)
+                    event, readings = self._enqueue(queue, lane, waits)
+                finally:
+                    _runs_in_progress.clear()
         # The arrays' own queue may wait for the event only once this one has been flushed.
         if queue is not self._home:
             queue.flush()
+        for check, values, transfer in readings:
+            with delaying_exit():
+                transfer.wait()
+            if (values >= check.limits).any():
+                raise OutOfRangeError(check.message)
         return event
+
+    def _run_aside(self, queue: pyopencl.CommandQueue, waits: list[pyopencl.Event]) -> _Enqueued:
+        """Shares no kernel object and no scratch with the run that it has interrupted."""
+        twin = copy.copy(self)
+        twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        event, readings = twin._enqueue(queue, Lane(queue), waits)
+        # The interrupted run may drop this event from the arrays that both of them use.
+        event.wait()
+        return event, readings
+
+    def _enqueue(
+        self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
+    ) -> _Enqueued:
+        histories, event, implied, scratch = self._histories, None, lane.implied, None
+        transfers, readings = [], []
+        if self._scratch_bytes:
+            scratch = lane.reserve(queue, self._scratch_bytes)
+            histories += (lane.scratch_events,)
+        for history in histories:
+            for earlier in history:
+                if id(earlier) not in implied:
+                    waits.append(earlier)
+                    if _guards_host_memory(earlier):
+                        transfers.append((history, earlier))
+        if waits:
+            _flush_others(queue, waits)
+
+        if self._runs < 2:
+            self._count_run()
+        if scratch is not self._scratch:
+            self._move_to(scratch)
+        for program, work, group, arguments, checked, serial in self._launches:
+            kernel = program.kernel
+            if program.arguments != serial:
+                program.arguments = -1
+                kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
+                program.arguments = serial
+            event = _enqueue_kernel(queue, kernel, work, group, None, waits)
+            if checked:
+                check, memory, offset = checked
+                values = np.empty(len(check.limits), np.int64)
+                event = pyopencl.enqueue_copy(
+                    *(queue, values, scratch if memory is _SCRATCH else memory),
+                    src_offset=offset,
+                    wait_for=[event],
+                    is_blocking=False,
+                )
+                readings.append((check, values, event))
+            waits = [] if lane.is_ordered else [event]
+        if event is None:
+            event = pyopencl.enqueue_marker(queue, wait_for=waits)
+        if lane.is_ordered:
+            if len(implied) >= _MAX_IMPLIED_EVENTS:
+                implied.clear()
+            implied[id(event)] = event
+        # This event follows all that the histories held. Array.add_event would block instead,
+        # once an array has a dozen.
+        for history in histories:
+            history[:] = (event,)
+        for history, transfer in transfers:
+            history.insert(0, transfer)
+        return event, readings
 
 
 def _guards_host_memory(event: pyopencl.Event) -> bool:

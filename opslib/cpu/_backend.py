@@ -9,6 +9,7 @@ from .._lowering.lower import lower_kernel
 from .._operator import Infos, Operator
 from .._pickling import reduced
 from ._kernel import CpuKernel
+from ._machine import host_machine
 from ._scheduler import MAX_THREADS
 from ._step import CpuPlan
 from .codegen.target import host_target, host_targets
@@ -28,6 +29,7 @@ class Backend(_backend.Backend[CpuPlan]):
         chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
         self._threads = chosen or min(_usable_cpus(), MAX_THREADS)
         self._target = host_target(target)
+        self._machine = host_machine(self._target)
         self._asked = {"threads": chosen, "target": target and self.target}
 
     @property
@@ -43,7 +45,13 @@ class Backend(_backend.Backend[CpuPlan]):
         return self._winograd
 
     def _plan(self, op: Operator, infos: Infos) -> CpuPlan:
-        plan = CpuPlan(KERNELS, target=self._target, threads=self._threads, winograd=self._winograd)
+        plan = CpuPlan(
+            KERNELS,
+            target=self._target,
+            machine=self._machine,
+            threads=self._threads,
+            winograd=self._winograd,
+        )
         lower_kernel(plan, op, infos)
         return plan
 

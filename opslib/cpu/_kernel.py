@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arguments import refusal
 from .._arrays import address_of, aligned_copy, aligned_empty
@@ -14,31 +14,59 @@ from .._pack import Snapshot, TensorPack, TensorView
 from .._pack_checks import WORKSPACE
 from .._pickling import reduced
 from .._tensor_info import UINT8, set_fields
+from .._torch_memory import announce_write, state_of
 from .._window import Window
-from ._program import ALL, SHARED, Executable, Program, Words, address_in, prepared_buffers
+from ._program import Executable, Program, Words, address_in, prepared_buffers
 from ._runtime import runtime
+from ._scheduler import ALL, SHARED
 from ._step import CpuPlan
+
+# The size of some memory, its address, and the array that owns it.
+_Block = tuple[int, int, object]
 
 
 class _ThreadScratch(threading.local):
     """The workspace of runs that bring none: one for each calling thread, for all kernels."""
 
-    # The size, the address and the memory, in one value that an interrupt cannot leave half set.
-    block: tuple[int, int, object] = 0, 0, None
+    # One value, which an interrupt cannot leave half set.
+    block: _Block = 0, 0, None
 
-    def reserve(self, nbytes: int) -> int:
-        if nbytes > self.block[0]:
+    def reserve(self, nbytes: int) -> _Block:
+        """A run must hold the result until it is done.
+
+        A signal handler's run may replace the block, and Python's exit drops a daemon thread's.
+        """
+        if nbytes > (block := self.block)[0]:
             memory = aligned_empty((nbytes,), UINT8)
-            self.block = nbytes, address_of(memory), memory
-        return self.block[1]
+            self.block = block = nbytes, address_of(memory), memory
+        return block
 
 
 _thread_scratch = _ThreadScratch()
 
 
-# The call record, its address, and the caller's workspace or else the bytes of scratch to find.
-# A plain tuple, which Python unpacks faster than a named one.
-_Call = tuple[Words, int, int, int]
+class _Watch(NamedTuple):
+    """A PyTorch tensor in the packs of a remembered call, as it was when the call was checked."""
+
+    position: int
+    slot: str
+    state: tuple[object, ...]
+    is_written: bool
+
+
+def _still_hold(watches: list[_Watch], packs: tuple[TensorPack, ...]) -> bool:
+    for position, slot, state, is_written in watches:
+        tensor = packs[position]._movable[slot]
+        if state_of(tensor) != state:
+            return False
+        if is_written:
+            announce_write(tensor)
+    return True
+
+
+# The program, its call record and the address of that, the caller's workspace or else the bytes of
+# scratch to find, and the tensors to watch. Python unpacks a plain tuple faster than a named one.
+_Call = tuple[Program, Words, int, int, int, list[_Watch]]
 
 
 class CpuKernel(Kernel):
@@ -49,7 +77,7 @@ class CpuKernel(Kernel):
     _family: object
     _schedules: Schedules
     _programs: dict[Schedule, Program]
-    _run: Callable[[int, int, int, int], None]
+    _run: Callable[[int, int, int, int], int]
 
     def __init__(self, op: Operator, infos: Infos, plan: CpuPlan, backend: object) -> None:
         schedules = Schedules(plan, name_of(op), plan.target.name)
@@ -75,25 +103,35 @@ class CpuKernel(Kernel):
             call = pack._calls[key]
         except (AttributeError, KeyError, UnboundLocalError):
             call = None
-        if call is None:
+        if call is None or (call[5] and not _still_hold(call[5], packs)):
             # A mapping may make its tensors on demand; these must outlive the native call.
             _tensors, call = self._bind(packs, key)
-        _record, address, workspace, scratch_bytes = call
+        program, _record, address, workspace, scratch_bytes, _ = call
         if scratch_bytes:
-            workspace = _thread_scratch.reserve(scratch_bytes)
+            _, workspace, _memory = _thread_scratch.reserve(scratch_bytes)
         if window is None:
-            self._run(address, workspace, 0, SHARED)
+            failed_step = self._run(address, workspace, 0, SHARED)
         elif part := self._checked_window(window):
-            self._run(address, workspace, part.start, ALL if part == self.window else part.stop)
+            failed_step = self._run(address, workspace, part.start, part.stop)
+        else:
+            return
+        if failed_step:
+            raise program.error(failed_step)
 
-    def _bind(self, packs: tuple[Pack, ...], key: Hashable) -> tuple[object, _Call]:
+    def _bind(self, packs: tuple[Any, ...], key: Hashable) -> tuple[object, _Call]:
+        watches = [
+            _Watch(n, slot, state_of(tensor), slot not in self.inputs)
+            for n, pack in enumerate(packs)
+            if isinstance(pack, TensorPack)
+            for slot, tensor in pack._movable.items()
+        ]
         entries: dict[str, Any] = self._converted(self._signature.merge(packs))
         schedule, prepared = self._schedules.for_run(self._signature.check(entries))
-        record = self._record(schedule, entries, prepared)
+        program, record = self._record(schedule, entries, prepared)
         if WORKSPACE in entries:
-            call = record, address_in(record), entries[WORKSPACE].address, 0
+            call = program, record, address_in(record), entries[WORKSPACE].address, 0, watches
         else:
-            call = record, address_in(record), 0, schedule.workspace_size
+            call = program, record, address_in(record), 0, schedule.workspace_size, watches
         self._remember(packs, key, call)
         return entries, call
 
@@ -102,13 +140,15 @@ class CpuKernel(Kernel):
         signature = replace(self._signature, workspace_size=workspace_size)
         entries: dict[str, Any] = self._converted(signature.merge(packs))
         schedule, prepared = self._schedules.for_run(signature.check(entries))
-        record = self._record(schedule, entries, prepared)
+        program, record = self._record(schedule, entries, prepared)
         workspace = entries[WORKSPACE].address if WORKSPACE in entries else 0
-        if self.window:
-            self._run(address_in(record), workspace, 0, ALL)
+        program.run(record, workspace, ALL)
 
-    def _record(self, schedule: Schedule, entries: dict[str, Any], prepared: list[Kept]) -> Words:
-        return self._program(schedule).call(
+    def _record(
+        self, schedule: Schedule, entries: dict[str, Any], prepared: list[Kept]
+    ) -> tuple[Program, Words]:
+        program = self._program(schedule)
+        return program, program.call(
             {slot: view.address for slot, view in entries.items() if isinstance(view, TensorView)},
             {kept: entries[slot].snapshot.buffers[n].address for kept, slot, n in prepared},
         )
@@ -119,9 +159,8 @@ class CpuKernel(Kernel):
         workspace = aligned_empty((schedule.workspace_size,), UINT8)
 
         def bind(part: Schedule) -> Callable[[], object]:
-            record = self._record(part, entries, kept)
-            arguments = address_in(record), address_of(workspace), 0, SHARED
-            return lambda alive=(record, workspace, entries): self._run(*arguments)  # type: ignore[misc]
+            (program, record), address = self._record(part, entries, kept), address_of(workspace)
+            return lambda alive=(self, workspace, entries): program.run(record, address)  # type: ignore[misc]
 
         return self._schedules.by_layer(schedule, bind)
 

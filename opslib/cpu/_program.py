@@ -3,24 +3,22 @@
 import ctypes
 from array import array
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from .._arrays import address_of, aligned_zeros
+from .._errors import OutOfRangeError
 from .._lowering.plan import Buffer
 from .._lowering.prepared import Preparation, Schedule
 from .._pack import TensorView
 from .._progress import watcher
 from .._tensor_info import UINT8
+from ._runner import encode
 from ._runtime import runtime
-from ._scheduler import StepRecord
+from ._scheduler import SHARED
 from ._step import CpuPlan, Step
 from .codegen import Target
 
-T = TypeVar("T")
 Words: TypeAlias = "array[int]"
-
-# As the end of a window: all units, on the calling thread or shared among the threads.
-ALL, SHARED = 2**62, -1
 
 
 def address_in(words: Words) -> int:
@@ -39,47 +37,33 @@ class Executable:
         self._code = {n: plan.steps[n].routine.load(target) for n in watcher.get()(positions)}
         self.functions = {n: code.address("step") for n, code in self._code.items()}
 
-
-def step_record(step: Step, schedule: Schedule, function: T, params: T) -> list[T | int]:
-    """All of a `StepRecord` but its tensors."""
-    fields: dict[int, T | int] = {
-        StepRecord.FUNCTION: function,
-        StepRecord.PARAMS: params,
-        StepRecord.UNITS: step.units,
-        StepRecord.THREADS: step.threads,
-        StepRecord.CHUNKS: step.chunks,
-        StepRecord.SCRATCH: schedule.offsets[step.scratch],
-        StepRecord.SCRATCH_STRIDE: step.scratch.nbytes // step.threads,
-        StepRecord.TENSOR_COUNT: len(step.tensors),
-    }
-    return [fields[field] for field in sorted(fields)]
+    def addresses(self, position: int, step: Step) -> tuple[int, int]:
+        return self.functions[position], address_of_bytes(step.params)
 
 
 class Program:
     """Runs a schedule. The buffers that have no place in the workspace come with each call."""
 
     def __init__(self, executable: Executable, schedule: Schedule) -> None:
-        positions, offsets = schedule.positions, schedule.offsets
-        table: dict[tuple[Buffer, int], int] = {}
-        words = [len(positions)]
-        for position in positions:
-            step, function = executable.plan.steps[position], executable.functions[position]
-            words += step_record(step, schedule, function, address_of_bytes(step.params))
-            for buffer, start in step.tensors:
-                if buffer in offsets:
-                    words.append(~(offsets[buffer] + start))
-                else:
-                    words.append(table.setdefault((buffer, start), len(table)))
-        self._pool_address = runtime().pool_address
-        self._table = tuple(table)
-        self._words = array("q", words)
+        self._plan, self._positions = executable.plan, schedule.positions
+        table: dict[Buffer, int] = {}
+        words = encode(
+            self._plan, schedule, executable.addresses, lambda b: table.setdefault(b, len(table))
+        )
+        self._table, self._words = tuple(table), array("q", words)
 
     def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int]) -> Words:
         """The scheduler's record of a run on these addresses."""
-        addresses = [
-            (outside[b] if b in outside else slots[str(b.slot)]) + n for b, n in self._table
-        ]
-        return array("q", [address_in(self._words), self._pool_address, *addresses])
+        addresses = (outside[b] if b in outside else slots[str(b.slot)] for b in self._table)
+        return array("q", [address_in(self._words), runtime().pool_address, *addresses])
+
+    def run(self, record: Words, workspace: int, end: int = SHARED) -> None:
+        if failed_step := runtime().run(address_in(record), workspace, 0, end):
+            raise self.error(failed_step)
+
+    def error(self, failed_step: int) -> OutOfRangeError:
+        """The exception for a result of `run_program` that is not zero."""
+        return OutOfRangeError(self._plan.checks[self._positions[failed_step - 1]].message)
 
 
 def prepared_buffers(
@@ -97,5 +81,5 @@ def prepared_buffers(
         {buffer: copy.address for buffer, copy in copies.items()},
     )
     workspace = aligned_zeros((schedule.workspace_size,), UINT8)
-    runtime().run(address_in(record), address_of(workspace), 0, SHARED)
+    program.run(record, address_of(workspace))
     return copies

@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._exit import delaying_exit
 from .._tensor_info import INT64
 from . import _scheduler
 from .codegen import Ptr, compiler
-from .codegen.system import call, call_c, function, return_word
+from .codegen.system import call_c, function, return_word
 from .codegen.target import baseline_target
 
 _METH_FASTCALL = 0x80
@@ -25,23 +26,22 @@ class _MethodDefinition(ctypes.Structure):
 
 
 class Runtime(NamedTuple):
-    # The scheduler's `run`, without the GIL: (call record, workspace, begin, end).
-    run: Callable[[int, int, int, int], None]
+    # The scheduler's `run_call`, without the GIL.
+    run: Callable[[int, int, int, int], int]
     pool_address: int
 
 
 def _emit() -> None:
-    _scheduler.emit()
+    _scheduler.emit_workers()
     # A builtin function, since a call through ctypes alone costs more than a small kernel does.
-    with function("run_from_python", 3, result=INT64) as (none, objects, _):
-        numbers = [
+    with function("run_from_python", 3, result=INT64) as (_, objects, _):
+        record, *numbers = (
             call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)
-        ]
+        )
         thread = call_c("PyEval_SaveThread", result=INT64)
-        call("run", *numbers)
+        failed_step = _scheduler.run_call(Ptr.at(record, INT64), *numbers)
         call_c("PyEval_RestoreThread", thread)
-        call_c("Py_IncRef", none)
-        return_word(none)
+        return_word(call_c("PyLong_FromLongLong", failed_step, result=INT64))
 
 
 def _start() -> Runtime:
@@ -67,7 +67,7 @@ _started: list[Runtime] = []
 def runtime() -> Runtime:
     """Workers start later, with the first step that is worth sharing."""
     if not _started:
-        with compiler.lock:
+        with delaying_exit(), compiler.lock:
             if not _started:
                 _started.append(_start())
     return _started[0]

@@ -16,25 +16,28 @@ import time
 from collections.abc import Callable
 from enum import IntEnum
 
-from .._arrays import CACHE_LINE
 from .._tensor_info import INT64
-from ._step import MAX_TENSORS
-from .codegen import Index, Ptr, Scalar, Var, loop, loop_while, minimum, when, where
+from ._runner import StepRecord, run_program, run_units
+from .codegen import Index, Ptr, Scalar, Span, Var, loop, loop_while, minimum, when, where
 from .codegen.system import (
     address_of_function,
     atomic_add,
     atomic_load,
     atomic_store,
     call,
-    call_address,
     call_c,
     compare_and_swap,
+    float_mode,
     function,
     relax,
+    set_float_mode,
 )
 
 # A ticket counts the workers in a byte.
 MAX_THREADS = 256
+
+# As the end of a window: all units, on the calling thread or shared among the threads.
+ALL, SHARED = 2**62, -1
 
 _SPINS_BEFORE_STEALING = 32
 _SPINS_BEFORE_YIELDING = 256
@@ -45,23 +48,13 @@ _IDLE_NANOSECONDS_BEFORE_SLEEP = 300_000
 Call = IntEnum("Call", "PROGRAM POOL TENSORS", start=0)
 """One run's arguments. The tensors' addresses follow one another from ``TENSORS`` on."""
 
-StepRecord = IntEnum(
-    "StepRecord",
-    "FUNCTION PARAMS UNITS THREADS CHUNKS SCRATCH SCRATCH_STRIDE TENSOR_COUNT TENSORS",
-    start=0,
-)
-"""A program is a step count, then one of these for each step, each as long as its tensors make it.
-
-A tensor is a position in the call's table or, as ``~offset``, an offset into the workspace.
-"""
-
 
 class _Pool:
     """Fields that different threads write are 16 words apart, on separate pairs of lines."""
 
     BUSY, WORKERS = 0, 1
     # The ticket is a step's serial number, above its workers and a seat's chunks in 8 bits each.
-    TICKET, STEP, SCRATCH, TENSORS = 16, 17, 18, 19
+    TICKET, STEP, SCRATCH, FLOAT_MODE, TENSORS = 16, 17, 18, 19, 20
     SEATS = 48
 
 
@@ -88,10 +81,6 @@ def _fields(word: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     The serial number stays in place, so that its differences wrap.
     """
     return word & ~0xFFFF, word >> 8 & 0xFF, word & 0xFF
-
-
-def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, begin: Index, end: Index) -> None:
-    call_address(step[StepRecord.FUNCTION], step[StepRecord.PARAMS], tensors, scratch, begin, end)
 
 
 def _emit_empty_seat() -> None:
@@ -121,7 +110,8 @@ def _emit_empty_seat() -> None:
                 units, chunks = step[StepRecord.UNITS], (workers + 1) * each
                 scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
                 begin, stop = units * chunk // chunks, units * (chunk + count) // chunks
-                run_units(step, pool + _Pool.TENSORS, scratch, begin, stop)
+                set_float_mode(pool[_Pool.FLOAT_MODE])
+                run_units(step, pool + _Pool.TENSORS, scratch, (begin, stop))
                 finished.value += count
         with when(finished.value > 0):
             atomic_add(_seat(pool, me) + _Seat.CHUNKS_DONE, finished.value)
@@ -202,6 +192,7 @@ def _share(pool: Ptr, step: Ptr, tensors: Ptr, scratch: Scalar) -> None:
     with loop(step[StepRecord.TENSOR_COUNT]) as index:
         pool[index + _Pool.TENSORS] = tensors[index]
     pool[_Pool.STEP], pool[_Pool.SCRATCH] = step.address, scratch
+    pool[_Pool.FLOAT_MODE] = float_mode()
     atomic_store(pool + _Pool.TICKET, ticket)
     with loop(workers) as number:
         _wake(_seat(pool, number + 1))
@@ -240,37 +231,25 @@ def _wake(seat: Ptr) -> None:
         call_c("pthread_cond_signal", seat + _Seat.CONDITION)
 
 
-def _emit_run() -> None:
-    """Unless ``end`` is negative, keeps to the calling thread and to a part of the last step."""
-    with function("run", 4) as (record, unaligned, begin, end):
-        arguments = Ptr.at(record, INT64)
-        program, pool = (Ptr.at(arguments[field], INT64) for field in (Call.PROGRAM, Call.POOL))
-        workspace = unaligned + (CACHE_LINE - 1) & -CACHE_LINE
-        tensors = Ptr.on_stack(INT64, MAX_TENSORS)
-        position = Var(1)
-        with loop(program[0]) as number:
-            step = program + position.value
-            count = step[StepRecord.TENSOR_COUNT]
-            position.value += count + StepRecord.TENSORS
-            with loop(count) as index:
-                place = step[index + StepRecord.TENSORS]
-                given = arguments[where(place < 0, 0, place + Call.TENSORS)]
-                tensors[index] = where(place < 0, workspace + ~place, given)
-            scratch = workspace + step[StepRecord.SCRATCH]
+def run_call(record: Ptr, workspace: Scalar, begin: Scalar, end: Scalar) -> Scalar:
+    """Runs a `Call` as `run_program` does. A negative ``end`` means all units, on all threads."""
+    program, pool = (Ptr.at(record[field], INT64) for field in (Call.PROGRAM, Call.POOL))
 
-            shared = Var((end < 0) & (step[StepRecord.THREADS] > 1))
-            with when(shared.value):
-                shared.value = compare_and_swap(pool + _Pool.BUSY, 0, 1)
-            with when(shared.value):
-                _share(pool, step, tensors, scratch)
-                atomic_store(pool + _Pool.BUSY, 0)
-            with when(~shared.value):
-                partial = (end >= 0) & number.eq(program[0] - 1)
-                stop = minimum(where(partial, end, 2**62), step[StepRecord.UNITS])
-                run_units(step, tensors, scratch, where(partial, begin, 0), stop)
+    def share(step: Ptr, tensors: Ptr, scratch: Scalar, units: Span) -> Scalar:
+        shared = Var((end < 0) & (step[StepRecord.THREADS] > 1))
+        with when(shared.value):
+            shared.value = compare_and_swap(pool + _Pool.BUSY, 0, 1)
+        with when(shared.value):
+            _share(pool, step, tensors, scratch)
+            atomic_store(pool + _Pool.BUSY, 0)
+        return shared.value
+
+    table, window = record + Call.TENSORS, Span(begin, where(end < 0, ALL, end))
+    return run_program(
+        program, table=table, constants=0, workspace=workspace, window=window, share=share
+    )
 
 
-def emit() -> None:
+def emit_workers() -> None:
     _emit_empty_seat()
     _emit_worker()
-    _emit_run()

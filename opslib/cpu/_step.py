@@ -1,7 +1,8 @@
 """Steps: a kernel function, and the arguments that it gets at run time.
 
-Every step compiles to ``void step(params, tensors, scratch, int64_t begin, int64_t end)``, which
-does the units from ``begin`` to ``end``. It neither allocates nor fails, and holds no address.
+Every step compiles to ``int64_t step(params, tensors, scratch, int64_t begin, int64_t end)``, which
+does the units from ``begin`` to ``end``. It allocates nothing and holds no address. It returns 0,
+unless it is a check that has failed: a step of one unit, whose kernel function returns a condition.
 
 A kernel function runs once, at configure time, and emits that code. Its keyword arguments become
 constants. Its positional arguments stand for values that arrive at run time:
@@ -23,22 +24,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import CACHE_LINE, PAGE, round_up
+from .._exit import delaying_exit
 from .._lowering.formula import Formula
 from .._lowering.plan import Buffer, Plan, Tensor, Written
-from .._tensor_info import UINT8, DType
-from .codegen import Ptr, Span, Strip, Target, VectorFormula, compiler, system
+from .._tensor_info import INT64, UINT8, DType
+from ._machine import Machine
+from .codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, compiler, system
+from .codegen.values import scalar
 
 MAX_TENSORS = 16
 
-# What a step pays for each thread that it is handed to.
-_HANDOVER_CYCLES = 1_000
-# After a step on one thread it pays more, since its input must leave that core's cache.
+# After a step on one thread a handover costs more, since its input must leave that core's cache.
 _SPREADING_FACTOR = 3
 # Handovers overlap once there are many, so a large step gets a thread for each of these.
 _CYCLES_PER_THREAD = 12_000
-# Threads that finish early take chunks from the others, so a step is cut finer than its threads.
-_CYCLES_PER_CHUNK = 3_000
-# The scheduler counts them in a byte.
+# The scheduler counts chunks in a byte.
 _MAX_CHUNKS_PER_THREAD = 64
 # Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
 _SCRATCH_GAP = PAGE
@@ -62,7 +62,7 @@ class Units(NamedTuple):
 class Routine:
     """All that determines a step's code."""
 
-    function: Callable[..., None]
+    function: Callable[..., Scalar | None]
     parameters: tuple[Any, ...]
     constants: dict[str, Any]
 
@@ -74,11 +74,12 @@ class Routine:
     def emit(self, name: str = "step") -> None:
         with system.step_function(name, UINT8) as native:
             arguments = [_receive(parameter, *native) for parameter in self.parameters]
-            self.function(*arguments, **self.constants)
+            has_failed = self.function(*arguments, **self.constants)
+            system.return_word(scalar(0) if has_failed is None else has_failed.to(INT64))
 
     def load(self, target: Target) -> compiler.Code:
         # Before Python 3.12 a cached property has a lock, which a forked child must not inherit.
-        with compiler.lock:
+        with delaying_exit(), compiler.lock:
             return compiler.load(self.description, self.emit, target)
 
 
@@ -178,6 +179,7 @@ class Step:
 @dataclass(kw_only=True)
 class CpuPlan(Plan[Step]):
     target: Target
+    machine: Machine
     threads: int
     winograd: bool = True
 
@@ -188,14 +190,14 @@ class CpuPlan(Plan[Step]):
         return working[0].units if len(working) == 1 else min(len(working), 1)
 
     def step(
-        self, label: str, function: Callable[..., None], *args: object, **constants: Any
+        self, label: str, function: Callable[..., Scalar | None], *args: object, **constants: Any
     ) -> None:
         arguments = _Arguments()
         routine = Routine(function, tuple(map(arguments.place, args)), constants)
         assert len(arguments.tensors) <= MAX_TENSORS
         units, cycles, setup_cycles = arguments.units
         threads = max(1, min(self.threads, units, self._threads_worth(cycles)))
-        chunk_cycles = max(_CYCLES_PER_CHUNK, 6 * setup_cycles)
+        chunk_cycles = max(self.machine.chunk_cycles, 6 * setup_cycles)
         chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
         gap = _SCRATCH_GAP if threads > 1 and arguments.scratch_bytes else 0
         self.steps.append(
@@ -216,5 +218,5 @@ class CpuPlan(Plan[Step]):
         earlier = (n for n in reversed(range(len(self.steps))) if n not in self.packing_steps)
         previous = next(earlier, None)
         spreads = previous is not None and self.steps[previous].threads == 1
-        handover = _HANDOVER_CYCLES * (_SPREADING_FACTOR if spreads else 1)
+        handover = self.machine.handover_cycles * (_SPREADING_FACTOR if spreads else 1)
         return int(max((cycles / handover) ** 0.5, cycles / _CYCLES_PER_THREAD))

@@ -1,6 +1,5 @@
 """A model as it was read, and one that is compiled for a backend."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -141,7 +140,9 @@ class BoundModel(_Graphed):
         self._network = network
         self.kernel = kernel
         self.prepared = prepared
-        self._staging = threading.local()
+        # A call takes a set of buffers out while it uses them, so that no other thread and no
+        # signal handler can get the same ones.
+        self._idle_buffers: list[tuple[TensorPack, list[_Staged], list[Array]]] = []
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -157,17 +158,21 @@ class BoundModel(_Graphed):
             wanted = f"{len(self.inputs)} inputs, {listing(self.inputs)}"
             raise PackError(f"the model takes {wanted}, got {len(inputs)}")
         try:
-            pack, staged, results = self._staging.buffers
-        except AttributeError:
-            pack, staged, results = self._staging.buffers = self._new_buffers()
-        # Copying through buffers that have passed the checks is quicker than checking new ones.
-        for position, buffer, shape, dtype in staged:
-            x = inputs[position]
-            if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
-                return self._call_checked(inputs)
-            buffer[...] = x
-        self.kernel.run_op(self.prepared, pack)
-        return (results[0].copy(),) if len(results) == 1 else tuple([y.copy() for y in results])
+            buffers = self._idle_buffers.pop()
+        except IndexError:
+            buffers = self._new_buffers()
+        pack, staged, results = buffers
+        try:
+            # Copying through buffers that have passed the checks is quicker than checking new ones.
+            for position, buffer, shape, dtype in staged:
+                x = inputs[position]
+                if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
+                    return self._call_checked(inputs)
+                buffer[...] = x
+            self.kernel.run_op(self.prepared, pack)
+            return (results[0].copy(),) if len(results) == 1 else tuple([y.copy() for y in results])
+        finally:
+            self._idle_buffers.append(buffers)
 
     def _new_buffers(self) -> tuple[TensorPack, list[_Staged], list[Array]]:
         infos = self.kernel.infos

@@ -65,7 +65,7 @@ def product_result(
         return TensorInfo(shape, src.dtype)
 
     _check_integer_weights(op, weights_slot, weights, channel_axis)
-    most = (2**31 - 1) // (_largest_magnitude(src) * _largest_magnitude(weights))
+    most = (2**31 - 1) // largest_product(src, weights)
     if terms > most:
         expected = f"at most {most} deep, or its sums could overflow int32"
         raise op._error(weights_slot, expected=expected, got=terms)
@@ -106,6 +106,11 @@ def _check_bias(op: Operator, src: TensorInfo, weights: TensorInfo, bias: Tensor
     if zero_points(bias).any() or not np.allclose(scales(bias), product, rtol=0.01, atol=0):
         expected = "at the scale of src times that of weights, or without a quantization"
         raise op._error("bias", expected=expected, got=bias)
+
+
+def largest_product(src: TensorInfo, weights: TensorInfo) -> int:
+    """Of two integers, each less its zero point."""
+    return _largest_magnitude(src) * _largest_magnitude(weights)
 
 
 def _largest_magnitude(info: TensorInfo) -> int:

@@ -49,7 +49,8 @@ def finish_sums(
 ) -> Array:
     """From sums with their channels last to stored results."""
     if dst.dtype == INT32:
-        return sums.astype(INT32)
+        # Products of int32 wrap, as other arithmetic on plain integers does.
+        return sums.astype(INT32) if src.info.dtype == INT32 else saturate(sums, INT32)
     sum_scale = np.squeeze(scales(weights.info)).astype(np.float64) * float(scales(src.info))
     if dst.quantization is None or clamp_range(fused) is None:
         return store_activated(sums * sum_scale, dst, fused)

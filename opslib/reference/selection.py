@@ -13,11 +13,11 @@ from ..ops.top_k import TopK
 from .values import Value
 
 
-def _check_range(op: Indexing, indices: Value, sizes: Sequence[int]) -> None:
+def _check_range(op: Indexing, indices: Value, sizes: Sequence[int], dst: TensorInfo) -> None:
     """``sizes`` are those of the indexed axes, and broadcast along the last axis of indices."""
     limit = np.array(sizes, np.int64)
     is_outside = (indices.stored >= limit) | (indices.stored < -limit * op.allow_negative)
-    if op.out_of_range == "error" and is_outside.any():
+    if op.out_of_range == "error" and dst.size and is_outside.any():
         index = np.broadcast_to(indices.stored, is_outside.shape)[is_outside][0]
         raise OutOfRangeError(f"{name_of(op)}: index {index} is out of range for {tuple(sizes)}")
 
@@ -36,7 +36,7 @@ def _fetch(src: Value, positions: Sequence[Array], dst: TensorInfo) -> Array:
 
 def gather(op: Gather, src: Value, indices: Value, dst: TensorInfo) -> Array:
     axis, shape = op.axis % src.info.ndim, indices.info.shape
-    _check_range(op, indices, [src.info.shape[axis]])
+    _check_range(op, indices, [src.info.shape[axis]], dst)
     batch, own = shape[: op.batch_dims], shape[op.batch_dims :]
     leading = np.indices(src.info.shape[:axis] + own, sparse=True)[:axis]
     chosen = indices.stored.reshape(batch + (1,) * (axis - len(batch)) + own)
@@ -44,14 +44,14 @@ def gather(op: Gather, src: Value, indices: Value, dst: TensorInfo) -> Array:
 
 
 def gather_elements(op: GatherElements, src: Value, indices: Value, dst: TensorInfo) -> Array:
-    _check_range(op, indices, [src.info.shape[op.axis]])
+    _check_range(op, indices, [src.info.shape[op.axis]], dst)
     positions = list(np.indices(dst.shape, sparse=True))
     positions[op.axis] = indices.stored
     return _fetch(src, positions, dst)
 
 
 def gather_nd(op: GatherNd, src: Value, indices: Value, dst: TensorInfo) -> Array:
-    _check_range(op, indices, src.info.shape[op.batch_dims :][: indices.info.shape[-1]])
+    _check_range(op, indices, src.info.shape[op.batch_dims :][: indices.info.shape[-1]], dst)
     batch = np.indices(indices.info.shape[:-1], sparse=True)[: op.batch_dims]
     return _fetch(src, [*batch, *np.moveaxis(indices.stored, -1, 0)], dst)
 

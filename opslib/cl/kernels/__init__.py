@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._lowering import box_tasks, line_tasks, resizing, tasks, transposed_conv
+from ..._lowering.plan import BoundsCheck
 from .._step import ClPlan
 from . import boxes, lines, movement, product, reduce, resampling, selection, sliding
 from .elementwise import plan_map
 
 KERNELS: dict[type, Callable[[ClPlan, Any], None]] = {
+    BoundsCheck: selection.plan_bounds_check,
     box_tasks.BoxDecoding: boxes.plan_box_decoding,
     box_tasks.Gather: selection.plan_gather,
     box_tasks.Ranking: selection.plan_ranking,

@@ -72,5 +72,7 @@ def signature(kernel: str, task: Product) -> str:
     """What tells apart the products that may be best cut in different ways."""
     gemm, rows, columns = Gemm.of(task), task.rows, task.columns
     window = f"{rows.taps}x{columns.taps}/{rows.stride}x{columns.stride}"
-    types = f"{task.src.dtype} to {task.dst.dtype} with {len(task.epilogue.operands)} operands"
+    # Tuning files hold these texts, in which a bias never counts as an operand.
+    operands = len(task.epilogue.operands) - task.adds_bias_last
+    types = f"{task.src.dtype} to {task.dst.dtype} with {operands} operands"
     return f"{kernel} {'x'.join(map(str, gemm[:5]))} {window} {types}"

@@ -3,7 +3,7 @@
 from ..._arrays import ceil_div
 from ..._lowering.box_tasks import Gather, Ranking, Suppression
 from ..._lowering.formula import setting, trace
-from ..._lowering.plan import Written, temporary
+from ..._lowering.plan import BoundsCheck, Written, temporary
 from ..._lowering.strides import count
 from ..._tensor_info import FLOAT32, INT32, UINT64, TensorInfo
 from .._step import ClPlan
@@ -29,6 +29,12 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
             SIZE_WIDTH=0,
         )
         src, run = dst, run * _WAYS
+
+
+def plan_bounds_check(plan: ClPlan, task: BoundsCheck) -> None:
+    """The host decides it, from a copy that it takes right after the step that writes ``src``."""
+    assert task.src.buffer in plan.steps[-1].writes
+    plan.checks[len(plan.steps) - 1] = task
 
 
 def plan_gather(plan: ClPlan, task: Gather) -> None:

@@ -36,7 +36,7 @@ def choose_side(plan: ClPlan, task: Product) -> int | None:
         if side and transformed > plan.device.allocation_bytes // 8:
             return math.inf
         work = products / _PRODUCTS_A_CYCLE + bool(side) * 2 * transformed / _BYTES_A_CYCLE
-        return work / plan.device.compute_units + bool(side) * 2 * _LAUNCH_CYCLES
+        return work / plan.device.compute_units + bool(side) * 3 * _LAUNCH_CYCLES
 
     return min((None, *winograd.PAIRS), key=cycles)
 
@@ -48,6 +48,7 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
         # A filter is an image of one patch.
         taps, whole = task.weights.viewed((filters, 3, 3, channels)), Axis(3, 1)
         weights = _spread(plan, taps, whole, whole, side, winograd.taps_matrix(side))
+        gains, allowance = winograd.plan_guard(plan, task, side)
     cells = _spread(plan, task.src, task.rows, task.columns, side, winograd.cells_matrix(side))
     sums = temporary(TensorInfo((positions, 1, count, filters), FLOAT32))
     plan.add(
@@ -64,6 +65,18 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
         **epilogue_arguments(task, _sizes(count, task.rows, task.columns), src=sums),
         **_defines(side, winograd.outputs_matrix(side)),
         RUN_FILTERS=_LANES,
+    )
+    sizes = _sizes(count, task.rows, task.columns) | {"CHANNELS": channels}
+    plan.step(
+        "Winograd guard",
+        "epilogue winograd_guard",
+        groups=count,
+        **epilogue_arguments(
+            task, sizes, src=task.src, weights=task.weights, gains=gains, allowance=allowance
+        ),
+        SIDE=side,
+        RUN_FILTERS=_LANES,
+        MAX_PEAK=c_literal(winograd.MAX_PEAK, FLOAT32),
     )
 
 

@@ -11,11 +11,11 @@ from ..._pack_checks import WORKSPACE
 from ..._pickling import reduced
 from ..._tensor_info import INT32, INT64, set_fields
 from .._kernel import on_cpu
-from .._program import address_in, address_of_bytes
+from .._program import address_in
+from .._runner import encode
 from ..codegen import Ptr, compiler
 from ..codegen.system import function, return_word
 from ..codegen.target import baseline_target
-from ..codegen.values import scalar
 from . import entry_code
 from .header import header
 
@@ -23,8 +23,8 @@ from .header import header
 def _emit() -> None:
     entry_code.emit_task()
     with function("run", 6, result=INT32) as (context, *arguments):
-        # In this process, the listing has the constants' own addresses.
-        return_word(entry_code.run_listing(Ptr.at(context, INT64), scalar(0), arguments))
+        # In this process, the program has the constants' own addresses.
+        return_word(entry_code.run_entry(Ptr.at(context, INT64), 0, arguments))
 
 
 def check_count(owner: str, slots: tuple[str, ...], workspace_size: int, count: int) -> None:
@@ -58,10 +58,13 @@ class EntryPoint(Immutable):
         schedule, kept = kernel._schedules.for_run(kernel._signature.check_present(entries))
         slots = tuple(slot for slot in kernel.infos if slot not in entries)
         constants = {b: entries[slot].snapshot.buffers[n].address for b, slot, n in kept}
-        plan, functions = kernel._executable.plan, kernel._executable.functions
-        words = entry_code.listing(
-            *(plan, schedule, slots, constants),
-            lambda position, step: (functions[position], address_of_bytes(step.params)),
+        executable, numbers = kernel._executable, {slot: n for n, slot in enumerate(slots)}
+        words = encode(
+            executable.plan,
+            schedule,
+            executable.addresses,
+            lambda b: numbers[str(b.slot)],
+            constants,
         )
         code, context = compiler.load("entry", _emit, baseline_target()), array("q", words)
         set_fields(
@@ -79,7 +82,7 @@ class EntryPoint(Immutable):
     def header(self) -> str:
         """C that declares ``opslib_entry``, and describes this kernel under the name ``kernel``."""
         sizes = {"UNITS": len(self.kernel.window), "WORKSPACE_SIZE": self.workspace_size}
-        return header("kernel", self.kernel._signature, self.slots, sizes)
+        return header("kernel", self.kernel._signature, self.slots, sizes, self.kernel.target)
 
     def run(self, *tensors: Any) -> None:
         """Runs on tensors for the slots and then a workspace. numba can compile this call."""

@@ -2,38 +2,34 @@
 
 import os
 import re
-import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..._arguments import choice, file_path, integer_in, parse, refusal
-from ..._arrays import CACHE_LINE, round_up
 from ..._kernel import Kernel
 from ..._lowering.lower import lower_kernel
 from ..._lowering.plan import Buffer
 from ..._lowering.prepared import Schedule, Schedules
 from ..._operator import Infos, Operator, name_of
-from ..._pack import TensorView
 from ..._pack_checks import Signature
 from ..._tensor_info import INT32, INT64
 from .._kernel import on_cpu
+from .._machine import typical_machine
 from .._program import Executable, prepared_buffers
+from .._runner import encode
 from .._scheduler import MAX_THREADS
 from .._step import CpuPlan, Step
 from ..codegen import Ptr, Scalar, Var, cache, compiler, system, when, where
+from ..codegen.detection import emit_cpu_check
 from ..codegen.target import REQUEST_FOR_TILES, TARGETS, runnable_like
 from ..codegen.values import scalar
 from ..kernels import KERNELS
-from . import entry_code
+from . import constants_file, entry_code
 from .entry_code import Result
 from .header import EXPORTED_FUNCTIONS, header
 
 DEFAULT_THREADS = 4
-
-# The constants start with a signature, this version, their size, and a digest of their layout.
-CONSTANTS_VERSION = 1
-_PREFACE = struct.Struct("<8sqq32s8x")
 
 
 def export(
@@ -80,9 +76,11 @@ def exported_files(
 ) -> dict[str, bytes]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
         raise refusal("export", "name", "a C identifier that starts with a letter", name)
+    chosen = TARGETS[parse("export", "target", choice(TARGETS), target)]
     plan = CpuPlan(
         KERNELS,
-        target=TARGETS[parse("export", "target", choice(TARGETS), target)],
+        target=chosen,
+        machine=typical_machine(chosen),
         threads=parse("export", "threads", integer_in(1, MAX_THREADS), threads),
         winograd=winograd,
     )
@@ -90,19 +88,28 @@ def exported_files(
     signature = Signature(name_of(op), infos, op._slots.outputs, (), 0)
     views = signature.constants(constants)
     schedules = Schedules(plan, name_of(op), plan.target.name)
-    content, offsets = _constants_file(plan, schedules, views)
+    preparation = schedules.preparation(frozenset(views))
+    executable = Executable(plan, preparation.schedule.positions, runnable_like(plan.target))
+    # The code has scales, zero points and activations in it, and the header has those of the slots.
+    # So only constants from the very same steps, on the same slots, give the answers they should.
+    computation = preparation.layout, schedules.digest(schedules.whole.positions), infos
+    content, offsets = constants_file.joined(
+        prepared_buffers(executable, preparation, views),
+        bytes.fromhex(cache.key_for(repr(computation))),
+    )
     schedule = schedules.after([frozenset(views)])
     slots = [slot for slot in infos if slot not in views]
 
     def emit() -> None:
-        _emit_functions(name, plan, _emit_listing(plan, schedule, slots, offsets), content, offsets)
+        _emit_functions(name, plan, _emit_program(plan, schedule, slots, offsets), content, offsets)
 
     sizes = {
         "UNITS": plan.units,
         "WORKSPACE_SIZE": schedule.workspace_size,
         "CONSTANTS_SIZE": len(content),
     }
-    declarations = header(name, signature, slots, sizes, EXPORTED_FUNCTIONS.format(name=name))
+    functions = EXPORTED_FUNCTIONS.format(name=name)
+    declarations = header(name, signature, slots, sizes, plan.target.name, functions)
     return {
         f"{name}.o": compiler.object_file(emit, plan.target, (f"{name}_init", f"{name}_run")),
         f"{name}.h": declarations.encode(),
@@ -110,24 +117,11 @@ def exported_files(
     }
 
 
-def _constants_file(
-    plan: CpuPlan, schedules: Schedules, constants: dict[str, TensorView]
-) -> tuple[bytes, dict[Buffer, int]]:
-    preparation = schedules.preparation(frozenset(constants))
-    executable = Executable(plan, preparation.schedule.positions, runnable_like(plan.target))
-    parts: list[Any] = []
-    offsets, size = {}, _PREFACE.size
-    for buffer, view in prepared_buffers(executable, preparation, constants).items():
-        offsets[buffer], size = size, size + round_up(buffer.nbytes, CACHE_LINE)
-        parts += view.array, bytes(-buffer.nbytes % CACHE_LINE)
-    digest = bytes.fromhex(cache.key_for(preparation.layout))
-    return b"".join([_PREFACE.pack(b"opslib\0C", CONSTANTS_VERSION, size, digest), *parts]), offsets
-
-
-def _emit_listing(
+def _emit_program(
     plan: CpuPlan, schedule: Schedule, slots: Sequence[str], offsets: dict[Buffer, int]
 ) -> Scalar:
     names: dict[str, str] = {}
+    numbers = {slot: number for number, slot in enumerate(slots)}
 
     def addresses(position: int, step: Step) -> tuple[Scalar, Scalar]:
         if (description := step.routine.description) not in names:
@@ -135,28 +129,30 @@ def _emit_listing(
             step.routine.emit(names[description])
         return system.address_of_function(names[description]), system.constant_bytes(step.params)
 
-    return system.constant_words(entry_code.listing(plan, schedule, slots, offsets, addresses))
+    return system.constant_words(
+        encode(plan, schedule, addresses, lambda b: numbers[str(b.slot)], offsets)
+    )
 
 
 def _emit_functions(
-    name: str, plan: CpuPlan, listing: Scalar, content: bytes, offsets: dict[Buffer, int]
+    name: str, plan: CpuPlan, program: Scalar, content: bytes, offsets: dict[Buffer, int]
 ) -> None:
-    def fits(constants: Scalar, size: Scalar) -> Scalar:
-        matches = Var(constants.ne(0) & size.eq(len(content)))
-        with when(matches.value):
-            for n, (word,) in enumerate(struct.iter_unpack("<q", content[: _PREFACE.size])):
-                matches.value &= Ptr.at(constants, INT64)[n].eq(word)
-        return matches.value | (not offsets)
+    def are_not_needed(constants: Scalar) -> Scalar:
+        return constants.eq(0) & (not offsets)
 
     entry_code.emit_task()
+    emit_cpu_check(plan.target, compiler.triple_of(plan.target))
     with system.function(f"{name}_init", 2, result=INT32) as (constants, size):
-        result = where(fits(constants, size), Result.OK, Result.BAD_CONSTANTS)
+        system.keep_to_baseline()
+        fits = constants_file.is_intact(content, constants, size) | are_not_needed(constants)
+        result = where(fits, Result.OK, Result.BAD_CONSTANTS)
         if plan.target.has_matrix_tiles:
             is_granted = system.call_c("syscall", *REQUEST_FOR_TILES).eq(0)
             result = where(is_granted, result, Result.NO_PERMISSION)
-        system.return_word(result.to(INT32))
+        is_supported = system.call_c("cpu_is_supported").ne(0)
+        system.return_word(where(is_supported, result, Result.UNSUPPORTED_CPU).to(INT32))
     with system.function(f"{name}_run", 6, result=INT32) as (constants, *arguments):
         outcome = Var(scalar(Result.BAD_CONSTANTS, INT32))
-        with when(fits(constants, scalar(len(content)))):
-            outcome.value = entry_code.run_listing(Ptr.at(listing, INT64), constants, arguments)
+        with when(constants_file.has_preface_of(content, constants) | are_not_needed(constants)):
+            outcome.value = entry_code.run_entry(Ptr.at(program, INT64), constants, arguments)
         system.return_word(outcome.value)

@@ -14,7 +14,8 @@ EXPORTED_FUNCTIONS = """
 extern "C" {{
 #endif
 
-/* Call this once before running, with the contents of {name}.constants. */
+/* Call this once before running, with the contents of {name}.constants.
+   Do not run unless it returns OPSLIB_OK. */
 int {name}_init(const void *constants, size_t size);
 
 /* An opslib_entry, whose context is those same contents. */
@@ -46,10 +47,15 @@ def _slot(signature: Signature, slot: str) -> str:
 
 
 def header(
-    name: str, signature: Signature, slots: Sequence[str], sizes: Mapping[str, int], rest: str = ""
+    name: str,
+    signature: Signature,
+    slots: Sequence[str],
+    sizes: Mapping[str, int],
+    target: str,
+    rest: str = "",
 ) -> str:
     """``name`` must be a C identifier."""
-    macros = {"SLOT_COUNT": len(slots), **sizes}
+    macros = {"TARGET": c_string(target), "SLOT_COUNT": len(slots), **sizes}
     lines = [
         "/* Written by opslib. */",
         (resources.files(__package__) / "opslib.h").read_text(encoding="utf-8"),

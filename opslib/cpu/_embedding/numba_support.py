@@ -10,7 +10,7 @@ from numba.core import cgutils, imputils
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 
-from ..._errors import PackError
+from ..._errors import OutOfRangeError, PackError
 from ..._pack_checks import WORKSPACE
 from ..._tensor_info import FLOAT16, UINT8, UINT16
 from .entry_point import EntryPoint, check_count
@@ -129,7 +129,10 @@ def _checked_call(typing: Any, entry: EntryType, tensors: Any) -> Any:
         native = cgutils.create_struct_proxy(entry)(context, builder, arguments[0])
         workspace, whole = starts.get(WORKSPACE, _WORD(0)), (_WORD(0), _WORD(entry.units))
         function = builder.inttoptr(native.address, _ENTRY.as_pointer())
-        builder.call(function, [native.context, table, workspace, *whole, _WORD(0)])
+        status = builder.call(function, [native.context, table, workspace, *whole, _WORD(0)])
+        with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
+            text = f"{entry.owner}: an index is out of range"
+            context.call_conv.return_user_exc(builder, OutOfRangeError, (text,))
 
     return types.void(entry, tensors), generate
 

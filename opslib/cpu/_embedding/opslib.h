@@ -33,3 +33,7 @@ typedef struct {
 } opslib_slot;
 
 #endif
+
+/* These stand outside the guard, which a header from another release may have set. */
+#define OPSLIB_UNSUPPORTED_CPU 4
+#define OPSLIB_OUT_OF_RANGE 5

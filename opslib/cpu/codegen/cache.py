@@ -3,10 +3,14 @@
 import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import llvmlite
+from llvmlite import binding
 
 from ..._cache_folder import cache_folder, write_whole
 
@@ -18,13 +22,25 @@ def folder() -> Path:
     return cache_folder() / "cpu"
 
 
+def _files_in(folder: Traversable, path: str = "") -> Iterator[tuple[str, bytes]]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_file():
+            yield f"{path}/{entry.name}", entry.read_bytes()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _files_in(entry, f"{path}/{entry.name}")
+
+
 def _generator_digest() -> bytes:
-    """Covers every source file that can shape generated code, and LLVM's version."""
-    package = Path(__file__).parents[2]
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for pattern in ("*.py", "ops/*.py", "_lowering/*.py", "cpu/**/*.py"):
-        for source in sorted(package.glob(pattern)):
-            digest.update(source.read_bytes())
+    """Covers every file of the package, in a folder or in an archive, and LLVM's version."""
+    files = {}
+    with suppress(OSError):
+        files = dict(_files_in(resources.files(__name__.partition(".")[0])))
+    if files.keys().isdisjoint(("/__init__.py", "/__init__.pyc")):
+        # A frozen program may hide its modules. It then shares code with no other process.
+        return os.urandom(_CHECKSUM_BYTES)
+    digest = hashlib.sha256(f"{llvmlite.__version__} {binding.llvm_version_info}".encode())
+    for name, content in files.items():
+        digest.update(f"{name!a} {len(content)} ".encode() + content)
     return digest.digest()
 
 

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from llvmlite import binding as llvm
 
+from ..._exit import delaying_exit
 from . import cache
 from .session import build_module
 from .target import Target, host_architecture
@@ -47,7 +48,7 @@ class Code:
 def load(description: str, emit: Callable[[], None], target: Target, optimization: int = 2) -> Code:
     """The code that ``emit`` defines, compiled only if no cache knows its ``description``."""
     key = cache.key_for(f"{llvm.get_process_triple()} {target} {description}")
-    with lock:
+    with delaying_exit(), lock:
         if (code := _loaded.get(key)) is None:
             if (compiled := cache.read(key)) is None:
                 machine = _machine(target, optimization)
@@ -67,7 +68,7 @@ def assembly(emit: Callable[[], None], target: Target) -> str:
 
 def object_file(emit: Callable[[], None], target: Target, public: Collection[str]) -> bytes:
     """For a linker, which may put it in a program or in a shared library."""
-    with lock:
+    with delaying_exit(), lock:
         machine = _machine(target, reloc="pic", codemodel="small")
         module = _optimized(emit, target, machine)
         for function in module.functions:
@@ -76,13 +77,17 @@ def object_file(emit: Callable[[], None], target: Target, public: Collection[str
         return bytes(machine.emit_object(module))
 
 
-def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
+def triple_of(target: Target) -> str:
+    """Code for another architecture than this machine's is for Linux."""
     native = target.architecture == host_architecture()
-    triple = llvm.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    return str(llvm.get_process_triple()) if native else f"{target.architecture}-unknown-linux-gnu"
+
+
+def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
     # LLVM would split vpdpwssd in two to shorten a chain, though tiles are bound by throughput.
     tuning = ("fast-dpwssd",) if target.is_x86 else ()
     features = ",".join(f"+{feature}" for feature in target.features + tuning)
-    return llvm.Target.from_triple(triple).create_target_machine(
+    return llvm.Target.from_triple(triple_of(target)).create_target_machine(
         target.model, features, opt=optimization, **options
     )
 

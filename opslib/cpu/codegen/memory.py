@@ -9,13 +9,9 @@ from ..._arrays import CACHE_LINE
 from ..._tensor_info import BOOL, INT32, INT64, UINT8, DType
 from .control import loop
 from .session import POINTER, VOID, builder, call, current_target, stack_slot
-from .target import host_is_amd
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
 STREAM_DISTANCE = 4096
-# If a step's tensors are this large together, its output would leave the caches before it is read,
-# so it is not fetched into them. AMD's L3 is far quicker than its memory; on a Xeon it is not.
-STREAMED_BYTES = (28 if host_is_amd() else 16) * 2**20
 
 
 class Strip(NamedTuple):

@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from ..._tensor_info import BOOL, INT32, INT64, DType
 from . import session
+from .control import when
 from .memory import Ptr
 from .session import POINTER, VOID, builder, current_target
 from .values import Index, Scalar, Vec, ir_type, scalar
@@ -22,6 +23,18 @@ def function(name: str, parameters: int, result: DType | None = None) -> Iterato
         name, [_WORD] * parameters, VOID if result is None else ir_type(result)
     ) as arguments:
         yield [Vec(argument, INT64) for argument in arguments]
+
+
+def add_attributes(*attributes: str) -> None:
+    """To the current function. llvmlite's own way refuses the attributes that have a value."""
+    set.update(builder().function.attributes, attributes)
+
+
+def keep_to_baseline() -> None:
+    """Compiles the current function for the oldest CPUs of its kind, whatever the target is."""
+    # LLVM never uses the instructions of XSAVE unasked.
+    model, features = ("x86-64", "+xsave") if current_target().is_x86 else ("generic", "+neon")
+    add_attributes(f'"target-cpu"="{model}"', f'"target-features"="{features}"')
 
 
 def return_word(value: Scalar) -> None:
@@ -42,9 +55,10 @@ def call_c(name: str, *arguments: Index | Ptr, result: DType = INT32) -> Scalar:
     return Vec(session.call(name, ir_type(result), *_words(arguments)), result)
 
 
-def call_address(address: Scalar, *arguments: Index | Ptr) -> None:
-    pointer = ir.FunctionType(VOID, [_WORD] * len(arguments)).as_pointer()
-    builder().call(builder().inttoptr(address.ir, pointer), _words(arguments))
+def call_address(address: Scalar, *arguments: Index | Ptr, result: DType | None = None) -> Scalar:
+    kind = ir.FunctionType(VOID if result is None else ir_type(result), [_WORD] * len(arguments))
+    value = builder().call(builder().inttoptr(address.ir, kind.as_pointer()), _words(arguments))
+    return scalar(0) if result is None else Vec(value, result)
 
 
 def _address_of(symbol: Any) -> Scalar:
@@ -77,8 +91,8 @@ def constant_words(words: Sequence[Index]) -> Scalar:
 
 @contextmanager
 def step_function(name: str, dtype: DType) -> Iterator[tuple[Ptr, Ptr, Ptr, Scalar, Scalar]]:
-    """Defines ``void name(params, tensors, scratch, int64_t begin, int64_t end)``."""
-    with session.defining(name, [POINTER] * 3 + [_WORD] * 2) as arguments:
+    """Defines ``int64_t name(params, tensors, scratch, int64_t begin, int64_t end)``."""
+    with session.defining(name, [POINTER] * 3 + [_WORD] * 2, _WORD) as arguments:
         # Unasked, LLVM spills vectors across cache lines, depending on where the stack starts.
         builder().function.attributes.alignstack = current_target().vector_bytes
         params, tensors, scratch = (Ptr(argument, dtype) for argument in arguments[:3])
@@ -117,3 +131,24 @@ def relax() -> None:
         session.call("llvm.x86.sse2.pause", VOID)
     else:
         session.call("llvm.aarch64.hint", VOID, ir_type(INT32)(1))
+
+
+def float_mode() -> Scalar:
+    """The calling thread's rounding and flush-to-zero settings."""
+    if not current_target().is_x86:
+        return Vec(session.call("llvm.aarch64.get.fpcr", _WORD), INT64)
+    register = Ptr.on_stack(INT32, 1)
+    session.call("llvm.x86.sse.stmxcsr", VOID, register.ir)
+    # The lowest six bits are no settings: they record the exceptions that have occurred.
+    return register[0].to(INT64) & ~0x3F
+
+
+def set_float_mode(mode: Scalar) -> None:
+    # Writing the register stalls the core, and the mode hardly ever changes.
+    with when(float_mode().ne(mode), rarely=True):
+        if current_target().is_x86:
+            register = Ptr.on_stack(INT32, 1)
+            register[0] = mode.to(INT32)
+            session.call("llvm.x86.sse.ldmxcsr", VOID, register.ir)
+        else:
+            session.call("llvm.aarch64.set.fpcr", VOID, mode.ir)

@@ -10,7 +10,6 @@ from llvmlite import binding as llvm
 from ..._arguments import choice, parse, refusal
 from ..._errors import DeviceError, listing
 
-KIB = 1024
 # The system call arch_prctl, its request for a permission, and the number of tile data.
 REQUEST_FOR_TILES = 158, 0x1023, 18
 
@@ -24,9 +23,6 @@ class Target:
     features: tuple[str, ...]
     vector_bytes: int
     registers: int
-    # What a core with this instruction set typically has. Blocking leaves a margin.
-    l1_bytes: int = 32 * KIB
-    l2_bytes: int = 512 * KIB
     # Has another target's vector width, to lay out that one's constants. It gets no intrinsic.
     is_stand_in: bool = False
 
@@ -75,7 +71,6 @@ _AVX512 = replace(
     model="x86-64-v4",
     vector_bytes=64,
     registers=32,
-    l2_bytes=1024 * KIB,
 )
 _VBMI = _AVX512.extended("avx512_vbmi", "avx512vnni", "avx512vbmi")
 _NEON = Target("neon", "aarch64", "generic", ("neon",), 16, 32)
@@ -90,9 +85,7 @@ TARGETS = {
         _AVX512,
         _AVX512.extended("avx512_vnni", "avx512vnni"),
         _VBMI,
-        replace(
-            _VBMI.extended("amx", "amx-tile", "amx-int8"), l1_bytes=48 * KIB, l2_bytes=2048 * KIB
-        ),
+        _VBMI.extended("amx", "amx-tile", "amx-int8"),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),
     )
@@ -104,9 +97,9 @@ def host_architecture() -> str:
     return "aarch64" if architecture == "arm64" else architecture
 
 
-@cache
-def host_is_amd() -> bool:
-    return bool(llvm.get_host_cpu_features().get("sse4a"))
+def host_features() -> dict[str, bool]:
+    # NEON is part of AArch64, and not every system lists it.
+    return {"neon": True, **llvm.get_host_cpu_features()}
 
 
 def _may_use_tiles() -> bool:
@@ -118,8 +111,7 @@ def _may_use_tiles() -> bool:
 @cache
 def host_targets() -> tuple[str, ...]:
     """The names of the targets that this machine can run, from the weakest to the strongest."""
-    # NEON is part of AArch64, and not every system lists it.
-    features = {"neon": True, **llvm.get_host_cpu_features()}
+    features = host_features()
     if features.get("amx-tile") and not _may_use_tiles():
         del features["amx-tile"]
     return tuple(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._lowering import box_tasks, line_tasks, resizing, tasks, transposed_conv
+from ..._lowering.plan import BoundsCheck
 from .._step import CpuPlan
 from .border import plan_border
 from .box_decoding import plan_box_decoding
@@ -18,12 +19,13 @@ from .response import plan_response
 from .roi_pooling import plan_roi_pooling
 from .roi_sampling import plan_roi_sampling
 from .scan import plan_scan
-from .selection import plan_gather, plan_ranking
+from .selection import plan_bounds_check, plan_gather, plan_ranking
 from .softmax import plan_softmax
 from .standardize import plan_group_statistics, plan_standardization
 from .suppression import plan_suppression
 
 KERNELS: dict[type, Callable[[CpuPlan, Any], None]] = {
+    BoundsCheck: plan_bounds_check,
     box_tasks.BoxDecoding: plan_box_decoding,
     box_tasks.Gather: plan_gather,
     box_tasks.Ranking: plan_ranking,

@@ -12,7 +12,7 @@ from .._step import CpuPlan, Units
 from ..codegen import Index, Ptr, Scalar, Span, Strip, Vec, loop, strips, when, where
 from ..codegen.values import scalar
 from ._indexing import coordinates
-from .copy import BYTES_PER_CYCLE, copy_run
+from .copy import copy_run
 
 _FILL_BYTES = 64
 # Cells this large are rows of their own, which gives the threads more units to share.
@@ -46,7 +46,7 @@ def plan_border(plan: CpuPlan, task: Border) -> None:
         pad_rows,
         *(task.src.viewed((0,), UINT8), Written(task.dst.viewed((0,), UINT8))),
         np.resize(np.frombuffer(task.fill.tobytes(), UINT8), _FILL_BYTES),
-        Units(rows, task.dst.info.nbytes / BYTES_PER_CYCLE + 5 * rows),
+        Units(rows, task.dst.info.nbytes / plan.machine.copy_bandwidth + 5 * rows),
         outer=tuple(axes),
         row=row,
         cell=cell,

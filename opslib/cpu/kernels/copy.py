@@ -23,16 +23,10 @@ from ..codegen import (
     where,
 )
 from ..codegen.shuffles import deinterleave, interleave, transpose
-from ..codegen.target import host_is_amd
-from . import _prefetching
-from ._indexing import CACHE_WAYS, cache_sets, coordinates, offsets, open_ended, rows_of
+from ._indexing import coordinates, offsets, open_ended, rows_of
 
-BYTES_PER_CYCLE = 12
 _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
-# For one thread. Several share out a tensor of twice this size well enough without prefetching.
-# A Xeon's L3 cache is slow enough to count as memory.
-_BEYOND_CACHES = (5.5 if host_is_amd() else 1.5) * 2**20
 
 
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
@@ -42,7 +36,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
     sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
     dims = collapse(shape, *((*(stride * itemsize for stride in side), 1) for side in sides))
     run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
-    cycles = task.dst.info.nbytes / BYTES_PER_CYCLE
+    cycles = task.dst.info.nbytes / plan.machine.copy_bandwidth
 
     def tensors(dtype: DType) -> tuple[object, object]:
         return task.src.viewed((0,), dtype), Written(task.dst.viewed((0,), dtype))
@@ -65,7 +59,7 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             plan.target.vector_bytes // run,
             32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
         )
-        in_memory = task.dst.info.nbytes >= _BEYOND_CACHES * min(plan.threads, 2)
+        in_memory = _is_far(task.dst.info.nbytes, plan)
         is_whole = min(rows.size, columns.size) >= side
         down = across = (512 if in_memory else 256) // run if is_whole else 1024
         # Threads that share a plane each write a part of it that is all of one piece.
@@ -76,7 +70,10 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         # Input lines a power of two apart would be evicted before a later pass could finish them.
         abreast = CACHE_LINE // (side * run) if is_whole and not in_memory else 1
         stages = is_whole and rows.size >= down
-        stages &= _evict_each_other(abreast * side, columns.strides[1] * run, in_memory)
+        # The half-written output lines of that many columns may overflow their sets of L1.
+        # A tensor that comes from memory hides a slight overflow behind its own waits.
+        lines = plan.machine.l1_lines(columns.strides[1] * run)
+        stages &= abreast * side > lines * (2 if in_memory else 1)
         plan.step(
             f"transpose {side}x{side}" + ", staged" * stages,
             copy_transposed,
@@ -119,17 +116,15 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         outer=open_ended(outer),
         inner=inner,
         # A long run is left to the hardware.
-        prefetches=run <= _PIECE_BYTES and _prefetching.fetches_output(nbytes, plan.target),
+        prefetches=run <= _PIECE_BYTES and plan.machine.prefetches_output(nbytes),
         run=run,
     )
 
 
-def _evict_each_other(columns: int, stride_bytes: int, in_memory: bool) -> bool:
-    """Whether the half-written output lines of so many columns overflow their sets of L1.
-
-    A tensor that comes from memory hides a slight overflow behind its own waits.
-    """
-    return columns > cache_sets(stride_bytes) * CACHE_WAYS * (2 if in_memory else 1)
+def _is_far(nbytes: int, plan: CpuPlan) -> bool:
+    """Whether a transposed tensor has to be prefetched. Several threads share out twice as much."""
+    near_bytes = plan.machine.l3_bytes / (5 if plan.machine.has_fast_l3 else 10)
+    return nbytes >= near_bytes * min(plan.threads, 2)
 
 
 def copy_dense(src: Ptr, dst: Ptr, nbytes: Scalar, pieces: Span) -> None:

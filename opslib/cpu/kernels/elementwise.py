@@ -28,8 +28,7 @@ from ..codegen import (
     where,
 )
 from ..codegen.control import loop_until
-from ..codegen.memory import STREAMED_BYTES, Loaded, finish_streaming
-from . import _prefetching
+from ..codegen.memory import Loaded, finish_streaming
 from ._indexing import offsets, open_ended, rows_of
 
 
@@ -70,9 +69,9 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         lanes=lanes,
         remainder=row.size % lanes,
         is_long=is_long,
-        prefetches=_prefetching.fetches_input(nbytes, plan.target),
-        prefetches_output=is_long and _prefetching.fetches_output(nbytes, plan.target),
-        streams=is_long and nbytes >= STREAMED_BYTES,
+        prefetches=plan.machine.prefetches_input(nbytes),
+        prefetches_output=is_long and plan.machine.prefetches_output(nbytes),
+        streams=is_long and plan.machine.streams_output(nbytes),
     )
 
 

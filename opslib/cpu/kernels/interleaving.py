@@ -8,7 +8,7 @@ from ..._tensor_info import INT64, UINT8
 from .._step import CpuPlan, Units
 from ..codegen import Ptr, Scalar, Span, loop
 from ._indexing import rows_of
-from .copy import BYTES_PER_CYCLE, copy_run
+from .copy import copy_run
 
 
 def plan_interleaving(plan: CpuPlan, task: Interleaving) -> None:
@@ -22,7 +22,7 @@ def plan_interleaving(plan: CpuPlan, task: Interleaving) -> None:
         task.image_strides * itemsize,
         *((parts, offsets * itemsize) for parts, offsets in (task.rows, task.columns)),
         *map(np.int64, (height, width)),
-        Units(pixels, task.dst.info.nbytes / BYTES_PER_CYCLE + 2 * pixels),
+        Units(pixels, task.dst.info.nbytes / plan.machine.copy_bandwidth + 2 * pixels),
         parts_across=task.rows.offsets.shape[1],
         pixel=channels * itemsize,
     )

@@ -33,9 +33,8 @@ from ..codegen import (
     minimum,
     when,
 )
-from ..codegen.memory import STREAMED_BYTES, finish_streaming
+from ..codegen.memory import finish_streaming
 from ..codegen.permutes import permute, permuted_lanes
-from . import _prefetching
 from ._indexing import rows_of
 from .repeating import plan_repeating, suits_repeating
 
@@ -73,7 +72,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
     runs = runs or _pixel_runs(task.columns, channels, held, target)
 
     count, taps = runs.starts.shape
-    blocks = min(count, ceil_div(2 * dst_row * held.itemsize, target.l1_bytes // 2))
+    blocks = min(count, ceil_div(2 * dst_row * held.itemsize, plan.machine.l1_bytes // 2))
     if not task.mixing and runs.picks is None:
         blocks = 1  # Whole pixels are copied straight to the output.
     line = ceil_div(count, blocks) * runs.length + runs.lanes
@@ -86,7 +85,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         "bilinear resampling" if task.mixing else "nearest resampling",
         resample,
         *(src, Written(dst), task.mixing or (None,) * 3, task.rows),
-        _rows_ahead(task.rows) if _outgrows_cache(nbytes, target) else None,
+        _rows_ahead(task.rows) if plan.machine.level_of(nbytes) != "l2" else None,
         *((runs.starts, runs.picks, runs.weights), Scratch(2 * line, held)),
         *map(np.int64, (height, src_row, outputs_down, dst_row, count, runs.length, blocks, line)),
         Units(images * blocks * outputs_down, images * taps * (down + 2 * across)),
@@ -94,13 +93,9 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         window=runs.window,
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
-        fetches_output=_prefetching.fetches_output(nbytes, target),
-        streams=nbytes >= STREAMED_BYTES and dst_row * dst.dtype.itemsize >= 1024,
+        fetches_output=plan.machine.prefetches_output(nbytes),
+        streams=plan.machine.streams_output(nbytes) and dst_row * dst.dtype.itemsize >= 1024,
     )
-
-
-def _outgrows_cache(nbytes: int, target: Target) -> bool:
-    return nbytes > target.l2_bytes
 
 
 def _rows_ahead(rows: Taps) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays import round_up
 from ..._lowering.box_tasks import Gather, Ranking
-from ..._lowering.plan import Written
+from ..._lowering.plan import BoundsCheck, Written
 from ..._lowering.strides import Dim, count
 from ..._tensor_info import INT32, INT64, UINT64
 from .._step import CpuPlan, Scratch, Units
@@ -34,7 +34,7 @@ from ..codegen.shuffles import deinterleave
 from ..codegen.values import scalar
 from ._indexing import offsets, open_ended, rows_of
 from ._ranking import keep_best, position_of, ranked_entry, sort_best_first
-from .copy import BYTES_PER_CYCLE, copy_run
+from .copy import copy_run
 
 _LOWEST_RANK = -(2**31)
 # With fewer elements than this for each one that is wanted, too many would pass the sieve.
@@ -153,6 +153,16 @@ def _pick_one_by_one(entries: Ptr, listed: Scalar, wanted: Scalar, dst: Ptr) -> 
         floor.value = best + 1
 
 
+def plan_bounds_check(plan: CpuPlan, task: BoundsCheck) -> None:
+    plan.checks[len(plan.steps)] = task
+    limits = np.array(task.limits, INT64)
+    plan.step("bounds check", reaches_a_limit, task.src, limits, count=len(limits))
+
+
+def reaches_a_limit(src: Ptr, limits: Ptr, *, count: int) -> Scalar:
+    return reduce(Vec.__or__, (src[n] >= limits[n] for n in range(count)))
+
+
 def plan_gather(plan: CpuPlan, task: Gather) -> None:
     walk, width, axes, word = list(task.walk), task.width, task.axes, task.src.dtype
     if width * word.itemsize > _LONG_ROW_BYTES:
@@ -166,7 +176,7 @@ def plan_gather(plan: CpuPlan, task: Gather) -> None:
         "gather",
         gather_rows,
         *(task.src, task.indices, Written(task.dst), task.fill[()], np.int64(inner.size)),
-        Units(count(walk), 2 * count(walk) + task.dst.info.nbytes / BYTES_PER_CYCLE),
+        Units(count(walk), 2 * count(walk) + task.dst.info.nbytes / plan.machine.copy_bandwidth),
         outer=open_ended(outer),
         strides=inner.strides,
         width=width,

@@ -30,7 +30,6 @@ from ..codegen import (
 )
 from ..codegen.elementary import exp_nonpositive, log1p
 from ..codegen.shuffles import deinterleave, interleave
-from . import _prefetching
 from ._folds import combine_all
 from ._indexing import coordinates
 
@@ -73,7 +72,7 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
             width=length,
             lanes=lanes,
             log=task.log,
-            prefetches_output=_prefetching.fetches_output(nbytes, plan.target),
+            prefetches_output=plan.machine.prefetches_output(nbytes),
         )
         return
     lanes = min(2 * register, 1 << (inner - 1).bit_length())

@@ -30,12 +30,12 @@ def product(case: Case, slot: str) -> Interval | None:
     else:
         terms = math.prod(case.infos["weights"].shape[1:])
     sizes = in_float32(case, magnitude)
-    near_extremes = np.zeros(sizes.shape, bool)
-    if _may_use_winograd(case):
-        sizes = _largest_in_a_patch(sizes, case)
-        near_extremes = _largest_in_a_patch(~np.isfinite(in_float32(case)), case) > 0
-    result = activated(in_float32(case), max(terms, 32) * EPSILON * sizes, fused, case)
-    return result._replace(undecided=result.undecided | near_extremes)
+    error = max(terms, 32) * EPSILON * sizes
+    if _may_use_winograd(case) and (finite := sizes[np.isfinite(sizes)]).size:
+        # Rounding follows the largest values in a patch, up to what the guard lets through.
+        nearby = max(terms, 32) * EPSILON * _largest_in_a_patch(sizes, case)
+        error = np.fmin(nearby, error + 1e-4 * np.fmax(sizes, np.median(finite)))
+    return activated(in_float32(case), error, fused, case)
 
 
 def _may_use_winograd(case: Case) -> bool:

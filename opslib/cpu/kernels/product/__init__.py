@@ -21,9 +21,9 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         plan_depthwise(plan, task)
     elif dots.suits_dots(task, plan.target):
         dots.plan_dots(plan, task)
-    elif unpacked.suits_unpacked(task, plan.target):
+    elif unpacked.suits_unpacked(plan, task):
         unpacked.plan_unpacked(plan, task)
-    elif plan.winograd and (side := patches.choose_side(task, plan.target)):
+    elif plan.winograd and (side := patches.choose_side(plan, task)):
         plan_winograd(plan, task, side)
     else:
         _plan_tiled(plan, task)
@@ -31,13 +31,13 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
 
 def _plan_tiled(plan: CpuPlan, task: Product) -> None:
     arithmetic = choose_arithmetic(task, plan.target)
-    tiling = choose_tiling(task, arithmetic, plan.target, plan.threads)
+    tiling = choose_tiling(plan, task, arithmetic)
     name, blocks, zoned_blocks = "implicit GEMM", tiling.blocks, None
     # Other types are converted on their way into a band.
     if task.src.dtype == FLOAT32 and (zoned := zones.in_zones(tiling)):
         tiling, table = zoned
         name, blocks, zoned_blocks = f"{name} in zones", len(table), (table, np.int64(len(table)))
-    if flat := flat_bands.flattened(tiling, task.dst.shape[0], plan.target, plan.threads):
+    if flat := flat_bands.flattened(plan, tiling, task.dst.shape[0]):
         name, tiling = f"{name} in flat bands", flat
     with plan.packing():
         packed = plan_packing(plan, task, arithmetic, tiling.panels)
@@ -51,7 +51,7 @@ def _plan_tiled(plan: CpuPlan, task: Product) -> None:
         pixels = tiling.down.largest * tiling.across.largest
         pixel_terms = np.int32(arithmetic.weights_zero), Scratch(pixels, arithmetic.total)
         filling += pixels * (tiling.panels.words / plan.target.lanes + 3)
-    cycles += cycles_to_read(packed.info.nbytes, plan.target)
+    cycles += cycles_to_read(packed.info.nbytes, plan.machine)
     plan.step(
         f"{name}, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
         multiply,

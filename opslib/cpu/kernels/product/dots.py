@@ -66,7 +66,9 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
         f"dot products, {height}x{width} at a time",
         multiply,
         *(task.src, weights, task.bias, Written(task.dst), *task.epilogue),
-        Units(task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / 8),
+        Units(
+            task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / plan.machine.l3_bandwidth
+        ),
         shape=shape,
         height=height,
         width=width,

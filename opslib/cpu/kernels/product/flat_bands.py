@@ -4,7 +4,7 @@ The matrix unit takes as long for a few pixels as for sixteen, so short rows wou
 """
 
 from ...._arrays import CACHE_LINE, ceil_div
-from ...codegen import Target
+from ..._step import CpuPlan
 from .band import Band, BandAxis, Order
 from .tiling import Tiling, paired_height
 
@@ -14,7 +14,7 @@ _STEP_CYCLES = 100
 _LINE_CYCLES, _CELL_CYCLES = 4, 4
 
 
-def flattened(plain: Tiling, images: int, target: Target, threads: int) -> Tiling | None:
+def flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
     """None unless it is quicker than the ``plain`` tiling."""
     down, rows, wide = plain.down, plain.rows, plain.columns.outputs
     # A block is either one row or less, which is flat already, or several whole rows.
@@ -28,12 +28,14 @@ def flattened(plain: Tiling, images: int, target: Target, threads: int) -> Tilin
         plain.channels,
         plain.band.cell if plain.band else plain.channels,
     )
-    if band.elements > target.l2_bytes // 2:
+    if band.elements > plan.machine.l2_bytes // 2:
         return None
     height = min(paired_height(down.largest * wide), down.smallest * wide)
     flat = plain._replace(tile_height=height, band=band, band_is_flat=True)
     # Each thread that has a part in a block fills a band of its own.
-    panels = min(plain.panels.total, ceil_div(images * down.parts * plain.panels.total, threads))
+    panels = min(
+        plain.panels.total, ceil_div(images * down.parts * plain.panels.total, plan.threads)
+    )
     return flat if _pays(flat, plain, panels) else None
 
 

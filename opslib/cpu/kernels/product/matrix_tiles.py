@@ -10,7 +10,7 @@ from functools import partial
 from itertools import product
 
 from ...._arrays import CACHE_LINE, ceil_div
-from ...codegen import Scalar, Var, amx, current_target, loop, minimum
+from ...codegen import Scalar, Var, amx, loop, minimum
 from ...codegen.values import scalar
 from .backlog import Backlog
 from .panel import Panel
@@ -73,7 +73,7 @@ class MatrixPanel(Panel):
         pairs = tiling.pairs_of_runs(tiling.down.smallest, tiling.across.smallest)
         fetch_bytes = ceil_div(panels.grain * row_bytes, pairs) if tiling.prefetches else 0
         # If L1 has room for one side only, the side that is not used next goes past it.
-        one_fits = tiling.rows.taps == 1 and 1 <= current_target().l1_bytes / (4 * panels.size) < 2
+        one_fits = tiling.rows.taps == 1 and tiling.panel_fills_l1
         cells_once = one_fits and pairs > 1 and tiling.band is not None
         weights_once = one_fits and not cells_once
 

@@ -9,7 +9,8 @@ from ...._lowering.tasks import Product
 from ...._lowering.winograd import is_eligible, patch_count
 from ...._tensor_info import BYTES
 from ....ops._sliding import Axis
-from ...codegen import Scalar, Target
+from ..._step import CpuPlan
+from ...codegen import Scalar
 from .._indexing import coordinates
 from .arithmetic import Arithmetic, centred_arithmetic, choose_arithmetic
 from .tile_shapes import Pixels, choose_tile
@@ -18,8 +19,6 @@ from .transforms import largest_exact_sum
 
 # Cycles to transform one vector of one position, by the channels in 32 bits.
 _TRANSFORM_CYCLES = {1: 2.5, 2: 5}
-# Cycles to fetch a byte of weights from memory.
-_FETCH_CYCLES = 0.25
 # With fewer patches in a block, its products would wait for their weights.
 _MIN_BLOCK_PATCHES = 24
 _THREADS_A_BLOCK = 2
@@ -72,6 +71,11 @@ class Patches(NamedTuple):
         return self.positions * self.words * self.word * self.panel_width
 
     @property
+    def taps_size(self) -> int:
+        """The elements of one panel's weights before their transform."""
+        return self.panel_size // self.positions * 9
+
+    @property
     def products_size(self) -> int:
         """Of one slab of one panel of a block."""
         return self.positions * self.plane(self.panel_width)
@@ -107,9 +111,9 @@ class Patches(NamedTuple):
         return image, down * self.side, across * self.side
 
 
-def choose_side(task: Product, target: Target) -> int | None:
+def choose_side(plan: CpuPlan, task: Product) -> int | None:
     """The side of the patches that are quickest, or None if plain convolution is."""
-    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    channels, filters, target = task.src.shape[-1], task.dst.shape[-1], plan.target
     if not is_eligible(task) or (plain := choose_arithmetic(task, target)).in_matrix_tiles:
         return None
     centred = centred_arithmetic(task)
@@ -122,7 +126,7 @@ def choose_side(task: Product, target: Target) -> int | None:
         # Two units multiply. On x86, three share the work if adding is an instruction of its own.
         each = 1 / 2 if arithmetic.is_fused(target) else 2 / 3 if target.is_x86 else 1
         products = count * positions * words * vectors * each
-        fetching = 4 * positions * words * filters * _FETCH_CYCLES
+        fetching = 4 * positions * words * filters / plan.machine.memory_bandwidth
         moving = 0.0
         if side:
             slabs = ceil_div(words, _slab_words(task, side, words))
@@ -146,17 +150,16 @@ def _slab_words(task: Product, side: int, words: int) -> int:
     return words if words <= most else round_up(even_share(words, most - most % 4), 4)
 
 
-def choose_patches(task: Product, side: int, arithmetic: Arithmetic, target: Target) -> Patches:
+def choose_patches(plan: CpuPlan, task: Product, side: int, arithmetic: Arithmetic) -> Patches:
+    target = plan.target
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
     count, positions = patch_count(task, side), (side + 2) ** 2
     words = ceil_div(channels, arithmetic.word)
     # Few patches leave only panels to share among threads, so those are narrow.
     most_vectors = 2 if count < 100 else 4
-    height, vectors = choose_tile(
-        Pixels(count, channels), filters, arithmetic, target, most_vectors
-    )
-    wanted = max(target.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
-    weights_stay_cached = 4 * positions * words * filters <= target.l2_bytes // 2
+    height, vectors = choose_tile(plan, Pixels(count, channels), filters, arithmetic, most_vectors)
+    wanted = max(plan.machine.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
+    weights_stay_cached = 4 * positions * words * filters <= plan.machine.l2_bytes // 2
     blocks = Cut.of(
         count, max(height, 12) if weights_stay_cached else min(wanted, 8 * height), height
     )

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from ...._arrays import ceil_div, even_share
-from ...codegen import Target
-from .._indexing import CACHE_WAYS, cache_sets
+from ..._step import CpuPlan
 from .arithmetic import Arithmetic
 
 # A tile whose rows are not evenly spaced needs a general register for each.
@@ -30,13 +29,14 @@ class Pixels(NamedTuple):
 
 
 def choose_tile(
+    plan: CpuPlan,
     pixels: Pixels,
     filters: int,
     arithmetic: Arithmetic,
-    target: Target,
     most_vectors: int = MAX_VECTORS,
 ) -> tuple[int, int]:
     """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
+    target = plan.target
     total_vectors = ceil_div(filters, target.lanes)
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -59,18 +59,19 @@ def choose_tile(
 
     widths = range(1, min(most_vectors, total_vectors) + 1)
     return min(
-        ((height, n) for n in widths for height in _heights(pixels, n, arithmetic, target)),
+        ((height, n) for n in widths for height in _heights(plan, pixels, n, arithmetic)),
         key=cycles,
     )
 
 
-def _heights(pixels: Pixels, vectors: int, arithmetic: Arithmetic, target: Target) -> list[int]:
+def _heights(plan: CpuPlan, pixels: Pixels, vectors: int, arithmetic: Arithmetic) -> list[int]:
+    target = plan.target
     spare = 1 if arithmetic.is_fused(target) else 3
     # Arm multiplies pairs as two vectors, of first and of second elements.
     held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
     # In a tile of one vector, LLVM moves each sum into the register of its input.
     fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
-    rows_in_l1 = cache_sets(pixels.pitch * 4 // arithmetic.word) * CACHE_WAYS
+    rows_in_l1 = plan.machine.l1_lines(pixels.pitch * 4 // arithmetic.word)
     most = min(fitting, pixels.total, rows_in_l1, _MAX_EVEN_ROWS)
     heights = [
         even_share(pixels.total, height)

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from ...._arrays import CACHE_LINE, PAGE, ceil_div, even_share, round_up
 from ...._lowering.tasks import Product
 from ....ops._sliding import Axis
-from ...codegen import Scalar, Strip, Target, amx, cases, current_target, minimum, where
+from ..._machine import Machine
+from ..._step import CpuPlan
+from ...codegen import Scalar, Strip, amx, cases, current_target, minimum, where
 from .arithmetic import Arithmetic
 from .band import Band, BandAxis
 from .tile_shapes import Pixels, choose_tile
@@ -154,6 +156,8 @@ class Tiling(NamedTuple):
     in_matrix_tiles: bool
     # Whether a tile leaves out the segments that are padding for all of its pixels.
     skips_padding: bool
+    # Whether L1 has room for one panel, but not for a block's input as well.
+    panel_fills_l1: bool
     # Whether matrix tiles may take a block's pixels as one long row.
     band_is_flat: bool = False
 
@@ -187,7 +191,8 @@ class Tiling(NamedTuple):
         return ceil_div(self.panels.segments, self.slab_segments) * self.slabs_per_segment
 
 
-def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads: int) -> Tiling:
+def choose_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
+    target, machine, threads = plan.target, plan.machine, plan.threads
     rows, columns, channels = task.rows, task.columns, task.src.shape[-1]
     filters, pixels = task.dst.shape[-1] // task.groups, rows.outputs * columns.outputs
     if arithmetic.in_matrix_tiles:
@@ -197,7 +202,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     else:
         row_length = None if _has_blocks_within_rows(task) else columns.outputs
         layout = Pixels(pixels, channels * columns.stride, row_length)
-        height, vectors = choose_tile(layout, filters, arithmetic, target)
+        height, vectors = choose_tile(plan, layout, filters, arithmetic)
         if task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= vectors * target.lanes:
             height = _height_to_share(pixels, height, threads)
 
@@ -215,7 +220,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     if arithmetic.in_matrix_tiles:
         panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     weights_bytes = 4 * panels.size * panels.total
-    weights_stay_cached = _stay_cached(weights_bytes, target)
+    weights_stay_cached = _stay_cached(weights_bytes, machine)
     rereads_weights = weights_stay_cached and (
         weights_bytes <= _MAX_REREAD_BYTES or arithmetic.in_matrix_tiles
     )
@@ -224,7 +229,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
         if arithmetic.in_matrix_tiles
         else height
     )
-    down, across = _choose_blocks(task, panels, at_once, rereads_weights, target)
+    down, across = _choose_blocks(task, panels, at_once, rereads_weights, machine)
     others = task.dst.shape[0] * panels.total
     # Bytes are padded with their zero point, whose share of each sum has been taken off already.
     share = real_share(rows) * (1 if merged > 1 else real_share(columns))
@@ -242,7 +247,7 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     if across.parts == 1 and not arithmetic.in_matrix_tiles:
         height = even_share(smallest, height)
     many_tiles = smallest > 2 * height
-    is_lone_and_far = pixels == height and weights_bytes > target.l2_bytes
+    is_lone_and_far = pixels == height and weights_bytes > machine.l2_bytes
     copied = (
         rows.leaves_input
         or columns.leaves_input
@@ -254,16 +259,17 @@ def choose_tiling(task: Product, arithmetic: Arithmetic, target: Target, threads
     spaced = merged == 1 and _crowds(channels, line)
     axes = BandAxis.of(rows, down.largest), BandAxis.of(columns, across.largest)
     band = Band(*axes, channels, cell=channels + line * spaced)
-    is_large = task.src.info.nbytes + task.dst.info.nbytes > target.l2_bytes
+    is_large = task.src.info.nbytes + task.dst.info.nbytes > machine.l2_bytes
     return Tiling(
         *(rows, columns, channels, panels, height, down, across),
-        *_choose_slab(panels, many_tiles, target),
+        *_choose_slab(panels, many_tiles, plan),
         band=band if copied else None,
         prefetches=is_lone_and_far or (many_tiles and not rereads_weights),
         # A tile of one vector has no load slot to spare, unless windows read each byte many times.
         streams=weights_stay_cached and is_large and (vectors > 1 or not task.is_matrix),
         in_matrix_tiles=arithmetic.in_matrix_tiles,
         skips_padding=skips_padding,
+        panel_fills_l1=1 <= machine.l1_bytes / max(4 * panels.size, 1) < 2,
     )
 
 
@@ -304,12 +310,14 @@ def filter_strips(count: int) -> list[Strip]:
     return [Strip(n, min(lanes, count - n), lanes) for n in range(0, count, lanes)]
 
 
-def cycles_to_read(weights_bytes: int, target: Target) -> float:
-    return weights_bytes / (32 if _stay_cached(weights_bytes, target) else 8)
+def cycles_to_read(weights_bytes: int, machine: Machine) -> float:
+    return weights_bytes / (
+        machine.l2_bandwidth if _stay_cached(weights_bytes, machine) else machine.l3_bandwidth
+    )
 
 
-def _stay_cached(weights_bytes: int, target: Target) -> bool:
-    return weights_bytes <= target.l2_bytes // 4
+def _stay_cached(weights_bytes: int, machine: Machine) -> bool:
+    return weights_bytes <= machine.l2_bytes // 4
 
 
 def _has_blocks_within_rows(task: Product) -> bool:
@@ -317,7 +325,7 @@ def _has_blocks_within_rows(task: Product) -> bool:
 
 
 def _choose_blocks(
-    task: Product, panels: Panels, height: int, rereads_weights: bool, target: Target
+    task: Product, panels: Panels, height: int, rereads_weights: bool, machine: Machine
 ) -> tuple[Cut, Cut]:
     rows, columns = task.rows, task.columns
     spread = min(rows.stride, rows.taps) * min(columns.stride, columns.taps)
@@ -326,9 +334,9 @@ def _choose_blocks(
         # Small blocks write the output in order, and read each input while it is in L1.
         # Output rows that are whole pages apart have room in it for one tile only.
         tiles = 8 if task.dst.shape[-1] * task.dst.dtype.itemsize % PAGE else 1
-        wanted = min(target.l1_bytes // 4 // pixel_bytes, tiles * height)
+        wanted = min(machine.l1_bytes // 4 // pixel_bytes, tiles * height)
     else:
-        wanted = max(min(2 * target.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
+        wanted = max(min(2 * machine.l2_bytes // 5 // pixel_bytes, _MAX_BLOCK_PIXELS), 8 * height)
     all_pixels = task.dst.shape[0] * rows.outputs * columns.outputs
     fewest = height if rereads_weights else max(height, _MIN_PIXELS_TO_FETCH_FOR)
     wanted = max(min(wanted, ceil_div(all_pixels * panels.total, _MIN_UNITS)), fewest)
@@ -339,15 +347,15 @@ def _choose_blocks(
     return Cut.of(rows.outputs, block_rows), Cut(columns.outputs, 1)
 
 
-def _slab_words(width: int, target: Target) -> int:
-    if target.vector_bytes == CACHE_LINE:
+def _slab_words(width: int, plan: CpuPlan) -> int:
+    if plan.target.vector_bytes == CACHE_LINE:
         return _WIDE_SLAB_WORDS
-    return max(target.l1_bytes // 2 // (4 * width), _MIN_SLAB_WORDS)
+    return max(plan.machine.l1_bytes // 2 // (4 * width), _MIN_SLAB_WORDS)
 
 
-def _choose_slab(panels: Panels, is_reused: bool, target: Target) -> tuple[int, int]:
+def _choose_slab(panels: Panels, is_reused: bool, plan: CpuPlan) -> tuple[int, int]:
     """The segments of a slab, and the words of each."""
-    words = _slab_words(panels.width, target)
+    words = _slab_words(panels.width, plan)
     if not is_reused or 2 * panels.words <= 3 * words:
         return panels.segments, max(1, panels.run_words)
     if 2 * panels.run_words <= 3 * words:

@@ -26,7 +26,6 @@ from ...codegen import (
     minimum,
 )
 from ...codegen.dot import INDEPENDENT_SUMS
-from .. import _prefetching
 from .._epilogue import Finish, Piece
 from .._indexing import rows_of
 from .arithmetic import centred_arithmetic
@@ -57,17 +56,17 @@ class _Cuts(NamedTuple):
     aligns: bool
 
 
-def suits_unpacked(task: Product, target: Target) -> bool:
+def suits_unpacked(plan: CpuPlan, task: Product) -> bool:
     """Whether packing would take a good part of the time, and save little."""
-    shape = Matrices.of(task)
+    shape, target = Matrices.of(task), plan.target
     if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
         return False
-    most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, target) else 1)
+    most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, plan) else 1)
     return shape.filters >= target.lanes and shape.rows <= most_rows
 
 
-def _is_large(shape: Matrices, target: Target) -> bool:
-    return 4 * shape.depth * shape.filters > target.l2_bytes
+def _is_large(shape: Matrices, plan: CpuPlan) -> bool:
+    return 4 * shape.depth * shape.filters > plan.machine.l2_bytes
 
 
 def _most_aligned_vectors(shape: Matrices, target: Target) -> int:
@@ -82,19 +81,20 @@ def _aligns(shape: Matrices, target: Target) -> bool:
     return target.vector_bytes > 16 and rows_are_alike and vectors >= _VECTORS_WORTH_ALIGNING
 
 
-def _choose_tile(task: Product, shape: Matrices, target: Target, aligns: bool) -> tuple[int, int]:
+def _choose_tile(plan: CpuPlan, task: Product, shape: Matrices, aligns: bool) -> tuple[int, int]:
     """Its rows and its filters."""
+    target = plan.target
     if aligns:
         height, vectors = shape.rows, _most_aligned_vectors(shape, target)
     else:
         rows, arithmetic = Pixels(shape.rows, shape.depth), centred_arithmetic(task)
         # Each tile down reads the weights again, so many rows want taller tiles than packed ones.
         most_vectors = _MAX_VECTORS_OF_MANY_ROWS if shape.rows >= _MANY_ROWS else MAX_VECTORS
-        height, vectors = choose_tile(rows, shape.filters, arithmetic, target, most_vectors)
+        height, vectors = choose_tile(plan, rows, shape.filters, arithmetic, most_vectors)
     lanes = target.lanes
     width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
     whole_lines = width - width % (CACHE_LINE // 4)
-    waits_for_weights = height == shape.rows and _is_large(shape, target)
+    waits_for_weights = height == shape.rows and _is_large(shape, plan)
     keeps_busy = height * whole_lines >= INDEPENDENT_SUMS * lanes
     if waits_for_weights and keeps_busy and width < shape.filters:
         # A line that two tiles share may be fetched twice.
@@ -103,17 +103,22 @@ def _choose_tile(task: Product, shape: Matrices, target: Target, aligns: bool) -
 
 
 def plan_unpacked(plan: CpuPlan, task: Product) -> None:
-    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.target.l1_bytes // 2 // 4
+    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.machine.l1_bytes // 2 // 4
     assert shape is not None
     aligns = _aligns(shape, plan.target)
-    height, width = _choose_tile(task, shape, plan.target, aligns)
+    height, width = _choose_tile(plan, task, shape, aligns)
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
     # So many rows evict each other from L1, which a tile of partial lines would suffer from.
     is_deep = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
     slab = max(_FETCHED_SLAB if is_deep else _STREAMS, room // shape.filters // 4 * 4)
-    prefetches = is_deep and _prefetching.fetches_weights(task.weights.info.nbytes)
-    cycles = task.dst.info.size * shape.depth / (2 * lanes) + task.weights.info.nbytes / 8
+    # The hardware follows many rows unaided, while they stay well within a fast L3.
+    is_near = plan.machine.has_fast_l3 and 2 * task.weights.info.nbytes <= plan.machine.l3_bytes
+    prefetches = is_deep and not is_near
+    cycles = (
+        task.dst.info.size * shape.depth / (2 * lanes)
+        + task.weights.info.nbytes / plan.machine.l3_bandwidth
+    )
     units = task.dst.shape[0] * tiles_across
     plan.step(
         f"GEMM on unpacked weights, {height}x{width}{' aligned' * aligns} tiles",

@@ -10,7 +10,8 @@ import numpy as np
 from ...._lowering.epilogues import Extent
 from ...._lowering.plan import Written, temporary
 from ...._lowering.tasks import Product
-from ...._tensor_info import TensorInfo
+from ...._lowering.winograd import plan_guard
+from ...._tensor_info import BOOL, FLOAT32, TensorInfo
 from ..._step import CpuPlan, Scratch, Units
 from ...codegen import Ptr, Span, VectorFormula, loop
 from ...codegen.values import scalar
@@ -19,15 +20,18 @@ from .._indexing import coordinates, rows_of
 from .arithmetic import centred_arithmetic
 from .patches import Patches, choose_patches
 from .tiling import filters_in
+from .winograd_guard import Fallback, Limits, Source
 from .winograd_stages import Ends, multiply, transform_input, transform_output
 from .winograd_weights import plan_weights
 
 
 def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     arithmetic = centred_arithmetic(task)
-    patches = choose_patches(task, side, arithmetic, plan.target)
+    patches = choose_patches(plan, task, side, arithmetic)
     with plan.packing():
-        weights = plan_weights(plan, task, arithmetic, patches)
+        taps, weights = plan_weights(plan, task, arithmetic, patches)
+        # Integers are exact, and so need no guard.
+        limits = plan_guard(plan, task, side) if arithmetic.total == FLOAT32 else None
 
     # A kernel of one step has a window that can be split, so no first step becomes three.
     follows_a_step = len(plan.steps) > len(plan.packing_steps)
@@ -51,7 +55,8 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
         plan.step(
             label,
             convolve,
-            *(*source, weights, *ends),
+            *(source, limits and (limits, taps, Scratch(patches.blocks.largest, BOOL))),
+            *(weights, *ends),
             Scratch(cells_size, weights.dtype),
             Scratch(patches.products_size, arithmetic.total),
             Scratch(kept * side**2 * width, arithmetic.total),
@@ -64,14 +69,15 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     products = temporary(
         TensorInfo((panels, patches.slabs, patches.products_size), arithmetic.total)
     )
-    plan.step(
-        label, all_inputs, *source, Written(cells), Units(count, count * inward), patches=patches
-    )
+    failures = temporary(TensorInfo((count,), BOOL))
+    guard, units = limits and (limits, Written(failures)), Units(count, count * inward)
+    plan.step(label, all_inputs, source, guard, Written(cells), units, patches=patches)
     units = Units(patches.positions * panels, count * multiplying)
     plan.step(label, all_products, cells, weights, Written(products), units, patches=patches)
     plan.step(
         label,
         all_outputs,
+        limits and (source, taps, failures),
         *(products, *ends, Scratch(side**2 * width, arithmetic.total)),
         Units(count * panels, count * outward),
         patches=patches,
@@ -80,9 +86,8 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
 
 
 def convolve(
-    src: Ptr,
-    zeros: Ptr,
-    convert: VectorFormula,
+    source: tuple[Ptr, Ptr, VectorFormula],
+    guard: tuple[Limits, Ptr, Ptr] | None,
     weights: Ptr,
     bias: Ptr | None,
     dst: Ptr,
@@ -97,7 +102,8 @@ def convolve(
     extents: tuple[Extent, ...],
     pitch: int,
 ) -> None:
-    """A unit is one panel of one block."""
+    """A unit is one panel of one block. ``guard`` has the limits, the taps and the failures."""
+    fallback = guard and Fallback(Source(*source), *guard[1:])
     ends = Ends(bias, Finish(formula, operands, extents, patches.filters), dst, pitch)
     width = patches.panel_width
     kept = patches.side**2 * width if patches.slabs > 1 else 0
@@ -105,7 +111,8 @@ def convolve(
         first, count = patches.blocks.bounds(block)
         with loop(count) as n:
             own_cells = cells + n * (patches.depth * patches.word)
-            transform_input(src, zeros, convert, own_cells, first + n, patches)
+            own_guard = guard and (guard[0], guard[2] + n)
+            transform_input(Source(*source), own_cells, first + n, patches, own_guard)
         with loop(panels) as panel:
             own, own_ends = weights + panel * patches.panel_size, ends.moved(panel * width)
             for filters in filters_in(panel, patches.panel_width, patches.filters):
@@ -122,16 +129,28 @@ def convolve(
                         )
                     with loop(count) as n:
                         places = products + n * width, totals + n * kept
-                        transform_output(*places, first + n, filters, slab, own_ends, patches)
+                        plain = fallback and fallback.moved(
+                            patches=n, weights=panel * patches.taps_size
+                        )
+                        transform_output(
+                            *places, first + n, filters, slab, own_ends, patches, plain
+                        )
 
 
 def all_inputs(
-    src: Ptr, zeros: Ptr, convert: VectorFormula, cells: Ptr, units: Span, *, patches: Patches
+    source: tuple[Ptr, Ptr, VectorFormula],
+    guard: tuple[Limits, Ptr] | None,
+    cells: Ptr,
+    units: Span,
+    *,
+    patches: Patches,
 ) -> None:
     """A unit is a patch."""
     with loop(units) as patch:
         own = cells + patch * (patches.depth * patches.word)
-        transform_input(src, zeros, convert, own, patch, patches)
+        transform_input(
+            Source(*source), own, patch, patches, guard and (guard[0], guard[1] + patch)
+        )
 
 
 def all_products(cells: Ptr, weights: Ptr, products: Ptr, units: Span, *, patches: Patches) -> None:
@@ -154,6 +173,7 @@ def all_products(cells: Ptr, weights: Ptr, products: Ptr, units: Span, *, patche
 
 
 def all_outputs(
+    guard: tuple[tuple[Ptr, Ptr, VectorFormula], Ptr, Ptr] | None,
     products: Ptr,
     bias: Ptr | None,
     dst: Ptr,
@@ -166,7 +186,8 @@ def all_outputs(
     extents: tuple[Extent, ...],
     pitch: int,
 ) -> None:
-    """A unit is one panel of one patch."""
+    """A unit is one panel of one patch. ``guard`` has the source, the taps and the failures."""
+    fallback = guard and Fallback(Source(*guard[0]), *guard[1:])
     ends = Ends(bias, Finish(formula, operands, extents, patches.filters), dst, pitch)
     width = patches.panel_width
     with loop(units) as unit:
@@ -176,6 +197,9 @@ def all_outputs(
                 own = products + (
                     (panel * patches.slabs + slab) * patches.products_size + patch * width
                 )
+                plain = fallback and fallback.moved(
+                    patches=patch, weights=panel * patches.taps_size
+                )
                 transform_output(
-                    own, totals, patch, filters, slab, ends.moved(panel * width), patches
+                    own, totals, patch, filters, slab, ends.moved(panel * width), patches, plain
                 )

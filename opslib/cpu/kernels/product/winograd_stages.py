@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from ...._arrays import CACHE_LINE, ceil_div
-from ...._tensor_info import INT64
 from ...codegen import (
     Index,
     Ptr,
@@ -11,7 +10,6 @@ from ...codegen import (
     Strip,
     Var,
     Vec,
-    VectorFormula,
     current_target,
     loop,
     minimum,
@@ -23,31 +21,29 @@ from .._epilogue import Finish, Piece
 from . import transforms
 from .patches import Patches
 from .registers import add_products, unrolling
+from .winograd_guard import Fallback, Limits, Peak, Source, fails_guard
 
 
 def transform_input(
-    src: Ptr, zeros: Ptr, convert: VectorFormula, cells: Ptr, patch: Scalar, patches: Patches
+    source: Source, cells: Ptr, patch: Scalar, patches: Patches, guard: tuple[Limits, Ptr] | None
 ) -> None:
-    """Fills one patch's place at every position."""
-    rows, columns, reach = patches.rows, patches.columns, patches.reach
-    lanes = patches.lanes * patches.word
-    plane = patches.plane(patches.depth) * patches.word
-    image, top, left = patches.corner(patch)
-    addresses = Ptr.on_stack(INT64, reach * reach)
-    with loop(reach) as row:
-        y = top + row - rows.before
-        for n in range(reach):
-            x = left + (n - columns.before)
-            cell = src + ((image * rows.size + y) * columns.size + x) * patches.channels
-            inside = (y >= 0) & (y < rows.size) & (x >= 0) & (x < columns.size)
-            addresses[row * reach + n] = where(inside, cell.address, zeros.address)
+    """Fills one patch's place at every position.
 
+    The ``guard`` of floats has its limits, and the place for the patch's verdict.
+    """
+    reach, lanes = patches.reach, patches.lanes * patches.word
+    plane = patches.plane(patches.depth) * patches.word
+    addresses, peak = source.addresses(patch, patches), Peak()
     halfway = Ptr.on_stack(cells.dtype, reach * reach * lanes)
     for strip in strips(patches.channels, lanes):
         with loop(reach) as row:
-            line = [Ptr.at(addresses[row * reach + n], src.dtype).load(strip) for n in range(reach)]
-            for n, value in enumerate(transforms.of_cells(list(map(convert, line)))):
+            line = [source.load(addresses[row * reach + n], strip) for n in range(reach)]
+            if guard:
+                peak.meet(line)
+            for n, value in enumerate(transforms.of_cells(line)):
                 halfway.store(Strip.whole((row + n * reach) * lanes, lanes), value)
+        if guard:
+            peak.end_strip(guard[0][0].load(strip))
         with loop(reach) as column:
             line = [
                 halfway.load(Strip.whole((column * reach + n) * lanes, lanes)) for n in range(reach)
@@ -55,6 +51,9 @@ def transform_input(
             out = (cells + (column * plane + strip.offset)).opaque()
             for n, value in enumerate(transforms.of_cells(line)):
                 out.store(Strip.whole(n * reach * plane, lanes), value)
+    if guard:
+        limits, verdict = guard
+        verdict[0] = fails_guard(source, addresses, limits, peak.value, patch, patches)
 
 
 def multiply(
@@ -116,6 +115,7 @@ def transform_output(
     slab: Scalar,
     ends: Ends,
     patches: Patches,
+    fallback: Fallback | None,
 ) -> None:
     """Adds a slab's share to the patch's ``totals``, and stores them after the last one."""
     rows, columns, side, reach = patches.rows, patches.columns, patches.side, patches.reach
@@ -141,6 +141,9 @@ def transform_output(
                 if patches.slabs > 1:
                     before = where(slab > 0, outputs.load(place), 0 if bias is None else bias)
                 outputs.store(place, total if before is None else total + before)
+        if fallback:
+            with when(fallback.failures[0], rarely=True):
+                fallback.convolve(outputs, strip, bias, patch, patches)
         with when(slab.eq(patches.slabs - 1)):
             _store(outputs, strip, first, extent, ends, patches)
 

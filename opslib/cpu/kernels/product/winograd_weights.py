@@ -14,8 +14,10 @@ from .patches import Patches
 from .tiling import Panels
 
 
-def plan_weights(plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: Patches) -> Tensor:
-    """As (panels, positions, words, the filters of a panel)."""
+def plan_weights(
+    plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: Patches
+) -> tuple[Tensor, Tensor]:
+    """As (panels, taps, words, the filters of a panel), and with positions in place of taps."""
     width, word = patches.panel_width, patches.word
     panels = Panels(1, patches.filters, width, 9, patches.channels, word, offset_row=False)
     by_tap = plan_packing(plan, task, arithmetic, panels)
@@ -28,7 +30,7 @@ def plan_weights(plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: 
         Units(panels.total, weights.info.size),
         side=patches.side,
     )
-    return weights
+    return by_tap, weights
 
 
 def transform_weights(by_tap: Ptr, weights: Ptr, plane: Scalar, panels: Span, *, side: int) -> None:

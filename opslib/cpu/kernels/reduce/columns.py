@@ -39,7 +39,7 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     bands = ceil_div(width * total.itemsize, _BAND_BYTES)
     cycles = cycles_of(task, min(register, width), planes * bands)
     # A cached tensor that is wide enough for threads to share its columns needs no parts.
-    fits = task.src.info.nbytes <= plan.target.l2_bytes
+    fits = task.src.info.nbytes <= plan.machine.l2_bytes
     most_bands = ceil_div(width * total.itemsize, _SHARE_BYTES) if fits else bands
     folding, task = folding.cut(task, planes * most_bands)
     lines, lanes = planes * folding.parts, min(2 * register, 1 << (width - 1).bit_length())

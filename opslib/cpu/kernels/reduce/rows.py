@@ -27,7 +27,6 @@ from ...codegen import (
 from ...codegen.dot import add_codes
 from ...codegen.memory import STREAM_DISTANCE
 from ...codegen.values import scalar
-from .. import _prefetching
 from .._folds import Leader, fold_each
 from .._indexing import offsets, rows_of
 from .folding import Folding, cycles_of, sums_plain_bytes
@@ -50,9 +49,12 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
     lanes = min(min(registers, 8 // together) * register, 1 << (width - 1).bit_length())
     holds_contest = task.src.dtype.itemsize == 4 or width >= _LONG_CONTEST
-    fits = task.src.info.nbytes <= plan.target.l2_bytes
+    fits = task.src.info.nbytes <= plan.machine.l2_bytes
     # Several streams from beyond L2 come in faster if they are not brought all the way.
     level = 1 if fits or together == 1 else 2
+    # Within a fast L3, prefetching only slows down the cores with 512-bit vectors.
+    prefetches = plan.machine.prefetches_input(task.src.info.nbytes)
+    prefetches |= not (plan.machine.has_fast_l3 and plan.target.has_masks)
     outputs = units * folding.parts
     # Long rows come one from each half, so that each stream runs on into its next row.
     in_halves = together == 2 and not folding.folded
@@ -68,7 +70,7 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
         together=together,
         in_halves=in_halves,
         adds_bytes=adds_bytes,
-        fetch_level=level if _prefetching.fetches_rows(task.src.info.nbytes, plan.target) else None,
+        fetch_level=level if prefetches else None,
     )
     return task.dst
 

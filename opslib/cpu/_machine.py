@@ -1,0 +1,95 @@
+"""What the planners know of a CPU besides its instructions: caches, speeds and prefetchers.
+
+All of it only steers choices between equally right ways. A run uses the host's machine. An export
+uses its target's typical one, so that it is the same wherever it is built.
+"""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from .._arrays import CACHE_LINE, PAGE
+from .codegen.target import Target, host_features
+
+KIB, MIB = 2**10, 2**20
+
+Level = Literal["l2", "l3", "memory"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    l1_bytes: int = 32 * KIB
+    l1_ways: int = 8
+    l2_bytes: int = 512 * KIB
+    # How much of the shared cache one step can count on.
+    l3_bytes: int = 16 * MIB
+    # Whether the hardware prefetchers hide the latency of L3, as on AMD's cores. A Xeon's L3 is so
+    # slow that it must be fetched from in software, like memory.
+    has_fast_l3: bool = False
+
+    # The bytes that one core moves in a cycle.
+    l2_bandwidth: float = 32
+    l3_bandwidth: float = 8
+    memory_bandwidth: float = 4
+    copy_bandwidth: float = 12
+
+    # What a step pays, in cycles, for each thread that it is handed to.
+    handover_cycles: float = 1_000
+    # Threads that finish early take chunks from the others, so a step is cut into chunks of this
+    # many cycles, finer than its threads.
+    chunk_cycles: float = 3_000
+
+    def level_of(self, nbytes: int) -> Level:
+        """Where a step finds tensors that are this large together."""
+        return "l2" if nbytes <= self.l2_bytes else "l3" if nbytes < self.l3_bytes else "memory"
+
+    def l1_lines(self, stride_bytes: int) -> int:
+        """How many lines that are so far apart L1 can hold. Powers of two share a few sets."""
+        return PAGE // max(math.gcd(stride_bytes, PAGE), CACHE_LINE) * self.l1_ways
+
+    def prefetches_input(self, nbytes: int) -> bool:
+        return self.level_of(nbytes) in (("memory",) if self.has_fast_l3 else ("l3", "memory"))
+
+    def prefetches_output(self, nbytes: int) -> bool:
+        """A Xeon's stores wait for their lines, one after another. AMD's only lose by it."""
+        return self.level_of(nbytes) != "l2" and not self.has_fast_l3
+
+    def streams_output(self, nbytes: int) -> bool:
+        """Whether the output would leave the caches before it is read, and so may bypass them."""
+        return self.level_of(nbytes) == "memory"
+
+
+def typical_machine(target: Target) -> Machine:
+    if target.has_matrix_tiles:
+        return Machine(l1_bytes=48 * KIB, l2_bytes=2 * MIB)
+    return Machine(l2_bytes=MIB) if target.has_masks else Machine()
+
+
+@cache
+def host_machine(target: Target) -> Machine:
+    machine, sizes = typical_machine(target), _cache_sizes()
+    # Only AMD's cores have SSE4a.
+    if host_features().get("sse4a"):
+        machine = replace(machine, l3_bytes=28 * MIB, has_fast_l3=True)
+    # A cache far larger than is typical is shared among cores, or made up by a hypervisor.
+    return replace(
+        machine,
+        l1_bytes=min(sizes.get(1) or machine.l1_bytes, 2 * machine.l1_bytes),
+        l2_bytes=min(sizes.get(2) or machine.l2_bytes, 2 * machine.l2_bytes),
+    )
+
+
+def _cache_sizes() -> dict[int, int]:
+    """The bytes of the first core's data caches by level, as far as Linux tells them."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with suppress(OSError, ValueError):
+            kind, level, size = (
+                (folder / x).read_text().strip() for x in ("type", "level", "size")
+            )
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) * KIB
+    return sizes
