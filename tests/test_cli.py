@@ -135,6 +135,17 @@ def test_codes_of_the_other_sign_are_refused():
         _fitted(np.uint8([5]), port, "x.npy")
 
 
+def test_an_index_out_of_range(command, tmp_path):
+    # The table has one row, so the ones that profile makes up are out of range too.
+    inputs = [Operand(noise(1, 4)), Operand(np.int32([0]), is_input=True)]
+    (tmp_path / "rows").write_bytes(one_operator("GATHER", inputs, [Operand(noise(1, 4))]))
+    np.save("index.npy", np.int32([7]))
+    for name in ("run", "profile"):
+        with pytest.raises(SystemExit, match=r"opslib: .*out of range"):
+            command(f"{name} rows index.npy")
+    assert "GB/s" in command("profile rows")
+
+
 def test_lack_of_memory_is_named(command, monkeypatch):
     def load(path):
         raise MemoryError

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from opslib import ModelError, cpu, interop
+from opslib import ModelError, OutOfRangeError, cpu, interop
 from opslib.interop._tflite.reader import CONVERTERS
 
 from .helpers import noise
@@ -342,6 +342,16 @@ def test_softmax_of_int16(tmp_path):
     weights = np.exp(SHORTS.array * SHORTS.scale)
     ours = run(tmp_path, "SOFTMAX", [SHORTS], result("int16", 2**-15), "Softmax", beta=1.0)
     assert_allclose(ours, 2**15 * weights / weights.sum(-1, keepdims=True), rtol=0, atol=0.51)
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+@pytest.mark.parametrize("name", ["EMBEDDING_LOOKUP", "GATHER", "GATHER_ND"])
+def test_an_index_out_of_range_is_an_error(name, index, backend, tmp_path):
+    inputs = [stored(3, 5), integers([index], True)][:: -1 if name == "EMBEDDING_LOOKUP" else 1]
+    with pytest.raises(RuntimeError):
+        run_in_litert(one_operator(name, inputs, [result()]), [np.int32([index])])
+    with pytest.raises(OutOfRangeError):
+        run(tmp_path, name, inputs, result(), backend=backend)
 
 
 def test_every_operator_has_a_case():
