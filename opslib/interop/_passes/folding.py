@@ -2,14 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ... import ops
+from ..._arguments import FLOAT32_MAX
+from ..._arrays import Array
 from ..._tensor_info import FLOAT32
 from .._forms import along, cast, permute
 from .._values import Value, constant
 from .rewriting import IsSole, remade
+
+_SMALLEST_NORMAL = float(np.finfo(FLOAT32).smallest_normal)
+# Folding grows no weight beyond this, or products could overflow where the layer's own did not.
+_LARGEST_WEIGHT = 2.0**20
+# A mean of more deviations than this must be subtracted first, or the product's rounding shows.
+_FARTHEST_MEAN = 2.0**10
+
+
+def _stays_in_range(before: Array, factors: Array, most: float = FLOAT32_MAX) -> bool:
+    """Whether ``before * factors`` neither underflows float32 nor grows beyond ``most``."""
+    with np.errstate(all="ignore"):
+        sizes, gains = np.abs(before), np.abs(factors)
+        after = sizes * gains
+    shrinks_away = (after < _SMALLEST_NORMAL) & (sizes > 0) & (gains > 0) & (gains < 1)
+    return not (shrinks_away | ~((after <= most) | (gains <= 1))).any()
 
 
 def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
@@ -20,10 +38,14 @@ def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
     src = inputs.pop("src")
     if not all(x.is_constant for x in inputs.values()):
         return None
-    given = {slot: x.data.astype(np.float64) for slot, x in inputs.items()}
+    given: dict[str, Any] = {slot: x.data.astype(np.float64) for slot, x in inputs.items()}
     with np.errstate(all="ignore"):
         factor = given.get("scale", 1) / np.sqrt(given["variance"] + op.epsilon)
         term = given.get("bias", 0) - given["mean"] * factor
+        size = np.maximum(1, np.maximum(abs(given.get("scale", 1)), abs(given.get("bias", 0))))
+        is_near = (abs(term) <= np.minimum(_FARTHEST_MEAN * size, FLOAT32_MAX)).all()
+        if not is_near or not _stays_in_range(np.ones(1), factor):
+            return None
         vectors = [constant(x, FLOAT32) for x in (factor, term)]
     factors, terms = (along(x, -1 if op.layout == "nhwc" else 1, src.ndim) for x in vectors)
     return cast(cast(src, FLOAT32) * factors + terms, src.dtype)
@@ -50,14 +72,20 @@ def fold_affine(value: Value, is_sole: IsSole) -> Value | None:
 
     inputs, vector = layer.node.inputs, constant(np.resize(numbers, channels))
     changed = {}
-    if op.kind in ("mul", "div") and not layer.made_by(ops.LayerNorm):
-        weights = inputs["weights"]
-        changed["weights"] = weights.combined(op.kind, along(vector, 0, weights.ndim))
-    elif op.kind in ("mul", "div"):
-        changed["scale"] = inputs.get("scale", constant(1, FLOAT32)).combined(op.kind, vector)
+    if op.kind in ("mul", "div"):
+        slot = "scale" if layer.made_by(ops.LayerNorm) else "weights"
+        weights = inputs.get(slot, constant(1, FLOAT32))
+        factors = vector if slot == "scale" else along(vector, 0, weights.ndim)
+        with np.errstate(over="ignore"):
+            gains = factors.data if op.kind == "mul" else 1 / factors.data
+        if not _stays_in_range(weights.data, gains, _LARGEST_WEIGHT):
+            return None
+        changed[slot] = weights.combined(op.kind, factors)
     if "bias" in inputs or not changed:
         bias = inputs.get("bias", constant(0, FLOAT32))
         changed["bias"] = bias.combined(op.kind, vector)
+        if not np.isfinite(changed["bias"].data).all():
+            return None
     if op.activation is None:
         return remade(layer.node, **changed)[0]
     if layer.made_by(ops.LayerNorm):
@@ -88,6 +116,9 @@ def fold_padding(value: Value, is_sole: IsSole) -> Value | None:
         return None
     images, *plane, channels = (pad.widths[axis] for axis in order)
     if any(images) or any(channels):
+        return None
+    # A convolution may skip its padding, but an infinite weight times an explicit zero is NaN.
+    if inputs["weights"].is_constant and not np.isfinite(inputs["weights"].data).all():
         return None
     axes = zip(op._axes(inputs["src"].info, inputs["weights"].info), plane, strict=True)
     padding = [(axis.before + before, axis.after + after) for axis, (before, after) in axes]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from ... import ops
+from ..._arguments import FLOAT32_MAX
 from ..._tensor_info import FLOAT16, FLOAT32, FLOATS
 from .._forms import activate, repeated, through_nhwc
 from .._values import Value, apply
@@ -50,7 +51,8 @@ def simplify_power(value: Value, is_sole: IsSole) -> Value | None:
     if not (operands := _operands(value, "pow")) or operands[0].shape != value.shape:
         return None
     base, exponent = operands[0], _number(operands[1])
-    if exponent == 3:
+    # In float16 the square would be rounded on the way to the cube.
+    if exponent == 3 and base.dtype == FLOAT32:
         return activate("square", base) * base
     return activate("square", base) if exponent == 2 else None
 
@@ -74,6 +76,8 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
         return Polynomial([0, 1] if value == x else [math.nan])
     if base := _argument(value, "square"):
         return _polynomial(base, x, depth - 1) ** 2
+    if (operands := _operands(value, "pow")) and _number(operands[1]) == 3:
+        return _polynomial(operands[0], x, depth - 1) ** 3
     if terms := _operands(value, "add"):
         return _polynomial(terms[0], x, depth - 1) + _polynomial(terms[1], x, depth - 1)
     number, factors = _factors(value)
@@ -99,7 +103,7 @@ def recognise_gated_activation(value: Value, is_sole: IsSole) -> Value | None:
             continue
         if number == 1 and (argument := _argument(gate, "logistic")):
             gain, rest = _factors(argument)
-            if rest == [x] and math.isfinite(gain):
+            if rest == [x] and 1 / FLOAT32_MAX < abs(gain) <= FLOAT32_MAX:
                 return activate("swish", x, alpha=gain)
         curve, term = _beside_number(gate, "add")
         if (number, term) == (0.5, 1):
@@ -187,7 +191,9 @@ def recognise_group_norm(value: Value, is_sole: IsSole) -> Value | None:
     if not norm or not inputs or (x := inputs["src"].made_by(ops.Reshape).get("src")) is None:
         return None
     images, groups, *_ = norm.shape
-    if x.shape != value.shape or x.ndim != 4 or x.shape[0] != images or x.shape[1] % groups:
+    if x.shape != value.shape or x.ndim != 4 or x.shape[0] != images or not x.info.size:
+        return None
+    if x.shape[1] % groups:
         return None
     vectors = {
         slot: repeated(v, x.shape[1] // groups) for slot, v in inputs.items() if slot != "src"

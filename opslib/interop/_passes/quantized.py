@@ -67,6 +67,12 @@ def _quantized_layer(real: Value, result: Value, is_sole: IsSole) -> Value | Non
         op, inputs = real.node.op, dict(real.node.inputs)
         if getattr(op, "activation", clamp) is not None:
             return None
+        # A fused clamp rounds a bound that lies between two codes away from zero, not to even.
+        with np.errstate(all="ignore"):
+            if (
+                np.abs(np.array(clamp_range(clamp), np.float32) / scales(result.info)) % 2 == 0.5
+            ).any():
+                return None
         op = replace(op, activation=clamp)  # type: ignore[type-var]
     if not isinstance(op, _COMPUTING) or not is_sole(real):
         return None

@@ -1,7 +1,9 @@
 """Applying a rule to every node of a model."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
 
 from ..._operator import Operator
 from .._values import Node, Value, apply_all, christen, in_order, request_for
@@ -41,15 +43,25 @@ def remade(node: Node, op: Operator | None = None, /, **inputs: Value | None) ->
     return results
 
 
+def _signs_of_zeros(parameter: object) -> Iterator[float]:
+    """Operators compare equal if one has 0.0 where the other has -0.0, but their results differ."""
+    if is_dataclass(parameter):
+        parameter = tuple(getattr(parameter, field.name) for field in fields(parameter))
+    if isinstance(parameter, tuple):
+        for part in parameter:
+            yield from _signs_of_zeros(part)
+    elif isinstance(parameter, int | float) and parameter == 0:
+        yield math.copysign(1, parameter)
+
+
 def merging_duplicates() -> Rule:
     """A rule that computes once what the same operator makes twice of the same inputs."""
     known: dict[object, Node] = {}
 
     def merge(value: Value, is_sole: IsSole) -> list[Value] | None:
         node = value.node
-        first = known.setdefault(
-            (node.op, *node.inputs.items(), *(x.info for x in node.outputs)), node
-        )
+        op = node.op, *_signs_of_zeros(node.op)
+        first = known.setdefault((op, *node.inputs.items(), *(x.info for x in node.outputs)), node)
         return None if first is node else first.outputs
 
     return merge
