@@ -7,6 +7,9 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+from opslib import cpu
+from opslib.interop.onnx import run_model
+
 from .helpers import noise
 
 
@@ -17,10 +20,27 @@ def parsed(text, opset=18, **weights):
     return model
 
 
+def program(body, inputs, opset=21, **constants):
+    """A model that makes ``y`` from ``inputs``, a mapping from names to arrays."""
+    model = parsed(
+        f"g () => (y) {{ {body} }}", opset, **{k: np.asarray(x) for k, x in constants.items()}
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for name, x in inputs.items():
+        code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, x.shape))
+    return model
+
+
+def result_of(body, inputs, opset=21, backend=cpu, **constants):
+    return run_model(program(body, inputs, opset, **constants), inputs, backend=backend)[0]
+
+
 def run_in_onnxruntime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return session.run(

@@ -19,8 +19,8 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = load_model_tests(kind="node")
 
-# Their expected values round each step of a softmax to float16. See the test of them below.
-NOISY = [case for case in CASES if case.name.startswith("test_attention_4d_causal_fp16")]
+# Its nodes and its expected values round a softmax to float16, differently. See its test below.
+NOISY = [case for case in CASES if case.name == "test_attention_4d_causal_fp16_expanded"]
 
 
 def as_array(x):
@@ -54,7 +54,7 @@ def test_node_tests_pass_or_are_refused(subtests):
     assert untested == {"MaxRoiPool"}, "ONNX has no test of that one"
     claim = re.search(
         r"Of the (\d+) node tests of onnx ([\d.]+), (\d+) pass",
-        (ROOT / "docs/models.md").read_text(),
+        (ROOT / "docs/onnx.md").read_text(),
     )
     if onnx.__version__ == claim[2]:
         assert (len(CASES), len(passed)) == (int(claim[1]), int(claim[3]))

@@ -95,7 +95,9 @@ def repeated(vector: Value, times: int) -> Value:
 
 
 def counting(start: Value, limit: Value, step: Value) -> Value:
-    first, end, gap = (x.data.item() for x in (start, limit, step))
+    first, end, gap = (reshape(x, ()).data.item() for x in (start, limit, step))
+    if not gap or not abs((end - first) / gap) < 2**40:
+        raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
     count = -((first - end) // gap) if start.dtype.kind != "f" else math.ceil((end - first) / gap)
     return constant(first + gap * np.arange(max(count, 0)), start.dtype)
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .. import ops
 from .._arrays import Array
-from .._errors import ModelError
+from .._errors import ModelError, as_out_of_memory
 from .._operator import Infos, Operator, resolve
 from .._tensor_info import DType, OutputInfo, QuantizationInfo, TensorInfo
 from ..reference._run import evaluate
@@ -71,7 +71,8 @@ class Value:
         for node in in_order([self], into=lambda node: not node.results):
             if node.op is not None and not node.results:
                 inputs = {slot: results[x.node][x.slot] for slot, x in node.inputs.items()}
-                results[node] = evaluate(node.op, node.infos, inputs)
+                with as_out_of_memory("a constant of the model"):
+                    results[node] = evaluate(node.op, node.infos, inputs)
                 # Shapes are asked for again and again. Weights are too large to keep twice.
                 if all(array.size <= 4096 for array in results[node].values()):
                     node.results = results[node]

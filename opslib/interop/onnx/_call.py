@@ -1,52 +1,113 @@
-"""One node of an ONNX graph, as a converter sees it."""
+"""One node of an ONNX graph, as a converter sees it.
+
+A call records which attributes and inputs its converter reads. The reader refuses the node if any
+other is given, so a converter that overlooks one cannot give a wrong answer.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import onnx
-
 from ..._errors import ModelError
-from ..._tensor_info import DTYPES, DType
+from ..._tensor_info import FLOAT16, FLOAT32
+from ...ops._rules import broadcast
+from .._forms import axis_in, cast
 from .._operands import Operands
-from .._values import Value, constant
-
-
-def dtype_of(code: int) -> DType:
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(code) if code else None
-    if dtype is None or dtype.kind not in "biufc" or dtype not in DTYPES:
-        raise ModelError(f"the type {onnx.TensorProto.DataType.Name(code)} is not supported")
-    return dtype
-
-
-def constant_of(tensor: onnx.TensorProto) -> Value:
-    dtype_of(tensor.data_type)
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise ModelError(f"the external data of {tensor.name!r} has not been loaded")
-    value = constant(onnx.numpy_helper.to_array(tensor))
-    value.node.name = tensor.name
-    return value
+from .._source import supported
+from .._values import Value
 
 
 @dataclass
 class Call(Operands):
     opset: int
     attributes: dict[str, Any]
-    # How many outputs there are, up to the last that is asked for.
-    outputs: int
+    # The schema's default for each attribute, or None.
+    defaults: dict[str, Any]
+    # For each output of the node, whether it is asked for.
+    outputs: list[bool]
+    # Names of attributes, and positions of inputs.
+    read: set[str | int] = field(default_factory=set)
+    # Whether an index that is below zero counts from the end. If not, it is an error.
+    allows_negative: bool = True
+
+    def optional(self, position: int) -> Value | None:
+        self.read.add(position)
+        return super().optional(position)
+
+    def ranked(self, position: int, least: int, most: int | None = None) -> Value:
+        x = self[position]
+        if x.ndim < least or (most is not None and x.ndim > most):
+            ranks = " or more" if most is None else f" to {most}" * (most > least)
+            raise ModelError(f"input {position} must be of rank {least}{ranks}, got {x.shape}")
+        return x
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self.attributes.get(name, default)
+        """An attribute. ``default`` stands in where this opset has no default of its own."""
+        self.read.add(name)
+        value = self.attributes.get(name, self.defaults.get(name))
+        return default if value is None else value
+
+    def choice(self, name: str, options: Sequence[Any]) -> Any:
+        """An attribute that must be one of ``options``, of which the first stands in."""
+        supported(name, value := self.get(name, options[0]), options)
+        return value
+
+    def flag(self, name: str) -> bool:
+        return bool(self.choice(name, (0, 1)))
+
+    def ignore(self, *keys: str | int) -> None:
+        """Accepts attributes and inputs that cannot change this node's results."""
+        self.read.update(keys)
 
     def setting(self, position: int, name: str = "", default: Any = None) -> Any:
-        """A constant input as Python numbers. Older opsets have it as the attribute ``name``."""
-        value = self.optional(position)
-        return self.get(name, default) if value is None else value.data.tolist()
+        """A constant input as a list of numbers. Older opsets have it as the attribute ``name``."""
+        if self.optional(position) is None:
+            return self.get(name, default)
+        return self.ranked(position, 0, 1).data.ravel().tolist()
 
     def number(self, position: int, name: str = "", default: Any = None) -> Any:
-        value = self.optional(position)
-        return self.get(name, default) if value is None else value.data.item()
+        if (value := self.optional(position)) is None:
+            return self.get(name, default)
+        if value.info.size != 1:
+            raise ModelError(f"input {position} must be one number, got the shape {value.shape}")
+        return value.data.item()
+
+    def require_all_read(self) -> None:
+        for name, value in self.attributes.items():
+            if name not in self.read and value != self.defaults[name]:
+                raise ModelError(f"the attribute {name}={value!r:.60} is not supported here")
+        for position, x in enumerate(self.inputs):
+            if position not in self.read and x is not None and x.info.size:
+                raise ModelError(f"input {position} is not supported here")
 
 
 # None leaves the node to the function that ONNX defines it by.
 Converter = Callable[[Call], Value | Sequence[Value] | None]
+
+
+def widened(x: Value) -> Value:
+    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+
+def in_float32(convert: Callable[[Call], Value], call: Call) -> Value:
+    """For a conversion in several steps: float16 is rounded once, as the first input's type."""
+    wide = replace(call, inputs=[x and widened(x) for x in call.inputs])
+    return cast(convert(wide), call[0].dtype)
+
+
+def counted(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
+    if len(values) != count:
+        raise ModelError(f"{name} must have {count} elements, got {len(values)}")
+    return values
+
+
+def require_broadcast(x: Value, shape: tuple[int, ...]) -> None:
+    if broadcast(x.shape, shape) != shape:
+        raise ModelError(f"an input of the shape {x.shape} does not broadcast to {shape}")
+
+
+def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
+    found = [axis_in(axis, rank) for axis in axes]
+    if len(set(found)) < len(found):
+        raise ModelError(f"the axes {list(axes)} repeat")
+    return found

@@ -1,40 +1,42 @@
 """The quantized operators that ONNX Runtime's quantizer adds, in the domain com.microsoft.
 
-Each is a standard operator between conversions, which a pass turns into one quantized operator.
+Most are a standard operator between conversions, which a pass turns into one quantized operator.
 """
 
 from dataclasses import replace
 from functools import partial
 
+from onnx import AttributeProto
+
 from ... import ops
-from ..._tensor_info import FLOAT32, OutputInfo
-from .._forms import cast, quantized_as
-from .._source import supported
+from ..._tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
+from .._forms import permute, quantized_as
 from .._values import Value, apply
-from . import _elementwise, _layers, _movement, _reductions
+from . import _elementwise, _layers, _movement, _quantized, _reductions
 from ._call import Call, Converter
-from ._quantized import quantization_of
+from ._quantized import has_one_zero_point, linear_operands, quantization_of, rescaled_product
+from ._schemas import Attribute, Input, Schema, standard_schema
+
+DOMAIN = "com.microsoft"
 
 _STANDARD = (
     _elementwise.CONVERTERS | _layers.CONVERTERS | _movement.CONVERTERS | _reductions.CONVERTERS
 )
 
 
-def _real(call: Call, position: int, axis: int = 1) -> Value:
+def _real(call: Call, position: int) -> Value:
     """Of the codes at ``position``, whose scale and zero point follow them."""
-    quantization = quantization_of(call[position + 1], call.optional(position + 2), axis)
+    quantization = quantization_of(call[position + 1], call.optional(position + 2), 1)
     return apply(ops.Dequantize(), quantized_as(call[position], quantization))
 
 
 def _standard(name: str, call: Call, operands: list[Value | None], scale: int, codes: int) -> Value:
     """The result's scale is the input ``scale``, and its type that of the input ``codes``."""
-    supported("channels_last", call.get("channels_last", 0), [0])
-    real = _STANDARD[name](replace(call, inputs=operands, opset=call.get("opset", call.opset)))
+    inner = replace(call, inputs=operands, opset=call.get("opset", call.opset), read=set())
+    real = _STANDARD[name](inner)
     assert isinstance(real, Value)
-    if call.optional(scale) is None:
-        return real
-    zero_point = call.optional(scale + 1)
-    dst = OutputInfo((zero_point or call[codes]).dtype, quantization_of(call[scale], zero_point, 1))
+    call.read |= inner.read & call.attributes.keys()
+    dst = OutputInfo(call[codes].dtype, quantization_of(call[scale], call.optional(scale + 1), 1))
     return quantized_as(apply(ops.Quantize(), real, dst=dst), None)
 
 
@@ -46,25 +48,93 @@ def _concat(call: Call) -> Value:
     return _standard("Concat", call, [_real(call, n) for n in range(2, len(call.inputs), 3)], 0, 2)
 
 
+def _where(call: Call) -> Value:
+    return _standard("Where", call, [call[0], _real(call, 1), _real(call, 4)], 7, 1)
+
+
 def _gemm(call: Call) -> Value:
-    codes = call.optional(6)
-    bias = codes and cast(codes, FLOAT32) * (call[1] * call[4] * call.get("alpha", 1))
-    weights = _real(call, 3, axis=0 if call.get("transB") else 1)
-    return _standard("Gemm", call, [_real(call, 0), weights, bias], 7, 0)
+    lhs, rhs, bias = call.ranked(0, 2, 2), call.ranked(3, 2, 2), call.optional(6)
+    flips, alpha = (call.flag("transA"), call.flag("transB")), call.get("alpha")
+    lhs_order, rhs_order = ((1, 0) if flip else (0, 1) for flip in flips)
+    is_vector = bias is None or bias.shape == (rhs.shape[rhs_order[1]],)
+    if alpha != 1 or not (is_vector and call.optional(7) and has_one_zero_point(call)):
+        operands = permute(lhs, lhs_order), permute(rhs, rhs_order)
+        return rescaled_product(call, operands, bias, 7, gain=alpha)
+    lhs, rhs, dst = linear_operands(call, rhs_order[1], 7)
+    src, weights = permute(lhs, lhs_order), permute(rhs, rhs_order[::-1])
+    return quantized_as(apply(ops.FullyConnected(), src, weights=weights, bias=bias, dst=dst), None)
 
 
-_OPERANDS = {
-    "Add": 2,
-    "AveragePool": 1,
-    "GlobalAveragePool": 1,
-    "LeakyRelu": 1,
-    "Mul": 2,
-    "Sigmoid": 1,
-    "Softmax": 1,
+def _scaling(name: str, variable: str = "T") -> list[Input]:
+    return [
+        Input(f"{name}_scale", "scale", [FLOAT32]),
+        Input(f"{name}_zero_point", variable, BYTES, is_optional=True),
+    ]
+
+
+def _codes(name: str, variable: str = "T") -> list[Input]:
+    return [Input(name, variable, BYTES), *_scaling(name, variable)]
+
+
+def _integer(default: int | None = None) -> Attribute:
+    return Attribute(AttributeProto.INT, default, is_required=default is None)
+
+
+def _unary(**attributes: Attribute) -> Schema:
+    return Schema([*_codes("X"), *_scaling("Y")], attributes)
+
+
+_BINARY = Schema([*_codes("A"), *_codes("B"), *_scaling("C")], {})
+_SCALE = Input("scale", "F", FLOATS)
+_ZERO_POINT = Input("zero_point", "T", (*QUANTIZED, INT32), is_optional=True)
+
+# The onnx package has no schemas of this domain. These follow ONNX Runtime's.
+_OPERATORS: dict[str, tuple[Converter, Schema]] = {
+    "DequantizeLinear": (
+        _quantized.CONVERTERS["DequantizeLinear"],
+        Schema([Input("x", "T", _ZERO_POINT.dtypes), _SCALE, _ZERO_POINT], {"axis": _integer(1)}),
+    ),
+    "QGemm": (
+        _gemm,
+        Schema(
+            [*_codes("A", "TA"), *_codes("B", "TB"), Input("C", "TC", [INT32], is_optional=True)]
+            + [x._replace(is_optional=True) for x in _scaling("Y")],
+            {
+                "alpha": Attribute(AttributeProto.FLOAT, 1.0),
+                "transA": _integer(0),
+                "transB": _integer(0),
+            },
+        ),
+    ),
+    "QLinearAdd": (partial(_linear, "Add", 2), _BINARY),
+    "QLinearAveragePool": (
+        partial(_linear, "AveragePool", 1),
+        _unary(**standard_schema("AveragePool", 19).attributes, channels_last=_integer(0)),
+    ),
+    "QLinearConcat": (
+        _concat,
+        Schema([*_scaling("Y"), *_codes("X")], {"axis": _integer()}, repeated=3),
+    ),
+    "QLinearGlobalAveragePool": (
+        partial(_linear, "GlobalAveragePool", 1),
+        _unary(channels_last=_integer(0)),
+    ),
+    "QLinearLeakyRelu": (
+        partial(_linear, "LeakyRelu", 1),
+        _unary(**standard_schema("LeakyRelu", 16).attributes),
+    ),
+    "QLinearMul": (partial(_linear, "Mul", 2), _BINARY),
+    "QLinearSigmoid": (partial(_linear, "Sigmoid", 1), _unary()),
+    "QLinearSoftmax": (partial(_linear, "Softmax", 1), _unary(axis=_integer(-1), opset=_integer())),
+    "QLinearWhere": (
+        _where,
+        Schema([Input("condition", "B", [BOOL]), *_codes("X"), *_codes("Y"), *_scaling("Z")], {}),
+    ),
+    "QuantizeLinear": (
+        _quantized.CONVERTERS["QuantizeLinear"],
+        Schema([Input("x", "F", FLOATS), _SCALE, _ZERO_POINT], {"axis": _integer(1)}),
+    ),
 }
 
-CONVERTERS: dict[str, Converter] = {
-    **{f"com.microsoft.QLinear{name}": partial(_linear, name, n) for name, n in _OPERANDS.items()},
-    "com.microsoft.QGemm": _gemm,
-    "com.microsoft.QLinearConcat": _concat,
-}
+CONVERTERS = {f"{DOMAIN}.{name}": converter for name, (converter, _) in _OPERATORS.items()}
+SCHEMAS = {f"{DOMAIN}.{name}": schema for name, (_, schema) in _OPERATORS.items()}

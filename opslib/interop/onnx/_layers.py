@@ -1,6 +1,5 @@
 """ONNX's products, and its operators on images."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,37 +9,54 @@ import numpy as np
 from ... import ops
 from ..._arrays import ceil_div
 from ..._errors import ModelError
-from ..._tensor_info import OutputInfo
+from ..._tensor_info import FLOAT16, INT64, OutputInfo
 from .. import _forms as forms
-from .._forms import TO_NHWC, axis_in, permute, reshape, through_nhwc
-from .._source import supported
-from .._values import Value, apply
-from ._call import Call, Converter
+from .._forms import TO_NHWC, permute, reshape, through_nhwc
+from .._values import Value, apply, constant
+from ._call import Call, Converter, counted, in_float32, require_broadcast
+from ._movement import gathered
 
 
-def _in_plane(values: Sequence[Any] | None, default: Any) -> tuple[Any, ...]:
+def in_plane(values: Sequence[Any] | None, default: Any) -> tuple[Any, ...]:
     """One value for each of two axes. A row is an image one cell high."""
     return (default, default, *(values or ()))[-2:]
 
 
+def _per_axis(call: Call, name: str, default: int, each: int = 1) -> Sequence[int]:
+    """An attribute with ``each`` numbers for each spatial axis, none below ``default``."""
+    count = each * (call.ranked(0, 3).ndim - 2)
+    values = counted(name, call.get(name) or [default] * count, count)
+    if min(values) < default:
+        raise ModelError(f"{name} must be at least {default}, got {values}")
+    return values
+
+
+def _auto_pad(call: Call) -> str:
+    return call.choice("auto_pad", ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")) or "NOTSET"
+
+
 def _halves(total: int, call: Call) -> tuple[int, int]:
     lesser = total // 2
-    upper = call.get("auto_pad") == "SAME_UPPER"
+    upper = _auto_pad(call) == "SAME_UPPER"
     return (lesser, total - lesser) if upper else (total - lesser, lesser)
 
 
 def _geometry(call: Call, taps: Sequence[int]) -> tuple[dict[str, Any], list[int]]:
     """The stride, dilation and explicit padding of a window, and how far it reaches."""
-    stride, dilation = (_in_plane(call.get(name), 1) for name in ("strides", "dilations"))
-    pads = call.get("pads", []) if call.get("auto_pad", "NOTSET") in ("NOTSET", "") else []
-    ends = _in_plane(pads[: len(pads) // 2], 0), _in_plane(pads[len(pads) // 2 :], 0)
-    reaches = [d * (k - 1) + 1 for d, k in zip(dilation, _in_plane(taps, 1), strict=True)]
+    stride, dilation = (in_plane(_per_axis(call, name, 1), 1) for name in ("strides", "dilations"))
+    if list(taps) != (stated := call.get("kernel_shape") or list(taps)):
+        raise ModelError(f"kernel_shape is {stated}, but the weights have {list(taps)}")
+    pads = _per_axis(call, "pads", 0, each=2)
+    if any(pads) and _auto_pad(call) != "NOTSET":
+        raise ModelError("pads cannot be given together with auto_pad")
+    ends = in_plane(pads[: len(pads) // 2], 0), in_plane(pads[len(pads) // 2 :], 0)
+    reaches = [d * (k - 1) + 1 for d, k in zip(dilation, in_plane(taps, 1), strict=True)]
     padding = list(zip(*ends, strict=True))
     return {"stride": stride, "dilation": dilation, "padding": padding}, reaches
 
 
 def _is_same(call: Call) -> bool:
-    return bool(call.get("auto_pad", "").startswith("SAME"))
+    return _auto_pad(call).startswith("SAME")
 
 
 def _window(call: Call, x: Value, taps: Sequence[int]) -> dict[str, Any]:
@@ -56,6 +72,8 @@ def _window(call: Call, x: Value, taps: Sequence[int]) -> dict[str, Any]:
 def convolve(
     call: Call, x: Value, weights: Value, bias: Value | None, dst: OutputInfo | None = None
 ) -> Value:
+    counted("the shape of the weights", weights.shape, x.ndim)
+
     def layer(images: Value) -> Value:
         op = ops.Conv2d(groups=call.get("group", 1), **_window(call, images, weights.shape[2:]))
         return apply(
@@ -66,13 +84,19 @@ def convolve(
 
 
 def _transposed_convolution(call: Call) -> Value:
+    rank = call[0].ndim
+
     def layer(images: Value) -> Value:
-        groups, planes = call.get("group", 1), forms.as_planes(call[1])
+        groups, planes = call.get("group", 1), forms.as_planes(call.ranked(1, rank, rank))
         weights = forms.filters_first(planes, groups)
-        window, reaches = _geometry(call, planes.shape[2:])
-        extra = list(_in_plane(call.get("output_padding"), 0))
-        if _is_same(call) or "output_shape" in call.attributes:
-            given = _in_plane(call.get("output_shape", [])[2 - call[0].ndim :], None)
+        window, reaches = _geometry(call, call[1].shape[2:])
+        extra = list(in_plane(_per_axis(call, "output_padding", 0), 0))
+        if (shape := call.get("output_shape")) or _is_same(call):
+            # The shape may come with the batch and the channels before it.
+            sizes = shape and counted("output_shape", shape[2 * (len(shape) == rank) :], rank - 2)
+            if sizes and min(sizes) < 1:
+                raise ModelError(f"output_shape must be positive, got {shape}")
+            given = in_plane(sizes, None)
             for axis, (size, step) in enumerate(
                 zip(images.shape[1:3], window["stride"], strict=True)
             ):
@@ -88,13 +112,16 @@ def _transposed_convolution(call: Call) -> Value:
 
 
 def _pool(kind: Any, call: Call) -> Value:
+    # It orders MaxPool's indices, an output that is refused.
+    call.ignore("storage_order")
+
     def layer(images: Value) -> Value:
-        taps = call.get("kernel_shape")
+        taps = counted("kernel_shape", call.get("kernel_shape"), call[0].ndim - 2)
         op = ops.Pool2d(
             kind,
-            size=_in_plane(taps, 1),
-            ceil_mode=call.get("ceil_mode", 0) and call.get("auto_pad", "NOTSET") == "NOTSET",
-            exclude_padding=not call.get("count_include_pad"),
+            size=in_plane(taps, 1),
+            ceil_mode=call.flag("ceil_mode") and not _is_same(call),
+            exclude_padding=not call.flag("count_include_pad"),
             **_window(call, images, taps),
         )
         if images.dtype.kind == "f":
@@ -106,98 +133,52 @@ def _pool(kind: Any, call: Call) -> Value:
 
 def _gemm(call: Call) -> Value:
     alpha, beta, term = call.get("alpha", 1), call.get("beta", 1), call.optional(2)
-    lhs, rhs, flips = call[0], call[1], (call.get("transA", 0), call.get("transB", 0))
-    if rhs.is_constant and lhs.ndim == rhs.ndim == 2 and lhs.dtype.kind == "f" and not flips[0]:
-        weights, bias = rhs if flips[1] else permute(rhs, (1, 0)), None
-        if term is not None and term.shape == weights.shape[:1] and alpha == beta == 1:
-            bias, term = term, None
-        result = apply(ops.FullyConnected(), lhs, weights=weights, bias=bias)
+    lhs, rhs = call[0], call.ranked(1, 2, 2)
+    flips = call.flag("transA"), call.flag("transB")
+    is_layer = rhs.is_constant and lhs.ndim == 2 and lhs.dtype.kind == "f" and not flips[0]
+    weights, bias = rhs if flips[1] else permute(rhs, (1, 0)), None
+    if is_layer and term is not None and term.shape == weights.shape[:1] and alpha == beta == 1:
+        bias, term = term, None
+    if lhs.dtype == FLOAT16 and (alpha != 1 or term is not None):
+        return in_float32(_gemm, call)
+    if is_layer:
+        product = apply(ops.FullyConnected(), lhs, weights=weights, bias=bias)
     else:
-        result = apply(ops.MatMul(flips[0], transpose_rhs=flips[1]), lhs=lhs, rhs=rhs)
-    if result.dtype.kind != "f" and (alpha % 1 or beta % 1):
-        raise ModelError("a fractional alpha or beta is not supported on integers")
-    result = result if alpha == 1 else result * alpha
-    return result if term is None or not beta else result + (term if beta == 1 else term * beta)
+        product = apply(ops.MatMul(flips[0], transpose_rhs=flips[1]), lhs=lhs, rhs=rhs)
+    if lhs.dtype.kind != "f" and any(x % 1 or abs(x) >= 2**31 for x in (alpha, beta)):
+        raise ModelError(f"alpha and beta must be values of {lhs.dtype}, got {alpha} and {beta}")
+    result = product if alpha == 1 else product * alpha
+    if term is None or not beta:
+        return result
+    require_broadcast(term, product.shape)
+    return result + (term if beta == 1 else term * beta)
 
 
-def _resize(call: Call) -> Value:
-    x, mode = call[0], call.get("mode", "nearest")
-    supported("mode", mode, ("nearest", "linear", "bilinear"))
-    supported("antialias", call.get("antialias", 0), [0])
-    is_old = call.opset < 11
-    coordinates = call.get(
-        "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
-    )
-    axes = [axis_in(axis, x.ndim) for axis in call.get("axes", range(x.ndim))]
-    sizes, scales = _resized_sizes(call, axes, call.setting(1 if is_old else 2, "scales"))
-    region = call.setting(1) if coordinates == "tf_crop_and_resize" else None
-    spans = {n: tuple(region[i :: len(axes)]) for i, n in enumerate(axes)} if region else {}
-    if region and not call.setting(3):
-        sizes = {n: math.floor(x.shape[n] * (spans[n][1] - spans[n][0]) * scales[n]) for n in axes}
-
-    def settings(*plane: int) -> dict[str, Any]:
-        return {
-            "size": _in_plane([sizes[n] for n in plane], 1),
-            "scale": _in_plane([scales[n] for n in plane], 1) if scales else None,
-            "region": _in_plane([spans[n] for n in plane], (0, 1)) if spans else None,
-            "mode": "nearest" if mode == "nearest" else "bilinear",
-            "coordinates": coordinates,
-            "nearest": call.get(
-                "nearest_mode", _old_rounding(scales) if is_old else "round_prefer_floor"
-            ),
-            "fill": call.get("extrapolation_value", 0) if spans else 0,
-        }
-
-    changed = sorted(
-        n
-        for n in axes
-        if (sizes[n], scales.get(n, 1), spans.get(n, (0, 1))) != (x.shape[n], 1, (0, 1))
-    )
-    if x.ndim == 4 and changed == [2, 3]:
-        return through_nhwc(partial(apply, ops.Resize(**settings(2, 3))), x)
-    # Both modes are separable, so any other axes can go one at a time.
-    for axis in changed:
-        before, after = x.shape[:axis], x.shape[axis + 1 :]
-        rows = reshape(x, (math.prod(before), 1, x.shape[axis], math.prod(after)))
-        x = reshape(apply(ops.Resize(**settings(axis)), rows), (*before, sizes[axis], *after))
-    return x
-
-
-def _old_rounding(scales: dict[int, float]) -> str:
-    return "ceil" if any(scale < 1 for scale in scales.values()) else "floor"
-
-
-def _resized_sizes(
-    call: Call, axes: list[int], factors: list[float] | None
-) -> tuple[dict[int, int], dict[int, float]]:
-    """By axis. There are no scales if they are just the ratios of the sizes."""
-    shape, policy = call[0].shape, call.get("keep_aspect_ratio_policy", "stretch")
-    if factors:
-        scales = dict(zip(axes, factors, strict=True))
-        return {n: int(np.float32(shape[n]) * np.float32(scales[n])) for n in axes}, scales
-    sizes = dict(zip(axes, call.setting(3), strict=True))
-    if policy == "stretch":
-        return sizes, {}
-    scale = (min if policy == "not_larger" else max)(sizes[n] / shape[n] for n in axes)
-    return {n: int(scale * shape[n] + 0.5) for n in axes}, dict.fromkeys(axes, scale)
+def _image_numbers(call: Call, indices: Value) -> Value:
+    """A column of ``indices`` as floats. One that names no image of the batch is an error."""
+    numbers = constant(np.arange(call.ranked(0, 4, 4).shape[0]), call[1].dtype)
+    return gathered(ops.Gather(), numbers, reshape(indices, (indices.info.size, 1)), False)
 
 
 def _roi_align(call: Call) -> Value:
-    supported("mode", call.get("mode", "avg"), ["avg"])
-    mode = call.get("coordinate_transformation_mode", "half_pixel" if call.opset >= 16 else "")
+    call.choice("mode", ["avg"])
+    mode = call.choice("coordinate_transformation_mode", ("output_half_pixel", "half_pixel"))
     op = ops.RoiAlign(
         (call.get("output_height", 1), call.get("output_width", 1)),
         spatial_scale=call.get("spatial_scale", 1),
         sampling_ratio=call.get("sampling_ratio", 0),
         aligned=mode == "half_pixel",
     )
-    rois = forms.concat([reshape(forms.cast(call[2], call[1].dtype), (-1, 1)), call[1]], 1)
+    rois = forms.concat([_image_numbers(call, call[2]), call[1]], 1)
     return through_nhwc(partial(apply, op, rois=rois), call[0])
 
 
 def _roi_pool(call: Call) -> Value:
-    op = ops.RoiPool(call.get("pooled_shape"), spatial_scale=call.get("spatial_scale", 1))
-    return through_nhwc(partial(apply, op, rois=call[1]), call[0])
+    size = counted("pooled_shape", call.get("pooled_shape"), 2)
+    op = ops.RoiPool(size, spatial_scale=call.get("spatial_scale", 1))
+    images, boxes = forms.split(call[1], [1, 4], 1)
+    rois = forms.concat([_image_numbers(call, forms.cast(images, INT64)), boxes], 1)
+    return through_nhwc(partial(apply, op, rois=rois), call[0])
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -207,8 +188,6 @@ CONVERTERS: dict[str, Converter] = {
     "Gemm": _gemm,
     "MatMul": lambda call: apply(ops.MatMul(), lhs=call[0], rhs=call[1]),
     "MaxPool": partial(_pool, "max"),
-    "MaxRoiPool": _roi_pool,
-    "Resize": _resize,
-    "RoiAlign": _roi_align,
-    "Upsample": _resize,
+    "MaxRoiPool": partial(in_float32, _roi_pool),
+    "RoiAlign": partial(in_float32, _roi_align),
 }

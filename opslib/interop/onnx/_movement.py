@@ -1,6 +1,7 @@
 """ONNX's operators that make constants, or move elements."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,15 +10,19 @@ import numpy as np
 from ... import ops
 from ..._arrays import ceil_div
 from ..._errors import ModelError
-from ..._tensor_info import FLOAT32, INT64
+from ..._tensor_info import FLOAT32, INT64, TensorInfo
+from ...ops._rules import broadcast
+from ...ops.gather import Indexing
 from .. import _forms as forms
 from .._forms import axis_in, reshape
 from .._values import Value, apply, constant
-from ._call import Call, Converter, constant_of, dtype_of
+from ._call import Call, Converter, counted, distinct_axes
+from ._tensors import constant_of, dtype_of
 
 
 def _constant(call: Call) -> Value:
-    ((name, value),) = call.attributes.items()
+    (name,) = counted("its list of attributes", list(call.attributes), 1)
+    value = call.get(name)
     if name == "value":
         return constant_of(value)
     if not name.startswith(("value_int", "value_float")):
@@ -32,23 +37,42 @@ def _constant_of_shape(call: Call) -> Value:
 
 def _eye_like(call: Call) -> Value:
     dtype = dtype_of(call.get("dtype")) if "dtype" in call.attributes else call[0].dtype
-    height, width = call[0].shape
-    return constant(np.eye(height, width, call.get("k", 0)), dtype)
+    height, width = call.ranked(0, 2, 2).shape
+    return constant(np.eye(height, width, call.get("k"), dtype))
 
 
 def _reshape(call: Call) -> Value:
     x, sizes = call[0], call.setting(1)
-    keeps = not call.get("allowzero")
+    keeps = not call.flag("allowzero")
+    if keeps and 0 in sizes[x.ndim :]:
+        raise ModelError(f"the shape {sizes} copies a size that {x.shape} does not have")
     return reshape(x, [x.shape[n] if keeps and not size else size for n, size in enumerate(sizes)])
 
 
+def _expand(call: Call) -> Value:
+    if (shape := broadcast(call[0].shape, sizes := call.setting(1))) is None:
+        raise ModelError(f"the shape {call[0].shape} does not broadcast with {sizes}")
+    return apply(ops.BroadcastTo(shape), call[0])
+
+
+def _squeeze(call: Call) -> Value:
+    x, axes = call[0], call.setting(1, "axes")
+    if any(x.shape[axis_in(axis, x.ndim)] != 1 for axis in axes or ()):
+        raise ModelError(f"the axes {axes} of {x.shape} are not all of size 1")
+    return forms.squeeze(x, axes)
+
+
+def _unsqueeze(call: Call) -> Value:
+    axes = call.setting(1, "axes")
+    return forms.unsqueeze(call[0], distinct_axes(axes, call[0].ndim + len(axes)))
+
+
 def _slice(call: Call) -> Value:
-    x, starts, stops = call[0], call.setting(1, "starts"), call.setting(2, "ends")
-    axes, steps = (
-        call.setting(3, "axes", range(len(starts))),
-        call.setting(4, "", [1] * len(starts)),
-    )
-    slices = {}
+    x, starts = call[0], call.setting(1, "starts")
+    count, slices = len(starts), {}
+    stops = counted("ends", call.setting(2, "ends"), count)
+    axes = distinct_axes(counted("axes", call.setting(3, "axes", range(count)), count), x.ndim)
+    steps = counted("steps", call.setting(4, "", [1] * count), count)
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         # Going down from before the first element, NumPy gives nothing and ONNX that element.
         size = x.shape[axis]
@@ -57,53 +81,84 @@ def _slice(call: Call) -> Value:
 
 
 def _split(call: Call) -> list[Value]:
-    axis, count = call.get("axis", 0), call.get("num_outputs", call.outputs)
+    axis, count = axis_in(call.get("axis"), call[0].ndim), len(call.outputs)
+    if call.get("num_outputs", count) != count:
+        raise ModelError(f"num_outputs is {call.get('num_outputs')}, but it has {count} outputs")
     length = call[0].shape[axis]
     each = ceil_div(length, count)
     sizes = call.setting(1, "split") or [min(each, length - n * each) for n in range(count)]
-    return forms.split(call[0], sizes, axis)
+    return forms.split(call[0], counted("split", sizes, count), axis)
 
 
 def _pad(call: Call) -> Value:
-    x, pads, mode = call[0], call.setting(1, "pads"), call.get("mode", "constant")
-    axes = [axis_in(axis, x.ndim) for axis in call.setting(3, "", range(x.ndim))]
+    x, mode = call[0], call.choice("mode", ("constant", "reflect", "edge", "wrap"))
+    axes = distinct_axes(call.setting(3, "", range(x.ndim)), x.ndim)
+    pads = counted("pads", call.setting(1, "pads"), 2 * len(axes))
     ends = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    # This refuses a result with a negative size, or one too large to index.
+    TensorInfo([size + sum(ends.get(axis, ())) for axis, size in enumerate(x.shape)], x.dtype)
     crops = {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in ends.items()}
     widths = [[max(width, 0) for width in ends.get(axis, (0, 0))] for axis in range(x.ndim)]
     if mode == "constant":
         return forms.sliced(apply(ops.Pad(widths, value=call.number(2, "value", 0)), x), crops)
+    call.ignore(2, "value")
     x = forms.sliced(x, crops)
     if mode == "reflect" and all(max(pair) < n for pair, n in zip(widths, x.shape, strict=True)):
         return apply(ops.Pad(widths, mode=mode), x)
     for axis, pair in enumerate(widths):
         if any(pair):
-            x = apply(
-                ops.Gather(axis), x, indices=constant(np.pad(range(x.shape[axis]), pair, mode))
-            )
+            if not x.shape[axis] or max(pair) >= 2**31:
+                raise ModelError(f"an axis of size {x.shape[axis]} cannot be padded by {pair}")
+            indices = np.pad(np.arange(x.shape[axis]), pair, mode)
+            x = apply(ops.Gather(axis), x, indices=constant(indices))
     return x
 
 
 def _blocks(kind: Any, call: Call) -> Value:
-    op = kind(call.get("blocksize"), order=call.get("mode", "dcr"))
-    return forms.through_nhwc(partial(apply, op), call[0])
+    op = kind(call.get("blocksize"), order=call.choice("mode", ("DCR", "CRD")))
+    return forms.through_nhwc(partial(apply, op), call.ranked(0, 4, 4))
 
 
 def _triangle(call: Call) -> Value:
-    x, diagonal = call[0], call.number(1, "", 0)
+    x, diagonal = call.ranked(0, 2), call.number(1, "", 0)
     offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
-    kept = offsets >= diagonal if call.get("upper", 1) else offsets <= diagonal
+    kept = offsets >= diagonal if call.flag("upper") else offsets <= diagonal
     return forms.select(constant(kept), x, 0)
 
 
 def _one_hot(call: Call) -> Value:
+    if not 1 <= call.number(1) < 2**31:
+        raise ModelError(f"the depth must be from 1 to 2**31 - 1, got {call.number(1)}")
     indices, depth = forms.cast(call[0], INT64), math.trunc(call.number(1))
     off, on = (reshape(value, ()) for value in forms.split(call[2], 2, 0))
     wrapped = forms.select(forms.compare("less", indices, 0), indices + depth, indices)
     return forms.one_hot(wrapped, depth, on, off, call.get("axis", -1))
 
 
+def _range(call: Call) -> Value:
+    # The elements are worked out in float64, and rounded once.
+    call.ignore("stash_type")
+    return forms.counting(*call.operands)
+
+
+def gathered(op: Indexing, src: Value, indices: Value, allows_negative: bool) -> Value:
+    """An index out of range is an error. Constant indices are checked now, and not on each run."""
+    checked = replace(op, out_of_range="error", allow_negative=allows_negative)
+    result = apply(checked, src, indices=indices)
+    if not indices.is_constant:
+        return result
+    if isinstance(op, ops.GatherNd):
+        sizes = np.array(src.shape[op.batch_dims :][: indices.shape[-1]])
+    else:
+        sizes = np.array(src.shape[op.axis])  # type: ignore[attr-defined]
+    given = indices.data
+    if (outside := given[(given >= sizes) | (given < -sizes * allows_negative)]).size:
+        raise ModelError(f"the index {outside[0]} is out of range for the size {sizes}")
+    return apply(op, src, indices=indices)
+
+
 def _gather(kind: Any, attribute: str, call: Call) -> Value:
-    return apply(kind(call.get(attribute, 0)), call[0], indices=call[1])
+    return gathered(kind(call.get(attribute, 0)), call[0], call[1], call.allows_negative)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -111,9 +166,7 @@ CONVERTERS: dict[str, Converter] = {
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": partial(_blocks, ops.DepthToSpace),
-    "Expand": lambda call: apply(
-        ops.BroadcastTo(np.broadcast_shapes(call[0].shape, call.setting(1))), call[0]
-    ),
+    "Expand": _expand,
     "EyeLike": _eye_like,
     "Flatten": lambda call: reshape(
         call[0], apply(ops.Flatten(call.get("axis", 1)), call[0]).shape
@@ -123,16 +176,16 @@ CONVERTERS: dict[str, Converter] = {
     "GatherND": partial(_gather, ops.GatherNd, "batch_dims"),
     "OneHot": _one_hot,
     "Pad": _pad,
-    "Range": lambda call: forms.counting(*call.operands),
+    "Range": _range,
     "Reshape": _reshape,
     "Shape": lambda call: constant(call[0].shape[call.get("start") : call.get("end")], INT64),
     "Size": lambda call: constant(call[0].info.size, INT64),
     "Slice": _slice,
     "SpaceToDepth": partial(_blocks, ops.SpaceToDepth),
     "Split": _split,
-    "Squeeze": lambda call: forms.squeeze(call[0], call.setting(1, "axes")),
+    "Squeeze": _squeeze,
     "Tile": lambda call: apply(ops.Tile(call.setting(1)), call[0]),
     "Transpose": lambda call: forms.permute(call[0], call.get("perm", range(call[0].ndim)[::-1])),
     "Trilu": _triangle,
-    "Unsqueeze": lambda call: forms.unsqueeze(call[0], np.ravel(call.setting(1, "axes")).tolist()),
+    "Unsqueeze": _unsqueeze,
 }

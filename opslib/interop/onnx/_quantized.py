@@ -1,14 +1,30 @@
 """ONNX's quantized operators. Its tensors are plain integers, with their scales beside them."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ... import ops
-from ..._tensor_info import FLOAT32, INT32, QUANTIZED, UINT8, OutputInfo, QuantizationInfo
+from ..._arrays import ceil_div
+from ..._errors import ModelError
+from ..._tensor_info import (
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    QUANTIZED,
+    UINT8,
+    OutputInfo,
+    QuantizationInfo,
+)
 from .. import _forms as forms
-from .._forms import activate, cast, quantized_as
+from .._forms import activate, axis_in, cast, quantized_as
+from .._source import supported
 from .._values import Value, apply, constant
-from ._call import Call, Converter, dtype_of
+from ._call import Call, Converter, require_broadcast
 from ._layers import convolve
+from ._tensors import dtype_of
 
 
 def quantization_of(scale: Value, zero_point: Value | None, axis: int) -> QuantizationInfo:
@@ -20,41 +36,60 @@ def quantization_of(scale: Value, zero_point: Value | None, axis: int) -> Quanti
 
 def _fixed_quantization(call: Call) -> QuantizationInfo | None:
     """None if the scales are blocked, computed or out of the ordinary."""
-    scale, zero_point = call[1], call.optional(2)
+    scale, zero_point, axis = call[1], call.optional(2), call.get("axis", 1)
     if call.get("block_size") or not all(x.is_constant for x in (scale, zero_point) if x):
         return None
     if scale.dtype != FLOAT32 or not (np.isfinite(scale.data) & (scale.data > 0)).all():
         return None
-    return quantization_of(scale, zero_point, call.get("axis", 1))
+    return quantization_of(scale, zero_point, axis)
 
 
 def _spread(parameter: Value, call: Call) -> Value:
     """A scale or a zero point, shaped to meet each element."""
     x, axis = call[0], call.get("axis", 1)
-    if block := call.get("block_size"):
-        blocks = constant(np.arange(x.shape[axis]) // block)
-        return apply(ops.Gather(axis), parameter, indices=blocks)
-    single = parameter.info.size == 1
-    return forms.reshape(parameter, ()) if single else forms.along(parameter, axis, x.ndim)
+    if not (block := call.get("block_size")):
+        return _per_channel(parameter, x, axis)
+    axis = axis_in(axis, x.ndim)
+    shape = tuple(ceil_div(n, block) if at == axis else n for at, n in enumerate(x.shape))
+    if block < 0 or parameter.shape != shape:
+        raise ModelError(f"blocks of {block} in {x.shape} do not match the shape {parameter.shape}")
+    return apply(ops.Gather(axis), parameter, indices=constant(np.arange(x.shape[axis]) // block))
+
+
+def _per_channel(parameter: Value, x: Value, axis: int) -> Value:
+    if parameter.info.size == 1:
+        return forms.reshape(parameter, ())
+    require_broadcast(shaped := forms.along(parameter, axis, x.ndim), x.shape)
+    return shaped
 
 
 def _quantize(call: Call) -> Value:
+    # It concerns only the 8-bit floats.
+    call.ignore("saturate")
     x, zero_point, code = call[0], call.optional(2), call.get("output_dtype")
-    dtype = zero_point.dtype if zero_point else dtype_of(code) if code else UINT8
-    if quantization := _fixed_quantization(call):
+    dtype = dtype_of(code) if code else zero_point.dtype if zero_point else UINT8
+    if zero_point and zero_point.dtype != dtype:
+        raise ModelError(f"output_dtype is {dtype}, but the zero point is {zero_point.dtype}")
+    if dtype not in QUANTIZED:
+        raise ModelError(f"quantizing to {dtype} is not supported")
+    precision = dtype_of(call.get("precision")) if call.get("precision") else FLOAT32
+    supported("precision", precision.name, (FLOAT32.name, FLOAT16.name))
+    if (quantization := _fixed_quantization(call)) and precision == FLOAT32:
         codes = apply(ops.Quantize(), cast(x, FLOAT32), dst=OutputInfo(dtype, quantization))
         return quantized_as(codes, None)
-    scale = _spread(call[1], call)
-    steps = cast(activate("round", cast(x, scale.dtype) / scale), FLOAT32)
+    scale = cast(_spread(call[1], call), precision)
+    steps = cast(activate("round", cast(x, precision) / scale), FLOAT32)
     return cast(steps + cast(_spread(zero_point, call), FLOAT32) if zero_point else steps, dtype)
 
 
 def _dequantize(call: Call) -> Value:
     x, zero_point, code = call[0], call.optional(2), call.get("output_dtype")
     dtype = dtype_of(code) if code else call[1].dtype
+    supported("the output type", dtype.name, (FLOAT32.name, FLOAT16.name))
     if x.dtype in (*QUANTIZED, INT32) and (quantization := _fixed_quantization(call)):
         return cast(apply(ops.Dequantize(), quantized_as(x, quantization)), dtype)
-    steps = cast(x, INT32) - cast(_spread(zero_point, call), INT32) if zero_point else x
+    wide = INT64 if x.dtype == INT32 else INT32
+    steps = cast(x, wide) - cast(_spread(zero_point, call), wide) if zero_point else x
     return cast(cast(steps, FLOAT32) * cast(_spread(call[1], call), FLOAT32), dtype)
 
 
@@ -66,30 +101,20 @@ def _dynamic_quantize(call: Call) -> list[Value]:
     return [cast(activate("round", x / scale) + zero_point, UINT8), scale, cast(zero_point, UINT8)]
 
 
-def _linear_operands(call: Call, weights_axis: int) -> tuple[Value, Value, OutputInfo]:
-    src = quantized_as(call[0], quantization_of(call[1], call[2], 1))
-    weights = quantized_as(call[3], quantization_of(call[4], call[5], weights_axis))
-    return src, weights, OutputInfo(call[7].dtype, quantization_of(call[6], call[7], 1))
+def _matrix_product(lhs: Value, rhs: Value, dst: OutputInfo | None = None) -> Value:
+    return apply(ops.MatMul(), lhs=lhs, rhs=rhs, dst=dst)
 
 
-def _linear_convolution(call: Call) -> Value:
-    src, weights, dst = _linear_operands(call, 0)
-    return quantized_as(convolve(call, src, weights, call.optional(8), dst), None)
+def _integer_sums(
+    x: Value, weights: Value, x_zero: Value | None, weights_zero: Value | None, layer: Call | None
+) -> Value:
+    """``(x - a) (w - b)``, multiplied out so that zero points may be computed or per channel.
 
-
-def _linear_product(call: Call) -> Value:
-    lhs, rhs, dst = _linear_operands(call, -1)
-    return quantized_as(apply(ops.MatMul(), lhs=lhs, rhs=rhs, dst=dst), None)
-
-
-def _integer_sums(call: Call, is_convolution: bool) -> Value:
-    """``(x - a) (w - b)``, multiplied out so that zero points may be computed or per channel."""
-    x, weights, x_zero, weights_zero = call[0], call[1], call.optional(2), call.optional(3)
-
-    def product(lhs: Value, rhs: Value) -> Value:
-        if is_convolution:
-            return convolve(call, lhs, rhs, None)
-        return apply(ops.MatMul(), lhs=lhs, rhs=rhs)
+    It is the convolution that ``layer`` describes, or else a matrix product.
+    """
+    product: Callable[[Value, Value], Value] = (
+        partial(convolve, layer, bias=None) if layer else _matrix_product
+    )
 
     def ones(like: Value) -> Value:
         return forms.filled(like.shape, constant(1, like.dtype))
@@ -101,23 +126,86 @@ def _integer_sums(call: Call, is_convolution: bool) -> Value:
             return product(
                 lhs, quantized_as(weights, QuantizationInfo(1, weights_zero.data.item()))
             )
-        zeros = forms.along(weights_zero, 1, x.ndim) if is_convolution else weights_zero
-        return product(lhs, weights) - product(lhs, ones(weights)) * cast(zeros, INT32)
+        sums = product(lhs, weights)
+        zeros = _per_channel(weights_zero, sums, 1) if layer else weights_zero
+        return less(sums, product(lhs, ones(weights)), zeros)
 
+    def less(sums: Value, totals: Value, zeros: Value) -> Value:
+        zeros = forms.reshape(zeros, ()) if zeros.info.size == 1 else zeros
+        require_broadcast(zeros, sums.shape)
+        return sums - totals * cast(zeros, INT32)
+
+    sums = centered_by_weights(x)
     if x_zero is None:
-        return centered_by_weights(x)
-    if is_convolution or x.ndim < 2:
-        return centered_by_weights(x) - centered_by_weights(ones(x)) * cast(x_zero, INT32)
+        return sums
+    if layer or min(x.ndim, weights.ndim) < 2:
+        return less(sums, centered_by_weights(ones(x)), forms.reshape(x_zero, ()))
     zeros = forms.reshape(x_zero, (-1, 1)) if x_zero.ndim == 1 else x_zero
     one_row = forms.filled((1, x.shape[-1]), constant(1, x.dtype))
-    return centered_by_weights(x) - centered_by_weights(one_row) * cast(zeros, INT32)
+    return less(sums, centered_by_weights(one_row), zeros)
+
+
+def _integer_product(is_convolution: bool, call: Call) -> Value:
+    layer = call if is_convolution else None
+    return _integer_sums(call[0], call[1], call.optional(2), call.optional(3), layer)
+
+
+def has_one_zero_point(call: Call) -> bool:
+    """Whether all channels of the weights share theirs, as the quantized operators require."""
+    return np.unique(call[5].data).size == 1
+
+
+def linear_operands(call: Call, weights_axis: int, scale: int) -> tuple[Value, Value, OutputInfo]:
+    """Each operand is followed by its scale and zero point. ``scale`` is where the result's is."""
+    src = quantized_as(call[0], quantization_of(call[1], call[2], 1))
+    weights = quantized_as(call[3], quantization_of(call[4], call[5], weights_axis))
+    zero_point = call[scale + 1]
+    return src, weights, OutputInfo(zero_point.dtype, quantization_of(call[scale], zero_point, 1))
+
+
+def rescaled_product(
+    call: Call,
+    operands: tuple[Value, Value],
+    bias: Value | None,
+    scale: int,
+    *,
+    is_convolution: bool = False,
+    gain: float = 1,
+) -> Value:
+    """A quantized layer in steps, from its exact sums. Without a scale, the result is real."""
+    sums = _integer_sums(*operands, call[2], call[5], call if is_convolution else None)
+    axis = 1 if is_convolution else -1
+    if bias is not None:
+        require_broadcast(
+            bias := _per_channel(bias, sums, 1) if is_convolution else bias, sums.shape
+        )
+        sums = cast(sums, INT64) + cast(bias, INT64)
+    with np.errstate(all="ignore"):
+        unit = call[4].data.astype(np.float64) * call.number(1) * gain / call.number(scale, "", 1)
+        steps = cast(sums, FLOAT32) * _per_channel(constant(unit, FLOAT32), sums, axis)
+    if call.optional(scale) is None:
+        return steps
+    return cast(activate("round", steps) + call.number(scale + 1), call[scale + 1].dtype)
+
+
+def _linear_convolution(call: Call) -> Value:
+    if not has_one_zero_point(call):
+        return rescaled_product(call, (call[0], call[3]), call.optional(8), 6, is_convolution=True)
+    src, weights, dst = linear_operands(call, 0, 6)
+    return quantized_as(convolve(call, src, weights, call.optional(8), dst), None)
+
+
+def _linear_product(call: Call) -> Value:
+    if not has_one_zero_point(call):
+        return rescaled_product(call, (call[0], call[3]), None, 6)
+    return quantized_as(_matrix_product(*linear_operands(call, -1, 6)), None)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "ConvInteger": lambda call: _integer_sums(call, True),
+    "ConvInteger": partial(_integer_product, True),
     "DequantizeLinear": _dequantize,
     "DynamicQuantizeLinear": _dynamic_quantize,
-    "MatMulInteger": lambda call: _integer_sums(call, False),
+    "MatMulInteger": partial(_integer_product, False),
     "QLinearConv": _linear_convolution,
     "QLinearMatMul": _linear_product,
     "QuantizeLinear": _quantize,

@@ -1,25 +1,31 @@
 """Reads an ONNX model and walks its graph, with functions and constant branches written out."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..._errors import ModelError
+from ..._errors import ModelError, as_out_of_memory
 from ...ops.graph import MAX_NODES
-from .._source import Port, reading, require_operators
+from .._source import Port, reading, require_operators, supported
 from .._values import Value, christen
-from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions
-from ._call import Call, Converter, constant_of, dtype_of
+from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions, _resizing
+from ._call import Call, Converter, counted, widened
+from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
+from ._fields import check_fields
+from ._schemas import by_name, plain, standard_schema
+from ._tensors import NIBBLES, constant_of, dtype_of, load_external_data
 
 FIRST_OPSET = 7
+# Functions and branches are walked by recursion, which must stay within Python's limit.
+_MAX_NESTING = 100
 
 CONVERTERS: dict[str, Converter] = {
     name: converter
-    for family in (_contrib, _elementwise, _layers, _movement, _quantized, _reductions)
+    for family in (_contrib, _elementwise, _layers, _movement, _quantized, _reductions, _resizing)
     for name, converter in family.CONVERTERS.items()
 }
 
@@ -27,31 +33,41 @@ _STANDARD = ("", "ai.onnx")
 
 
 class _Scope(NamedTuple):
-    values: MutableMapping[str, Value]
+    # An input that a function's caller left out has a name, but no value.
+    values: ChainMap[str, Value | None]
     opset: int
     # Those of the node whose function this is.
     attributes: Mapping[str, onnx.AttributeProto]
+    allows_negative: bool = True
 
 
 class OnnxSource:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        graph, opset = model.graph, _opset_in(model.opset_import, 0)
+    def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
+        """External data is read from ``folder``."""
+        graph = model.graph
         if not graph.output or not model.opset_import:
             raise ModelError("the model is truncated or damaged: it has no outputs or no opset")
-        self._opset = opset
+        check_fields(model)
+        if any(x.ref_attr_name for node in graph.node for x in node.attribute):
+            raise ModelError("an attribute refers to that of a function, outside any function")
+        if folder is not None:
+            load_external_data(model, folder)
         # Parts of a message keep all of it in memory, weights included, so these are copies.
         self._nodes = [*map(_copied, graph.node)]
         self._functions = {(f.domain, f.name, f.overload): _copied(f) for f in model.functions}
+        if len(self._functions) < len(model.functions):
+            raise ModelError("two of its functions have the same name")
         bodies = (node for function in self._functions.values() for node in function.node)
         require_operators(self._missing([*self._nodes, *bodies]))
-        if self._operators_in(self._nodes, {}) > MAX_NODES:
+        if self._extent(self._nodes, {}, 0)[0] > MAX_NODES:
             raise ModelError(f"with its functions written out, it has more than {MAX_NODES} nodes")
-        last = onnx.defs.onnx_opset_version()
-        if not FIRST_OPSET <= opset <= last:
-            raise ModelError(f"the opset must be from {FIRST_OPSET} to {last}, got {opset}")
+        self._opset = _opset_in(model.opset_import, 0)
+        supported("the IR version", model.ir_version, range(onnx.IR_VERSION + 1))
         self._weights = _initializers(graph)
+        self._nibbles = {self._weights[x.name] for x in graph.initializer if x.data_type in NIBBLES}
         self.inputs = [_port(x) for x in graph.input if x.name not in self._weights]
         self.outputs = [x.name for x in graph.output]
+        self._output_types = [x.type.tensor_type.elem_type for x in graph.output]
 
     @staticmethod
     def of(model: onnx.ModelProto) -> "OnnxSource":
@@ -61,21 +77,32 @@ class OnnxSource:
     @staticmethod
     def read(file: Path) -> "OnnxSource":
         try:
-            return OnnxSource(onnx.load(file, format="protobuf"))
+            model = onnx.load(file, format="protobuf", load_external_data=False)
         except DecodeError:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
-        except onnx.checker.ValidationError as error:
-            raise ModelError(f"its external data cannot be read: {error}") from None
+        return OnnxSource(model, file.absolute().parent)
 
-    def _operators_in(self, nodes: Iterable[onnx.NodeProto], known: dict[object, int]) -> int:
-        total = 0
-        for node in nodes:
+    def _extent(
+        self, nodes: Iterable[onnx.NodeProto], known: dict[object, tuple[int, int]], depth: int
+    ) -> tuple[int, int]:
+        """How many nodes there are with functions and branches written out, and how deep."""
+        total = height = 0
+        for node in nodes if depth <= _MAX_NESTING else ():
             name = node.domain, node.op_type, node.overload
-            if name in self._functions and name not in known:
-                known[name] = self._operators_in(self._functions[name].node, known)
-            branches = (self._operators_in(x.g.node, known) for x in node.attribute)
-            total += 1 + known.get(name, 0) + sum(branches)
-        return total
+            graphs = [x.g for x in node.attribute if x.HasField("g")]
+            inner = [self._extent(x.node, known, depth + 1) for x in graphs]
+            if function := self._functions.get(name):
+                # A graph that a function passes on could be run inside itself without end.
+                if graphs or any(x.HasField("g") for x in function.attribute_proto):
+                    raise ModelError("a graph as the attribute of a function is not supported")
+                if name not in known:
+                    known[name] = self._extent(function.node, known, depth + 1)
+                inner.append(known[name])
+            total += 1 + sum(count for count, _ in inner)
+            height = max([height, *(1 + below for _, below in inner)])
+        if depth + height > _MAX_NESTING:
+            raise ModelError(f"its functions call themselves, or nest over {_MAX_NESTING} deep")
+        return total, height
 
     def _missing(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
         for node in nodes:
@@ -84,57 +111,108 @@ class OnnxSource:
             if (
                 (name := _full_name(node)) not in CONVERTERS
                 and name != "If"
-                and not _is_function(name)
+                and not has_definition(name)
             ):
                 yield name
+            supported(f"{name}: the overload", node.overload, [""])
             for attribute in node.attribute:
                 yield from self._missing(attribute.g.node)
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
-        given = dict(zip((port.name for port in self.inputs), inputs, strict=True))
-        scope = _Scope(self._weights | given, self._opset, {})
-        self._run(self._nodes, scope)
-        return [_look_up(scope, name) for name in self.outputs]
+        scope = _Scope(ChainMap({**self._weights}), self._opset, {})
+        for port, x in zip(self.inputs, inputs, strict=True):
+            _define(scope.values, port.name, x)
+        with as_out_of_memory("a constant of the model"):
+            self._run(self._nodes, scope)
+        results = [_look_up(scope, name) for name in self.outputs]
+        self._refuse_nibbles(results)
+        for name, code, y in zip(self.outputs, self._output_types, results, strict=True):
+            if y is None or (code and dtype_of(code) != y.dtype):
+                raise ModelError(f"nothing makes the output {name!r} in the type that is declared")
+        return [y for y in results if y]
+
+    def _refuse_nibbles(self, values: Iterable[Value | None]) -> None:
+        if not self._nibbles.isdisjoint(values):
+            raise ModelError("4-bit integers are supported only as inputs of DequantizeLinear")
 
     def _run(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
         for node in nodes:
-            with reading(f"{node.op_type} {node.name or node.output[0]!r}"):
+            with reading(f"{node.op_type} {node.name or next(iter(node.output), '')!r}"):
+                if not any(node.output):
+                    raise ModelError("it has no output")
                 results = self._results(node, scope)
                 if any(node.output[len(results) :]):
                     raise ModelError(f"only its first {len(results)} outputs are supported")
                 for name, result in zip(node.output, results, strict=False):
                     if name and result is not None:
                         christen(result, name)
-                        scope.values[name] = result
+                        _define(scope.values, name, result)
 
     def _results(self, node: onnx.NodeProto, scope: _Scope) -> Sequence[Value | None]:
         attributes = {
-            x.name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else x
-            for x in node.attribute
+            name: scope.attributes[x.ref_attr_name] if x.ref_attr_name else x
+            for name, x in by_name(node.attribute).items()
             if not x.ref_attr_name or x.ref_attr_name in scope.attributes
         }
-        # An input that a function's caller left out has a name, but no value.
         inputs = [_look_up(scope, name) if name else None for name in node.input]
-        wanted = max(n + 1 for n, name in enumerate(node.output) if name)
-        call = Call(inputs, scope.opset, {k: _plain(x) for k, x in attributes.items()}, wanted)
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            declared = [*function.attribute, *(x.name for x in function.attribute_proto)]
+            for name in attributes:
+                supported("the attribute", name, declared)
+            return self._expand(function, inputs, attributes, scope)
 
-        function = self._functions.get((node.domain, node.op_type, node.overload))
-        if function is None and node.op_type == "If":
-            branch = call.get("then_branch" if call.number(0) else "else_branch")
-            inner = scope._replace(values=ChainMap(_initializers(branch), scope.values))
-            self._run(branch.node, inner)
-            return [_look_up(inner, output.name) for output in branch.output]
-        if function is None:
-            results = CONVERTERS.get(_full_name(node), lambda call: None)(call)
-            if results is not None:
-                return [results] if isinstance(results, Value) else results
-            function = _definition(node, call, attributes)
+        name = _full_name(node)
+        schema = _contrib.SCHEMAS.get(name) or standard_schema(name, scope.opset)
+        schema.check(inputs, attributes)
+        if node.op_type != "DequantizeLinear":
+            self._refuse_nibbles(inputs)
+        call = Call(
+            inputs,
+            scope.opset,
+            {key: plain(x) for key, x in attributes.items()},
+            {key: x.default for key, x in schema.attributes.items()},
+            [*map(bool, node.output)],
+            allows_negative=scope.allows_negative,
+        )
+        if name == "If":
+            return self._branch(call, scope)
+        if name in CONVERTERS and (results := CONVERTERS[name](call)) is not None:
+            call.require_all_read()
+            return [results] if isinstance(results, Value) else results
 
-        arguments: dict[str, Any] = dict.fromkeys(function.input)
+        # A definition takes many steps, and float16 would be rounded or overflow after each.
+        wide = [x and widened(x) for x in inputs]
+        function = definition(node, scope.opset, wide, attributes)
+        inner = scope._replace(allows_negative=name not in WITHOUT_NEGATIVE_INDICES)
+        return narrowed(name, scope.opset, inputs, self._expand(function, wide, attributes, inner))
+
+    def _branch(self, call: Call, scope: _Scope) -> list[Value | None]:
+        graph = call.get("then_branch" if call.number(0) else "else_branch")
+        if graph.input or any(x.data_type in NIBBLES for x in graph.initializer):
+            raise ModelError("a branch can have neither inputs nor 4-bit initializers")
+        counted("the branch's outputs", graph.output, len(call.outputs))
+        inner = scope._replace(values=scope.values.new_child({**_initializers(graph)}))
+        self._run(graph.node, inner)
+        return [_look_up(inner, output.name) for output in graph.output]
+
+    def _expand(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Value | None],
+        attributes: dict[str, onnx.AttributeProto],
+        scope: _Scope,
+    ) -> list[Value | None]:
+        if any(inputs[len(function.input) :]):
+            raise ModelError(f"it takes at most {len(function.input)} inputs, got {len(inputs)}")
+        arguments: dict[str, Value | None] = dict.fromkeys(function.input)
         arguments |= zip(function.input, inputs, strict=False)
-        defaults = {x.name: x for x in function.attribute_proto}
-        inner = _Scope(
-            arguments, _opset_in(function.opset_import, scope.opset), defaults | attributes
+        defaults = by_name(function.attribute_proto)
+        if any(x.ref_attr_name for x in defaults.values()):
+            raise ModelError("the default of an attribute cannot refer to another")
+        inner = scope._replace(
+            values=ChainMap(arguments),
+            opset=_opset_in(function.opset_import, scope.opset),
+            attributes=defaults | attributes,
         )
         require_operators(self._missing(function.node))
         self._run(function.node, inner)
@@ -149,20 +227,28 @@ def _copied(message: Any) -> Any:
     return type(message).FromString(message.SerializeToString())
 
 
-def _opset_in(imports: Iterable[onnx.OperatorSetIdProto], default: int) -> int:
-    return next((x.version for x in imports if x.domain in _STANDARD), default)
+def _opset_in(imports: Sequence[onnx.OperatorSetIdProto], default: int) -> int:
+    for entry in imports:
+        if entry.domain == _contrib.DOMAIN:
+            supported(f"{entry.domain}: the opset", entry.version, [1])
+    opset, *others = sorted({x.version for x in imports if x.domain in _STANDARD} or {default})
+    if others:
+        raise ModelError(f"it imports both opset {opset} and opset {others[0]}")
+    last = onnx.defs.onnx_opset_version()
+    if not FIRST_OPSET <= opset <= last:
+        raise ModelError(f"the opset must be from {FIRST_OPSET} to {last}, got {opset}")
+    return opset
 
 
 def _initializers(graph: onnx.GraphProto) -> dict[str, Value]:
-    if graph.sparse_initializer:
-        raise ModelError("sparse initializers are not supported")
-    return {tensor.name: constant_of(tensor) for tensor in graph.initializer}
+    values = {x.name: constant_of(x, NIBBLES.get(x.data_type)) for x in graph.initializer}
+    if len(values) < len(graph.initializer):
+        raise ModelError("two initializers have the same name")
+    return values
 
 
 def _port(declared: onnx.ValueInfoProto) -> Port:
     with reading(f"input {declared.name!r}"):
-        if not declared.type.HasField("tensor_type"):
-            raise ModelError("only tensors are supported, not sequences, maps or optional values")
         tensor = declared.type.tensor_type
         # Some exporters mark an open size with -1.
         sizes = tuple(
@@ -173,51 +259,13 @@ def _port(declared: onnx.ValueInfoProto) -> Port:
         return Port(declared.name, shape, dtype_of(tensor.elem_type))
 
 
-def _look_up(scope: _Scope, name: str) -> Value:
+def _define(values: ChainMap[str, Value | None], name: str, value: Value) -> None:
+    if name in values.maps[0]:
+        raise ModelError(f"the tensor {name!r} is defined twice")
+    values[name] = value
+
+
+def _look_up(scope: _Scope, name: str) -> Value | None:
     if name not in scope.values:
         raise ModelError(f"nothing before it makes the tensor {name!r}")
     return scope.values[name]
-
-
-def _plain(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _is_function(op_type: str) -> bool:
-    if not onnx.defs.has(op_type):
-        return False
-    schema: Any = onnx.defs.get_schema(op_type)
-    return bool(schema.has_function or schema.has_context_dependent_function)
-
-
-def _definition(
-    node: onnx.NodeProto, call: Call, attributes: Mapping[str, onnx.AttributeProto]
-) -> onnx.FunctionProto:
-    """The node in terms of simpler operators, as ONNX itself defines it."""
-    schema: Any = onnx.defs.get_schema(node.op_type, call.opset)
-    if versions := schema.function_opset_versions:
-        body = schema.get_function_with_opset_version(max(versions))
-    elif versions := schema.context_dependent_function_opset_versions:
-        names = [name if x else "" for name, x in zip(node.input, call.inputs, strict=True)]
-        resolved = onnx.helper.make_node(node.op_type, names, node.output)
-        for name, attribute in attributes.items():
-            resolved.attribute.append(attribute)
-            resolved.attribute[-1].name = name
-        types = [_type_of(x).SerializeToString() for x in call.inputs]
-        build = schema.get_context_dependent_function_with_opset_version
-        body = build(max(versions), resolved.SerializeToString(), types)
-    if not versions or not body:
-        raise ModelError(f"this form of it is not supported in opset {call.opset}")
-    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
-    function.attribute_proto.extend(
-        x.default_value for x in schema.attributes.values() if x.default_value.type
-    )
-    return function
-
-
-def _type_of(value: Value | None) -> onnx.TypeProto:
-    if value is None:
-        return onnx.TypeProto()
-    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-    return onnx.helper.make_tensor_type_proto(code, value.shape)

@@ -1,0 +1,109 @@
+"""Means, roots, logarithms and powers of integers, without rounding them to float32.
+
+Each result is the exact one with its fraction dropped.
+"""
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+
+from ... import ops
+from ..._errors import ModelError
+from ..._tensor_info import FLOAT32, INT32, INT64
+from .._forms import activate, cast, compare, reshape, select, unsqueeze, wrapping_cast
+from .._values import Value, apply, constant
+
+# Applies a kind of reduction along the node's axes.
+Fold = Callable[[str, Value], Value]
+
+# A sum whose float32 estimate is below this fits int64.
+_SAFE_SUM = 0.99 * 2**63
+
+
+def _only_if(is_exact: Value, x: Value, what: str) -> Value:
+    """``x``, or an error where it would be wrong: at bind time, or else from a checked gather."""
+    failures = cast(is_exact.combined("xor", True), INT32)
+    if not failures.is_constant:
+        return x + apply(ops.Gather(out_of_range="error"), constant([0], x.dtype), indices=failures)
+    if failures.data.any():
+        raise ModelError(f"{what} is not supported")
+    return x
+
+
+def toward_zero(floor: Value, has_fraction: Value) -> Value:
+    return floor + cast(compare("less", floor, 0).combined("and", has_fraction), floor.dtype)
+
+
+def mean(x: Value, fold: Fold) -> Value:
+    total = fold("sum", cast(x, INT64))
+    count = max(x.info.size // max(total.info.size, 1), 1)
+    if x.dtype.itemsize < 8:
+        return cast(total.combined("trunc_div", count), x.dtype)
+    # The sum of 64-bit numbers may not fit, but those of their quotients and remainders do.
+    wholes, rests = (
+        fold("sum", wrapping_cast(y, INT64)) for y in (x / count, x.combined("mod", count))
+    )
+    floor = wrapping_cast(wholes + rests / count, x.dtype)
+    return toward_zero(floor, compare("not_equal", rests.combined("mod", count), 0))
+
+
+def _square_root(x: Value) -> Value:
+    """Of int64. One Newton step from the float32 root lands on the result, or just above it."""
+    guess = cast(activate("sqrt", cast(x, FLOAT32)), INT64).combined("max", 1)
+    root = (guess + x / guess) / 2
+    return root - cast(compare("greater", root, x / root.combined("max", 1)), INT64)
+
+
+def norm(x: Value, fold: Fold) -> Value:
+    wide = cast(x, INT64)
+    root = _square_root(fold("sum", wide * wide))
+    fits = compare("less", fold("sum_squares", cast(x, FLOAT32)), _SAFE_SUM)
+    if x.dtype == INT32:
+        return select(fits, cast(root, INT32), np.iinfo(INT32).max)
+    return cast(_only_if(fits, root, "a sum of squares beyond int64"), x.dtype)
+
+
+def log_sum(x: Value, fold: Fold) -> Value:
+    """The logarithm is the number of powers of e that the sum has reached."""
+    total = fold("sum", cast(x, INT64))
+    if x.dtype.itemsize == 8:
+        fits = compare("less", activate("abs", fold("sum", cast(x, FLOAT32))), _SAFE_SUM)
+        total = _only_if(fits, total, "a sum beyond int64")
+    powers = constant([math.ceil(Decimal(n).exp()) for n in range(1, 44)], INT64)
+    reached = cast(compare("greater_equal", unsqueeze(total, [-1]), powers), INT32)
+    return cast(apply(ops.Reduce("sum", axes=-1), reached), x.dtype)
+
+
+def log_sum_exp(x: Value, peak: Value, fold: Fold) -> Value:
+    # A gap that is beyond a signed type wraps, and its bits are then right as an unsigned number.
+    gaps = cast(wrapping_cast(peak - x, f"uint{8 * x.dtype.itemsize}"), FLOAT32)
+    excess = activate("log", fold("sum", activate("exp", activate("neg", gaps))))
+    floor = reshape(peak, excess.shape) + cast(excess, x.dtype)
+    return toward_zero(floor, constant(x.info.size > peak.info.size))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """Of an integer base."""
+    if exponent.dtype == base.dtype:
+        return base.combined("pow", exponent)
+    if exponent.dtype.kind != "f":
+        # An exponent that saturates keeps its parity, which decides the powers of -1.
+        parity = cast(exponent.combined("and", 1), base.dtype)
+        even = cast(exponent, base.dtype).combined("and", -2)
+        return base.combined("pow", even.combined("or", parity))
+    exponent = cast(exponent, FLOAT32)
+    # From 2**24 on every float32 is even, as this bound is.
+    bounded = activate("clamp", exponent, min=-(2**30), max=2**30)
+    result = base.combined("pow", cast(bounded, base.dtype))
+    is_whole = compare("equal", activate("floor", exponent), exponent)
+    if is_whole.is_constant and is_whole.data.all():
+        return result
+    if base.is_constant and exponent.is_constant:
+        with np.errstate(all="ignore"):
+            real = constant(np.float_power(base.data, exponent.data))
+        return select(is_whole, result, cast(real, base.dtype))
+    result = select(is_whole, result, cast(_square_root(cast(base, INT64)), base.dtype))
+    is_exact = is_whole.combined("or", compare("equal", exponent, 0.5))
+    return _only_if(is_exact, result, "a fractional power of integers, other than 0.5,")

@@ -1,0 +1,97 @@
+"""ONNX's Resize, and Upsample, which came before it."""
+
+import math
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from ... import ops
+from ..._errors import ModelError
+from ..._tensor_info import FLOAT16, FLOAT32, QUANTIZED
+from ...ops.resize import MAX_SIDE, Coordinates, Nearest
+from .._forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
+from .._values import Value, apply
+from ._call import Call, Converter, counted, distinct_axes
+from ._layers import in_plane
+
+
+def _resize(call: Call) -> Value:
+    x, is_old = call[0], call.opset < 11
+    is_linear = call.choice("mode", ("nearest", "linear", "bilinear")) != "nearest"
+    # Only cubic and antialiased kernels reach far enough outside the image for these to matter.
+    call.ignore("cubic_coeff_a", "exclude_outside")
+    coordinates = call.choice(
+        "coordinate_transformation_mode", ("asymmetric", *get_args(Coordinates))
+    )
+    rounding, fill = call.choice("nearest_mode", get_args(Nearest)), call.get("extrapolation_value")
+    axes = distinct_axes(call.get("axes") or range(x.ndim), x.ndim)
+    spans = _spans(call, axes, coordinates == "tf_crop_and_resize")
+    sizes, scales = _resized_sizes(call, axes, call.setting(1 if is_old else 2, "scales"), spans)
+    # Before opset 11, the nearest cell is the one above along an axis that shrinks.
+    roundings = {n: ("ceil" if scales[n] < 1 else "floor") if is_old else rounding for n in axes}
+
+    def layer(plane: list[int], images: Value) -> Value:
+        op = ops.Resize(
+            in_plane([sizes[n] for n in plane], 1),
+            scale=in_plane([scales[n] for n in plane], 1) if scales else None,
+            region=in_plane([spans[n] for n in plane], (0, 1)) if spans else None,
+            mode="bilinear" if is_linear else "nearest",
+            coordinates=coordinates,
+            nearest=roundings[plane[0]],  # type: ignore[arg-type]
+            fill=fill if spans else 0,
+        )
+        if is_linear and images.dtype in QUANTIZED:
+            return quantized_as(apply(op, quantized_as(images, AS_STORED)), None)
+        return apply(op, images)
+
+    changed = sorted(
+        n
+        for n in axes
+        if (sizes[n], scales.get(n, 1), spans.get(n, (0, 1))) != (x.shape[n], 1, (0, 1))
+    )
+    if x.ndim == 4 and changed == [2, 3] and (is_linear or roundings[2] == roundings[3]):
+        return through_nhwc(partial(layer, changed), x)
+    # Both modes are separable, so any other axes can go one at a time, if nothing rounds between.
+    is_widened = is_linear and len(changed) > 1 and x.dtype in (FLOAT16, *QUANTIZED)
+    y = cast(x, FLOAT32) if is_widened else x
+    for axis in changed:
+        before, after = y.shape[:axis], y.shape[axis + 1 :]
+        rows = reshape(y, (math.prod(before), 1, y.shape[axis], math.prod(after)))
+        y = reshape(layer([axis], rows), (*before, sizes[axis], *after))
+    return cast(activate("round", y) if is_widened and x.dtype != FLOAT16 else y, x.dtype)
+
+
+def _spans(call: Call, axes: list[int], is_cropped: bool) -> dict[int, tuple[float, ...]]:
+    """By axis, where the region of interest starts and ends, as fractions of the image."""
+    call.ignore(1)
+    if not is_cropped or not (region := call.setting(1)):
+        return {}
+    counted("roi", region, 2 * len(axes))
+    return {n: tuple(region[i :: len(axes)]) for i, n in enumerate(axes)}
+
+
+def _resized_sizes(
+    call: Call, axes: list[int], factors: list[float] | None, spans: dict[int, tuple[float, ...]]
+) -> tuple[dict[int, int], dict[int, float]]:
+    """By axis. There are no scales if they are just the ratios of the sizes."""
+    shape = call[0].shape
+    policy = call.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
+    if factors or call.opset < 11:
+        scales = dict(zip(axes, counted("scales", factors or [], len(axes)), strict=True))
+        with np.errstate(all="ignore"):
+            exact = {n: float(np.float32(shape[n]) * np.float32(scales[n])) for n in axes}
+        exact |= {n: shape[n] * (end - start) * scales[n] for n, (start, end) in spans.items()}
+        if not all(scales[n] > 0 and 0 <= exact[n] <= max(MAX_SIDE, shape[n]) for n in axes):
+            raise ModelError(f"the shape {shape} cannot be scaled by {factors}")
+        return {n: int(size) for n, size in exact.items()}, scales
+    sizes = dict(zip(axes, counted("sizes", call.setting(3, "", []), len(axes)), strict=True))
+    if policy == "stretch":
+        return sizes, {}
+    if not axes or not all(shape[n] for n in axes):
+        raise ModelError(f"the shape {shape} has no aspect ratio to keep")
+    scale = (min if policy == "not_larger" else max)(sizes[n] / shape[n] for n in axes)
+    return {n: int(scale * shape[n] + 0.5) for n in axes}, dict.fromkeys(axes, scale)
+
+
+CONVERTERS: dict[str, Converter] = {"Resize": _resize, "Upsample": _resize}

@@ -1,0 +1,111 @@
+"""What an operator takes, and the check of a node against that."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import onnx
+
+from ..._errors import ModelError
+from ..._tensor_info import DTYPES, DType
+from .._values import Value
+
+_KINDS = onnx.AttributeProto.AttributeType
+_TYPE_NAMES = {
+    dtype: onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
+    for dtype in DTYPES
+}
+
+
+class Input(NamedTuple):
+    name: str
+    # Inputs with the same type variable have the same dtype.
+    variable: str
+    dtypes: Sequence[DType]
+    is_optional: bool = False
+
+
+class Attribute(NamedTuple):
+    kind: int
+    default: Any = None
+    is_required: bool = False
+
+
+class Schema(NamedTuple):
+    inputs: Sequence[Input]
+    attributes: Mapping[str, Attribute]
+    # How many of the last inputs may be repeated.
+    repeated: int = 0
+
+    def check(
+        self, inputs: Sequence[Value | None], attributes: Mapping[str, onnx.AttributeProto]
+    ) -> None:
+        self._check_inputs(inputs)
+        for name, given in attributes.items():
+            if name not in self.attributes:
+                raise ModelError(f"it has no attribute {name!r} in this opset")
+            if given.type != (kind := self.attributes[name].kind):
+                expected, got = _KINDS.Name(kind), _KINDS.Name(given.type)
+                raise ModelError(f"the attribute {name} must be of type {expected}, got {got}")
+        for name, attribute in self.attributes.items():
+            if attribute.is_required and name not in attributes:
+                raise ModelError(f"the attribute {name} is missing")
+
+    def _check_inputs(self, inputs: Sequence[Value | None]) -> None:
+        formals = list(self.inputs)
+        while self.repeated and len(formals) < len(inputs):
+            formals += self.inputs[-self.repeated :]
+        if any(inputs[len(formals) :]):
+            raise ModelError(f"it takes at most {len(formals)} inputs, got {len(inputs)}")
+        dtypes: dict[str, DType] = {}
+        for formal, x in zip(formals, [*inputs, *[None] * len(formals)], strict=False):
+            if x is None:
+                if not formal.is_optional:
+                    raise ModelError(f"the input {formal.name} is missing")
+            elif x.dtype not in formal.dtypes:
+                raise ModelError(f"the input {formal.name} cannot be {x.dtype} in this opset")
+            elif (dtype := dtypes.setdefault(formal.variable, x.dtype)) != x.dtype:
+                raise ModelError(f"the input {formal.name} must be {dtype}, got {x.dtype}")
+
+
+@cache
+def standard_schema(op_type: str, opset: int) -> Schema:
+    if not onnx.defs.has(op_type, opset):
+        raise ModelError(f"it is not an operator of opset {opset}")
+    schema: Any = onnx.defs.get_schema(op_type, opset)
+    inputs = [
+        # A fixed type stands where a variable would, which ties nothing more together.
+        Input(x.name, x.type_str, _dtypes_in(x.types), x.option.name == "Optional")
+        for x in schema.inputs
+    ]
+    attributes = {
+        name: Attribute(x.type.value, plain(x.default_value), x.required)
+        for name, x in schema.attributes.items()
+    }
+    return Schema(inputs, attributes, any(x.option.name == "Variadic" for x in schema.inputs))
+
+
+def _dtypes_in(types: Iterable[str]) -> list[DType]:
+    return [dtype for dtype, name in _TYPE_NAMES.items() if f"tensor({name})" in types]
+
+
+def plain(attribute: onnx.AttributeProto) -> Any:
+    """The attribute's value in Python's types, or None if it has no type."""
+    value = onnx.helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def by_name(attributes: Iterable[onnx.AttributeProto]) -> dict[str, onnx.AttributeProto]:
+    named = {}
+    for attribute in attributes:
+        if attribute.name in named:
+            raise ModelError(f"the attribute {attribute.name} is given twice")
+        # The type says which field holds the value: "floats" for FLOATS, but "f" for FLOAT.
+        kind = _KINDS.Name(attribute.type).lower()
+        own = "name", "ref_attr_name", "doc_string", "type", kind, kind[0] * (kind[-1] != "s")
+        if any(x.name not in own and value for x, value in attribute.ListFields()):
+            raise ModelError(
+                f"the attribute {attribute.name} holds a value that is not of its type"
+            )
+        named[attribute.name] = attribute
+    return named

@@ -1,0 +1,53 @@
+"""ONNX's element types and stored tensors."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ..._errors import ModelError
+from ..._tensor_info import BOOL, DTYPES, INT8, UINT8, DType, TensorInfo
+from .._source import reading, supported
+from .._values import Value, constant
+
+_NAMES = {code: name for name, code in onnx.TensorProto.DataType.items()}
+_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
+# NumPy lacks the 4-bit integers, so stored ones are widened to bytes.
+NIBBLES: dict[int, DType] = {onnx.TensorProto.INT4: INT8, onnx.TensorProto.UINT4: UINT8}
+
+_NUMBER_FIELDS = "float_data", "double_data", "int32_data", "int64_data", "uint64_data"
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        raise ModelError(f"the type {_NAMES.get(code, code)} is not supported")
+    return _DTYPES[code]
+
+
+def constant_of(tensor: onnx.TensorProto, dtype: DType | None = None) -> Value:
+    """The tensor in its own type, or widened to ``dtype``."""
+    with reading(f"tensor {tensor.name!r}"):
+        info = TensorInfo(list(tensor.dims), dtype or dtype_of(tensor.data_type))
+        if onnx.external_data_helper.uses_external_data(tensor):
+            raise ModelError("its external data has not been loaded")
+        if sum(bool(getattr(tensor, x)) for x in _NUMBER_FIELDS) + tensor.HasField("raw_data") > 1:
+            raise ModelError("the model is damaged: it has data in more than one field")
+        try:
+            array = onnx.numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise ModelError(f"its data is truncated or damaged: {error}") from None
+    # Kernels take a bool to be 0 or 1, and a file may hold any byte.
+    value = constant(array.view(np.uint8) != 0 if info.dtype == BOOL else array, info.dtype)
+    value.node.name = tensor.name
+    return value
+
+
+def load_external_data(model: onnx.ModelProto, folder: Path) -> None:
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            known = "location", "offset", "length", "checksum", "basepath"
+            supported("the key of external data", entry.key, known)
+    try:
+        onnx.load_external_data_for_model(model, str(folder))
+    except (onnx.checker.ValidationError, OSError, RuntimeError, ValueError) as error:
+        raise ModelError(f"its external data cannot be read: {error}") from None
