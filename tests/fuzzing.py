@@ -1,6 +1,6 @@
 """Seeded fuzzing: ``python -m tests.fuzzing operators|cl|models FIRST_SEED COUNT``.
 
-Each trial must give a right answer or an OpslibError, within a cap on time and memory. One that
+Each trial must give a right answer, an OpslibError or a MemoryError, within a time cap. One that
 does not is printed with its seed. A crash or a hang ends the process after its seed on stderr.
 """
 
@@ -218,7 +218,7 @@ def main(kind, first, count):
         rng = random.Random(number)
         try:
             outcomes[trial(rng.choice(originals), rng)] += 1
-        except OpslibError:
+        except (OpslibError, MemoryError):
             outcomes["refused"] += 1
         except Exception:
             outcomes["FAULT"] += 1

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from opslib import PackError, QuantizationInfo, TensorInfo, cpu, ops
 from opslib._cli import main
 from opslib._cli.binding import _fitted
-from opslib._cli.traffic import skipped_bytes
 from opslib.interop._source import Port
 
 from .helpers import noise
@@ -171,4 +170,6 @@ def test_lack_of_memory_is_named(command, monkeypatch):
 def test_a_rate_counts_only_what_is_read(op, others, cells_read):
     graph = ops.Graph([ops.Node(op, src="x", dst="y", **{slot: slot for slot in others})])
     kernel = cpu.configure(graph, x=TensorInfo((1, 64, 64, 4), "float32"), **others)
-    assert [*skipped_bytes(kernel).values()] == [(64 * 64 - cells_read) * 16]
+    (layer,) = kernel._executable.plan.layers
+    other_bytes = sum(info.nbytes for slot, info in kernel.infos.items() if slot != "x")
+    assert layer.nbytes - other_bytes == cells_read * 16

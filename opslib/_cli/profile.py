@@ -16,7 +16,6 @@ from ..interop import BoundModel, load
 from ..interop._model import bound as prepared_model
 from ..ops.gather import Indexing
 from .binding import backend_for, bind, given_shapes, read_inputs
-from .traffic import skipped_bytes
 
 _SECONDS = 0.5
 _LEAST_ROUNDS = 5
@@ -46,15 +45,14 @@ def profile(options: argparse.Namespace) -> None:
         bound = _without_index_checks(bound, backend)
         kernel = bound.kernel
 
-    layers, skipped = kernel._layers(bound.prepared, tensors), skipped_bytes(kernel)
+    layers = kernel._layers(bound.prepared, tensors)
     seconds = _median_seconds([layer.run for layer in layers])
     width = max((len(layer.algorithm) for layer in layers), default=9)
     print(
         f"{'layer':{_NAME_WIDTH}}  {'algorithm':{width}}  {'time':>11}  {'share':>6}  {'rate':>15}"
     )
     for (name, algorithm, flops, nbytes, _), taken in zip(layers, seconds, strict=True):
-        moved = nbytes - skipped.get((name, nbytes), 0)
-        rate = f"{(flops or moved) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
+        rate = f"{(flops or nbytes) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
         timing = f"{taken * 1e6:8.1f} us  {taken / sum(seconds):6.1%}"
         print(f"{_shortened(name):{_NAME_WIDTH}}  {algorithm:{width}}  {timing}  {rate}")
     (whole,) = _median_seconds([lambda: bound(*inputs)])

@@ -10,6 +10,7 @@ from typing import Any
 
 from .plan import Buffer, Layer, Plan, Reuse, Tensor
 from .tasks import Map, Product
+from .traffic import skipped_bytes
 
 
 def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -106,6 +107,7 @@ class TaskList(Plan[Any]):
             for source, target in entry.in_place or _map_in_place(entry):
                 plan.reuse.setdefault(target, []).append(Reuse(source, after=steps.stop))
             nbytes = sum(tensor.info.nbytes for tensor in entry.reads + entry.writes)
+            nbytes -= skipped_bytes(entry.task)
             plan.layers.append(Layer(entry.layer, steps, _flops(entry.task), nbytes))
 
 

@@ -1,29 +1,17 @@
-"""The bytes of a layer's inputs that it does not touch, which must not count toward its GB/s."""
+"""The bytes of a task's inputs that it does not touch, which must not count toward its GB/s."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
-from .._kernel import Kernel
-from .._lowering.box_tasks import Gather, RoiPooling, RoiSampling, Suppression
-from .._lowering.lower import lower_kernel
-from .._lowering.plan import Plan
-from .._lowering.resizing import Resampling
-from .._lowering.tasks import Copy, Pool
 from ..ops._sliding import Axis
+from .box_tasks import Gather, RoiPooling, RoiSampling, Suppression
+from .resizing import Resampling
+from .tasks import Copy, Pool
 
 
-def skipped_bytes(kernel: Kernel) -> dict[tuple[str, int], int]:
-    """By the name of a layer and the size of all its tensors."""
-    # In this plan each task is its own step, so a layer leads back to its task.
-    plan = Plan[Any](defaultdict(lambda: lambda plan, task: plan.steps.append(task)))
-    lower_kernel(plan, kernel.op, dict(kernel.infos))
-    return {(x.name, x.nbytes): _skipped(plan.steps[x.steps.start]) for x in plan.layers if x.steps}
-
-
-def _skipped(task: Any) -> int:
+def skipped_bytes(task: Any) -> int:
     """Where the data decide what is read, only what is certain to be read counts."""
     match task:
         case Suppression():
