@@ -250,3 +250,17 @@ def test_a_gather_that_moves_before_a_permute_still_checks():
     assert_array_equal(result_of(body, {"x": TABLE, "i": int64([3])}), TABLE[:, 3:])
     with pytest.raises(OutOfRangeError):
         result_of(body, {"x": TABLE, "i": int64([4])})
+
+
+def test_a_pooled_box_names_an_image_of_the_batch():
+    body, x = "y = MaxRoiPool<pooled_shape=[1, 1]>(x, r)", noise(2, 1, 3, 3)
+    assert result_of(body, {"x": x, "r": float32([[1, 0, 0, 2, 2]])}) == x[1].max()
+    with pytest.raises(OutOfRangeError):
+        result_of(body, {"x": x, "r": float32([[2, 0, 0, 2, 2]])})
+
+
+def test_a_group_is_never_negative():
+    body, constants = "y = GroupedMatMul(x, w, i)", {"x": noise(1, 4), "w": noise(2, 4, 4)}
+    assert result_of(body, {"i": int64([[1]])}, 29, **constants).size == 4
+    with pytest.raises(OutOfRangeError):
+        result_of(body, {"i": int64([[-1]])}, 29, **constants)
