@@ -38,8 +38,8 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
     # Every member finds the line's coefficients, which takes long if float64 is emulated.
-    each = 16 if plan.device.has_float64 else 32
-    team = team_size(plan, length, each if large else 4, inner)
+    each = (16 if large else 4) if plan.device.has_float64 else 32
+    team = team_size(plan, length, each, inner)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
     plan.step(
