@@ -75,7 +75,7 @@ LEFT_TO_PYTORCH = [
     "{x}.to(single) + 1",
     "{x}.double()",
     "{x}.to(half)",
-    "{x} + torch.rand({x}.shape).to(single)",
+    "{x} + torch.rand({x}.shape, dtype=torch.float32).to(single)",
     "torch.zeros_like({x})",
 ]
 ROUNDED = [
@@ -170,7 +170,11 @@ class Program:
         torch.manual_seed(call)
         dtype = torch.float64 if wide else torch.float32
         weights = [torch.nn.Parameter(torch.randn(x).to(dtype) / 2) for x in WEIGHTS.values()]
-        return [*function(*inputs, *weights), *inputs]
+        torch.set_default_dtype(dtype)
+        try:
+            return [*function(*inputs, *weights), *inputs]
+        finally:
+            torch.set_default_dtype(torch.float32)
 
 
 def layout_of(x):

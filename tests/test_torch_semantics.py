@@ -353,6 +353,15 @@ def test_a_bad_index_raises_after_the_writes_before_it(is_used, kernels):
     assert kernels
 
 
+def test_an_error_from_outside_the_graph_is_not_swallowed(monkeypatch):
+    def interrupt(*_):
+        raise RuntimeError("out of time")
+
+    monkeypatch.setattr(CpuKernel, "run_op", interrupt)
+    with pytest.raises(RuntimeError, match="out of time"):
+        compiled(lambda x: x + 1)(ramp(4))
+
+
 def test_errors_that_fake_tensors_miss():
     with pytest.raises(RuntimeError, match="overflow"):
         compiled(lambda x: functional.pad(x, (1, 1), value=1e39))(ramp(4))

@@ -1,6 +1,7 @@
 """From Dynamo's graph to a function in which opslib kernels stand for the parts that it has."""
 
 import threading
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -170,7 +171,9 @@ def _by_shape(module: GraphModule, weights: Collection[int], backend: Any) -> Ca
         try:
             return known[0].forward(*arguments)
         except (RuntimeError, IndexError) as error:
-            if can_rerun:
+            # An error from anywhere but an operator, such as a signal handler, would not recur.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if can_rerun and frame.f_globals is vars(torch._ops):
                 raise _RerunError from error
             raise
 
