@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import pyopencl
 
 from .._errors import DeviceError
+from .._exit import delaying_exit
 from . import _pocl
 
 _INSTALL = (
@@ -111,7 +112,8 @@ def driver(owner: str) -> Iterator[None]:
     """Around calls into the driver."""
     check_process()
     try:
-        yield
+        with delaying_exit():
+            yield
     except pyopencl.Error as error:
         raise DeviceError(f"{owner}: {error}") from error
 
@@ -154,7 +156,7 @@ def default_device() -> pyopencl.Device:
 
 
 _default_queue: list[pyopencl.CommandQueue] = []
-_choosing = threading.Lock()
+_choosing = threading.RLock()
 
 
 def default_queue() -> pyopencl.CommandQueue:

@@ -12,7 +12,8 @@ import pyopencl
 from ._devices import Device
 from ._step import Step
 
-_building = threading.Lock()
+# A signal handler may build a program while the thread that it has interrupted is doing so.
+_building = threading.RLock()
 
 _USES_LOCAL_MEMORY = """
 __kernel void run(__global int *word) {

@@ -1,19 +1,10 @@
 """Index arithmetic that the kernels share."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ..._arrays import CACHE_LINE, PAGE
 from ..._lowering.strides import Dim
 from ..codegen import Index, Scalar, Span, loop, maximum, minimum
-
-CACHE_WAYS = 8
-
-
-def cache_sets(stride_bytes: int) -> int:
-    """The number of L1's sets that addresses so far apart fall in."""
-    return PAGE // max(math.gcd(stride_bytes, PAGE), CACHE_LINE)
 
 
 def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:

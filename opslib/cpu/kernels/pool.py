@@ -26,7 +26,7 @@ from ..codegen import (
 )
 from ..codegen.values import scalar
 from ._folds import COMBINE
-from ._indexing import CACHE_WAYS, cache_sets, coordinates
+from ._indexing import coordinates
 from ._sliding import Place, Walk, real_taps, slide
 from .pool_overflow import OverflowCheck, plan_global_average
 from .pool_planes import plan_pool_planes, suits_planes
@@ -50,7 +50,9 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     # Vectors for each output.
     vectors = max(channels / register, ceil_div(channels, lanes))
     walk = Walk.of(task, most=4 if overlap else 1)
-    at_once = vectors * rows.taps * columns.taps * (2 if _is_crowded(walk, task.src.dtype) else 1)
+    at_once = (
+        vectors * rows.taps * columns.taps * (2 if _is_crowded(plan, walk, task.src.dtype) else 1)
+    )
     down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
     by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
     line = Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None
@@ -70,11 +72,10 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     )
 
 
-def _is_crowded(walk: Walk, dtype: DType) -> bool:
+def _is_crowded(plan: CpuPlan, walk: Walk, dtype: DType) -> bool:
     """Whether the cells of a tile fall in so few sets of L1 that they evict each other."""
-    sets = cache_sets(walk.src_channels * dtype.itemsize)
     cells = walk.rows.taps * ((walk.tile - 1) * walk.columns.stride + walk.columns.taps)
-    return cells > sets * CACHE_WAYS
+    return cells > plan.machine.l1_lines(walk.src_channels * dtype.itemsize)
 
 
 def pool(
