@@ -72,6 +72,7 @@ class Kernel(Immutable, ABC):
         op: Operator,
         infos: Infos,
         *,
+        in_place: tuple[tuple[str, str], ...],
         window: Window,
         workspace_size: int,
         algorithm: str,
@@ -79,7 +80,6 @@ class Kernel(Immutable, ABC):
         context: int | None = None,
     ) -> None:
         outputs = op._slots.outputs
-        in_place = op._in_place(infos)
         set_fields(
             self,
             op=op,

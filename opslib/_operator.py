@@ -1,7 +1,7 @@
 """The base of all operators: what is computed, apart from any tensor or backend."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,12 @@ from ._tensor_info import OutputInfo, TensorInfo, set_fields
 
 Infos = dict[str, TensorInfo]
 Request = TensorInfo | OutputInfo | None
+
+
+class Resolved(dict[str, TensorInfo]):
+    """The info of each slot. A graph's result keeps those of its nodes, to infer nothing twice."""
+
+    nodes: Sequence["Resolved"] = ()
 
 
 class Slots(NamedTuple):
@@ -80,7 +86,7 @@ def name_of(op: Operator) -> str:
     return type(op).__name__
 
 
-def resolve(op: Operator, given: Mapping[str, Request]) -> Infos:
+def resolve(op: Operator, given: Mapping[str, Request]) -> Resolved:
     """Checks the infos against the operator and infers the outputs. Inputs come first."""
     if not isinstance(op, Operator) or type(op) is Operator:
         raise refusal("configure", "op", "an operator, such as ops.Activation('relu')", op)
@@ -105,7 +111,10 @@ def resolve(op: Operator, given: Mapping[str, Request]) -> Infos:
     for slot in slots.outputs:
         if (request := given.get(slot)) is not None and not _honours(outputs[slot], request):
             raise op._error(slot, expected=repr(outputs[slot]), got=request)
-    return inputs | {slot: outputs[slot] for slot in slots.outputs}
+    resolved = Resolved(inputs | {slot: outputs[slot] for slot in slots.outputs})
+    if isinstance(outputs, Resolved):
+        resolved.nodes = outputs.nodes
+    return resolved
 
 
 def _as_request(op: Operator, slot: str, given: object) -> OutputInfo:

@@ -9,16 +9,10 @@ from .tasks import Copy, Map, Pool, Product
 
 
 def _plain_copies(tasks: TaskList) -> list[Entry]:
-    """Those that read one dense run of elements."""
-
-    def is_plain(task: Copy) -> bool:
-        dims = collapse(task.dst.shape, task.strides, dense_strides(task.dst.shape))
-        return all(dim.strides == (1, 1) for dim in dims)
-
-    return [x for x in tasks.entries.values() if isinstance(x.task, Copy) and is_plain(x.task)]
+    return [x for x in tasks.entries.values() if isinstance(x.task, Copy) and x.task.is_dense]
 
 
-def _relocate(tasks: TaskList, buffer: Buffer, home: Tensor) -> None:
+def relocate(tasks: TaskList, buffer: Buffer, home: Tensor) -> None:
     def moved(x: Tensor) -> Tensor:
         return Tensor(home.buffer, x.info, home.offset + x.offset) if x.buffer is buffer else x
 
@@ -32,7 +26,7 @@ def read_through_copies(tasks: TaskList) -> None:
         src, dst = entry.task.src, entry.task.dst
         if tasks.is_private(dst) and not tasks.overwriters[src.buffer]:
             tasks.remove(entry)
-            _relocate(tasks, dst.buffer, src)
+            relocate(tasks, dst.buffer, src)
 
 
 def write_into_concatenations(tasks: TaskList) -> None:
@@ -48,7 +42,7 @@ def write_into_concatenations(tasks: TaskList) -> None:
             continue
         if copy.pitch is None:
             tasks.remove(entry)
-            _relocate(tasks, source, copy.dst)
+            relocate(tasks, source, copy.dst)
         elif len(writers) == 1 and _can_write_rows(writer := next(iter(writers)), copy.dst):
             tasks.remove(entry)
             part = replace(copy.dst, info=writer.task.dst.info)

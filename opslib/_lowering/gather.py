@@ -14,7 +14,6 @@ from .box_tasks import Gather
 from .formula import Expr, trace, where
 from .plan import BoundsCheck, Plan, Tensor, temporary
 from .strides import Dim, collapse, dense_strides
-from .task_list import TaskList
 from .tasks import Map, Reduction
 
 
@@ -74,7 +73,7 @@ def _check_range(
     load, finish = trace(distance, indices.dtype, INT32), trace(lambda x: x, INT64)
     plan.add(Reduction(by_axis, farthest, frozenset({0}), "max", load, finish))
     ranges = ", ".join(f"{-size * op.allow_negative} to {size - 1}" for size in sizes)
-    layer = f" that gives {plan.layer!r}" if isinstance(plan, TaskList) else ""
+    layer = f" that gives {plan.layer!r}" if plan.layer else ""
     message = f"{name_of(op)}{layer}: an index is out of range; it must be from {ranges}"
     plan.add(BoundsCheck(farthest, sizes, message))
 

@@ -54,6 +54,8 @@ class Standardization:
     scale: Tensor | None = None
     bias: Tensor | None = None
 
+    runs_in_place = True
+
     @property
     def weights_shape(self) -> tuple[int, ...]:
         weights = self.scale or self.bias
@@ -112,3 +114,5 @@ class Scan:
     total: DType
     exclusive: bool
     reverse: bool
+
+    runs_in_place = True

@@ -1,6 +1,6 @@
 """Operators that only move elements, and the changes of layout that other operators need."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,12 @@ from .tasks import Border, Copy
 
 def move(plan: Plan[Any], src: Tensor, dst: Tensor) -> None:
     plan.add(Copy(src, dst, dense_strides(dst.shape)))
+
+
+def is_view(op: ops.Operator, infos: Mapping[str, TensorInfo]) -> bool:
+    """Whether the operator's output is the very bytes of its input."""
+    copies = op == ops.Activation() and infos["src"] == infos["dst"]
+    return copies or isinstance(op, ops.Reshape | ops.Flatten)
 
 
 def lower_reshape(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -> None:

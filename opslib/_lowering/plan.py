@@ -107,6 +107,10 @@ class Plan(Generic[StepT]):
     # Positions of the steps that only bring weights into a kernel's layout.
     packing_steps: set[int] = field(default_factory=set)
     layers: list[Layer] = field(default_factory=list)
+    # The (input, output) slots that a caller may give the same memory.
+    in_place: tuple[tuple[str, str], ...] = ()
+    # While a graph is being lowered, the name of the tensor that its current node writes.
+    layer: str | None = None
     # By the position of the step after which each is decided.
     checks: dict[int, BoundsCheck] = field(default_factory=dict)
 

@@ -14,7 +14,6 @@ from .formula import clamp, setting, trace
 from .movement import as_nhwc, permuted, written_as_nhwc
 from .plan import Plan, Tensor, temporary
 from .strides import broadcast_strides, collapse
-from .task_list import TaskList
 from .tasks import BatchAxis, Map, Product
 
 
@@ -135,7 +134,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
         count, rows = count // stacked, rows * stacked
     else:
         stacked = 1
-    is_parameter = isinstance(plan, TaskList) and rhs.buffer.slot is not None and sets == 1
+    is_parameter = plan.layer is not None and rhs.buffer.slot is not None and sets == 1
     plan.add(
         Product(
             weights=rhs.viewed(

@@ -38,10 +38,10 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
 class Entry:
     task: Any
     position: int
+    # The number of the graph's node that the task belongs to, and the name of that node's output.
+    node: int
     layer: str
     is_packing: bool
-    # The (read, written) buffers that may be the same memory.
-    in_place: tuple[tuple[Buffer, Buffer], ...] = ()
 
     @property
     def reads(self) -> list[Tensor]:
@@ -51,26 +51,43 @@ class Entry:
     def writes(self) -> list[Tensor]:
         return list(_tensors_in([self.task.dst]))
 
+    @property
+    def overwritable(self) -> list[Buffer]:
+        """The buffers that the task reads, and whose memory its output may take."""
+        task = self.task
+        if not getattr(task, "runs_in_place", False) or not _is_whole(task.dst):
+            return []
+        extent = task.dst.info.size, task.dst.info.nbytes
+        sources = _tensors_in(task.sources if isinstance(task, Map) else [task.src])
+        alike = [x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and _is_whole(x)]
+        read = [x.buffer for x in self.reads]
+        return [buffer for buffer in alike if alike.count(buffer) == read.count(buffer)]
+
 
 class TaskList(Plan[Any]):
     """Takes the place of a backend's plan while the operators of a graph are lowered."""
 
-    def __init__(self, slots: Iterable[Buffer], shared: Iterable[tuple[Buffer, Buffer]]) -> None:
-        """``shared`` has the (input, output) slots that a caller may give the same memory."""
+    def __init__(self, slots: Iterable[Buffer]) -> None:
         super().__init__({})
-        self.layer = ""
+        self.slots = set(slots)
         self.entries: dict[int, Entry] = {}
         self.readers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
         self.writers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
+        # For each input, the outputs that a caller may put in its memory; and all such outputs.
         self.overwriters: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
-        for source, target in shared:
+        self.overwriting: set[Buffer] = set()
+        self._node, self._is_packing = 0, False
+
+    def allow_in_place(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
+        for source, target in pairs:
             self.overwriters[source].add(target)
-        self.overwriting = set().union(*self.overwriters.values())
-        self._slots = set(slots)
-        self._is_packing = False
+            self.overwriting.add(target)
+
+    def begin_node(self, layer: str) -> None:
+        self._node, self.layer = self._node + 1, layer
 
     def add(self, task: object) -> None:
-        entry = Entry(task, len(self.entries), self.layer, self._is_packing)
+        entry = Entry(task, len(self.entries), self._node, self.layer or "", self._is_packing)
         self.entries[entry.position] = entry
         self._index(entry, set.add)
 
@@ -86,7 +103,7 @@ class TaskList(Plan[Any]):
 
     def change(self, entry: Entry, task: object) -> None:
         self._index(entry, set.discard)
-        entry.task, entry.in_place = task, ()
+        entry.task = task
         self._index(entry, set.add)
 
     def _index(self, entry: Entry, update: Callable[[set[Entry], Entry], None]) -> None:
@@ -96,7 +113,7 @@ class TaskList(Plan[Any]):
 
     def is_private(self, tensor: Tensor) -> bool:
         """Whether it is the whole of a temporary that nothing outside this list knows."""
-        return tensor.buffer not in self._slots and _is_whole(tensor)
+        return tensor.buffer not in self.slots and _is_whole(tensor)
 
     def hand_to(self, plan: Plan[Any]) -> None:
         for entry in self.entries.values():
@@ -104,8 +121,8 @@ class TaskList(Plan[Any]):
             with plan.packing() if entry.is_packing else nullcontext():
                 plan.add(entry.task)
             steps = range(first, len(plan.steps))
-            for source, target in entry.in_place or _map_in_place(entry):
-                plan.reuse.setdefault(target, []).append(Reuse(source, after=steps.stop))
+            for source in entry.overwritable:
+                plan.reuse.setdefault(entry.task.dst.buffer, []).append(Reuse(source, steps.stop))
             nbytes = sum(tensor.info.nbytes for tensor in entry.reads + entry.writes)
             nbytes -= skipped_bytes(entry.task)
             plan.layers.append(Layer(entry.layer, steps, _flops(entry.task), nbytes))
@@ -113,16 +130,6 @@ class TaskList(Plan[Any]):
 
 def _is_whole(tensor: Tensor) -> bool:
     return tensor.info.nbytes == tensor.buffer.nbytes and not tensor.offset
-
-
-def _map_in_place(entry: Entry) -> Iterator[tuple[Buffer, Buffer]]:
-    if not isinstance(entry.task, Map) or not _is_whole(dst := entry.task.dst):
-        return
-    sources = entry.reads
-    alike = [x for x in sources if (x.info.size, x.info.nbytes) == (dst.info.size, dst.info.nbytes)]
-    for buffer in (x.buffer for x in alike):
-        if all(x in alike and _is_whole(x) for x in sources if x.buffer is buffer):
-            yield buffer, dst.buffer
 
 
 def _flops(task: object) -> int:

@@ -4,7 +4,7 @@ A backend implements these, and knows nothing of layouts, activations or quantiz
 detection operators are in `box_tasks`.
 
 A task with a ``pitch`` writes a part of a wider tensor: the rows of ``dst``, along its last axis,
-start that many elements apart.
+start that many elements apart. One that ``runs_in_place`` may write ``dst`` over its source.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from ..ops._sliding import Axis
 from .epilogues import Epilogue
 from .formula import Formula, trace
 from .plan import Tensor
-from .strides import dense_strides
+from .strides import collapse, dense_strides
 
 Fold = Literal["sum", "prod", "max", "min"]
 
@@ -30,6 +30,8 @@ class Map:
     dst: Tensor
     pitch: int | None = None
 
+    runs_in_place = True
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -42,6 +44,14 @@ class Copy:
     dst: Tensor
     strides: tuple[int, ...]
     pitch: int | None = None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it reads one dense run of elements."""
+        dims = collapse(self.dst.shape, self.strides, dense_strides(self.dst.shape))
+        return all(dim.strides == (1, 1) for dim in dims)
+
+    runs_in_place = is_dense
 
 
 @dataclass(frozen=True)
@@ -155,3 +165,5 @@ class Normalization:
     beta: float
     log: bool
     finish: Formula
+
+    runs_in_place = True

@@ -45,6 +45,7 @@ class ClKernel(Kernel):
         super().__init__(
             op,
             infos,
+            in_place=plan.in_place,
             window=Window(0, min(len(plan.steps), 1)),
             workspace_size=schedules.whole.workspace_size,
             algorithm=plan.algorithm,

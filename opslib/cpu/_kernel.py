@@ -84,6 +84,7 @@ class CpuKernel(Kernel):
         super().__init__(
             op,
             infos,
+            in_place=plan.in_place,
             window=Window(0, plan.units),
             workspace_size=schedules.whole.workspace_size,
             algorithm=plan.algorithm,

@@ -6,10 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from .._errors import ConfigError, listing, unknown_slot
-from .._operator import Infos, Operator, Request, Slots, name_of, resolve
+from .._operator import Infos, Operator, Request, Resolved, Slots, name_of, resolve
 from .._pickling import Pickled
 from .._tensor_info import OutputInfo, TensorInfo, is_per_channel, set_fields
-from ._dataflow import Application, Dataflow, Name
 from .reshape import Flatten, Reshape
 
 MAX_NODES = 100_000
@@ -139,7 +138,7 @@ class Graph(Operator):
     def _slots(self) -> Slots:
         return Slots(tuple(self._inputs_and_written[0]), tuple(slot for slot, _ in self.outputs))
 
-    def _resolved(self, given: Mapping[str, Request]) -> Iterator[tuple[Node, Infos]]:
+    def _resolved(self, given: Mapping[str, Request]) -> Iterator[tuple[Node, Resolved]]:
         """Each node with its infos. What is asked of an output slot is asked of its writer."""
         known = {slot: given[slot] for slot in self._slots.inputs}
         asked = {name: given[slot] for slot, name in self.outputs if given[slot] != OutputInfo()}
@@ -160,35 +159,12 @@ class Graph(Operator):
             known |= {name: infos[slot] for slot, name in node.names}
             yield node, infos
 
-    def _infer(self, /, **given: TensorInfo | OutputInfo) -> Infos:
-        known = {
-            name: infos[slot] for node, infos in self._resolved(given) for slot, name in node.names
-        }
-        return {slot: known[name] for slot, name in self.outputs}
-
-    def _dataflow(self, infos: Infos) -> Dataflow:
-        """The operators that the outputs need, with nested graphs written out."""
-        applications: list[Application] = []
-        inputs: dict[str, Name] = {slot: (slot,) for slot in self._slots.inputs}
-        outputs = self._inline(infos, inputs, (), applications)
-        return Dataflow.of(applications, inputs, outputs)
-
-    def _inline(
-        self, infos: Infos, inputs: dict[str, Name], path: Name, into: list[Application]
-    ) -> dict[str, Name]:
-        names = dict(inputs)
-        for number, (node, node_infos) in enumerate(self._resolved(infos)):
-            wires = {slot: names.get(name, (*path, number, slot)) for slot, name in node.names}
-            if isinstance(node.op, Graph):
-                inner = {slot: wires[slot] for slot in node.op._slots.inputs}
-                wires |= node.op._inline(node_infos, inner, (*path, number), into)
-            else:
-                into.append(Application(node.op, wires, node_infos, node._names(written=True)[0]))
-            names |= {name: wires[slot] for slot, name in node.names}
-        return {slot: names[name] for slot, name in self.outputs}
-
-    def _in_place(self, infos: Infos) -> tuple[tuple[str, str], ...]:
-        return self._dataflow(infos).in_place(infos)
+    def _infer(self, /, **given: TensorInfo | OutputInfo) -> Resolved:
+        nodes = list(self._resolved(given))
+        known = {name: infos[slot] for node, infos in nodes for slot, name in node.names}
+        outputs = Resolved({slot: known[name] for slot, name in self.outputs})
+        outputs.nodes = [infos for _, infos in nodes]
+        return outputs
 
     def _constructor_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self.nodes,), {"outputs": dict(self.outputs)}
