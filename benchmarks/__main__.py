@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from itertools import compress
 
 from opslib import TensorPack, cpu, interop
-
 from . import ceilings
 from .case import Case, Entry, ModelCase
 from .peers import PEERS

@@ -3,13 +3,12 @@
 import argparse
 from collections.abc import Callable
 
-from opslib._lowering.prepared import Schedules
+from opslib._lowering.planning.schedules import Schedules
+from opslib.cpu._codegen import Span, Var, Vec, loop
+from opslib.cpu._codegen.target import host_target
 from opslib.cpu._machine import Machine
-from opslib.cpu._program import Executable, Program
-from opslib.cpu._step import CpuPlan, Units
-from opslib.cpu.codegen import Span, Var, Vec, loop
-from opslib.cpu.codegen.target import host_target
-
+from opslib.cpu._plan import CpuPlan, Units
+from opslib.cpu._runtime.program import Executable, Program
 from .timing import median_seconds
 
 STEPS = 200
@@ -24,10 +23,10 @@ def add_in_a_chain(units: Span) -> None:
 
 
 def busy_steps(threads: int) -> Callable[[], None]:
-    plan = CpuPlan({}, target=host_target(), machine=Machine(), threads=threads)
+    plan = CpuPlan(target=host_target(), machine=Machine(), threads=threads)
     units = UNITS_A_THREAD * threads
     for _ in range(STEPS):
-        plan.step("add", add_in_a_chain, Units(units, 3 * ADDITIONS * units))
+        plan.step("add", add_in_a_chain, units=Units(units, 3 * ADDITIONS * units))
     assert plan.steps[0].threads == threads
     executable = Executable(plan, range(STEPS), plan.target)
     program = Program(executable, Schedules(plan, "barrier", plan.target.name).whole)

@@ -8,8 +8,8 @@ from timeit import repeat
 import numpy as np
 
 from opslib import TensorInfo, TensorPack, cpu, ops
-from opslib.cpu.codegen import Ptr, Strip, Var, Vec, compiler, loop, multiply_add, system
-from opslib.cpu.codegen.target import host_target
+from opslib.cpu._codegen import Ptr, Strip, Var, Vec, compiler, loop, multiply_add, system
+from opslib.cpu._codegen.target import host_target
 
 _CHAINS = 12
 _PASSES = 5_000_000

@@ -10,7 +10,6 @@ import timeit
 import numpy as np
 
 from opslib import cpu, interop
-
 from . import models
 
 # Each runs in a new process, and prints one number.

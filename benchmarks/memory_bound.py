@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops
-
 from .case import Case
 
 SMALL, LARGE = (1, 28, 28, 64), (4, 112, 112, 96)

@@ -8,7 +8,6 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from opslib import interop
-
 from .case import Array, ModelCase
 
 # Any .tflite and .onnx files, with an optional vectors/NAME.npz of real inputs for each.

@@ -11,7 +11,6 @@ import numba
 import numpy as np
 
 from opslib import TensorInfo, TensorPack, cpu, ops
-
 from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer
 from .suites import convolution
 

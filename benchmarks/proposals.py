@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from opslib import TensorInfo, ops
-
 from .case import Array, Case, Entry
 
 HEIGHT, WIDTH, STRIDE = 50, 76, 16

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops
-
 from . import memory_bound, models, proposals
 from .case import Case, ModelCase
 from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer

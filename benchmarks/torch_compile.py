@@ -4,7 +4,6 @@ import torch
 from torch import nn
 
 import opslib.interop.torch  # noqa: F401
-
 from .timing import median_seconds
 
 

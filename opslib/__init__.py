@@ -4,15 +4,17 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ._backend import Status
+from ._core.backend import Status
+from ._core.kernel import Kernel
+from ._core.pack import TensorPack
+from ._core.tensor_info import OutputInfo, QuantizationInfo, TensorInfo
+from ._core.window import Window
 from ._errors import ConfigError, DeviceError, ModelError, OpslibError, OutOfRangeError, PackError
-from ._kernel import Kernel
-from ._pack import TensorPack
-from ._tensor_info import OutputInfo, QuantizationInfo, TensorInfo
-from ._window import Window
 
 if TYPE_CHECKING:
     from . import cl, cpu, interop, ops, reference
+
+__version__ = "0.2.0"
 
 __all__ = [
     "ConfigError",

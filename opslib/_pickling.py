@@ -16,9 +16,9 @@ _PUBLIC_MODULES = ("opslib", "opslib.ops")
 _MAKERS = {
     "bound model": "opslib.interop._model.rebound",
     "cpu backend": "opslib.cpu._backend.nearest_backend",
-    "cpu kernel": "opslib.cpu._kernel.reconfigured",
-    "prepared slot": "opslib._pack.Prepared",
-    "snapshot": "opslib._pack.unprepared",
+    "cpu kernel": "opslib.cpu._runtime.kernel.reconfigured",
+    "prepared slot": "opslib._core.pack.Prepared",
+    "snapshot": "opslib._core.pack.unprepared",
     "traced function": "opslib.ops._tracing.Traced",
 }
 

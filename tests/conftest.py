@@ -5,8 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from opslib import DeviceError, cl, cpu
 from opslib.cpu import _backend
-
-from .machines import EAGER
+from .support.machines import EAGER
 
 settings.register_profile(
     "quick",

@@ -13,7 +13,6 @@ import pyopencl.array
 import torch
 
 from opslib import TensorInfo, TensorPack, cl, cpu, ops
-
 from ..case import Case
 from .cases import CONVOLUTIONS, MEMORY_BOUND
 from .models import in_eager_mode, models

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from opslib import TensorInfo, ops
-
 from ..case import Case
 from ..networks import NETWORK_LAYERS, ODD_LAYERS, OTHER_LAYERS, Layer
 from ..suites import convolution, floats, quantized

@@ -8,7 +8,6 @@ import numpy as np
 from torch.nn import functional
 
 from opslib import TensorInfo, ops
-
 from ..case import Array, Case
 from ..networks import MOBILENET_STAGES
 

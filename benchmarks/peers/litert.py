@@ -9,7 +9,6 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from opslib import QuantizationInfo, TensorInfo, ops, testing
-
 from ..case import Array, Case, Entry, ModelCase
 
 _FUSED = {None: 0, "relu": 1, "relu1": 2, "relu6": 3}

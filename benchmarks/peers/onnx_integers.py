@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from opslib import QuantizationInfo, TensorInfo, ops
-
 from ..case import Array, Case
 from .onnx_model import OnnxModel, is_nhwc
 

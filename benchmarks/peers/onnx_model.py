@@ -7,7 +7,6 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from opslib import ops
-
 from ..case import Array, Case
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)

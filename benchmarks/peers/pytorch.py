@@ -7,7 +7,6 @@ import torch
 from torch.nn import functional
 
 from opslib import ops
-
 from ..case import Case, Entry
 
 Run = Callable[[], torch.Tensor]

@@ -3,9 +3,10 @@
 import argparse
 import sys
 
-from .._arguments import file_path
-from .._errors import OpslibError
-from ..cpu._embedding.export import DEFAULT_THREADS
+from opslib import __version__
+from opslib._core.arguments import file_path
+from opslib._errors import OpslibError
+from opslib.cpu._embedding.export import DEFAULT_THREADS
 from .export import export
 from .info import info
 from .profile import profile
@@ -15,6 +16,7 @@ from .tune import tune
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="opslib")
+    parser.add_argument("--version", action="version", version=f"opslib {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     on_model = argparse.ArgumentParser(add_help=False)
     on_model.add_argument("model", type=file_path, metavar="MODEL", help="a .tflite or .onnx file")

@@ -11,13 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 import opslib
-
-from .._arrays import Array
-from .._errors import ConfigError, PackError, listing
-from .._progress import watcher
-from ..interop import BoundModel, Model
-from ..interop._shapes import Shapes
-from ..interop._source import Port
+from opslib._core.arrays import Array
+from opslib._core.progress import watcher
+from opslib._errors import ConfigError, PackError, listing
+from opslib.interop import BoundModel, Model
+from opslib.interop._shapes import Shapes
+from opslib.interop._source import Port
 
 
 def backend_for(options: argparse.Namespace) -> Any:

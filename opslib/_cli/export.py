@@ -3,10 +3,10 @@
 import argparse
 import re
 
-from .._operator import resolve
-from ..cpu import Backend
-from ..cpu._embedding.export import exported_files, write_files
-from ..interop import load
+from opslib._core.operator import resolve
+from opslib.cpu import Backend
+from opslib.cpu._embedding.export import exported_files, write_files
+from opslib.interop import load
 from .binding import given_shapes
 
 

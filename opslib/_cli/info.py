@@ -2,13 +2,13 @@
 
 import argparse
 
-from .. import cpu
-from .._cache_folder import cache_folder
-from .._errors import DeviceError
+from opslib import cpu
+from opslib._core.files import cache_folder
+from opslib._errors import DeviceError
 
 
 def info(options: argparse.Namespace) -> None:
-    from ..cl._devices import all_devices, default_device
+    from opslib.cl._devices import all_devices, default_device
 
     backend = cpu.Backend()
     print(f"CPU target:   {backend.target} (this machine runs {', '.join(cpu.targets())})")

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arrays import Array
-from .._errors import ConfigError, OutOfRangeError
-from .._tensor_info import TensorInfo
-from ..interop import BoundModel, load
-from ..interop._model import bound as prepared_model
-from ..ops.gather import Indexing
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import TensorInfo
+from opslib._errors import ConfigError, OutOfRangeError
+from opslib.interop import BoundModel, load
+from opslib.interop._model import bound as prepared_model
+from opslib.ops.indexing import Indexing
 from .binding import backend_for, bind, given_shapes, read_inputs
 
 _SECONDS = 0.5

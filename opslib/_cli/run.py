@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._arrays import Array
-from .._errors import ConfigError
-from ..interop import load
+from opslib._core.arrays import Array
+from opslib._errors import ConfigError
+from opslib.interop import load
 from .binding import backend_for, bind, read_inputs
 
 _BEST_SHOWN = 5

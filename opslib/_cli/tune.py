@@ -4,8 +4,8 @@ import argparse
 
 from tqdm import tqdm
 
-from .._operator import resolve
-from ..interop import load
+from opslib._core.operator import resolve
+from opslib.interop import load
 from .binding import given_shapes
 
 # The cost model's favourites. Each takes a compilation.
@@ -14,7 +14,7 @@ _CUTS_TRIED = 10
 
 def tune(options: argparse.Namespace) -> None:
     # Importing the OpenCL backend would slow the other commands down.
-    from ..cl import Backend, _trials, _tuning
+    from opslib.cl import Backend, _trials, _tuning
 
     model, backend = load(options.model), Backend(allow_tf32=options.allow_tf32)
     network = model._network_for(given_shapes(model, options.shape))

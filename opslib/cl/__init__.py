@@ -1,8 +1,9 @@
 """The OpenCL backend: the same operators and calls as `opslib.cpu`, on any OpenCL 1.2 device."""
 
-from .._backend import Status
-from .._kernel import Kernel
-from .._operator import Operator, Request
+from opslib._core.backend import Status
+from opslib._core.kernel import Kernel
+from opslib._core.operator import Operator, Request
+from . import _kernels  # noqa: F401
 from ._backend import Backend
 
 __all__ = ["Backend", "configure", "validate"]

@@ -4,19 +4,18 @@ from dataclasses import replace
 
 import pyopencl
 
-from .. import _backend
-from .._arguments import boolean, parse, refusal
-from .._errors import DeviceError
-from .._lowering.lower import lower_kernel
-from .._lowering.schedule import place_temporaries
-from .._operator import Infos, Operator
-from .._progress import watcher
+from opslib._core import backend as _backend
+from opslib._core.arguments import boolean, parse, refusal
+from opslib._core.operator import Operator, Resolved
+from opslib._core.progress import watcher
+from opslib._errors import DeviceError
+from opslib._lowering import lower_kernel
+from opslib._lowering.planning.memory import place_temporaries
 from . import _tuning
 from ._devices import Device, default_queue, driver
-from ._kernel import ClKernel
-from ._programs import Programs
-from ._step import ClPlan
-from .kernels import KERNELS
+from ._plan import ClPlan
+from ._runtime.kernel import ClKernel
+from ._runtime.programs import Programs
 
 
 class Backend(_backend.Backend[ClPlan]):
@@ -58,9 +57,8 @@ class Backend(_backend.Backend[ClPlan]):
     def winograd(self) -> bool:
         return self._winograd
 
-    def _plan(self, op: Operator, infos: Infos, device: Device | None = None) -> ClPlan:
+    def _plan(self, op: Operator, infos: Resolved, device: Device | None = None) -> ClPlan:
         plan = ClPlan(
-            KERNELS,
             device=device or self._device,
             allow_tf32=self._allow_tf32,
             winograd=self._winograd,
@@ -76,7 +74,7 @@ class Backend(_backend.Backend[ClPlan]):
             raise op._error("workspace", expected=fitting, got=size)
         return plan
 
-    def _compile(self, op: Operator, infos: Infos, plan: ClPlan) -> ClKernel:
+    def _compile(self, op: Operator, infos: Resolved, plan: ClPlan) -> ClKernel:
         with driver(repr(op)):
             programs = Programs.of(self._queue)
             if not programs.has_memory_for(plan.steps, plan.device):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import pyopencl
 
-from .._errors import DeviceError
-from .._exit import delaying_exit
+from opslib._core.exit import delaying_exit
+from opslib._errors import DeviceError
 from . import _pocl
 
 _INSTALL = (
@@ -38,6 +38,10 @@ class Device:
     has_float64: bool
     options: str
     has_tensor_cores: bool = False
+    # On a GPU, sizes are compiled into the programs for tensors of this many elements or more.
+    specialises_from: int = 2**16
+    # The sides of the Winograd patches that compete for a convolution. None is the plain GEMM.
+    winograd_sides: tuple[int | None, ...] = (None, 2, 4)
 
     @property
     def has_exact_division(self) -> bool:

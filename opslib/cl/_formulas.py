@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .._lowering.formula import Formula, Instruction
-from .._tensor_info import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from opslib._core.tensor_info import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from opslib._lowering.ir.formulas.tracing import Formula, Instruction
 from ._devices import Device
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}

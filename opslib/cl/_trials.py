@@ -7,11 +7,10 @@ import pyopencl
 
 from ._backend import Backend
 from ._devices import driver
-from ._launches import Launch
-from ._programs import Programs
-from ._step import Choice, ClPlan, Step
+from ._plan import Choice, ClPlan, Step
+from ._runtime.launches import Launch
+from ._runtime.programs import Programs
 from ._tuning import as_stored
-from .kernels import KERNELS
 
 _ROUNDS = 8
 # Any byte will do that makes an ordinary number in every type.
@@ -21,7 +20,7 @@ _FILLING = np.uint8(0x31)
 def steps_of(backend: Backend, choice: Choice, cut: object) -> list[Step]:
     """Those that depend on the cut."""
     tuned = {choice.signature: as_stored(cut)}
-    plan = ClPlan(KERNELS, device=backend._device, allow_tf32=backend.allow_tf32, tuned=tuned)
+    plan = ClPlan(device=backend._device, allow_tf32=backend.allow_tf32, tuned=tuned)
     plan.add(choice.task)
     return plan.steps[plan.choices[0].position :]
 

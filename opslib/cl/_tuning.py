@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .._cache_folder import cache_folder, write_whole
+from opslib._core.files import cache_folder, write_whole
 
 VERSION = 1
 

@@ -1,12 +1,13 @@
 """The CPU backend: machine code generated for each configuration."""
 
-from .._backend import Status
-from .._kernel import Kernel
-from .._operator import Operator, Request
+from opslib._core.backend import Status
+from opslib._core.kernel import Kernel
+from opslib._core.operator import Operator, Request
+from . import _kernels  # noqa: F401
 from ._backend import Backend
+from ._codegen.target import host_targets as targets
 from ._embedding.entry_point import EntryPoint
 from ._embedding.export import export
-from .codegen.target import host_targets as targets
 
 __all__ = ["Backend", "EntryPoint", "configure", "export", "targets", "validate"]
 

@@ -3,17 +3,16 @@
 import os
 from typing import Any
 
-from .. import _backend
-from .._arguments import boolean, integer_in, optional, parse
-from .._lowering.lower import lower_kernel
-from .._operator import Infos, Operator
-from .._pickling import reduced
-from ._kernel import CpuKernel
+from opslib._core import backend as _backend
+from opslib._core.arguments import boolean, integer_in, optional, parse
+from opslib._core.operator import Operator, Resolved
+from opslib._lowering import lower_kernel
+from opslib._pickling import reduced
+from ._codegen.target import host_target, host_targets
 from ._machine import host_machine
-from ._scheduler import MAX_THREADS
-from ._step import CpuPlan
-from .codegen.target import host_target, host_targets
-from .kernels import KERNELS
+from ._plan import CpuPlan
+from ._runtime.kernel import CpuKernel
+from ._runtime.scheduler import MAX_THREADS
 
 
 class Backend(_backend.Backend[CpuPlan]):
@@ -44,9 +43,8 @@ class Backend(_backend.Backend[CpuPlan]):
     def winograd(self) -> bool:
         return self._winograd
 
-    def _plan(self, op: Operator, infos: Infos) -> CpuPlan:
+    def _plan(self, op: Operator, infos: Resolved) -> CpuPlan:
         plan = CpuPlan(
-            KERNELS,
             target=self._target,
             machine=self._machine,
             threads=self._threads,
@@ -55,16 +53,11 @@ class Backend(_backend.Backend[CpuPlan]):
         lower_kernel(plan, op, infos)
         return plan
 
-    def _compile(self, op: Operator, infos: Infos, plan: CpuPlan) -> CpuKernel:
+    def _compile(self, op: Operator, infos: Resolved, plan: CpuPlan) -> CpuKernel:
         return CpuKernel(op, infos, plan, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("cpu backend", **self._asked, winograd=self._winograd)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """For pickles without a version, which hold the attributes."""
-        asked = state["_threads"], state["_target"].name, state["_winograd"]
-        vars(self).update(vars(nearest_backend(*asked)))
 
     def __repr__(self) -> str:
         switch = "" if self.winograd else ", winograd=False"

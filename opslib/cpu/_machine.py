@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from .._arrays import CACHE_LINE, PAGE
-from .codegen.target import Target, host_features
+from opslib._core.arrays import CACHE_LINE, PAGE
+from ._codegen.target import Target, host_features
 
 KIB, MIB = 2**10, 2**20
 
@@ -41,6 +41,11 @@ class Machine:
     # Threads that finish early take chunks from the others, so a step is cut into chunks of this
     # many cycles, finer than its threads.
     chunk_cycles: float = 3_000
+
+    # With fewer steps than this in a k-block, spilling a tile's sums costs more than L1 saves.
+    least_k_block: int = 128
+    # The sides of the Winograd patches that compete for a convolution. None is the plain GEMM.
+    winograd_sides: tuple[int | None, ...] = (None, 2, 4)
 
     def level_of(self, nbytes: int) -> Level:
         """Where a step finds tensors that are this large together."""

@@ -2,8 +2,8 @@
 
 import os
 
-from .._arguments import file_path, parse
-from .._errors import ModelError
+from opslib._core.arguments import file_path, parse
+from opslib._errors import ModelError
 from ._model import Model
 from ._source import reading
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arguments import refusal
-from .._arrays import Array, aligned_empty
-from .._errors import PackError, listing
-from .._kernel import Kernel
-from .._pack import TensorPack
-from .._pickling import reduced
-from .._tensor_info import DType, TensorInfo
-from ._network import Constants, Network, network_of
+from opslib import ops
+from opslib._core.arguments import refusal
+from opslib._core.arrays import Array, aligned_empty
+from opslib._core.kernel import Kernel
+from opslib._core.pack import TensorPack
+from opslib._core.tensor_info import DType, TensorInfo
+from opslib._errors import PackError, listing
+from opslib._pickling import reduced
+from ._ir.network import Constants, Network, network_of
+from ._ir.values import Value, constant, placeholder
 from ._passes import optimize
 from ._shapes import Shapes, input_infos
 from ._source import Source, reading
-from ._values import Value, constant, placeholder
 
 _BATCH_BYTES = 2**24
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from .._arguments import non_negative, parse, several
-from .._errors import ModelError, listing
-from .._tensor_info import TensorInfo
+from opslib._core.arguments import non_negative, parse, several
+from opslib._core.tensor_info import TensorInfo
+from opslib._errors import ModelError, listing
 from ._source import Port
 
 Shapes = Mapping[str, Sequence[int]] | None

@@ -4,9 +4,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from .._errors import DeviceError, ModelError, OpslibError
-from .._tensor_info import DType, QuantizationInfo
-from ._values import Value
+from opslib._core.tensor_info import DType, QuantizationInfo
+from opslib._errors import DeviceError, ModelError, OpslibError
+from ._ir.values import Value
 
 
 class Port(NamedTuple):

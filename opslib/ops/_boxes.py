@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from .._arguments import ExpectedError, choice, finite, positive_finite, several
-from .._operator import Operator
-from .._tensor_info import (
+from opslib._core.arguments import ExpectedError, choice, finite, positive_finite, several
+from opslib._core.operator import Operator
+from opslib._core.tensor_info import (
     FLOAT16,
     FLOAT32,
     FLOATS,

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .._arguments import ExpectedError, choice, non_negative, positive, several
-from .._arrays import ceil_div
-from .._operator import Operator
+from opslib._core.arguments import ExpectedError, choice, non_negative, positive, several
+from opslib._core.arrays import ceil_div
+from opslib._core.operator import Operator
 
 Pair = int | Sequence[int]
 Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same", "valid"]

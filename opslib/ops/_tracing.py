@@ -6,9 +6,9 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from .._arguments import ExpectedError, number
-from .._errors import ConfigError, listing
-from .._pickling import reduced
+from opslib._core.arguments import ExpectedError, number
+from opslib._errors import ConfigError, listing
+from opslib._pickling import reduced
 
 T = TypeVar("T")
 

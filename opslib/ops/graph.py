@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._errors import ConfigError, listing, unknown_slot
-from .._operator import Infos, Operator, Request, Resolved, Slots, name_of, resolve
-from .._pickling import Pickled
-from .._tensor_info import OutputInfo, TensorInfo, is_per_channel, set_fields
-from .reshape import Flatten, Reshape
+from opslib._core.operator import Operator, Request, Resolved, Slots, name_of, resolve
+from opslib._core.tensor_info import OutputInfo, TensorInfo, is_per_channel, set_fields
+from opslib._errors import ConfigError, listing, unknown_slot
+from opslib._pickling import Pickled
+from .movement import Flatten, Reshape
+
+__all__ = ["Graph", "GraphBuilder", "Node"]
 
 MAX_NODES = 100_000
 MAX_NESTING = 64

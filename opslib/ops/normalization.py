@@ -1,4 +1,4 @@
-"""Normalization by statistics of the input, or by stored ones."""
+"""The operators for softmax and the normalizations."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -6,10 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import ExpectedError, boolean, bound, finite, integer, optional, positive
-from .._operator import ELEMENTWISE, Infos, Operator, Slots, parameter
-from .._tensor_info import BYTES, FLOAT32, OutputInfo, QuantizationInfo, TensorInfo
-from ._rules import (
+from opslib._core.arguments import (
+    ExpectedError,
+    boolean,
+    bound,
+    finite,
+    integer,
+    optional,
+    positive,
+    positive_finite,
+)
+from opslib._core.operator import ELEMENTWISE, Infos, Operator, Slots, parameter
+from opslib._core.tensor_info import BYTES, FLOAT32, OutputInfo, QuantizationInfo, TensorInfo
+from ._checks import (
     Layout,
     broadcast,
     channels_last,
@@ -18,7 +27,32 @@ from ._rules import (
     require_type,
     result_like,
 )
-from .activation import Fused, fused_form
+from .elementwise import Fused, fused_form
+
+__all__ = ["BatchNorm", "GroupNorm", "L2Normalize", "LayerNorm", "LocalResponseNorm", "Softmax"]
+
+
+@dataclass(frozen=True, repr=False)
+class Softmax(Operator):
+    """``exp(beta * src)``, scaled to sum to one along ``axis``; its logarithm if ``log``."""
+
+    axis: int = parameter(integer, -1)
+    _: KW_ONLY
+    beta: float = parameter(positive_finite, 1.0)
+    log: bool = parameter(boolean, False)
+
+    _slots = ELEMENTWISE
+
+    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
+        require_axis(self, "src", src, self.axis)
+        require_type(self, "src", src, quantized=BYTES)
+        if src.quantization is None:
+            return {"dst": src}
+        # The output's range is known in advance, [-16, 0] or [0, 1], so it takes all 256 codes.
+        codes = np.iinfo(src.dtype)
+        scale, zero_point = (16 / 256, codes.max) if self.log else (1 / 256, codes.min)
+        return {"dst": result_like(self, src, dst, src.shape, QuantizationInfo(scale, zero_point))}
+
 
 _SCALED = ELEMENTWISE._replace(inputs=("src", "scale", "bias"), optional=("scale", "bias"))
 

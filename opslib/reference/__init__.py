@@ -3,6 +3,17 @@
 It shares the operators' rules with the backends, and none of their arithmetic.
 """
 
+from . import (  # noqa: F401
+    detection,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resampling,
+)
 from ._run import run
 
 __all__ = ["run"]

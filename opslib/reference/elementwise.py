@@ -1,4 +1,4 @@
-"""Activations, binary arithmetic, comparison and selection."""
+"""The references of activations, arithmetic, comparisons and conversions."""
 
 import math
 from collections.abc import Callable
@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arrays import Array
-from .._tensor_info import TensorInfo
-from ..ops._tracing import ARITHMETIC, RELATIONS, Traced
-from ..ops.activation import Fused, clamp_range, fused_form, settings_of
-from ..ops.compare import Compare, Select
-from .values import Value, saturate, store
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import TensorInfo
+from opslib.ops._tracing import ARITHMETIC, RELATIONS, Traced
+from opslib.ops.elementwise import Fused, clamp_range, fused_form, settings_of
+from ._values import Value, reference_for, saturate, store
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
@@ -102,6 +101,7 @@ def _activate_integers(x: Array, fused: Fused) -> Array:
     return saturate(result, x.dtype).reshape(x.shape)
 
 
+@reference_for(ops.Activation)
 def activation(op: ops.Activation, src: Value, dst: TensorInfo) -> Array:
     if _is_exact(dst):
         return _activate_integers(src.stored, op)
@@ -142,6 +142,7 @@ _INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = _BINARY | {
 }
 
 
+@reference_for(ops.Binary)
 def binary(op: ops.Binary, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     if _is_exact(dst):
         result = _INTEGER_BINARY[op.kind](lhs.stored, rhs.stored)
@@ -151,12 +152,32 @@ def binary(op: ops.Binary, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     return store_activated(result.astype(np.float64), dst, op.activation)
 
 
-def compare(op: Compare, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
+@reference_for(ops.Compare)
+def compare(op: ops.Compare, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     a, b = (x.real if x.info.quantization else x.stored for x in (lhs, rhs))
     return np.asarray(getattr(np, op.relation)(a, b))
 
 
-def select(op: Select, condition: Value, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
+@reference_for(ops.Select)
+def select(op: ops.Select, condition: Value, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     if dst.quantization is None:
         return np.where(condition.stored, lhs.stored, rhs.stored)
     return store(np.where(condition.stored, lhs.real, rhs.real), dst)
+
+
+@reference_for(ops.Dequantize, ops.Quantize)
+def requantize(op: ops.Operator, src: Value, dst: TensorInfo) -> Array:
+    return src.stored if src.info == dst else store(src.real, dst)
+
+
+@reference_for(ops.Cast)
+def cast(op: ops.Cast, src: Value, dst: TensorInfo) -> Array:
+    if dst.dtype.kind in "fb":
+        return src.stored.astype(dst.dtype)
+    codes = np.iinfo(dst.dtype)
+    # Python's numbers compare exactly, where float64 cannot hold the 64-bit limits.
+    values = [
+        0 if math.isnan(x) else int(min(max(x, codes.min), codes.max))
+        for x in src.stored.ravel().tolist()
+    ]
+    return np.array(values, dst.dtype).reshape(dst.shape)

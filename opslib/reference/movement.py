@@ -4,21 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arrays import Array
-from .._tensor_info import TensorInfo
-from .values import Value, store
-from .windows import to_nhwc
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import TensorInfo
+from ._values import Value, reference_for, store
+from ._windows import to_nhwc
 
 
+@reference_for(ops.Flatten, ops.Reshape)
 def reshape(op: ops.Operator, src: Value, dst: TensorInfo) -> Array:
     return src.stored.reshape(dst.shape)
 
 
+@reference_for(ops.Permute)
 def permute(op: ops.Permute, src: Value, dst: TensorInfo) -> Array:
     return src.stored.transpose(op.order)
 
 
+@reference_for(ops.Pad)
 def pad(op: ops.Pad, src: Value, dst: TensorInfo) -> Array:
     if src.info == dst:
         return src.stored
@@ -31,11 +34,13 @@ def pad(op: ops.Pad, src: Value, dst: TensorInfo) -> Array:
     return result
 
 
+@reference_for(ops.Slice)
 def slice_of(op: ops.Slice, src: Value, dst: TensorInfo) -> Array:
     slices: Any = op.slices
     return src.stored[tuple(slice(*bounds) for bounds in slices)]
 
 
+@reference_for(ops.Concat)
 def concat(op: ops.Concat, dst: TensorInfo, **sources: Value) -> Array:
     def converted(part: Value) -> Array:
         agrees = (part.info.dtype, part.info.quantization) == (dst.dtype, dst.quantization)
@@ -44,19 +49,23 @@ def concat(op: ops.Concat, dst: TensorInfo, **sources: Value) -> Array:
     return np.concatenate([converted(part) for part in sources.values()], op.axis)
 
 
+@reference_for(ops.Split)
 def split(op: ops.Split, src: Value, **outputs: TensorInfo) -> tuple[Array, ...]:
     cuts = op.parts if isinstance(op.parts, int) else np.cumsum(op.parts)[:-1]
     return tuple(np.split(src.stored, cuts, op.axis))
 
 
+@reference_for(ops.Tile)
 def tile(op: ops.Tile, src: Value, dst: TensorInfo) -> Array:
     return np.tile(src.stored, op.repeats)
 
 
+@reference_for(ops.BroadcastTo)
 def broadcast(op: ops.BroadcastTo, src: Value, dst: TensorInfo) -> Array:
     return np.broadcast_to(src.stored, op.shape)
 
 
+@reference_for(ops.DepthToSpace, ops.SpaceToDepth)
 def blocks(op: ops.DepthToSpace | ops.SpaceToDepth, src: Value, dst: TensorInfo) -> Array:
     result = np.empty(dst.shape, dst.dtype)
     source, target = to_nhwc(src.stored, op.layout), to_nhwc(result, op.layout)

@@ -1,13 +1,12 @@
-"""The normalizations, and running sums."""
+"""The references of softmax and the normalizations."""
 
 import numpy as np
 
-from .._arrays import Array
-from .._tensor_info import TensorInfo, scales
-from ..ops.cumsum import CumSum
-from ..ops.normalization import BatchNorm, GroupNorm, L2Normalize, LayerNorm, LocalResponseNorm
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import TensorInfo, scales
+from ._values import Value, reference_for, store
 from .elementwise import activate
-from .values import Value, store
 
 
 def _standardized(x: Array, axes: tuple[int, ...], epsilon: float, center: bool = True) -> Array:
@@ -25,12 +24,14 @@ def _channel_axis(layout: str) -> int:
     return 1 if layout == "nchw" else -1
 
 
-def layer_norm(op: LayerNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
+@reference_for(ops.LayerNorm)
+def layer_norm(op: ops.LayerNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
     axes = tuple(range(dst.ndim))[op.axis :]
     return store(_weighted(_standardized(src.real, axes, op.epsilon, op.center), **weights), dst)
 
 
-def group_norm(op: GroupNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
+@reference_for(ops.GroupNorm)
+def group_norm(op: ops.GroupNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
     x = np.moveaxis(src.real, _channel_axis(op.layout), -1)
     if x.size:
         groups = op.groups or x.shape[-1]
@@ -39,21 +40,24 @@ def group_norm(op: GroupNorm, src: Value, dst: TensorInfo, **weights: Value) -> 
     return store(np.moveaxis(_weighted(x, **weights), -1, _channel_axis(op.layout)), dst)
 
 
+@reference_for(ops.BatchNorm)
 def batch_norm(
-    op: BatchNorm, src: Value, mean: Value, variance: Value, dst: TensorInfo, **weights: Value
+    op: ops.BatchNorm, src: Value, mean: Value, variance: Value, dst: TensorInfo, **weights: Value
 ) -> Array:
     x = np.moveaxis(src.real, _channel_axis(op.layout), -1)
     x = _weighted((x - mean.real) / np.sqrt(variance.real + op.epsilon), **weights)
     return store(np.moveaxis(activate(x, op.activation), -1, _channel_axis(op.layout)), dst)
 
 
-def l2_normalize(op: L2Normalize, src: Value, dst: TensorInfo) -> Array:
+@reference_for(ops.L2Normalize)
+def l2_normalize(op: ops.L2Normalize, src: Value, dst: TensorInfo) -> Array:
     x = src.centered * float(scales(src.info))
     divisor = np.maximum(np.sqrt(np.sum(x**2, op.axis, keepdims=True)), op.epsilon)
     return store(x / np.where(divisor == 0, 1, divisor), dst)
 
 
-def local_response_norm(op: LocalResponseNorm, src: Value, dst: TensorInfo) -> Array:
+@reference_for(ops.LocalResponseNorm)
+def local_response_norm(op: ops.LocalResponseNorm, src: Value, dst: TensorInfo) -> Array:
     x = np.moveaxis(src.real, _channel_axis(op.layout), 0)
     squares = np.empty_like(x)
     for channel in range(len(x)):
@@ -63,9 +67,12 @@ def local_response_norm(op: LocalResponseNorm, src: Value, dst: TensorInfo) -> A
     return store(np.moveaxis(result, 0, _channel_axis(op.layout)), dst)
 
 
-def cumsum(op: CumSum, src: Value, dst: TensorInfo) -> Array:
-    order = slice(None, None, -1 if op.reverse else 1)
-    sums = np.cumsum(np.moveaxis(src.centered, op.axis, 0)[order], axis=0)
-    if op.exclusive:
-        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
-    return np.moveaxis(sums[order], 0, op.axis).astype(dst.dtype)
+@reference_for(ops.Softmax)
+def softmax(op: ops.Softmax, src: Value, dst: TensorInfo) -> Array:
+    x = src.centered * float(scales(src.info))
+    exponents = op.beta * (x - x.max(axis=op.axis, keepdims=True, initial=-np.inf))
+    # The sum less the 1 of a peak, beside which even float64 would lose small terms.
+    peaks = (exponents == 0).sum(axis=op.axis, keepdims=True)
+    rest = np.where(exponents == 0, 0, np.exp(exponents)).sum(axis=op.axis, keepdims=True)
+    rest += peaks - 1
+    return store(exponents - np.log1p(rest) if op.log else np.exp(exponents) / (1 + rest), dst)

@@ -1,18 +1,19 @@
-"""Pooling and softmax."""
+"""The references of pooling."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from .. import ops
-from .._arrays import Array
-from .._tensor_info import TensorInfo, scales
-from ..ops._sliding import Axis
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import TensorInfo
+from opslib.ops._sliding import Axis
+from ._values import Value, reference_for
+from ._windows import from_nhwc, positions, to_nhwc
 from .elementwise import store_activated
-from .values import Value, store
-from .windows import from_nhwc, positions, to_nhwc
 
 
+@reference_for(ops.Pool2d)
 def pool(op: ops.Pool2d, src: Value, dst: TensorInfo) -> Array:
     rows, columns = op._axes(src.info)
     x = to_nhwc(src.real, op.layout)
@@ -43,13 +44,3 @@ def _cells_within(axis: Axis, low: int, high: int) -> Iterator[range]:
 def _fold_windows(x: Array, axis: Axis, along: int, fold: np.ufunc) -> Array:
     windows = (np.take(x, cells, along) for cells in _cells_within(axis, 0, axis.size))
     return np.stack([fold.reduce(window, along) for window in windows], along)
-
-
-def softmax(op: ops.Softmax, src: Value, dst: TensorInfo) -> Array:
-    x = src.centered * float(scales(src.info))
-    exponents = op.beta * (x - x.max(axis=op.axis, keepdims=True, initial=-np.inf))
-    # The sum less the 1 of a peak, beside which even float64 would lose small terms.
-    peaks = (exponents == 0).sum(axis=op.axis, keepdims=True)
-    rest = np.where(exponents == 0, 0, np.exp(exponents)).sum(axis=op.axis, keepdims=True)
-    rest += peaks - 1
-    return store(exponents - np.log1p(rest) if op.log else np.exp(exponents) / (1 + rest), dst)

@@ -1,14 +1,14 @@
-"""Reduce."""
+"""The references of reductions and running sums."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from .. import ops
-from .._arrays import Array
-from .._tensor_info import INT32, INT64, TensorInfo, scales, zero_points
-from .values import Value, saturate, store
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import INT32, INT64, TensorInfo, scales, zero_points
+from ._values import Value, reference_for, saturate, store
 
 _OF_ROWS: dict[str, Callable[[Array], Array]] = {
     "sum": lambda rows: rows.sum(axis=1),
@@ -18,6 +18,7 @@ _OF_ROWS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@reference_for(ops.Reduce)
 def reduce(op: ops.Reduce, src: Value, dst: TensorInfo) -> Array:
     folded = sorted(op._folded_axes(src.info))
     order = [axis for axis in range(src.info.ndim) if axis not in folded] + folded
@@ -41,3 +42,12 @@ def reduce(op: ops.Reduce, src: Value, dst: TensorInfo) -> Array:
         return result.astype(dst.dtype)
     steps = np.rint(np.nan_to_num(result / float(scales(dst))))
     return saturate(steps + zero_points(dst), dst.dtype)
+
+
+@reference_for(ops.CumSum)
+def cumsum(op: ops.CumSum, src: Value, dst: TensorInfo) -> Array:
+    order = slice(None, None, -1 if op.reverse else 1)
+    sums = np.cumsum(np.moveaxis(src.centered, op.axis, 0)[order], axis=0)
+    if op.exclusive:
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return np.moveaxis(sums[order], 0, op.axis).astype(dst.dtype)

@@ -1,5 +1,6 @@
 """Hypothesis strategies, and checks that hold any implementation to the reference."""
 
+from . import _families  # noqa: F401
 from ._case import Case
 from ._cases import cases, invalid_cases
 from ._checks import check_backend, check_kernel, check_validation

@@ -1,14 +1,17 @@
-"""One test case: an operator, its infos and its input data."""
+"""One test case, and the decorators that give an operator its strategy and its tolerance."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from hypothesis.strategies import DrawFn
 
-from .. import reference
-from .._arrays import Array
-from .._operator import Infos, Operator, Request, resolve
-from .._tensor_info import TensorInfo
+from opslib import reference
+from opslib._core.arrays import Array
+from opslib._core.operator import Infos, Operator, Request, resolve
+from opslib._core.registry import Registry
+from opslib._core.tensor_info import DType, TensorInfo
 
 
 class Case:
@@ -33,3 +36,25 @@ class Case:
             inputs = "".join(f"\n  {slot} = {array!r}" for slot, array in self.inputs.items())
         infos = "".join(f"\n  {slot}: {info}" for slot, info in self.infos.items())
         return f"Case of {self.op}{infos}{inputs}"
+
+
+Draw = Callable[[DrawFn, DType], Case]
+
+
+class Strategy(NamedTuple):
+    """How to draw a case for a dtype of the operator's first input, and which dtypes those are."""
+
+    draw: Draw
+    dtypes: Sequence[DType]
+
+
+STRATEGIES: dict[type[Operator], Strategy] = {}
+
+
+def strategy_for(kind: type[Operator], dtypes: Sequence[DType]) -> Callable[[Draw], Draw]:
+    return lambda draw: STRATEGIES.setdefault(kind, Strategy(draw, dtypes)).draw
+
+
+# A tolerance takes a case and an output slot. It gives the interval that each element must lie in,
+# or None if the output must equal the reference's, as it must for an operator without a tolerance.
+tolerance_for = Registry({Operator: lambda case, slot: None})

@@ -10,12 +10,12 @@ import numpy as np
 from hypothesis import HealthCheck, given, settings
 from numpy.typing import DTypeLike
 
-from .._arguments import non_negative, optional, parse
-from .._arrays import Array
-from .._errors import ConfigError
-from .._operator import Operator, Request
-from .._pack import TensorPack
-from .._tensor_info import TensorInfo
+from opslib._core.arguments import non_negative, optional, parse
+from opslib._core.arrays import Array
+from opslib._core.operator import Operator, Request
+from opslib._core.pack import TensorPack
+from opslib._core.tensor_info import TensorInfo
+from opslib._errors import ConfigError
 from ._case import Case
 from ._cases import cases, invalid_cases, kinds_and_dtypes
 from ._tolerances import check_outputs

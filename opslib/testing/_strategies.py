@@ -6,9 +6,9 @@ import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
-from .._arguments import parse, several
-from .._arrays import Array
-from .._tensor_info import DTYPES, QUANTIZED, QuantizationInfo, TensorInfo, element_type
+from opslib._core.arguments import parse, several
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import DTYPES, QUANTIZED, QuantizationInfo, TensorInfo, element_type
 
 # Vector bodies and tails disagree most just around multiples of a register's width.
 sizes = st.one_of(st.integers(1, 9), st.sampled_from([15, 16, 17, 24, 31, 32, 33, 40, 64, 65, 130]))

@@ -1,26 +1,12 @@
-"""Holds outputs to the reference, by the table of each operator's tolerance."""
+"""Holds outputs to the reference, within each operator's tolerance."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arrays import as_array
-from ._case import Case
-from .tolerances import (
-    detection,
-    elementwise,
-    graphs,
-    normalization,
-    products,
-    reductions,
-    resampling,
-)
-from .tolerances.common import Interval
-
-# Gives the interval for an output slot, or None if it must equal the reference.
-Rule = Callable[[Case, str], Interval | None]
+from opslib._core.arrays import as_array
+from ._case import Case, tolerance_for
 
 
 def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
@@ -36,7 +22,7 @@ def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
             got = f"{actual.dtype}{list(actual.shape)}"
             raise AssertionError(f"{slot}: expected {case.infos[slot]}, got {got}")
         with np.errstate(all="ignore"):
-            interval = RULES.get(type(case.op), lambda case, slot: None)(case, slot)
+            interval = tolerance_for.of(case.op)(case, slot)
         right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
         if interval is not None:
             right = (
@@ -48,30 +34,3 @@ def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
                 f"{slot}: {np.count_nonzero(~right)} of {actual.size} elements are wrong; "
                 f"at {at} expected {expected[at]!s}, got {actual[at]!s}"
             )
-
-
-RULES: dict[type, Rule] = {
-    ops.Activation: elementwise.activation,
-    ops.BatchNorm: normalization.batch_norm,
-    ops.Binary: elementwise.binary,
-    ops.BoxNms: detection.box_nms,
-    ops.BoxTransform: detection.box_transform,
-    ops.ComputeAnchors: detection.anchors,
-    ops.Conv2d: products.product,
-    ops.ConvTranspose2d: products.product,
-    ops.CumSum: normalization.cumsum,
-    ops.DetectionPostprocess: detection.postprocess,
-    ops.FullyConnected: products.product,
-    ops.GenerateProposals: detection.proposals,
-    ops.Graph: graphs.graph,
-    ops.GroupNorm: normalization.standardized,
-    ops.L2Normalize: normalization.l2_normalize,
-    ops.LayerNorm: normalization.standardized,
-    ops.LocalResponseNorm: normalization.local_response_norm,
-    ops.MatMul: products.product,
-    ops.Pool2d: reductions.pool,
-    ops.Reduce: reductions.reduce,
-    ops.Resize: resampling.resize,
-    ops.RoiAlign: detection.roi_align,
-    ops.Softmax: reductions.softmax,
-}

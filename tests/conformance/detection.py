@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from opslib import TensorInfo, ops
-
 from .operands import array_of, info_of
 
 

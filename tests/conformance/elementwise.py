@@ -3,7 +3,6 @@
 from functools import partial
 
 from opslib import ops
-
 from .nnapi import Call, activation, binary, with_two
 
 

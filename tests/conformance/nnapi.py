@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from opslib import OutputInfo, TensorInfo, ops
-
 from .operands import array_of, info_of
 
 FUSED = [None, "relu", "relu1", "relu6"]

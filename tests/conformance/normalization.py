@@ -3,7 +3,6 @@
 import numpy as np
 
 from opslib import TensorInfo, ops
-
 from .operands import array_of, info_of
 
 

@@ -4,9 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from opslib.ops.conv_transpose import ConvTranspose2d
-from opslib.ops.resize import Resize
-
+from opslib.ops.products import ConvTranspose2d
+from opslib.ops.resampling import Resize
 from .nnapi import Call
 
 

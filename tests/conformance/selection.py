@@ -1,10 +1,7 @@
 """NNAPI's operations that select: by index, by rank, by region and by score."""
 
-from opslib.ops.gather import Gather
-from opslib.ops.postprocess import DetectionPostprocess
-from opslib.ops.roi_pool import RoiPool
-from opslib.ops.top_k import TopK
-
+from opslib.ops.detection import DetectionPostprocess, RoiPool
+from opslib.ops.indexing import Gather, TopK
 from .detection import rois_of, run, scalars_of, tensor_of
 from .operands import info_of
 

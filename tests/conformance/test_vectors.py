@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ..helpers import SHARED
+from ..support.helpers import SHARED
 from . import detection, elementwise, nnapi, normalization, resampling, selection
 from .operands import array_of
 
 FOLDER = Path(os.environ.get("OPSLIB_CONFORMANCE_DIR") or SHARED / "conformance").expanduser()
-FAMILIES = detection, elementwise, nnapi, normalization, resampling, selection
-OPERATIONS = {name: run for family in FAMILIES for name, run in family.NNAPI.items()}
+STRATEGIES = detection, elementwise, nnapi, normalization, resampling, selection
+OPERATIONS = {name: run for family in STRATEGIES for name, run in family.NNAPI.items()}
 
 
 def read(path):

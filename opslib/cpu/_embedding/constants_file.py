@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import CACHE_LINE, round_up
-from ..._lowering.plan import Buffer
-from ..._pack import TensorView
-from ..._tensor_info import INT64, UINT32
-from ..codegen import Ptr, Scalar, Var, Vec, loop, system, when
+from opslib._core.arrays import CACHE_LINE, round_up
+from opslib._core.pack import TensorView
+from opslib._core.tensor_info import INT64, UINT32
+from opslib._lowering.ir.tensors import Buffer
+from .._codegen import Ptr, Scalar, Var, Vec, loop, system, when
 
 _VERSION = 1
 _PREFACE = struct.Struct("<8sqq32sq")

@@ -6,10 +6,11 @@ It needs nothing of Python or of opslib's own threads, so an exported object has
 from collections.abc import Sequence
 from enum import IntEnum
 
-from ..._tensor_info import INT32, INT64
-from .._runner import UNITS, StepRecord, run_program, run_units
-from ..codegen import Index, Ptr, Scalar, Span, Var, loop_while, maximum, minimum, when, where
-from ..codegen.system import (
+from opslib._core.pack_checks import WORKSPACE
+from opslib._core.tensor_info import INT32, INT64
+from opslib._errors import PackError, listing
+from .._codegen import Index, Ptr, Scalar, Span, Var, loop_while, maximum, minimum, when, where
+from .._codegen.system import (
     address_of_function,
     atomic_add,
     atomic_load,
@@ -18,7 +19,8 @@ from ..codegen.system import (
     function,
     set_float_mode,
 )
-from ..codegen.values import scalar
+from .._codegen.values import scalar
+from .._runtime.runner import UNITS, StepRecord, run_program, run_units
 
 # The status codes of opslib.h.
 Result = IntEnum(
@@ -82,3 +84,9 @@ def run_entry(program: Ptr, constants: Index, arguments: Sequence[Scalar]) -> Sc
         )
         result.value = where(failed_step.eq(0), Result.OK, Result.OUT_OF_RANGE)
     return result.value.to(INT32)
+
+
+def check_count(owner: str, slots: tuple[str, ...], workspace_size: int, count: int) -> None:
+    needed = (*slots, WORKSPACE) if workspace_size else slots
+    if not len(needed) <= count <= len(slots) + 1:
+        raise PackError(f"{owner}: run takes tensors for {listing(needed)}, got {count}")

@@ -4,18 +4,18 @@ from array import array
 from functools import cached_property
 from typing import Any
 
-from ..._errors import PackError, listing
-from ..._kernel import Kernel, Pack
-from ..._pack import Immutable, Prepared, TensorPack
-from ..._pack_checks import WORKSPACE
-from ..._pickling import reduced
-from ..._tensor_info import INT32, INT64, set_fields
-from .._kernel import on_cpu
-from .._program import address_in
-from .._runner import encode
-from ..codegen import Ptr, compiler
-from ..codegen.system import function, return_word
-from ..codegen.target import baseline_target
+from opslib._core.kernel import Kernel, Pack
+from opslib._core.pack import Immutable, Prepared, TensorPack
+from opslib._core.pack_checks import WORKSPACE
+from opslib._core.tensor_info import INT32, INT64, set_fields
+from opslib._errors import PackError, listing
+from opslib._pickling import reduced
+from .._codegen import Ptr, compiler
+from .._codegen.system import function, return_word
+from .._codegen.target import baseline_target
+from .._runtime.kernel import on_cpu
+from .._runtime.program import address_in
+from .._runtime.runner import encode
 from . import entry_code
 from .header import header
 
@@ -25,12 +25,6 @@ def _emit() -> None:
     with function("run", 6, result=INT32) as (context, *arguments):
         # In this process, the program has the constants' own addresses.
         return_word(entry_code.run_entry(Ptr.at(context, INT64), 0, arguments))
-
-
-def check_count(owner: str, slots: tuple[str, ...], workspace_size: int, count: int) -> None:
-    needed = (*slots, WORKSPACE) if workspace_size else slots
-    if not len(needed) <= count <= len(slots) + 1:
-        raise PackError(f"{owner}: run takes tensors for {listing(needed)}, got {count}")
 
 
 class EntryPoint(Immutable):
@@ -86,7 +80,9 @@ class EntryPoint(Immutable):
 
     def run(self, *tensors: Any) -> None:
         """Runs on tensors for the slots and then a workspace. numba can compile this call."""
-        check_count(self.kernel._signature.owner, self.slots, self.workspace_size, len(tensors))
+        entry_code.check_count(
+            self.kernel._signature.owner, self.slots, self.workspace_size, len(tensors)
+        )
         given = dict(zip((*self.slots, WORKSPACE), tensors, strict=False))
         on_cpu("cpu.EntryPoint", self.kernel)._run_alone(
             (self._prepared, given), self.workspace_size

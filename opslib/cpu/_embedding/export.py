@@ -6,25 +6,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..._arguments import choice, file_path, integer_in, parse, refusal
-from ..._kernel import Kernel
-from ..._lowering.lower import lower_kernel
-from ..._lowering.plan import Buffer
-from ..._lowering.prepared import Schedule, Schedules
-from ..._operator import Infos, Operator, name_of
-from ..._pack_checks import Signature
-from ..._tensor_info import INT32, INT64
-from .._kernel import on_cpu
+from opslib._core.arguments import choice, file_path, integer_in, parse, refusal
+from opslib._core.kernel import Kernel
+from opslib._core.operator import Operator, Resolved, name_of, resolve
+from opslib._core.pack_checks import Signature
+from opslib._core.tensor_info import INT32, INT64
+from opslib._lowering import lower_kernel
+from opslib._lowering.ir.tensors import Buffer
+from opslib._lowering.planning.schedules import Schedule, Schedules
+from .._codegen import Ptr, Scalar, Var, cache, compiler, system, when, where
+from .._codegen.cpu_check import emit_cpu_check
+from .._codegen.target import REQUEST_FOR_TILES, TARGETS, runnable_like
+from .._codegen.values import scalar
 from .._machine import typical_machine
-from .._program import Executable, prepared_buffers
-from .._runner import encode
-from .._scheduler import MAX_THREADS
-from .._step import CpuPlan, Step
-from ..codegen import Ptr, Scalar, Var, cache, compiler, system, when, where
-from ..codegen.detection import emit_cpu_check
-from ..codegen.target import REQUEST_FOR_TILES, TARGETS, runnable_like
-from ..codegen.values import scalar
-from ..kernels import KERNELS
+from .._plan import CpuPlan, Step
+from .._runtime.kernel import on_cpu
+from .._runtime.program import Executable, prepared_buffers
+from .._runtime.runner import encode
+from .._runtime.scheduler import MAX_THREADS
 from . import constants_file, entry_code
 from .entry_code import Result
 from .header import EXPORTED_FUNCTIONS, header
@@ -49,7 +48,7 @@ def export(
     if not isinstance(folder, str | os.PathLike):
         raise refusal("cpu.export", "folder", "a path", folder)
     files = exported_files(
-        *(kernel.op, dict(kernel.infos), {} if constants is None else constants),
+        *(kernel.op, resolve(kernel.op, kernel.infos), {} if constants is None else constants),
         name=name,
         target=kernel.target if target is None else target,
         threads=threads,
@@ -66,7 +65,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def exported_files(
     op: Operator,
-    infos: Infos,
+    infos: Resolved,
     constants: Mapping[str, Any],
     *,
     name: str,
@@ -78,7 +77,6 @@ def exported_files(
         raise refusal("export", "name", "a C identifier that starts with a letter", name)
     chosen = TARGETS[parse("export", "target", choice(TARGETS), target)]
     plan = CpuPlan(
-        KERNELS,
         target=chosen,
         machine=typical_machine(chosen),
         threads=parse("export", "threads", integer_in(1, MAX_THREADS), threads),

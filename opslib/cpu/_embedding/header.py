@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from string import ascii_letters, digits
 
-from ..._pack_checks import Signature
-from ..._tensor_info import is_per_tensor, scales, zero_points
+from opslib._core.pack_checks import Signature
+from opslib._core.tensor_info import is_per_tensor, scales, zero_points
 
 _PLAIN_BYTES = frozenset(f"{ascii_letters}{digits} _.:#-".encode())
 

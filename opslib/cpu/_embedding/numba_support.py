@@ -10,22 +10,22 @@ from numba.core import cgutils, imputils
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 
-from ..._errors import OutOfRangeError, PackError
-from ..._pack_checks import WORKSPACE
-from ..._tensor_info import FLOAT16, UINT8, UINT16
-from .entry_point import EntryPoint, check_count
+from opslib._core.pack_checks import WORKSPACE
+from opslib._core.tensor_info import FLOAT16, UINT8, UINT16
+from opslib._errors import OutOfRangeError, PackError
+from .entry_code import check_count
 
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.IntType(32), [_WORD] * 6)
 
 # Compiled code that names an entry point as a global has its addresses for good.
-_named_in_code: list[EntryPoint] = []
+_named_in_code: list[object] = []
 
 
 class EntryType(types.Type):  # type: ignore[misc]
     """Has all that a call's tensors are checked against, and no address."""
 
-    def __init__(self, entry: EntryPoint) -> None:
+    def __init__(self, entry: Any) -> None:
         kernel = entry.kernel
         self.owner, self.slots = kernel._signature.owner, entry.slots
         self.infos = {slot: kernel.infos[slot] for slot in entry.slots}
@@ -57,7 +57,7 @@ def _unbox(kind: EntryType, entry: Any, unboxing: Any) -> Any:
 
 
 @imputils.lower_constant(EntryType)
-def _constant(context: Any, builder: Any, kind: EntryType, entry: EntryPoint) -> Any:
+def _constant(context: Any, builder: Any, kind: EntryType, entry: Any) -> Any:
     _named_in_code.append(entry)
     native = cgutils.create_struct_proxy(kind)(context, builder)
     for field in ("address", "context"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._values import Value
+from .._ir.values import Value
 from . import folding, layout, patterns, quantized
 from .rewriting import merging_duplicates, rewritten
 

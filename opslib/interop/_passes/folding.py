@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._arguments import FLOAT32_MAX
-from ..._arrays import Array
-from ..._tensor_info import FLOAT32
-from .._forms import along, cast, permute
-from .._values import Value, constant
+from opslib import ops
+from opslib._core.arguments import FLOAT32_MAX
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import FLOAT32
+from .._ir.forms import along, cast, permute
+from .._ir.values import Value, constant
 from .rewriting import IsSole, remade
 
 _SMALLEST_NORMAL = float(np.finfo(FLOAT32).smallest_normal)

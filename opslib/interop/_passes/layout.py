@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import ops
-from ..._lowering.movement import keeps_bytes
-from ..._operator import Operator
-from ..._tensor_info import is_per_channel
-from .._forms import permute, reshape
-from .._values import Node, Value, apply
+from opslib import ops
+from opslib._core.operator import Operator
+from opslib._core.tensor_info import is_per_channel
+from opslib._lowering.rules.movement import keeps_bytes
+from .._ir.forms import permute, reshape
+from .._ir.values import Node, Value, apply
 from .rewriting import IsSole, remade
 
 _ELEMENTWISE = (

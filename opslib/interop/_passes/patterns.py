@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from ... import ops
-from ..._arguments import FLOAT32_MAX
-from ..._tensor_info import FLOAT16, FLOAT32, FLOATS
-from .._forms import activate, repeated, through_nhwc
-from .._values import Value, apply
+from opslib import ops
+from opslib._core.arguments import FLOAT32_MAX
+from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOATS
+from .._ir.forms import activate, repeated, through_nhwc
+from .._ir.values import Value, apply
 from .rewriting import IsSole
 
 # Exporters round their constants, some to five digits.

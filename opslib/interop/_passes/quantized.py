@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ConfigError
-from ..._tensor_info import INT32, is_per_channel, scales
-from ...ops.activation import clamp_range
-from .._values import Value, apply, constant, request_for
+from opslib import ops
+from opslib._core.tensor_info import INT32, is_per_channel, scales
+from opslib._errors import ConfigError
+from opslib.ops.elementwise import clamp_range
+from .._ir.values import Value, apply, constant, request_for
 from .rewriting import IsSole
 
 _MOVING = ops.Pad, ops.Permute, ops.Reshape, ops.Slice

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 
-from ..._operator import Operator
-from .._values import Node, Value, apply_all, christen, in_order, request_for
+from opslib._core.operator import Operator
+from .._ir.values import Node, Value, apply_all, assign_name, in_order, request_for
 
 # Whether nothing else reads a value. If something does, absorbing it would compute it twice.
 IsSole = Callable[[Value], bool]
@@ -29,7 +29,7 @@ def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
             assert old.info == new.info
             replaced[old] = new
             readers[new] += readers[old]
-            christen(new, node.name)
+            assign_name(new, node.name)
     return [replaced.get(x, x) for x in outputs]
 
 

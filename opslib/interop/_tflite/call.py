@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import tflite
 
-from ..._errors import ModelError
-from ..._operator import Operator
-from ..._tensor_info import INT16, INT32, QUANTIZED, DType, OutputInfo, QuantizationInfo
-from .._forms import AS_STORED, cast, quantized_as
-from .._operands import Operands
+from opslib._core.operator import Operator
+from opslib._core.tensor_info import INT16, INT32, QUANTIZED, DType, OutputInfo, QuantizationInfo
+from opslib._errors import ModelError
+from .._ir.forms import AS_STORED, cast, quantized_as
+from .._ir.operands import Operands
+from .._ir.values import Value, apply
 from .._source import supported
-from .._values import Value, apply
 from .tables import CustomOptions, Table
 
 # The schema also has TANH and SIGN_BIT, which LiteRT's kernels skip.

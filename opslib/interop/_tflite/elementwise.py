@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16, FLOAT32
-from .._forms import activate, along, cast, combine_all, compare, quantized_as, wrapping_cast
-from .._values import Value, apply
+from opslib import ops
+from opslib._core.tensor_info import FLOAT16, FLOAT32
+from opslib._errors import ModelError
+from .._ir.forms import activate, along, cast, combine_all, compare, quantized_as, wrapping_cast
+from .._ir.values import Value, apply
 from .call import Call, Converter
 
 _SAME_NAMES = (

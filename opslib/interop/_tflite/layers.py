@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import BOOL, FLOAT32, INT16, INT32, INT64, UINT8
-from ...ops.resize import MAX_SIDE
-from .._forms import cast, compare
+from opslib import ops
+from opslib._core.tensor_info import BOOL, FLOAT32, INT16, INT32, INT64, UINT8
+from opslib._errors import ModelError
+from opslib.ops.resampling import MAX_SIDE
+from .._ir.forms import cast, compare
+from .._ir.values import Value, apply, apply_all, constant
 from .._source import supported
-from .._values import Value, apply, apply_all, constant
 from .call import Call, Converter
 from .quantization import dequantized
 from .tables import CustomOptions

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16, FLOAT32, INT32, INT64, UINT8, TensorInfo, zero_points
-from .. import _forms as forms
-from .._forms import permute, reshape
+from opslib import ops
+from opslib._core.tensor_info import FLOAT16, FLOAT32, INT32, INT64, UINT8, TensorInfo, zero_points
+from opslib._errors import ModelError
+from .._ir import forms
+from .._ir.forms import permute, reshape
+from .._ir.values import Value, apply, constant, request_for
 from .._source import supported
-from .._values import Value, apply, constant, request_for
 from .call import Call, Converter
 from .quantization import dequantized, real_weights
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._arrays import ceil_div
-from ..._errors import ModelError
-from ..._tensor_info import BYTES, INT8, INT16, INT32, INT64, UINT8, OutputInfo, scales
-from .._forms import AS_STORED, cast, permute, quantized_as, reshape
+from opslib import ops
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import BYTES, INT8, INT16, INT32, INT64, UINT8, OutputInfo, scales
+from opslib._errors import ModelError
+from .._ir.forms import AS_STORED, cast, permute, quantized_as, reshape
+from .._ir.values import Value, apply
 from .._source import supported
-from .._values import Value, apply
 from .call import TYPE_NAMES, Call, Converter
 from .layers import window
 from .quantization import per_tensor, real_weights, requantized

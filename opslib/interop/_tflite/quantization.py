@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT32, INT8, INT32, INT64, UINT8, QuantizationInfo
-from .._forms import cast, quantized_as, wrapping_cast
-from .._values import Value, apply
+from opslib import ops
+from opslib._core.tensor_info import FLOAT32, INT8, INT32, INT64, UINT8, QuantizationInfo
+from opslib._errors import ModelError
+from .._ir.forms import cast, quantized_as, wrapping_cast
+from .._ir.values import Value, apply
 from .call import Call, Converter, Tensor
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import tflite
 
-from ..._arrays import Array
-from ..._errors import ModelError
-from ..._tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo, TensorInfo
-from .._forms import quantized_as
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo, TensorInfo
+from opslib._errors import ModelError
+from .._ir.forms import quantized_as
+from .._ir.values import Value, assign_name, constant
 from .._source import Port, reading, require_operators, supported
-from .._values import Value, christen, constant
 from . import elementwise, layers, movement, products, quantization
 from .call import TYPE_NAMES, Call, Tensor, names_in
 from .schema import NEWEST_VERSIONS, options_of
@@ -90,7 +90,7 @@ class TfliteSource:
             for x, tensor in zip(results, declared, strict=True):
                 if x.dtype != tensor.dtype:
                     raise ModelError(f"it makes {x.dtype}, but {tensor.name!r} is {tensor.dtype}")
-                christen(x, tensor.name)
+                assign_name(x, tensor.name)
             return [quantized_as(x, y.quantization) for x, y in zip(results, declared, strict=True)]
 
     def _value(self, position: int, values: dict[int, Value]) -> Value:

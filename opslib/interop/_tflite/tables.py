@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from ..._errors import ModelError, listing
+from opslib._errors import ModelError, listing
 from .schema import TABLES, Field
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.fx import Node, map_arg
 
-from ..._errors import ModelError
-from .._values import Value
+from opslib._errors import ModelError
+from .._ir.values import Value
 
 
 class Arguments:

@@ -16,8 +16,8 @@ from torch.autograd import forward_ad
 from torch.fx import Graph, GraphModule, Interpreter, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from ... import cpu
-from ..._arguments import refusal
+from opslib import cpu
+from opslib._core.arguments import refusal
 from .._model import require_backend
 from . import tracing
 from .converters import CONVERTERS, VIEWS

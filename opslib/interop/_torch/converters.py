@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT32
-from .. import _forms as forms
-from .._forms import TO_NHWC, activate, axis_in, permute, reshape, through_nhwc
+from opslib import ops
+from opslib._core.tensor_info import FLOAT32
+from opslib._errors import ModelError
+from .._ir import forms
+from .._ir.forms import TO_NHWC, activate, axis_in, permute, reshape, through_nhwc
+from .._ir.values import Value, apply, constant
 from .._source import supported
-from .._values import Value, apply, constant
 from .arguments import Arguments
 
 Converter = Callable[[Arguments], Value]
@@ -97,7 +97,7 @@ def _matmul(lhs: Value, rhs: Value) -> Value:
 def _addmm(args: Arguments) -> Value:
     term, lhs, rhs = args.self, args.mat1, args.mat2
     if term.shape != rhs.shape[1:] or not rhs.is_constant:
-        return _matmul(lhs, rhs) + term
+        return _matmul(lhs, rhs).combined("add", term)
     return apply(ops.FullyConnected(), lhs, weights=permute(rhs, (1, 0)), bias=term)
 
 

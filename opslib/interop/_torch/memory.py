@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ..._arrays import Array
+from opslib._core.arrays import Array
 
 
 def is_plain(x: Any) -> bool:

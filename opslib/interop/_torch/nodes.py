@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ..._errors import ModelError, OpslibError
-from ..._tensor_info import FLOAT32, TensorInfo
-from .._values import Value, placeholder
+from opslib._core.tensor_info import FLOAT32, TensorInfo
+from opslib._errors import ModelError, OpslibError
+from .._ir.values import Value, placeholder
 from .arguments import Arguments
 from .converters import CONVERTERS, VIEWS
 from .memory import overlaps_itself

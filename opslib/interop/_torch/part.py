@@ -11,14 +11,14 @@ import torch
 from torch.fx import GraphModule, Interpreter, Node
 from torch.nn import Parameter
 
-from ..._arrays import Array, address_of
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT32, TensorInfo
-from .._forms import permute
+from opslib._core.arrays import Array, address_of
+from opslib._core.tensor_info import FLOAT32, TensorInfo
+from opslib._errors import ModelError
+from .._ir.forms import permute
+from .._ir.network import network_of
+from .._ir.values import Value, constant, placeholder
 from .._model import BoundModel, bound
-from .._network import network_of
 from .._passes import optimize
-from .._values import Value, constant, placeholder
 from .fallback import attempt
 from .memory import Layout
 from .nodes import converted, name_of, only_restrides

@@ -8,6 +8,7 @@ part only ever returns new tensors, and every view that PyTorch sees shares its 
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -82,7 +83,9 @@ def partitioned(module: GraphModule, make_part: MakePart) -> GraphModule:
     views = set(filter(is_view, supported))
     taken = supported - views
     stages = _stages(module.graph, taken, views)
-    ours, theirs, exported = defaultdict(list), defaultdict(list), set()
+    ours: dict[int, list[Any]] = defaultdict(list)
+    theirs: dict[int, list[Any]] = defaultdict(list)
+    exported = set()
     for node, stage in stages.items():
         (ours if node in taken else theirs)[stage].append(node)
         bases = (_base(x, views) for x in node.all_input_nodes)

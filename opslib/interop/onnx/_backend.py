@@ -9,11 +9,11 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from ... import cpu
-from ..._arguments import refusal
-from ..._errors import ConfigError, ModelError, PackError, listing
+from opslib import cpu
+from opslib._core.arguments import refusal
+from opslib._errors import ConfigError, ModelError, PackError, listing
+from .._ir.values import NotConstantError, constant, in_order
 from .._model import BoundModel, Model, require_backend
-from .._values import NotConstantError, constant, in_order
 from ._reader import OnnxSource
 
 

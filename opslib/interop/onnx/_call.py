@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16, FLOAT32
-from ...ops._rules import broadcast
-from .._forms import axis_in, cast
-from .._operands import Operands
+from opslib._core.tensor_info import FLOAT16, FLOAT32
+from opslib._errors import ModelError
+from opslib.ops._checks import broadcast
+from .._ir.forms import axis_in, cast
+from .._ir.operands import Operands
+from .._ir.values import Value
 from .._source import supported
-from .._values import Value
 
 
 @dataclass

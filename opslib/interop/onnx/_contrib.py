@@ -8,10 +8,10 @@ from functools import partial
 
 from onnx import AttributeProto
 
-from ... import ops
-from ..._tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
-from .._forms import permute, quantized_as
-from .._values import Value, apply
+from opslib import ops
+from opslib._core.tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
+from .._ir.forms import permute, quantized_as
+from .._ir.values import Value, apply
 from . import _elementwise, _layers, _movement, _quantized, _reductions
 from ._call import Call, Converter
 from ._quantized import has_one_zero_point, linear_operands, quantization_of, rescaled_product

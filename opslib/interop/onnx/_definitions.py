@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx
 
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16
-from .._forms import cast
-from .._values import Value
+from opslib._core.tensor_info import FLOAT16
+from opslib._errors import ModelError
+from .._ir.forms import cast
+from .._ir.values import Value
 
 # Their definitions gather by class, position or group, none of which counts from the end.
 WITHOUT_NEGATIVE_INDICES = (

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import ModelError
-from ..._tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64
-from .._forms import activate, cast, combine_all, compare, filled, reshape, select, wrapping_cast
-from .._values import Value, constant
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64
+from opslib._errors import ModelError
+from .._ir.forms import activate, cast, combine_all, compare, filled, reshape, select, wrapping_cast
+from .._ir.values import Value, constant
 from . import _integers
 from ._call import Call, Converter, in_float32
 from ._tensors import dtype_of

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from ..._errors import ModelError
+from opslib._errors import ModelError
 
 # The fields that the reader acts on, by message.
 _READ = {

@@ -9,11 +9,11 @@ from decimal import Decimal
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT32, INT32, INT64
-from .._forms import activate, cast, compare, reshape, select, unsqueeze, wrapping_cast
-from .._values import Value, apply, constant
+from opslib import ops
+from opslib._core.tensor_info import FLOAT32, INT32, INT64
+from opslib._errors import ModelError
+from .._ir.forms import activate, cast, compare, reshape, select, unsqueeze, wrapping_cast
+from .._ir.values import Value, apply, constant
 
 # Applies a kind of reduction along the node's axes.
 Fold = Callable[[str, Value], Value]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._arrays import ceil_div
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16, INT64, OutputInfo
-from .. import _forms as forms
-from .._forms import TO_NHWC, permute, reshape, through_nhwc
-from .._values import Value, apply, constant
+from opslib import ops
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT16, INT64, OutputInfo
+from opslib._errors import ModelError
+from .._ir import forms
+from .._ir.forms import TO_NHWC, permute, reshape, through_nhwc
+from .._ir.values import Value, apply, constant
 from ._call import Call, Converter, counted, in_float32, require_broadcast
 from ._movement import gathered
 

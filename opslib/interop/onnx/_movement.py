@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._arrays import ceil_div
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT32, INT64, TensorInfo
-from ...ops._rules import broadcast
-from ...ops.gather import Indexing
-from .. import _forms as forms
-from .._forms import axis_in, reshape
-from .._values import Value, apply, constant
+from opslib import ops
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT32, INT64, TensorInfo
+from opslib._errors import ModelError
+from opslib.ops._checks import broadcast
+from opslib.ops.indexing import Indexing
+from .._ir import forms
+from .._ir.forms import axis_in, reshape
+from .._ir.values import Value, apply, constant
 from ._call import Call, Converter, counted, distinct_axes
 from ._tensors import constant_of, dtype_of
 

@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from ... import ops
-from ..._arrays import ceil_div
-from ..._errors import ModelError
-from ..._tensor_info import (
+from opslib import ops
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import (
     FLOAT16,
     FLOAT32,
     INT32,
@@ -18,10 +17,11 @@ from ..._tensor_info import (
     OutputInfo,
     QuantizationInfo,
 )
-from .. import _forms as forms
-from .._forms import activate, axis_in, cast, quantized_as
+from opslib._errors import ModelError
+from .._ir import forms
+from .._ir.forms import activate, axis_in, cast, quantized_as
+from .._ir.values import Value, apply, constant
 from .._source import supported
-from .._values import Value, apply, constant
 from ._call import Call, Converter, require_broadcast
 from ._layers import convolve
 from ._tensors import dtype_of

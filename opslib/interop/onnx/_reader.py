@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
-from ..._errors import ModelError, as_out_of_memory
-from ...ops.graph import MAX_NODES
+from opslib._errors import ModelError, as_out_of_memory
+from opslib.ops.graph import MAX_NODES
+from .._ir.values import Value, assign_name
 from .._source import Port, reading, require_operators, supported
-from .._values import Value, christen
 from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions, _resizing
 from ._call import Call, Converter, counted, widened
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
@@ -145,7 +145,7 @@ class OnnxSource:
                     raise ModelError(f"only its first {len(results)} outputs are supported")
                 for name, result in zip(node.output, results, strict=False):
                     if name and result is not None:
-                        christen(result, name)
+                        assign_name(result, name)
                         _define(scope.values, name, result)
 
     def _results(self, node: onnx.NodeProto, scope: _Scope) -> Sequence[Value | None]:

@@ -4,14 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
-from ... import ops
-from ..._arguments import FLOAT32_MAX
-from ..._errors import ModelError
-from ..._lowering.folds import identity
-from ..._tensor_info import BOOL, FLOAT32, INT64
-from .. import _forms as forms
-from .._forms import activate, axis_in, cast, reshape
-from .._values import Value, apply, apply_all, constant
+from opslib import ops
+from opslib._core.arguments import FLOAT32_MAX
+from opslib._core.tensor_info import BOOL, FLOAT32, INT64
+from opslib._errors import ModelError
+from opslib._lowering.ir.formulas.folds import identity
+from .._ir import forms
+from .._ir.forms import activate, axis_in, cast, reshape
+from .._ir.values import Value, apply, apply_all, constant
 from . import _integers
 from ._call import Call, Converter, in_float32, require_broadcast, widened
 

@@ -6,12 +6,12 @@ from typing import get_args
 
 import numpy as np
 
-from ... import ops
-from ..._errors import ModelError
-from ..._tensor_info import FLOAT16, FLOAT32, QUANTIZED
-from ...ops.resize import MAX_SIDE, Coordinates, Nearest
-from .._forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
-from .._values import Value, apply
+from opslib import ops
+from opslib._core.tensor_info import FLOAT16, FLOAT32, QUANTIZED
+from opslib._errors import ModelError
+from opslib.ops.resampling import MAX_SIDE, Coordinates, Nearest
+from .._ir.forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
+from .._ir.values import Value, apply
 from ._call import Call, Converter, counted, distinct_axes
 from ._layers import in_plane
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from ..._errors import ModelError
-from ..._tensor_info import DTYPES, DType
-from .._values import Value
+from opslib._core.tensor_info import DTYPES, DType
+from opslib._errors import ModelError
+from .._ir.values import Value
 
 _KINDS = onnx.AttributeProto.AttributeType
 _TYPE_NAMES = {

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ..._errors import ModelError
-from ..._tensor_info import BOOL, DTYPES, INT8, UINT8, DType, TensorInfo
+from opslib._core.tensor_info import BOOL, DTYPES, INT8, UINT8, DType, TensorInfo
+from opslib._errors import ModelError
+from .._ir.values import Value, constant
 from .._source import reading, supported
-from .._values import Value, constant
 
 _NAMES = {code: name for name, code in onnx.TensorProto.DataType.items()}
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}

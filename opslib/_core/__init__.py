@@ -1,0 +1,1 @@
+"""What every layer shares: infos, packs and their checks, and the contracts of a backend."""

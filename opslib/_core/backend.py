@@ -1,0 +1,50 @@
+"""What every backend offers: configure and validate."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from opslib._errors import ConfigError, as_out_of_memory
+from opslib._pickling import Pickled
+from .kernel import Kernel
+from .operator import Operator, Request, Resolved, resolve
+
+PlanT = TypeVar("PlanT")
+
+
+@dataclass(frozen=True)
+class Status(Pickled):
+    """The answer of ``validate``: true, or false with the ``reason``."""
+
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return not self.reason
+
+    def __repr__(self) -> str:
+        return f"Status({self.reason!r})" if self.reason else "Status(ok)"
+
+
+class Backend(ABC, Generic[PlanT]):
+    """Every refusal comes from planning, which both methods share, so they cannot disagree."""
+
+    def configure(self, op: Operator, /, **infos: Request) -> Kernel:
+        """Builds the kernel that runs ``op`` on tensors with these infos, named by slot."""
+        resolved = resolve(op, infos)
+        with as_out_of_memory(f"the tables of {type(op).__name__}"):
+            return self._compile(op, resolved, self._plan(op, resolved))
+
+    def validate(self, op: Operator, /, **infos: Request) -> Status:
+        """Whether `configure` would accept these arguments. Compiles nothing."""
+        try:
+            with as_out_of_memory(f"the tables of {type(op).__name__}"):
+                self._plan(op, resolve(op, infos))
+        except ConfigError as error:
+            return Status(str(error))
+        return Status()
+
+    @abstractmethod
+    def _plan(self, op: Operator, infos: Resolved) -> PlanT: ...
+
+    @abstractmethod
+    def _compile(self, op: Operator, infos: Resolved, plan: PlanT) -> Kernel: ...

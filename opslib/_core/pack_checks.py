@@ -1,0 +1,162 @@
+"""The checks that stand between a caller's packs and code that trusts raw pointers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from opslib._errors import PackError, listing, unknown_slot
+from .arrays import aligned_copy
+from .operator import Infos
+from .pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
+from .tensor_info import UINT8
+from .torch_memory import announce_write
+
+WORKSPACE = "workspace"
+
+
+def dense_copy(view: TensorView) -> Any:
+    return view.array if view.context is not None else aligned_copy(view.array)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a kernel demands of its packs."""
+
+    owner: str
+    infos: Infos
+    outputs: tuple[str, ...]
+    in_place: tuple[tuple[str, str], ...]
+    workspace_size: int
+    # The handle of the OpenCL context whose arrays are accepted, besides the host's.
+    context: int | None = None
+
+    def merge(self, packs: Iterable[object]) -> dict[str, Entry]:
+        merged: dict[str, Entry] = {}
+        for pack in packs:
+            if isinstance(pack, TensorPack):
+                entries = pack._current_entries(self.owner)
+            elif isinstance(pack, Mapping):
+                entries = {slot: read_entry(self.owner, slot, pack[slot]) for slot in pack}
+            else:
+                raise PackError(
+                    f"{self.owner}: a pack must be a mapping from slot name to tensor, "
+                    f"such as TensorPack(src=x), got {type(pack).__name__}"
+                )
+            for slot, entry in entries.items():
+                if slot not in self.infos and slot != WORKSPACE:
+                    raise PackError(unknown_slot(self.owner, slot, self.infos))
+                if slot in merged:
+                    raise self._error(slot, "is given twice", "keep it in one pack only")
+                merged[slot] = entry
+        return merged
+
+    def check(self, entries: dict[str, Entry]) -> list[Snapshot]:
+        """Checks the entries of a run that is about to start, and gives their snapshots."""
+        if missing := [slot for slot in self.infos if slot not in entries]:
+            raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
+        snapshots = self.check_present(entries)
+        for slot in (*self.outputs, WORKSPACE):
+            if (tensor := getattr(entries.get(slot), "torch_tensor", None)) is not None:
+                announce_write(tensor)
+        return snapshots
+
+    def check_present(self, entries: dict[str, Entry]) -> list[Snapshot]:
+        tensors: dict[str, TensorView] = {}
+        snapshots: list[Snapshot] = []
+        for slot, entry in entries.items():
+            if isinstance(entry, TensorView):
+                self.check_tensor(slot, entry)
+                tensors[slot] = entry
+                continue
+            self.check_prepared(slot, entry)
+            if entry.snapshot not in snapshots:
+                self._check_whole(entry.snapshot, entries)
+                snapshots.append(entry.snapshot)
+        self._check_overlaps(tensors)
+        return snapshots
+
+    def constants(
+        self, pack: object, made_dense: Callable[[TensorView], Any] = dense_copy
+    ) -> dict[str, TensorView]:
+        """Raw inputs that are to be prepared, checked. Those that are not dense are copied."""
+        views = {}
+        for slot, entry in self.merge((pack,)).items():
+            if slot in self.outputs or slot == WORKSPACE or isinstance(entry, Prepared):
+                raise PackError(
+                    f"{self.owner}: cannot prepare slot {slot!r}; that takes raw inputs"
+                )
+            view = entry if entry.is_dense else read_entry(self.owner, slot, made_dense(entry))
+            assert isinstance(view, TensorView)
+            self.check_tensor(slot, view)
+            views[slot] = view
+        return views
+
+    def check_tensor(self, slot: str, tensor: TensorView) -> None:
+        dtype = UINT8 if slot == WORKSPACE else self.infos[slot].dtype
+        written = slot in self.outputs or slot == WORKSPACE
+        if tensor.context not in (None, self.context):
+            if self.context is None:
+                raise self._error(slot, "is on an OpenCL device", "use opslib.cl, or its get()")
+            remedy = "configure with cl.Backend(queue=...) on the array's own context"
+            raise self._error(slot, "is in another OpenCL context", remedy)
+        if tensor.dtype != dtype:
+            if tensor.dtype.newbyteorder("=") == dtype:
+                fault = f"must be in native byte order, got {tensor.dtype.str!r}"
+            else:
+                fault = f"must have dtype {dtype}, got {tensor.dtype}"
+            raise self._error(slot, fault, f"convert it with astype({dtype.name!r})")
+        if slot == WORKSPACE:
+            if tensor.nbytes < self.workspace_size:
+                fault = f"must have at least {self.workspace_size} bytes, got {tensor.nbytes}"
+                raise self._error(slot, fault, "allocate kernel.workspace_size, or leave it out")
+        elif tensor.shape != self.infos[slot].shape:
+            fault = f"must have shape {self.infos[slot].shape}, got {tensor.shape}"
+            raise self._error(slot, fault, "reshape it, or configure a kernel for that shape")
+        if not tensor.contiguous:
+            fault = f"must be C-contiguous, got strides {tensor.array.strides}"
+            remedy = "pass a dense array" if written else "copy it with numpy.ascontiguousarray"
+            raise self._error(slot, fault, remedy)
+        if not tensor.aligned:
+            fault = f"must be aligned to {dtype.alignment} bytes, got address {tensor.address:#x}"
+            raise self._error(slot, fault, "pass a copy, or move it in its buffer")
+        if written and not tensor.writable:
+            remedy = "pass a writable array" + ", such as y[i, ...]" * (not tensor.shape)
+            raise self._error(slot, "is written, but is read-only", remedy)
+
+    def check_prepared(self, slot: str, entry: Prepared) -> None:
+        if slot != entry.slot or slot in self.outputs or entry.info != self.infos[slot]:
+            fault = f"holds a constant prepared as {entry.slot!r}, {entry.info}"
+            raise self._error(slot, fault, "call prepare on this kernel")
+
+    def _check_whole(self, snapshot: Snapshot, entries: dict[str, Entry]) -> None:
+        for slot in snapshot.slots:
+            entry = entries.get(slot)
+            if not isinstance(entry, Prepared) or entry.snapshot is not snapshot:
+                fault = f"was prepared together with {listing(sorted(snapshot.slots - {slot}))}"
+                raise self._error(slot, fault, "pass all of them, or prepare them again")
+
+    def _check_overlaps(self, tensors: dict[str, TensorView]) -> None:
+        """Goes up through memory with the tensors that reach this far, of which one is written."""
+        ranks = {slot: rank for rank, slot in enumerate((*self.outputs, WORKSPACE))}
+        spans = sorted(
+            (x.allocation, x.address, x.nbytes, s) for s, x in tensors.items() if x.nbytes
+        )
+        written: list[tuple[tuple[int, int], str]] = []
+        read: list[tuple[tuple[int, int], str]] = []
+        for allocation, address, nbytes, slot in spans:
+            for earlier in (written, read) if slot in ranks else (written,):
+                earlier[:] = [span for span in earlier if span[0] > (allocation, address)]
+                for _, other in earlier:
+                    target, source = sorted((slot, other), key=lambda s: ranks.get(s, len(ranks)))
+                    self._check_in_place(source, target, tensors[other].address == address)
+            (written if slot in ranks else read).append(((allocation, address + nbytes), slot))
+
+    def _check_in_place(self, source: str, target: str, start_together: bool) -> None:
+        if (source, target) not in self.in_place:
+            raise self._error(target, f"overlaps {source!r}", "give it memory of its own")
+        if not start_together:
+            remedy = "in place needs exactly the same bytes; otherwise keep them apart"
+            raise self._error(target, f"partly overlaps {source!r}", remedy)
+
+    def _error(self, slot: str, fault: str, remedy: str) -> PackError:
+        return PackError(f"{self.owner}: slot {slot!r} {fault}; {remedy}")

@@ -1,0 +1,1 @@
+"""The language between operators and backends: tensors, formulas, tasks and plans."""

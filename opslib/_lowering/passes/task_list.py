@@ -1,0 +1,142 @@
+"""A graph's tasks, held back from the backend so that they can be improved together."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.plan import Layer, Plan, Reuse
+from ..ir.tasks.elementwise import Map
+from ..ir.tasks.products import Product
+from ..ir.tensors import Buffer, Tensor
+from .traffic import skipped_bytes
+
+
+def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A task, or one of its fields, with each tensor in it replaced."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, tuple):
+        items = [with_tensors(item, change) for item in value]
+        return getattr(value, "_make", tuple)(items)
+    if hasattr(value, "dst"):
+        fields = {name: with_tensors(field, change) for name, field in vars(value).items()}
+        return dataclasses.replace(value, **fields)
+    return value
+
+
+def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, tuple):
+            yield from _tensors_in(value)
+
+
+@dataclass(eq=False)
+class Entry:
+    task: Any
+    position: int
+    # The number of the graph's node that the task belongs to, and the name of that node's output.
+    node: int
+    layer: str
+    is_packing: bool
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return list(_tensors_in(x for name, x in vars(self.task).items() if name != "dst"))
+
+    @property
+    def writes(self) -> list[Tensor]:
+        return list(_tensors_in([self.task.dst]))
+
+    @property
+    def overwritable(self) -> list[Buffer]:
+        """The buffers that the task reads, and whose memory its output may take."""
+        task = self.task
+        if not getattr(task, "runs_in_place", False) or not _is_whole(task.dst):
+            return []
+        extent = task.dst.info.size, task.dst.info.nbytes
+        sources = _tensors_in(task.sources if isinstance(task, Map) else [task.src])
+        alike = [
+            x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and _is_whole(x)
+        ]
+        read = [x.buffer for x in self.reads]
+        return [buffer for buffer in alike if alike.count(buffer) == read.count(buffer)]
+
+
+class TaskList(Plan[Any]):
+    """Takes the place of a backend's plan while the operators of a graph are lowered."""
+
+    def __init__(self, slots: Iterable[Buffer]) -> None:
+        super().__init__()
+        self.slots = set(slots)
+        self.entries: dict[int, Entry] = {}
+        self.readers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
+        self.writers: defaultdict[Buffer, set[Entry]] = defaultdict(set)
+        # For each input, the outputs that a caller may put in its memory; and all such outputs.
+        self.overwriters: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
+        self.overwriting: set[Buffer] = set()
+        self._node, self._is_packing = 0, False
+
+    def allow_in_place(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
+        for source, target in pairs:
+            self.overwriters[source].add(target)
+            self.overwriting.add(target)
+
+    def begin_node(self, layer: str) -> None:
+        self._node, self.layer = self._node + 1, layer
+
+    def add(self, task: object) -> None:
+        entry = Entry(task, len(self.entries), self._node, self.layer or "", self._is_packing)
+        self.entries[entry.position] = entry
+        self._index(entry, set.add)
+
+    @contextmanager
+    def packing(self) -> Iterator[None]:
+        outer, self._is_packing = self._is_packing, True
+        yield
+        self._is_packing = outer
+
+    def remove(self, entry: Entry) -> None:
+        self._index(entry, set.discard)
+        del self.entries[entry.position]
+
+    def change(self, entry: Entry, task: object) -> None:
+        self._index(entry, set.discard)
+        entry.task = task
+        self._index(entry, set.add)
+
+    def _index(self, entry: Entry, update: Callable[[set[Entry], Entry], None]) -> None:
+        for tensors, users in ((entry.reads, self.readers), (entry.writes, self.writers)):
+            for tensor in tensors:
+                update(users[tensor.buffer], entry)
+
+    def is_private(self, tensor: Tensor) -> bool:
+        """Whether it is the whole of a temporary that nothing outside this list knows."""
+        return tensor.buffer not in self.slots and _is_whole(tensor)
+
+    def hand_to(self, plan: Plan[Any]) -> None:
+        for entry in self.entries.values():
+            first = len(plan.steps)
+            with plan.packing() if entry.is_packing else nullcontext():
+                plan.add(entry.task)
+            steps = range(first, len(plan.steps))
+            for source in entry.overwritable:
+                plan.reuse.setdefault(entry.task.dst.buffer, []).append(Reuse(source, steps.stop))
+            nbytes = sum(tensor.info.nbytes for tensor in entry.reads + entry.writes)
+            nbytes -= skipped_bytes(entry.task)
+            plan.layers.append(Layer(entry.layer, steps, _flops(entry.task), nbytes))
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor.info.nbytes == tensor.buffer.nbytes and not tensor.offset
+
+
+def _flops(task: object) -> int:
+    if not isinstance(task, Product):
+        return 0
+    return 2 * math.prod(task.dst.shape[:-1]) * math.prod(task.weights.shape[1:])

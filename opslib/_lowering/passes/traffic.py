@@ -1,0 +1,43 @@
+"""The bytes of a task's inputs that it does not touch, which must not count toward its GB/s."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opslib.ops._sliding import Axis
+from ..ir.tasks.detection import RoiPooling, RoiSampling, Suppression
+from ..ir.tasks.indexing import Gather
+from ..ir.tasks.movement import Copy
+from ..ir.tasks.pooling import Pool
+from ..ir.tasks.resampling import Resampling
+
+
+def skipped_bytes(task: Any) -> int:
+    """Where the data decide what is read, only what is certain to be read counts."""
+    match task:
+        case Suppression():
+            return task.boxes.info.nbytes
+        case Gather() | RoiPooling() | RoiSampling():
+            read = task.dst.info.size
+        case Copy():
+            read = math.prod(
+                n for n, step in zip(task.dst.shape, task.strides, strict=True) if step
+            )
+        case Pool():
+            images, _, _, channels = task.src.shape
+            read = images * _covered(task.rows) * _covered(task.columns) * channels
+        case Resampling():
+            images, _, _, channels = task.src.shape
+            rows, columns = (np.unique(taps.cells).size for taps in (task.rows, task.columns))
+            read = images * rows * columns * channels
+        case _:
+            return 0
+    return int(max(task.src.info.size - read, 0) * task.src.dtype.itemsize)
+
+
+def _covered(axis: Axis) -> int:
+    """How many cells lie in some window."""
+    starts = np.arange(axis.outputs) * axis.stride - axis.before
+    cells = np.unique(np.add.outer(starts, np.arange(axis.taps) * axis.dilation))
+    return int(np.count_nonzero((cells >= 0) & (cells < axis.size)))

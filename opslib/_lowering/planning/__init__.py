@@ -1,0 +1,1 @@
+"""When a plan's steps run, and where their buffers live."""

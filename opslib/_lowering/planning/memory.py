@@ -1,0 +1,106 @@
+"""Memory planning: where in the workspace each of a plan's temporaries lives."""
+
+from bisect import bisect_left, insort
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opslib._core.arrays import CACHE_LINE, round_up
+from ..ir.plan import Plan
+from ..ir.tensors import Buffer
+
+_MEETINGS_A_BLOCK = 1000
+
+
+@dataclass
+class _Block:
+    """Memory that is in use from step ``first`` to step ``last``, by one buffer after another."""
+
+    nbytes: int
+    first: int
+    last: int
+    offset: int = 0
+
+
+def place_temporaries(
+    plan: Plan[Any], positions: Sequence[int], outside: Collection[Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Offsets in one workspace for the temporaries of some steps, and that workspace's size.
+
+    Buffers whose lifetimes do not meet share bytes. Those in ``outside`` have a home already.
+    """
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for position in positions:
+        step = plan.steps[position]
+        for buffer in (*step.reads, *step.writes):
+            if buffer.slot is None and buffer not in outside:
+                first.setdefault(buffer, position)
+                last[buffer] = position
+
+    blocks: list[_Block] = []
+    block_of: dict[Buffer, _Block] = {}
+    taken: set[Buffer] = set()
+    for buffer in first:
+        for source, after in plan.reuse.get(buffer, ()):
+            if source in block_of and source not in taken and last[source] < after:
+                taken.add(source)
+                block_of[buffer] = block_of[source]
+                block_of[buffer].last = max(last[source], last[buffer])
+                break
+        else:
+            nbytes = round_up(buffer.nbytes, CACHE_LINE)
+            blocks.append(_Block(nbytes, first[buffer], last[buffer]))
+            block_of[buffer] = blocks[-1]
+
+    size = _pack_in_order(blocks) if _is_crowded(blocks) else _pack(blocks)
+    return {buffer: block.offset for buffer, block in block_of.items()}, size
+
+
+def _is_crowded(blocks: Sequence[_Block]) -> bool:
+    """Whether `_pack`, which meets every pair that is alive at every step, would take too long."""
+    changes = np.zeros(max((block.last for block in blocks), default=0) + 2)
+    for block in blocks:
+        changes[block.first] += 1
+        changes[block.last + 1] -= 1
+    return bool((changes.cumsum() ** 2).sum() > _MEETINGS_A_BLOCK * len(blocks))
+
+
+def _pack_in_order(blocks: Sequence[_Block]) -> int:
+    """Gives each block, as its life begins, the smallest place that others have left."""
+    ending = sorted(blocks, key=lambda block: -block.last)
+    places: list[tuple[int, int]] = []
+    size = 0
+    for block in sorted(blocks, key=lambda block: block.first):
+        while ending[-1].last < block.first:
+            insort(places, ((left := ending.pop()).nbytes, left.offset))
+        if (index := bisect_left(places, (block.nbytes, 0))) == len(places):
+            block.offset, size = size, size + block.nbytes
+            continue
+        room, block.offset = places.pop(index)
+        if room > block.nbytes:
+            insort(places, (room - block.nbytes, block.offset + block.nbytes))
+    return size
+
+
+def _pack(blocks: Sequence[_Block]) -> int:
+    """Places the largest blocks first, each as low as it fits among those alive with it."""
+    alive: dict[int, list[_Block]] = {}
+    for block in sorted(blocks, key=lambda block: -block.nbytes):
+        lifetime = range(block.first, block.last + 1)
+        rivals = {id(rival): rival for step in lifetime for rival in alive.get(step, ())}
+        block.offset = _lowest_gap(block.nbytes, rivals.values())
+        for step in lifetime:
+            alive.setdefault(step, []).append(block)
+    return max((block.offset + block.nbytes for block in blocks), default=0)
+
+
+def _lowest_gap(nbytes: int, rivals: Iterable[_Block]) -> int:
+    offset = 0
+    for rival in sorted(rivals, key=lambda block: block.offset):
+        if offset + nbytes <= rival.offset:
+            break
+        offset = max(offset, rival.offset + rival.nbytes)
+    return offset

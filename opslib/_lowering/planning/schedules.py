@@ -1,0 +1,120 @@
+"""The variants of a plan that prepared constants give: what runs when, and on which memory."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from opslib._core.arrays import CACHE_LINE
+from opslib._core.kernel import LayerRun
+from opslib._core.pack import Snapshot
+from opslib._errors import PackError, listing
+from ..ir.plan import Plan
+from ..ir.tensors import Buffer
+from .constants import fold_constants
+from .memory import place_temporaries
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """Some of a plan's steps, and the offsets of their temporaries from a cache line."""
+
+    positions: Sequence[int]
+    offsets: dict[Buffer, int]
+    nbytes: int
+
+    @property
+    def workspace_size(self) -> int:
+        """With room to move a caller's workspace up to a cache line."""
+        return self.nbytes and self.nbytes + CACHE_LINE - 1
+
+
+class Preparation(NamedTuple):
+    """Of the ``kept`` buffers, the schedule computes the temporaries. Slots are to be copied."""
+
+    kept: tuple[Buffer, ...]
+    schedule: Schedule
+    layout: str
+
+
+class Kept(NamedTuple):
+    """A buffer that a run finds at ``position`` in the snapshot that is in ``slot``."""
+
+    buffer: Buffer
+    slot: str
+    position: int
+
+
+class Schedules:
+    """Worked out when first needed. That compiles nothing, and keeps nothing of any pack."""
+
+    def __init__(self, plan: Plan[Any], owner: str, place: str) -> None:
+        """Snapshots serve only kernels of the same ``place``, such as a target or a context."""
+        self._plan, self._owner, self._place = plan, owner, place
+        self.whole = self._placed(range(len(plan.steps)), ())
+        self._preparations: dict[frozenset[str], Preparation] = {}
+        self._runs: dict[frozenset[frozenset[str]], Schedule] = {frozenset(): self.whole}
+
+    def preparation(self, slots: frozenset[str]) -> Preparation:
+        if slots not in self._preparations:
+            folding = fold_constants(self._plan, slots)
+            schedule = self._placed(folding.steps, set(folding.kept))
+            preparation = Preparation(
+                folding.kept, schedule, self.digest(folding.steps, folding.kept)
+            )
+            self._preparations.setdefault(slots, preparation)
+        return self._preparations[slots]
+
+    def for_run(self, snapshots: Iterable[Snapshot]) -> tuple[Schedule, list[Kept]]:
+        kept, groups = [], set()
+        for snapshot in snapshots:
+            buffers, _, layout = self.preparation(snapshot.slots)
+            if snapshot.layout != layout:
+                raise PackError(
+                    f"{self._owner}: slot {listing(sorted(snapshot.slots))} was prepared in "
+                    "another kernel's layout; call prepare on this kernel"
+                )
+            slot = min(snapshot.slots)
+            kept += [Kept(buffer, slot, position) for position, buffer in enumerate(buffers)]
+            groups.add(snapshot.slots)
+        return self.after(groups), kept
+
+    def after(self, groups: Collection[frozenset[str]]) -> Schedule:
+        """What is left to run once each of these groups of slots has been prepared."""
+        if (key := frozenset(groups)) not in self._runs:
+            done = {n for slots in groups for n in self.preparation(slots).schedule.positions}
+            remaining = [position for position in self.whole.positions if position not in done]
+            kept = {buffer for slots in groups for buffer in self.preparation(slots).kept}
+            schedule = self._placed(remaining, kept)
+            if schedule.nbytes > self.whole.nbytes:
+                # Packing is greedy, so fewer buffers can take more room than all of them did.
+                offsets = {buffer: self.whole.offsets[buffer] for buffer in schedule.offsets}
+                schedule = Schedule(remaining, offsets, self.whole.nbytes)
+            self._runs.setdefault(key, schedule)
+        return self._runs[key]
+
+    def by_layer(
+        self, schedule: Schedule, bind: Callable[[Schedule], Callable[[], object]]
+    ) -> list[LayerRun]:
+        runs, remaining = [], set(schedule.positions)
+        for name, steps, flops, nbytes in self._plan.layers:
+            if positions := [position for position in steps if position in remaining]:
+                labels = ", ".join(dict.fromkeys(self._plan.steps[n].label for n in positions))
+                run = bind(replace(schedule, positions=positions))
+                runs.append(LayerRun(name, labels, flops, nbytes, run))
+        return runs
+
+    def _placed(self, positions: Sequence[int], outside: Collection[Buffer]) -> Schedule:
+        return Schedule(positions, *place_temporaries(self._plan, positions, outside))
+
+    def digest(self, positions: Sequence[int], kept: Sequence[Buffer] = ()) -> str:
+        """A tag that two kernels share only if these steps of theirs give the same bytes."""
+        numbers: dict[Buffer, int] = {}
+
+        def names(buffers: Iterable[Buffer]) -> list[object]:
+            return [(b.slot, numbers.setdefault(b, len(numbers))) for b in buffers]
+
+        steps = [self._plan.steps[position] for position in positions]
+        recipes = [(step.recipe, names(step.reads + step.writes)) for step in steps]
+        results = names(kept), [buffer.nbytes for buffer in kept]
+        return hashlib.sha256(repr((self._place, recipes, results)).encode()).hexdigest()

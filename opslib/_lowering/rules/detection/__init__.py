@@ -1,0 +1,3 @@
+"""The rules for boxes, suppression, proposals and regions of interest."""
+
+from . import boxes, postprocess, regions, suppression  # noqa: F401

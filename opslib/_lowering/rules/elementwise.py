@@ -1,0 +1,169 @@
+"""The rules for activations, arithmetic, comparisons and conversions."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opslib import ops
+from opslib._core.tensor_info import (
+    BOOL,
+    BYTES,
+    FLOAT16,
+    FLOAT32,
+    INT32,
+    INT64,
+    is_per_channel,
+    scales,
+    zero_points,
+)
+from ..ir.formulas import integers
+from ..ir.formulas.activations import activate
+from ..ir.formulas.quantization import (
+    code_limits,
+    real_value,
+    round_to_code,
+    saturate,
+    stored_value,
+    stored_value_away,
+    zero_if_nan,
+)
+from ..ir.formulas.tables import requantization, tabulate
+from ..ir.formulas.tracing import RELATIONS, Expr, clamp, trace, where
+from ..ir.plan import Plan
+from ..ir.tasks.elementwise import Map
+from ..ir.tasks.movement import Copy
+from ..ir.tensors import Tensor
+from .dispatch import rule_for
+
+
+def _is_exact(tensor: Tensor) -> bool:
+    return tensor.dtype.kind != "f" and tensor.info.quantization is None
+
+
+@rule_for(ops.Activation)
+def lower_activation(plan: Plan[Any], op: ops.Activation, src: Tensor, dst: Tensor) -> None:
+    if op.function == "identity" and src.info == dst.info:
+        plan.add(Copy.of_bytes(src, dst))
+        return
+    if _is_exact(src):
+        formula = trace(lambda x: integers.activate(x, op), src.dtype)
+    elif src.dtype in BYTES and dst.dtype in BYTES:
+        formula = tabulate(lambda x: activate(x, op), src.info, dst.info)
+    else:
+        store = stored_value_away if dst.info.quantization else stored_value
+        formula = trace(lambda x: store(activate(real_value(x, src.info), op), dst.info), src.dtype)
+    plan.add(Map(formula, (src,), dst))
+
+
+def _squared_difference(a: Expr, b: Expr) -> Expr:
+    difference = a - b
+    return difference * difference
+
+
+def _modulo(a: Expr, b: Expr) -> Expr:
+    rest = a.apply("remainder", b)
+    opposed = ~rest.eq(0) & ((rest < 0) ^ (b < 0))
+    return where(opposed, rest + b, rest).apply("copy_sign", b)
+
+
+_BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "min": lambda a, b: a.apply("minimum", b),
+    "max": lambda a, b: a.apply("maximum", b),
+    "squared_difference": _squared_difference,
+    "pow": lambda a, b: a.apply("power", b),
+    "prelu": lambda a, b: where(a > 0, a, a * b),
+    "mod": _modulo,
+    "fmod": lambda a, b: a.apply("remainder", b),
+}
+
+
+@rule_for(ops.Binary)
+def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
+    def formula(a: Expr, b: Expr) -> Expr:
+        if _is_exact(dst):
+            return integers.activate((_BINARY | integers.BINARY)[op.kind](a, b), op.activation)
+        result = _BINARY[op.kind](real_value(a, lhs.info), real_value(b, rhs.info))
+        return stored_value(result, dst.info, op.activation)
+
+    plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
+
+
+def _stored_alike(*tensors: Tensor) -> bool:
+    return len({(tensor.dtype, tensor.info.quantization) for tensor in tensors}) == 1
+
+
+@rule_for(ops.Compare)
+def lower_compare(plan: Plan[Any], op: ops.Compare, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
+    def formula(a: Expr, b: Expr) -> Expr:
+        if lhs.dtype.kind == "f" or not _stored_alike(lhs, rhs):
+            a, b = real_value(a, lhs.info), real_value(b, rhs.info)
+        return RELATIONS[op.relation](a, b)
+
+    plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
+
+
+@rule_for(ops.Select)
+def lower_select(
+    plan: Plan[Any], op: ops.Select, condition: Tensor, lhs: Tensor, rhs: Tensor, dst: Tensor
+) -> None:
+    def requantized(is_lhs: Expr, a: Expr, b: Expr) -> Expr:
+        real = where(is_lhs, real_value(a, lhs.info), real_value(b, rhs.info))
+        return stored_value(real, dst.info)
+
+    if _stored_alike(lhs, rhs, dst):
+        # Only bits move, so types of one width share code, and float64 needs no such device.
+        bits = np.dtype(f"u{dst.dtype.itemsize}")
+        lhs, rhs, dst = (tensor.viewed(tensor.shape, bits) for tensor in (lhs, rhs, dst))
+        formula = trace(where, BOOL, bits, bits)
+    else:
+        formula = trace(requantized, BOOL, lhs.dtype, rhs.dtype)
+    plan.add(Map(formula, (condition, lhs, rhs), dst))
+
+
+@rule_for(ops.Dequantize, ops.Quantize)
+def lower_quantization(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -> None:
+    if src.info == dst.info:
+        plan.add(Copy.of_bytes(src, dst))
+    elif is_per_channel(src.info) or is_per_channel(dst.info) or src.dtype == INT32:
+        plan.add(_per_channel(src, dst))
+    elif src.dtype in BYTES and dst.dtype in BYTES:
+        plan.add(Map(requantization(src.info, dst.info), (src,), dst))
+    else:
+        formula = trace(lambda x: stored_value(real_value(x, src.info), dst.info), src.dtype)
+        plan.add(Map(formula, (src,), dst))
+
+
+def _per_channel(src: Tensor, dst: Tensor) -> Map:
+    """The scales and zero points of both sides are sources, which broadcast."""
+
+    def convert(x: Expr, scale: Expr, zero_point: Expr, dst_scale: Expr, dst_zero: Expr) -> Expr:
+        if src.info.quantization:
+            wide = INT64 if x.dtype == INT32 else INT32
+            x = (x.to(wide) - zero_point.to(wide)).to(FLOAT32) * scale
+        if dst.info.quantization is None:
+            return x.to(dst.dtype)
+        low, high = ((limit - dst_zero).to(FLOAT32) for limit in code_limits(dst.dtype))
+        steps = clamp(zero_if_nan(x.to(FLOAT32) / dst_scale), low, high)
+        return round_to_code(steps, dst_zero, dst.dtype)
+
+    arrays = [values(side.info) for side in (src, dst) for values in (scales, zero_points)]
+    return Map(trace(convert, src.dtype, *(a.dtype for a in arrays)), (src, *arrays), dst)
+
+
+@rule_for(ops.Cast)
+def lower_cast(plan: Plan[Any], op: ops.Cast, src: Tensor, dst: Tensor) -> None:
+    def convert(x: Expr) -> Expr:
+        x = x.to(FLOAT32) if x.dtype == FLOAT16 else x
+        is_total = dst.dtype.kind in "fb" or x.dtype == BOOL
+        return x.to(dst.dtype) if is_total else saturate(x, dst.dtype)
+
+    if src.dtype == dst.dtype:
+        plan.add(Copy.of_bytes(src, dst))
+    else:
+        plan.add(Map(trace(convert, src.dtype), (src,), dst))

@@ -1,0 +1,91 @@
+"""The rules for pooling."""
+
+from typing import Any
+
+from opslib import ops
+from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, DType
+from opslib.ops._checks import channels_last
+from opslib.ops._sliding import Axis
+from ..ir.formulas.folds import accumulation, reduction_formulas, store_mean, store_selected
+from ..ir.formulas.quantization import stored_value
+from ..ir.formulas.tracing import Expr, setting, trace
+from ..ir.plan import Plan
+from ..ir.tasks.pooling import Pool
+from ..ir.tasks.reductions import Reduction
+from ..ir.tensors import Tensor
+from .dispatch import rule_for
+from .movement import as_nhwc, written_as_nhwc
+
+# Rows with fewer outputs would leave most of a vector idle.
+_WIDE_ENOUGH = 6
+_MOST_FLOAT32_TERMS = 64
+# Scaling both the cells and their count by this leaves an average as it is, and its sum finite.
+HEADROOM = 1 / _MOST_FLOAT32_TERMS
+
+
+def may_overflow(task: Pool) -> bool:
+    """Whether the task is an average whose sums must be found again if they are not finite."""
+    return task.fold == "sum" and task.src.dtype == task.load.dtype == FLOAT32
+
+
+def _covers(*axes: Axis) -> bool:
+    return all(x.taps == x.size and x.outputs == 1 and not x.leaves_input for x in axes)
+
+
+def is_global_average(task: Pool) -> bool:
+    """Whether `global_average` can stand in for the task. No such task has an activation."""
+    return may_overflow(task) and _covers(task.rows, task.columns) and task.pitch is None
+
+
+def global_average(task: Pool, total: DType) -> Reduction:
+    """The task as a reduction, whose sums are of type ``total``."""
+    cells = setting(task.rows.taps * task.columns.taps, total)
+    load = trace(lambda x, position: x.to(total), FLOAT32, INT32)
+    finish = trace(lambda x: (x / cells).to(FLOAT32), total)
+    return Reduction(task.src, task.dst, frozenset({1, 2}), "sum", load, finish)
+
+
+@rule_for(ops.Pool2d)
+def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> None:
+    rows, columns = op._axes(src.info)
+    cells = rows.taps * columns.taps
+    kind = {"max": "max", "avg": "sum", "l2": "sum_squares"}[op.kind]
+    is_global = _covers(rows, columns)
+    is_narrow = cells <= _MOST_FLOAT32_TERMS
+    can_overflow = op.kind == "avg" and src.dtype == FLOAT32
+    # A global average is checked for overflow by its results, in which an activation would hide it.
+    if is_global and can_overflow and op.activation is not None:
+        is_narrow = False
+    way = accumulation(kind, src.info, cells, float_sums=FLOAT32 if is_narrow else FLOAT64)
+
+    def finish(total: Expr, count: Expr) -> Expr:
+        if op.kind == "l2":
+            return stored_value(
+                (total / count.to(total.dtype)).apply("sqrt").to(FLOAT32), dst.info, op.activation
+            )
+        if op.kind == "max":
+            return store_selected(total, src.info, dst.info, op.activation)
+        return store_mean(total, count, src.info, dst.info, op.activation)
+
+    if is_global and not (can_overflow and is_narrow):
+        plane = frozenset(channels_last(range(4), op.layout)[1:3])
+        whole = reduction_formulas(
+            way, src.info, cells, lambda total: finish(total, setting(cells, FLOAT64))
+        )
+        plan.add(Reduction(src, dst, plane, *whole))
+        return
+    load = trace(way.load, src.dtype)
+    formulas = load, trace(finish, load.dtype, FLOAT32)
+
+    def pool(images: Tensor, out: Tensor) -> None:
+        plan.add(Pool(images, out, rows, columns, way.fold, *formulas, not op.exclude_padding))
+
+    if op.layout == "nchw" and (
+        is_global or (columns.outputs >= _WIDE_ENOUGH and columns.stride <= 4)
+    ):
+        # Each channel is an image of its own.
+        pool(*(x.viewed((x.shape[0] * x.shape[1], *x.shape[2:], 1)) for x in (src, dst)))
+        return
+    nhwc = as_nhwc(plan, src, op.layout)
+    with written_as_nhwc(plan, dst, op.layout) as out:
+        pool(nhwc, out)

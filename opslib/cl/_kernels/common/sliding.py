@@ -1,0 +1,38 @@
+"""How pooling and depthwise convolution share their outputs among work-items."""
+
+from opslib._core.arrays import ceil_div
+from opslib._lowering.ir.tasks.pooling import Pool
+from opslib._lowering.ir.tasks.products import Product
+from opslib.cl._plan import ClPlan, Size
+from opslib.ops._sliding import Axis
+
+LANES_AN_ITEM = 4
+MAX_UNROLLED_TAPS = 7
+
+
+def window_sizes(rows: Axis, columns: Axis) -> dict[str, Size]:
+    sizes: dict[str, Size] = {"HEIGHT": rows.size, "WIDTH": columns.size}
+    for direction, axis in (("DOWN", rows), ("ACROSS", columns)):
+        for field in ("outputs", "taps", "stride", "dilation", "before"):
+            sizes[f"{field.upper()}_{direction}"] = getattr(axis, field)
+    return sizes | {"IS_PADDED": int(rows.leaves_input or columns.leaves_input)}
+
+
+def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dict[str, Size]]:
+    """The work-items, and the sizes."""
+    images, height, width, filters = task.dst.shape
+    items = images * ceil_div(height, run) * width * ceil_div(filters, lanes)
+    return items, window_sizes(task.rows, task.columns) | {
+        "ITEMS": items,
+        "CHANNELS": task.src.shape[-1],
+        "FILTERS": filters,
+        "PITCH": task.pitch or filters,
+    }
+
+
+def rows_a_run(plan: ClPlan, task: Pool | Product) -> int:
+    """Windows one below the other share most of their rows, if there is work to spare for that."""
+    plenty = task.dst.info.size >= 2**13 * plan.device.compute_units
+    if not plenty or not plan.specialises(task.dst.info.size):
+        return 1
+    return 4 if task.rows.stride == 1 else 2

@@ -1,0 +1,40 @@
+"""The size of the teams of work-items that `teams.cl` forms."""
+
+from opslib._core.arrays import ceil_div
+from opslib._lowering.ir.tensors import Tensor
+from opslib.cl._plan import ClPlan
+
+GROUPS_TO_FILL_A_UNIT = 16
+# The elements that a member may keep in its registers.
+MOST_HELD = 64
+# Work-items that should read neighbouring elements, for a load to use whole memory segments.
+_COALESCED = 32
+
+
+def team_size(plan: ClPlan, terms: int, each: int, side_by_side: int) -> int:
+    """A team with about ``each`` terms a member, which leaves room for some teams side by side."""
+    most = plan.device.group >> (min(side_by_side, _COALESCED) - 1).bit_length()
+    wanted = ceil_div(terms, each)
+    if side_by_side == 1:
+        wanted = max(wanted, ceil_div(min(terms, _COALESCED), 4))
+    return max(1, min(most, 1 << (wanted - 1).bit_length()))
+
+
+TERMS_AN_ITEM = 16
+
+
+def groups_of_teams(plan: ClPlan, teams: int, team: int) -> int:
+    return ceil_div(teams, plan.device.group // team)
+
+
+def line_sizes(src: Tensor, team: int, share: int) -> dict[str, int]:
+    outer, length, inner = src.shape
+    return {
+        "LINES": outer * inner,
+        "LENGTH": length,
+        "INNER": inner,
+        "PARTS": ceil_div(length, share),
+        "SHARE": share,
+        "TEAM": team,
+        "MEMBERS_ADJOIN": int(inner == 1),
+    }

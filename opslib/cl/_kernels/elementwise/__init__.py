@@ -1,0 +1,60 @@
+"""Any formula over broadcast or strided tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opslib._core.arrays import Array, ceil_div
+from opslib._lowering.ir.formulas.tracing import Formula
+from opslib._lowering.ir.strides import (
+    Dim,
+    broadcast_strides,
+    collapse,
+    count,
+    in_rows,
+    pitched_strides,
+)
+from opslib._lowering.ir.tasks.elementwise import Map
+from opslib._lowering.ir.tensors import Tensor, Written
+from opslib.cl._plan import Argument, ClPlan, Size, kernel_for
+
+
+@kernel_for(Map)
+def plan_map(plan: ClPlan, task: Map) -> None:
+    strides = [broadcast_strides(source.shape, task.dst.info.ndim) for source in task.sources]
+    dims = collapse(task.dst.shape, *strides, pitched_strides(task.dst.shape, task.pitch))
+    plan_rows(plan, "element-wise", task.formula, task.sources, task.dst, dims)
+
+
+def plan_rows(
+    plan: ClPlan,
+    label: str,
+    formula: Formula,
+    sources: Sequence[Tensor | Array],
+    dst: Tensor,
+    dims: Sequence[Dim],
+    *,
+    only_moves: bool = False,
+) -> None:
+    """``dims`` cover ``dst`` in order, and have a stride for each source and then for it."""
+    *outer, row = in_rows(dims, len(sources) + 1)
+    lanes = max(4, 16 // max(tensor.dtype.itemsize for tensor in (*sources, dst)))
+    items = count(outer) * ceil_div(row.size, lanes)
+    tensors: dict[str, Argument] = {"dst": Written(dst)}
+    sizes: dict[str, Size] = {"ITEMS": items, "WIDTH": row.size, "RANK": len(outer)}
+    sizes["SIZE"] = [dim.size for dim in outer]
+    sizes["DST_STRIDE"] = [dim.strides[-1] for dim in outer]
+    for n, source in enumerate(sources):
+        tensors[f"src{n}"] = source
+        sizes |= {f"STRIDE{n}": [dim.strides[n] for dim in outer], f"STEP{n}": row.strides[n]}
+    defines: dict[str, Any] = {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))}
+    plan.step(
+        label,
+        "elementwise",
+        groups=plan.groups_for(items),
+        tensors=tensors,
+        formulas={"formula": formula},
+        sizes=sizes,
+        only_moves=only_moves,
+        LANES=lanes,
+        **defines,
+    )

@@ -1,0 +1,65 @@
+"""The kernels of the gathers and TopK."""
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import UINT64, TensorInfo
+from opslib._lowering.ir.formulas.tracing import setting, trace
+from opslib._lowering.ir.plan import BoundsCheck
+from opslib._lowering.ir.strides import count
+from opslib._lowering.ir.tasks.indexing import Gather, Ranking
+from opslib._lowering.ir.tensors import Written, temporary
+from opslib.cl._plan import ClPlan, kernel_for
+
+_WAYS = 16
+
+
+@kernel_for(Ranking)
+def plan_ranking(plan: ClPlan, task: Ranking) -> None:
+    src, (rows, width), run = task.src, task.src.shape, 1
+    wanted = task.dst.shape[1]
+    while src is not task.dst:
+        is_last = run * _WAYS >= width
+        dst = task.dst if is_last else temporary(TensorInfo((rows, width), UINT64))
+        plan.step(
+            "ranking",
+            "box_common ranking",
+            groups=plan.groups_for(rows * width),
+            tensors={"src": src, "dst": Written(dst)},
+            formulas={"load": task.load if run == 1 else None},
+            sizes={"ITEMS": rows * width, "WIDTH": width, "RUN": run, "WANTED": wanted},
+            WAYS=_WAYS,
+            IS_LAST=int(is_last),
+            SIZE_WIDTH=0,
+        )
+        src, run = dst, run * _WAYS
+
+
+@kernel_for(BoundsCheck)
+def plan_bounds_check(plan: ClPlan, task: BoundsCheck) -> None:
+    """The host decides it, from a copy that it takes right after the step that writes ``src``."""
+    assert task.src.buffer in plan.steps[-1].writes
+    plan.checks[len(plan.steps) - 1] = task
+
+
+@kernel_for(Gather)
+def plan_gather(plan: ClPlan, task: Gather) -> None:
+    lanes = max(2, 16 // task.src.dtype.itemsize)
+    items = count(task.walk) * ceil_div(task.width, lanes)
+    plan.step(
+        "gather",
+        "gather",
+        groups=plan.groups_for(items),
+        tensors={"src": task.src, "indices": task.indices, "dst": Written(task.dst)},
+        formulas={"fill": trace(lambda: setting(task.fill, task.src.dtype))},
+        sizes={
+            "ITEMS": items,
+            "WIDTH": task.width,
+            "RANK": len(task.walk),
+            "SIZE": [dim.size for dim in task.walk],
+            "READ": [dim.strides[0] for dim in task.walk],
+            "LOOK_UP": [dim.strides[1] for dim in task.walk],
+            "DEPTH": len(task.axes),
+            "EXTENT": [dim.size for dim in task.axes],
+            "STRIDE": [dim.strides[0] for dim in task.axes],
+        },
+        LANES=lanes,
+    )

@@ -1,0 +1,105 @@
+"""Strided copies and padding, on unsigned integers as wide as the elements or their halves."""
+
+import math
+
+import numpy as np
+
+from opslib._core.arrays import ceil_div
+from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.strides import Dim, collapse, count, dense_strides, pitched_strides
+from opslib._lowering.ir.tasks.movement import Border, Copy
+from opslib._lowering.ir.tensors import Tensor, Written
+from opslib.cl._plan import ClPlan, kernel_for
+from ..elementwise import plan_rows
+
+# With a narrower side, most of a tile would be empty and the caches gather just as well.
+_MIN_TRANSPOSED_SIDE = 8
+
+
+def _as_words(tensor: Tensor) -> Tensor:
+    """With a last axis for the words of one element, of which a complex number has two."""
+    word = np.dtype(f"u{tensor.dtype.alignment}")
+    return tensor.viewed((tensor.info.size, tensor.dtype.itemsize // word.itemsize), word)
+
+
+@kernel_for(Copy)
+def plan_copy(plan: ClPlan, task: Copy) -> None:
+    src, dst = _as_words(task.src.viewed(task.src.shape, task.dst.dtype)), _as_words(task.dst)
+    words = dst.shape[1]
+    shape = (*task.dst.shape, words)
+    sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
+    dims = collapse(shape, *((*(stride * words for stride in side), 1) for side in sides))
+    across = [dim for dim in dims[:-1] if dim.strides[0] == 1 == dims[-1].strides[1]]
+    is_broad = across and min(across[-1].size, dims[-1].size) >= _MIN_TRANSPOSED_SIDE
+    if is_broad and _fits(plan, 32, dst):
+        dims.remove(across[-1])
+        _plan_transposition(plan, src, dst, dims[:-1], dims[-1], across[-1])
+        return
+    is_dense = all(dim.strides == (1, 1) for dim in dims)
+    label = "copy" if is_dense else "strided copy"
+    plan_rows(plan, label, trace(lambda x: x, dst.dtype), [src], dst, dims, only_moves=is_dense)
+
+
+def _fits(plan: ClPlan, tile: int, dst: Tensor) -> bool:
+    return tile * (tile + 1) * dst.dtype.itemsize <= plan.device.local_bytes
+
+
+def _plan_transposition(
+    plan: ClPlan, src: Tensor, dst: Tensor, outer: list[Dim], rows: Dim, columns: Dim
+) -> None:
+    def suits(tile: int) -> bool:
+        covered = math.prod(ceil_div(dim.size, tile) * tile for dim in (rows, columns))
+        return _fits(plan, tile, dst) and 2 * covered <= 3 * rows.size * columns.size
+
+    large = plan.specialises(dst.info.size) and suits(64)
+    tile = 64 if large else 32
+    plan.step(
+        f"transpose {tile}x{tile}",
+        "transpose",
+        groups=count(outer) * ceil_div(rows.size, tile) * ceil_div(columns.size, tile),
+        tensors={"src": src, "dst": Written(dst)},
+        sizes={
+            "HEIGHT": rows.size,
+            "WIDTH": columns.size,
+            "ROW_STEP": rows.strides[0],
+            "COLUMN_STEP": columns.strides[1],
+            "RANK": len(outer),
+            "SIZE": [dim.size for dim in outer],
+            "READ": [dim.strides[0] for dim in outer],
+            "WRITE": [dim.strides[1] for dim in outer],
+        },
+        TILE=tile,
+    )
+
+
+@kernel_for(Border)
+def plan_border(plan: ClPlan, task: Border) -> None:
+    src, dst = _as_words(task.src), _as_words(task.dst)
+    rank = 1 + max(n for n, size in enumerate(task.src.shape) if size != task.dst.shape[n])
+    cell = math.prod(task.dst.shape[rank:]) * dst.shape[1]
+    lanes = max(2, 16 // dst.dtype.itemsize)
+    items = math.prod(task.dst.shape[:rank]) * ceil_div(cell, lanes)
+    fill = np.resize(np.frombuffer(task.fill.tobytes(), dst.dtype), lanes)
+    plan.step(
+        f"pad, {task.mode}",
+        "border",
+        groups=plan.groups_for(items),
+        tensors={"src": src, "dst": Written(dst), "fill": fill},
+        sizes={
+            "ITEMS": items,
+            "CELL": cell,
+            "RANK": rank,
+            "SIZE": task.src.shape[:rank],
+            "PADDED": task.dst.shape[:rank],
+            "BEFORE": task.before[:rank],
+            "STRIDE": [stride * cell for stride in dense_strides(task.src.shape[:rank])],
+            "MIRRORS": int(task.mode != "constant"),
+            "REPEATS_EDGE": int(task.mode == "symmetric"),
+        },
+        LANES=lanes,
+    )
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """Copies of all the dtypes of one width share a program, and need no float64."""
+    return tensor.viewed(tensor.shape, np.dtype(f"u{tensor.dtype.itemsize}"))

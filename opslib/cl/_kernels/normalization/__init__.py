@@ -1,0 +1,127 @@
+"""The kernels of softmax and the normalizations."""
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
+from opslib._lowering.ir.formulas.tracing import setting, trace
+from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Response, Standardization
+from opslib._lowering.ir.tasks.normalization import Softmax as Normalization
+from opslib._lowering.ir.tensors import Written, temporary
+from opslib.cl._plan import ClPlan, kernel_for
+from ..common.teams import MOST_HELD, groups_of_teams, line_sizes, team_size
+
+
+@kernel_for(Normalization)
+def plan_softmax(plan: ClPlan, task: Normalization) -> None:
+    outer, length, inner = task.src.shape
+    large = plan.specialises(task.src.info.size)
+    team = team_size(plan, length, 8 if large else 4, inner)
+    plan.step(
+        "softmax by teams",
+        "teams softmax",
+        groups=ceil_div(outer * inner, plan.device.group // team),
+        tensors={"src": task.src, "dst": Written(task.dst)},
+        formulas={
+            "load": trace(lambda x: x.to(FLOAT32), task.src.dtype),
+            "scaled": trace(lambda x: x * setting(task.beta, FLOAT32), FLOAT32),
+            "finish": task.finish,
+        },
+        sizes={
+            "LINES": outer * inner,
+            "LENGTH": length,
+            "INNER": inner,
+            "TEAM": team,
+            "MEMBERS_ADJOIN": int(inner == 1),
+            "IS_LOG": int(task.log),
+        },
+        BATCH=32 if large else 1,
+        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
+    )
+
+
+# A member's share of a part whose moments are stored.
+_MOMENTS_AN_ITEM = 32
+
+
+@kernel_for(Standardization)
+def plan_standardization(plan: ClPlan, task: Standardization) -> None:
+    outer, length, inner = task.src.shape
+    large = plan.specialises(task.src.info.size)
+    # Every member finds the line's coefficients, which takes long if float64 is emulated.
+    each = (16 if large else 4) if plan.device.has_float64 else 32
+    team = team_size(plan, length, each, inner)
+    load, center, factor = task.statistics
+    period, runs = task.weights_shape
+    plan.step(
+        "standardize by teams",
+        "teams moments standardize",
+        groups=groups_of_teams(plan, outer * inner, team),
+        tensors={"src": task.src, "scale": task.scale, "bias": task.bias, "dst": Written(task.dst)},
+        formulas={"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish},
+        sizes=line_sizes(task.src, team, length)
+        | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
+        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
+    )
+
+
+@kernel_for(GroupStatistics)
+def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
+    outer, length, inner = task.src.shape
+    team = team_size(plan, length, _MOMENTS_AN_ITEM, inner)
+    share = team * _MOMENTS_AN_ITEM
+    lines, parts = outer * inner, ceil_div(length, share)
+    partials = temporary(TensorInfo((lines, parts, 4), FLOAT64))
+    load, center, factor = task.statistics
+    plan.step(
+        "moments by teams",
+        "teams moments standardize",
+        groups=groups_of_teams(plan, lines * parts, team),
+        tensors={"src": task.src, "partials": Written(partials)},
+        formulas={"load": load},
+        sizes=line_sizes(task.src, team, share),
+        CENTER=int(center),
+        HELD=_MOMENTS_AN_ITEM if plan.specialises(task.src.info.size) else 1,
+    )
+    team = team_size(plan, task.width * parts, 4, 1)
+    written = {name: Written(tensor) for name, tensor in task.dst._asdict().items()}
+    plan.step(
+        "moments of groups",
+        "teams moments group_moments",
+        groups=groups_of_teams(plan, lines // task.width, team),
+        tensors={"partials": partials, "scale": task.scale, "bias": task.bias, **written},
+        formulas={"factor": factor, "unit_of": UNIT},
+        sizes={
+            "GROUPS": lines // task.width,
+            "PARTS": task.width * parts,
+            "TERMS": task.width * length,
+            "WIDTH": task.width,
+            "CHANNELS": task.channels,
+            "TEAM": team,
+        },
+        CENTER=int(center),
+        MEMBERS_ADJOIN=1,
+    )
+
+
+@kernel_for(Response)
+def plan_response(plan: ClPlan, task: Response) -> None:
+    _, length, inner = task.src.shape
+    low, high = (setting(bound, FLOAT32) for bound in task.safe_squares)
+    plan.step(
+        "response",
+        "response",
+        groups=plan.groups_for(task.src.info.size),
+        tensors={"src": task.src, "dst": Written(task.dst)},
+        formulas={
+            "load": trace(lambda x: x.to(FLOAT32), task.src.dtype),
+            "finish": task.finish,
+            "is_safe": trace(lambda squares: ~((squares < low) | (squares > high)), FLOAT32),
+            "wide_finish": task.wide_finish,
+        },
+        sizes={
+            "ITEMS": task.src.info.size,
+            "LENGTH": length,
+            "INNER": inner,
+            "BEFORE": task.before,
+            "AFTER": task.after,
+        },
+    )

@@ -1,0 +1,43 @@
+"""The kernels of pooling."""
+
+from opslib._core.tensor_info import FLOAT64
+from opslib._lowering.ir.formulas.folds import combining, identity
+from opslib._lowering.ir.formulas.tracing import literal, trace
+from opslib._lowering.ir.tasks.pooling import Pool
+from opslib._lowering.ir.tensors import Written
+from opslib._lowering.rules.pooling import HEADROOM, global_average, is_global_average, may_overflow
+from opslib.cl._formulas import c_literal
+from opslib.cl._plan import ClPlan, kernel_for
+from ..common.sliding import LANES_AN_ITEM, MAX_UNROLLED_TAPS, rows_a_run, sliding_layout
+
+
+@kernel_for(Pool)
+def plan_pool(plan: ClPlan, task: Pool) -> None:
+    if is_global_average(task):
+        plan.add(global_average(task, FLOAT64))
+        return
+    axes, counted = (task.rows, task.columns), []
+    for axis in axes:
+        counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
+    total = task.load.dtype
+    is_mostly_padding = any(axis.taps > max(axis.size, MAX_UNROLLED_TAPS) for axis in axes)
+    run = 1 if is_mostly_padding else rows_a_run(plan, task)
+    items, sizes = sliding_layout(task, LANES_AN_ITEM, run)
+    headroom = trace(lambda: literal(HEADROOM, total)) if may_overflow(task) else None
+    plan.step(
+        f"sliding {task.fold}",
+        "sliding",
+        groups=plan.groups_for(items),
+        sizes=sizes | {"COUNTED": counted},
+        LANES=LANES_AN_ITEM,
+        IS_MOSTLY_PADDING=int(is_mostly_padding),
+        RUN=run,
+        tensors={"src": task.src, "dst": Written(task.dst)},
+        formulas={
+            "load": task.load,
+            "combine": combining(task.fold, total),
+            "finish": task.finish,
+            "headroom": headroom,
+        },
+        IDENTITY=c_literal(identity(task.fold, total), total),
+    )

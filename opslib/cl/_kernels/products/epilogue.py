@@ -1,0 +1,60 @@
+"""The arguments of a step that `epilogue.cl` needs, and sums that are finished by a later step."""
+
+from dataclasses import replace
+from typing import Any
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOATS, TensorInfo
+from opslib._lowering.ir.formulas.quantization import widening
+from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.tasks.products import Epilogue, Product
+from opslib._lowering.ir.tensors import Written, temporary
+from opslib.cl._plan import Argument, ClPlan, Size
+
+
+def epilogue_arguments(
+    task: Product, sizes: dict[str, Size], **tensors: Argument
+) -> dict[str, Any]:
+    filters = task.dst.shape[-1]
+    operands = {f"operand{n}": x for n, x in enumerate(task.epilogue.operands)}
+    extents = dict(zip(operands, task.epilogue.extents(filters), strict=True))
+
+    def fetches(*wanted: str) -> str:
+        return " ".join(f"FETCH_{x}({name})" for name, x in extents.items() if x in wanted)
+
+    return {
+        "tensors": {"bias": task.bias, "dst": Written(task.dst), **operands, **tensors},
+        "formulas": {
+            "widen_src": widening(task.src.dtype, task.src_zero_point),
+            "widen_weight": widening(task.weights.dtype, task.weights_zero_point),
+            "widen_bias": task.bias and widening(task.bias.dtype, 0),
+            "finish": task.epilogue.formula,
+        },
+        "sizes": sizes | {"FILTERS": filters, "PITCH": task.pitch or filters},
+        "IS_FLOAT": int(task.src.dtype in FLOATS),
+        "FETCH_SHARED_OPERANDS": fetches("single", "filter"),
+        "FETCH_PIXEL_OPERANDS": fetches("element"),
+        "OPERANDS(j)": "".join(
+            f", {name}_value" if extent == "single" else f", {name}_values[j]"
+            for name, extent in extents.items()
+        ),
+    }
+
+
+def in_parts(task: Product, parts: int) -> Product:
+    """The task that leaves its sums unfinished, in one matrix for each part of the depth."""
+    total, filters = task.epilogue.formula.inputs[0], task.dst.shape[-1]
+    sums = temporary(TensorInfo((parts, task.dst.info.size // filters, filters), total))
+    return replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)), pitch=None)
+
+
+def plan_sum_of_parts(plan: ClPlan, task: Product, unfinished: Product) -> None:
+    parts, pixels, filters = unfinished.dst.shape
+    sizes: dict[str, Size] = {"PARTS": parts, "PIXELS": pixels}
+    plan.step(
+        f"sum of {parts} parts",
+        "epilogue parts",
+        groups=plan.groups_for(pixels * ceil_div(filters, 4)),
+        **epilogue_arguments(replace(task, bias=None), sizes, src=unfinished.dst),
+        RUN_FILTERS=4,
+    )

@@ -1,0 +1,78 @@
+"""What the implicit GEMM kernels share: a product as matrices, and the ways to cut those up."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._lowering.ir.tasks.products import BatchAxis, Product
+from opslib.cl._plan import Size
+from ..common.sliding import window_sizes
+
+_MAX_PARTS = 16
+
+
+class Gemm(NamedTuple):
+    """``matrices`` products of ``pixels`` by ``depth`` and ``depth`` by ``filters``, a group."""
+
+    matrices: int
+    groups: int
+    pixels: int
+    filters: int
+    depth: int
+    batch: tuple[BatchAxis, ...]
+
+    @staticmethod
+    def of(task: Product) -> "Gemm":
+        # Images that meet the same weights are one tall matrix.
+        batch = task.batch if any(axis.weights_stride for axis in task.batch) else ()
+        matrices, filters = math.prod(axis.size for axis in batch), task.dst.shape[-1]
+        pixels = task.dst.info.size // (matrices * filters)
+        depth = math.prod(task.weights.shape[1:]) // filters
+        return Gemm(matrices, task.groups, pixels, filters // task.groups, depth, batch)
+
+    def tiles(self, high: int, wide: int) -> int:
+        across = self.groups * ceil_div(self.filters, wide)
+        return self.matrices * ceil_div(self.pixels, high) * across
+
+    def depth_a_part(self, parts: int, step: int) -> int:
+        return round_up(ceil_div(max(self.depth, 1), parts), step)
+
+    def splits(self, tiles: int, compute_units: int, step: int) -> Iterator[int]:
+        """The numbers of parts worth cutting the depth into, which is done in whole steps."""
+        yield 1
+        for parts in range(2, min(_MAX_PARTS, 4 * compute_units // tiles) + 1):
+            each = self.depth_a_part(parts, step)
+            if each >= 4 * step and ceil_div(self.depth, each) == parts:
+                yield parts
+
+    def summing_cycles(self, parts: int, compute_units: int) -> float:
+        """The cost of the launch that adds up the parts."""
+        sums = self.matrices * self.pixels * self.groups * self.filters
+        return 14000 + 0.4 * parts * sums / compute_units if parts > 1 else 0
+
+    def sizes(self, task: Product, parts: int, step: int) -> dict[str, Size]:
+        image, channels = math.prod(task.src.shape[1:]), task.src.shape[-1]
+        return window_sizes(task.rows, task.columns) | {
+            "PIXELS": self.pixels,
+            "MATRICES": self.matrices,
+            "CHANNELS": channels,
+            "GROUP_CHANNELS": channels // self.groups,
+            "GROUPS": self.groups,
+            "GROUP_FILTERS": self.filters,
+            "DEPTH_A_PART": self.depth_a_part(parts, step),
+            "RANK": len(self.batch),
+            "SIZE": [axis.size for axis in self.batch],
+            "SRC_STRIDE": [axis.src_stride * image for axis in self.batch],
+            "SET_STRIDE": [axis.weights_stride for axis in self.batch],
+        }
+
+
+def signature(kernel: str, task: Product) -> str:
+    """What tells apart the products that may be best cut in different ways."""
+    gemm, rows, columns = Gemm.of(task), task.rows, task.columns
+    window = f"{rows.taps}x{columns.taps}/{rows.stride}x{columns.stride}"
+    # Tuning files hold these texts, in which a bias never counts as an operand.
+    operands = len(task.epilogue.operands) - task.adds_bias_last
+    types = f"{task.src.dtype} to {task.dst.dtype} with {operands} operands"
+    return f"{kernel} {'x'.join(map(str, gemm[:5]))} {window} {types}"

@@ -1,0 +1,203 @@
+"""Products of float16, 8-bit integers and, if it is allowed, TF32 on tensor cores."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._core.tensor_info import BYTES, FLOAT16, FLOAT32, INT8, INT32, UINT8, TensorInfo
+from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
+from opslib._lowering.ir.tasks.elementwise import Map
+from opslib._lowering.ir.tasks.movement import Border, Copy
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tasks.reductions import Reduction
+from opslib._lowering.ir.tensors import Tensor, temporary
+from opslib.cl._plan import ClPlan
+from ..epilogue import epilogue_arguments, in_parts, plan_sum_of_parts
+from ..gemm import Gemm, signature
+
+_INSTRUCTIONS = {
+    FLOAT16: "m16n8k16.row.col.f32.f16.f16.f32",
+    FLOAT32: "m16n8k8.row.col.f32.tf32.tf32.f32",
+    INT8: "m16n8k32.row.col.s32.s8.s8.s32",
+    UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
+}
+# Weights that every work-group would otherwise fetch from the same few lines of the L2 cache.
+_HOT_BYTES = 64 * 1024
+
+
+class Tile(NamedTuple):
+    """The sums of a work-group and of each of its eight warps, and the bytes of depth a chunk."""
+
+    pixels: int
+    filters: int
+    warp_pixels: int
+    warp_filters: int
+    chunk_bytes: int
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.pixels + self.filters) * self.chunk_bytes
+
+
+# These take all the registers of a compute unit.
+_LARGEST = Tile(128, 256, 64, 64, 64), Tile(256, 128, 64, 64, 64)
+TILES = _LARGEST + tuple(
+    Tile(*shape, chunk_bytes)
+    for shape in (
+        (128, 128, 64, 32),
+        (256, 64, 64, 32),
+        (128, 64, 32, 32),
+        (64, 128, 32, 32),
+        (64, 64, 16, 32),
+        (256, 32, 32, 32),
+        (128, 32, 16, 32),
+        (128, 16, 16, 16),
+    )
+    for chunk_bytes in (32, 64, 128)
+)
+
+
+class Cut(NamedTuple):
+    tile: Tile
+    parts: int
+
+
+def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
+    dtype = task.src.dtype
+    if not plan.device.has_tensor_cores or plan.device.group != 256 or not _fitting_tiles(plan):
+        return False
+    if task.groups > 1 and task.src.shape[-1] // task.groups * dtype.itemsize % 4:
+        return False
+    if dtype in BYTES:
+        # A zero point in the weights would take the sums of the input as well.
+        usable = task.weights_zero_point == np.iinfo(task.weights.dtype).min + 128
+    else:
+        usable = dtype == FLOAT16 or (dtype == FLOAT32 and plan.allow_tf32)
+    return usable and task.src.info.size > 0
+
+
+def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
+    task = _in_whole_words(plan, task)
+    gemm, itemsize = Gemm.of(task), task.src.dtype.itemsize
+    cuts = [
+        Cut(tile, parts)
+        for tile in _fitting_tiles(plan)
+        for parts in gemm.splits(
+            gemm.tiles(*tile[:2]), plan.device.compute_units, tile.chunk_bytes // itemsize
+        )
+    ]
+    cuts.sort(key=lambda cut: _cycles(cut, gemm, itemsize, plan.device.compute_units))
+    with plan.packing():
+        zero_point_sums = _zero_point_sums(plan, task)
+    tile, parts = plan.choose(signature("tensor cores", task), task, cuts)
+
+    chunks = gemm.depth_a_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
+    stages = min(4, plan.device.local_bytes // tile.stage_bytes)
+    summing = in_parts(task, parts) if parts > 1 else task
+    plan.step(
+        f"tensor cores, {tile.pixels}x{tile.filters} tiles",
+        "epilogue windows nvidia/ptx nvidia/tensor_cores",
+        groups=gemm.tiles(*tile[:2]) * parts,
+        **epilogue_arguments(
+            summing,
+            gemm.sizes(task, parts, tile.chunk_bytes // itemsize),
+            src=task.src,
+            weights=task.weights,
+            zero_point_sums=zero_point_sums,
+        ),
+        local_bytes=min(stages, chunks) * tile.stage_bytes,
+        PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
+        total_t="widen_src_t",
+        MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
+        INTERLEAVES=int(tile in _LARGEST),
+        IS_TF32=int(task.src.dtype == FLOAT32),
+        TILE_PIXELS=tile.pixels,
+        TILE_FILTERS=tile.filters,
+        WARP_PIXELS=tile.warp_pixels,
+        WARP_FILTERS=tile.warp_filters,
+        RUN_FILTERS=tile.warp_filters // 4,
+        CHUNK_BYTES=tile.chunk_bytes,
+        PIECE_BYTES=math.gcd(16, task.src.shape[-1] // task.groups * itemsize),
+        WEIGHTS_ROUTE="THROUGH_L1" if task.weights.info.nbytes <= _HOT_BYTES else "PAST_L1",
+        STAGES=stages,
+        LATER_STAGES=stages - 2,
+        BUFFERS=min(stages, chunks),
+    )
+    if parts > 1:
+        plan_sum_of_parts(plan, task, summing)
+
+
+def _fitting_tiles(plan: ClPlan) -> list[Tile]:
+    """Local memory must hold two stages: one that is multiplied, and one that is on its way."""
+    return [tile for tile in TILES if 2 * tile.stage_bytes <= plan.device.local_bytes]
+
+
+def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
+    """Until the busiest compute unit is done. The constants are a fit to timings on an H200."""
+    tile, parts = cut
+    depth_bytes = gemm.depth_a_part(parts, tile.chunk_bytes // itemsize) * itemsize
+    chunks, sums = depth_bytes // tile.chunk_bytes, tile.pixels * tile.filters
+    rounds = ceil_div(gemm.tiles(*tile[:2]) * parts, compute_units)
+    multiplying, fetching = sums / 2300, (tile.pixels + tile.filters) / 53
+    work = depth_bytes * (multiplying + fetching) + sums / 15 + 16 * chunks + 165
+    if tile in _LARGEST:
+        work += sums / 7
+    elif rounds > 1 and sums * tile.chunk_bytes >= 128**3:
+        # It takes so many registers that no second work-group overlaps with it.
+        work *= 1.15
+    return rounds * work + 200 * chunks + gemm.summing_cycles(parts, compute_units)
+
+
+def _in_whole_words(plan: ClPlan, task: Product) -> Product:
+    """With signed weights along the depth, and channels that fill whole 32-bit words."""
+    src, weights, (sets, *_), filters = (
+        task.src,
+        task.weights,
+        task.weights.shape,
+        task.dst.shape[-1],
+    )
+    channels, taps = src.shape[-1] // task.groups, task.rows.taps * task.columns.taps
+    wanted = round_up(channels, 4 // src.dtype.itemsize)
+
+    def padded(tensor: Tensor, fill: int) -> Tensor:
+        if wanted == channels:
+            return tensor
+        result = temporary(TensorInfo((*tensor.shape[:-1], wanted), tensor.dtype))
+        plan.add(Border(tensor, result, (0,) * 4, "constant", np.array(fill, tensor.dtype)))
+        return result
+
+    with plan.packing():
+        if not task.depth_is_last:
+            given, weights = (
+                weights,
+                temporary(TensorInfo((sets, filters, channels), weights.dtype)),
+            )
+            plan.add(Copy(given, weights, (filters * channels, 1, filters)))
+        if weights.dtype == UINT8:
+            given, weights = weights, temporary(TensorInfo(weights.shape, INT8))
+            plan.add(Map(trace(lambda x: (x ^ 0x80).bits_as(INT8), UINT8), (given,), weights))
+        weights = padded(weights.viewed((sets, filters, taps, channels)), 0)
+    return replace(
+        task,
+        src=padded(src, task.src_zero_point),
+        weights=weights.viewed((sets, filters, taps * wanted)),
+        weights_zero_point=0,
+        depth_is_last=True,
+    )
+
+
+def _zero_point_sums(plan: ClPlan, task: Product) -> Tensor | None:
+    """Minus the sums that an input of real zeros would give."""
+    if task.src.dtype not in BYTES:
+        return None
+
+    def finish(total: Expr) -> Expr:
+        return total * setting(-task.src_zero_point, INT32)
+
+    sums = temporary(TensorInfo(task.weights.shape[:2], INT32))
+    load = trace(lambda weight, position: weight.to(INT32), INT8, INT32)
+    plan.add(Reduction(task.weights, sums, frozenset({2}), "sum", load, trace(finish, INT32)))
+    return sums

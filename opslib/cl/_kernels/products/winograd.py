@@ -1,0 +1,110 @@
+"""3x3 convolution on a GPU as Winograd's transforms around one product for each position."""
+
+import math
+from typing import Any
+
+from opslib._core.arrays import Array, ceil_div
+from opslib._core.tensor_info import FLOAT32, FLOATS, TensorInfo
+from opslib._lowering.ir.formulas.quantization import widening
+from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.tasks.products import BatchAxis, Epilogue, Product
+from opslib._lowering.ir.tensors import Tensor, Written, temporary
+from opslib._lowering.rules.products import winograd
+from opslib.cl._formulas import c_literal
+from opslib.cl._plan import ClPlan, Size
+from opslib.ops._sliding import Axis
+from ..common.sliding import window_sizes
+from .epilogue import epilogue_arguments
+
+_LANES = 2
+# What a compute unit does in a cycle, and what one more launch costs it.
+_PRODUCTS_A_CYCLE, _BYTES_A_CYCLE, _LAUNCH_CYCLES = 80, 16, 8_000
+_FULL_TILE = 64
+
+
+def choose_side(plan: ClPlan, task: Product) -> int | None:
+    """The side of the patches that are quickest, or None if plain convolution is."""
+    eligible = task.src.dtype in FLOATS and winograd.is_eligible(task)
+    if not (plan.winograd and eligible and plan.specialises(task.dst.info.size)):
+        return None
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+
+    def cycles(side: int | None) -> float:
+        count, positions = winograd.patch_count(task, side or 1), (side + 2) ** 2 if side else 9
+        products = positions * channels * math.prod(max(n, _FULL_TILE) for n in (count, filters))
+        transformed = 4 * positions * (count * (channels + filters) + channels * filters)
+        if side and transformed > plan.device.allocation_bytes // 8:
+            return math.inf
+        work = products / _PRODUCTS_A_CYCLE + bool(side) * 2 * transformed / _BYTES_A_CYCLE
+        return work / plan.device.compute_units + bool(side) * 3 * _LAUNCH_CYCLES
+
+    return min(plan.device.winograd_sides, key=cycles)
+
+
+def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    count, positions = winograd.patch_count(task, side), (side + 2) ** 2
+    with plan.packing():
+        # A filter is an image of one patch.
+        taps, whole = task.weights.viewed((filters, 3, 3, channels)), Axis(3, 1)
+        weights = _spread(plan, taps, whole, whole, side, winograd.taps_matrix(side))
+        gains, allowance = winograd.plan_guard(plan, task, side)
+    cells = _spread(plan, task.src, task.rows, task.columns, side, winograd.cells_matrix(side))
+    sums = temporary(TensorInfo((positions, 1, count, filters), FLOAT32))
+    plan.add(
+        Product(
+            *(cells.viewed((positions, 1, count, channels)), weights, None, sums),
+            *(Epilogue(trace(lambda x: x, FLOAT32)), Axis(1, 1), Axis(count, count)),
+            batch=(BatchAxis(positions, 1, 1),),
+        )
+    )
+    plan.step(
+        f"Winograd {side}x{side} outputs",
+        "patches epilogue winograd_outputs",
+        groups=plan.groups_for(count * ceil_div(filters, _LANES)),
+        **epilogue_arguments(task, _sizes(count, task.rows, task.columns), src=sums),
+        **_defines(side, winograd.outputs_matrix(side)),
+        RUN_FILTERS=_LANES,
+    )
+    sizes = _sizes(count, task.rows, task.columns) | {"CHANNELS": channels}
+    plan.step(
+        "Winograd guard",
+        "epilogue winograd_guard",
+        groups=count,
+        **epilogue_arguments(
+            task, sizes, src=task.src, weights=task.weights, gains=gains, allowance=allowance
+        ),
+        SIDE=side,
+        RUN_FILTERS=_LANES,
+        MAX_PEAK=c_literal(winograd.MAX_PEAK, FLOAT32),
+    )
+
+
+def _spread(
+    plan: ClPlan, src: Tensor, rows: Axis, columns: Axis, side: int, matrix: Array
+) -> Tensor:
+    """Transforms each patch of the images, into (positions, patches, channels)."""
+    images, _, _, channels = src.shape
+    count = images * ceil_div(rows.outputs, side) * ceil_div(columns.outputs, side)
+    dst = temporary(TensorInfo((len(matrix) ** 2, count, channels), FLOAT32))
+    plan.step(
+        f"Winograd {side}x{side} inputs",
+        "patches winograd_inputs",
+        groups=plan.groups_for(count * ceil_div(channels, _LANES)),
+        tensors={"src": src, "dst": Written(dst)},
+        formulas={"widen": widening(src.dtype, 0)},
+        sizes=_sizes(count, rows, columns) | {"CHANNELS": channels},
+        **_defines(side, matrix),
+    )
+    return dst
+
+
+def _sizes(count: int, rows: Axis, columns: Axis) -> dict[str, Size]:
+    return window_sizes(rows, columns) | {"PATCHES": count}
+
+
+def _defines(side: int, matrix: Array) -> dict[str, Any]:
+    factors = "".join(f"(n) == {n} ? {c_literal(x, FLOAT32)} : " for n, x in enumerate(matrix.flat))
+    results, terms = matrix.shape
+    sizes = {"SIDE": side, "LANES": _LANES, "RESULTS": results, "TERMS": terms}
+    return sizes | {"FACTOR(n)": f"({factors}0)"}

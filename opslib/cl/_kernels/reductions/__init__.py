@@ -1,0 +1,114 @@
+"""The kernels of reductions and running sums."""
+
+from collections.abc import Mapping
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
+from opslib._lowering.ir.formulas.folds import combining, identity
+from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.strides import collapse, count, dense_strides
+from opslib._lowering.ir.tasks.reductions import Reduction, Scan
+from opslib._lowering.ir.tensors import Written, temporary
+from opslib.cl._formulas import c_literal
+from opslib.cl._plan import Argument, ClPlan, kernel_for
+from ..common.teams import (
+    GROUPS_TO_FILL_A_UNIT,
+    TERMS_AN_ITEM,
+    groups_of_teams,
+    line_sizes,
+    team_size,
+)
+
+
+def _is_wide_sum_of_floats(task: Reduction) -> bool:
+    only_widens = all(step.primitive in ("input", "convert") for step in task.load.code)
+    is_wide_sum = task.fold == "sum" and task.load.dtype == FLOAT64
+    return is_wide_sum and only_widens and task.src.dtype in (FLOAT16, FLOAT32)
+
+
+@kernel_for(Reduction)
+def plan_reduction(plan: ClPlan, task: Reduction) -> None:
+    shape = task.src.shape
+    dims = collapse(shape, dense_strides(shape), task.dst_strides)
+    kept, folded = ([dim for dim in dims if bool(dim.strides[1]) == k] for k in (True, False))
+    outputs, terms = count(kept), count(folded)
+    side_by_side = dims[-1].size if dims and dims[-1].strides[1] else 1
+    team = team_size(plan, terms, TERMS_AN_ITEM, side_by_side)
+    blocks = ceil_div(outputs, plan.device.group // team)
+
+    # Few results of many terms would leave the device idle, so those are found in parts.
+    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // blocks
+    parts = max(1, min(wanted, terms // (4 * TERMS_AN_ITEM * team)))
+    terms_a_part = round_up(ceil_div(terms, parts), team)
+    total, dst, finish = task.load.dtype, task.dst, task.finish
+    if parts > 1:
+        dst, finish = temporary(TensorInfo((parts, outputs), total)), trace(lambda x: x, total)
+    is_compensated = not plan.device.has_float64 and _is_wide_sum_of_floats(task)
+    load_float = trace(lambda x: x.to(FLOAT32), task.src.dtype) if is_compensated else None
+    plan.step(
+        f"{task.fold} by teams",
+        "teams reduce",
+        groups=blocks * parts,
+        tensors={"src": task.src, "dst": Written(dst)},
+        formulas={
+            "load": task.load,
+            "combine": combining(task.fold, total),
+            "finish": finish,
+            "load_float": load_float,
+        },
+        sizes={
+            "OUTPUTS": outputs,
+            "TERMS": terms,
+            "TERMS_A_PART": terms_a_part,
+            "TEAM": team,
+            "MEMBERS_ADJOIN": int(side_by_side == 1),
+            "KEPT_RANK": len(kept),
+            "KEPT_SIZE": [dim.size for dim in kept],
+            "KEPT_STRIDE": [dim.strides[0] for dim in kept],
+            "FOLDED_RANK": len(folded),
+            "FOLDED_SIZE": [dim.size for dim in folded],
+            "FOLDED_STRIDE": [dim.strides[0] for dim in folded],
+        },
+        IDENTITY=c_literal(identity(task.fold, total), total),
+        IS_COMPENSATED=int(is_compensated),
+    )
+    if parts > 1:
+        plan_reduction(plan, task.of_partial_results(dst))
+
+
+_SCANNED_AT_ONCE = 4
+_LEAST_ROUNDS_A_PART = 4
+
+
+@kernel_for(Scan)
+def plan_scan(plan: ClPlan, task: Scan) -> None:
+    outer, length, inner = task.src.shape
+    lines, team = outer * inner, team_size(plan, length, _SCANNED_AT_ONCE, inner)
+    # A few long lines would leave the device idle. Those are cut into parts, which are summed
+    # first, so that each knows what it starts from.
+    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // groups_of_teams(plan, lines, team)
+    a_round = team * _SCANNED_AT_ONCE
+    share = max(round_up(ceil_div(length, max(wanted, 1)), a_round), _LEAST_ROUNDS_A_PART * a_round)
+    share = min(share, length)
+    parts = ceil_div(length, share)
+
+    def step(label: str, tensors: Mapping[str, Argument]) -> None:
+        load = trace(lambda x: x.to(task.total), task.src.dtype)
+        store = trace(lambda x: x.to(task.dst.dtype), task.total)
+        plan.step(
+            label,
+            "teams scan",
+            groups=groups_of_teams(plan, lines * parts, team),
+            tensors={"src": task.src, **tensors},
+            formulas={"load": load, "add": combining("sum", task.total), "store": store},
+            sizes=line_sizes(task.src, team, share)
+            | {"EXCLUSIVE": int(task.exclusive), "REVERSE": int(task.reverse)},
+            EACH=_SCANNED_AT_ONCE,
+        )
+
+    starts = None
+    if parts > 1:
+        totals, starts = (temporary(TensorInfo((lines, parts, 1), task.total)) for _ in range(2))
+        step("sums of parts", {"totals": Written(totals)})
+        plan_scan(plan, Scan(totals, starts, task.total, exclusive=True, reverse=False))
+    step("running sums by teams", {"starts": starts, "dst": Written(task.dst)})

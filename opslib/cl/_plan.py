@@ -1,0 +1,204 @@
+"""Steps: one launch of a kernel from a ``.cl`` file, and the definitions that go before it.
+
+    given to `ClPlan.step`        seen in OpenCL C
+    tensors={"src": ...}          ``src``, a pointer to ``src_t``; ``HAS_src`` unless it is None
+    formulas={"finish": ...}      ``finish(params, ...)``, which returns ``finish_t``
+    sizes={"WIDTH": 3}            ``WIDTH``, an ``index_t``; for a list, ``WIDTH(n)``
+    LANES=4                       ``LANES``, a constant
+
+Sizes are passed as data, so that many shapes share one program. For large work on a GPU they are
+compiled in instead, which turns divisions into multiplications.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+from pathlib import PurePath
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from opslib._core.arrays import Array, ceil_div
+from opslib._core.files import files_in
+from opslib._core.registry import Registry
+from opslib._core.tensor_info import INT32, INT64, MAX_RANK, DType
+from opslib._lowering.ir.formulas.tracing import Formula
+from opslib._lowering.ir.plan import Plan
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Buffer, Tensor, Written
+from ._devices import Device
+from ._formulas import c_function, c_type, division_macros
+from ._tuning import Choices, as_stored
+
+T = TypeVar("T")
+
+Argument = Tensor | Written | Array | None
+Size = int | Sequence[int]
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    source: str
+    params: bytes
+    # Buffers of the plan, each with an offset in bytes.
+    tensors: tuple[tuple[Buffer, int], ...]
+    constants: tuple[bytes, ...]
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    groups: int
+    # A plain copy, which has nothing to do if both sides are the same bytes.
+    only_moves: bool = False
+    # Given only by a kernel that may use more local memory than its driver reports.
+    local_bytes: int = 0
+
+    @property
+    def recipe(self) -> object:
+        return self.source, self.params, self.constants, self.groups, [n for _, n in self.tensors]
+
+
+@cache
+def _texts() -> dict[str, str]:
+    """Every ``.cl`` file, by its name without folder and suffix."""
+    files = files_in(resources.files(__package__) / "_kernels")
+    return {PurePath(path).stem: data.decode() for path, data in files if path.endswith(".cl")}
+
+
+class Choice(NamedTuple):
+    """The ways to cut up a product, likeliest first, and where its steps begin."""
+
+    signature: str
+    task: Product
+    cuts: Sequence[object]
+    position: int
+
+
+# A function for each type of task, which takes the plan and the task and adds steps.
+kernel_for = Registry()
+
+
+@dataclass(kw_only=True)
+class ClPlan(Plan[Step]):
+    device: Device
+    allow_tf32: bool = False
+    winograd: bool = True
+    tuned: Choices = field(default_factory=dict)
+    choices: list[Choice] = field(default_factory=list)
+
+    def choose(self, signature: str, task: Product, cuts: Sequence[T]) -> T:
+        """The cut that was measured to be best, or else the first."""
+        self.choices.append(Choice(signature, task, cuts, len(self.steps)))
+        if signature not in self.tuned:
+            return cuts[0]
+        return next((cut for cut in cuts if as_stored(cut) == self.tuned[signature]), cuts[0])
+
+    def groups_for(self, items: int) -> int:
+        return ceil_div(items, self.device.group)
+
+    def specialises(self, elements: int) -> bool:
+        return self.device.is_gpu and elements >= self.device.specialises_from
+
+    def add(self, task: object) -> None:
+        kernel_for.of(task)(self, task)
+
+    def step(
+        self,
+        label: str,
+        files: str,
+        *,
+        groups: int,
+        tensors: Mapping[str, Argument],
+        formulas: Mapping[str, Formula | None] = {},
+        sizes: Mapping[str, Size] = {},
+        only_moves: bool = False,
+        local_bytes: int = 0,
+        **defines: object,
+    ) -> None:
+        """``files`` names the ``.cl`` files to join, of which the last has the kernel."""
+        written = {name: x.tensor for name, x in tensors.items() if isinstance(x, Written)}
+        read = {name: x for name, x in tensors.items() if isinstance(x, Tensor)}
+        arrays = {name: x for name, x in tensors.items() if isinstance(x, np.ndarray)}
+        planned = read | written
+        present = {name: formula for name, formula in formulas.items() if formula is not None}
+
+        largest = max(tensor.buffer.nbytes // tensor.dtype.itemsize for tensor in planned.values())
+        numbers = [abs(int(n)) for size in sizes.values() for n in np.ravel(size)]
+        # Half of int's range is left for the sums of positions and strides.
+        index = INT32 if max(largest, groups * self.device.group, *numbers) < 2**30 else INT64
+        size_macros, fields = _sizes(sizes, index, baked=self.specialises(largest))
+        for name, formula in present.items():
+            fields |= {f"{name}_{n}": x for n, x in enumerate(formula.settings)}
+        declaration, params = _struct(fields)
+
+        macros = {
+            "GROUP": self.device.group,
+            "IS_SPECIALISED": int(self.specialises(largest)),
+            "index_t": c_type(index),
+            "wide_float": "double" if self.device.has_float64 else "ulong",
+            "HAS_DOUBLE": int(self.device.has_float64),
+            **division_macros(self.device),
+            **_tensor_macros({n: x.dtype for n, x in (planned | arrays).items()}, written),
+            **{f"HAS_{name}": 1 for name in present},
+            **size_macros,
+            **defines,
+        }
+        source = [
+            *(f"#define {name} {value}\n" for name, value in macros.items()),
+            *(_texts()[name] for name in ("common", "float64", "division")),
+            declaration,
+            *(c_function(name, formula, self.device) for name, formula in present.items()),
+            *(_texts()[name] for name in files.split()),
+        ]
+        self.steps.append(
+            Step(
+                label,
+                "".join(source),
+                params,
+                tuple((tensor.buffer, tensor.offset) for tensor in planned.values()),
+                tuple(array.tobytes() for array in arrays.values()),
+                tuple(tensor.buffer for tensor in read.values()),
+                tuple(tensor.buffer for tensor in written.values()),
+                groups,
+                only_moves,
+                local_bytes,
+            )
+        )
+
+
+def _tensor_macros(dtypes: Mapping[str, DType], written: Mapping[str, Any]) -> dict[str, object]:
+    macros: dict[str, object] = {}
+    for name, dtype in dtypes.items():
+        macros |= {f"{name}_t": c_type(dtype), f"HAS_{name}": 1}
+    roles = [f"{'OUTPUT' if name in written else 'INPUT'}({name})" for name in dtypes]
+    macros["TENSORS"] = ", ".join(roles)
+    macros["OPEN_TENSORS"] = " ".join(f"OPEN({name})" for name in dtypes)
+    return macros
+
+
+def _sizes(
+    sizes: Mapping[str, Size], index: DType, *, baked: bool
+) -> tuple[dict[str, object], dict[str, Array]]:
+    """A macro for each size, and the fields of ``params`` that those macros read."""
+    macros: dict[str, object] = {}
+    fields: dict[str, Array] = {}
+    for name, size in sizes.items():
+        if isinstance(size, Sequence):
+            choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(size))
+            macro, constant, member = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
+            # Lists of every length share a program. The longest has an axis for a complex number.
+            value = np.array([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
+        else:
+            macro, constant, member, value = name, str(size), name.lower(), np.array(size, index)
+        macros[macro] = f"((index_t){constant})" if baked else f"(params->{member})"
+        if not baked:
+            fields[name.lower()] = value
+    return macros, fields
+
+
+def _struct(fields: Mapping[str, Array]) -> tuple[str, bytes]:
+    # With the widest fields first, C puts no padding between them.
+    ordered = sorted(fields.items(), key=lambda pair: -pair[1].itemsize)
+    members = (f"{c_type(x.dtype)} {name}{f'[{x.size}]' if x.ndim else ''};" for name, x in ordered)
+    data = b"".join(x.tobytes() for _, x in ordered)
+    return f"struct Params {{ {' '.join(members)} char end; }};\n", data + bytes(8)

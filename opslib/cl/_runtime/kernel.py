@@ -1,0 +1,260 @@
+"""A configured OpenCL kernel: from packs to launches."""
+
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl
+import pyopencl.array
+
+from opslib._core.exit import delaying_exit
+from opslib._core.kernel import Kernel, LayerRun, Pack
+from opslib._core.operator import Infos, Operator, name_of
+from opslib._core.pack import Snapshot, TensorPack, TensorView
+from opslib._core.pack_checks import WORKSPACE
+from opslib._core.tensor_info import UINT8, TensorInfo, set_fields
+from opslib._core.window import Window
+from opslib._errors import DeviceError, PackError
+from opslib._lowering.ir.tensors import Buffer
+from opslib._lowering.planning.schedules import Schedule, Schedules
+from .._devices import Process, check_process, driver
+from .._plan import ClPlan
+from .launches import Lane, Launch, Place, Run
+from .programs import Built
+
+Queue: TypeAlias = pyopencl.CommandQueue
+Events: TypeAlias = Iterable[pyopencl.Event] | None
+
+
+class ClKernel(Kernel):
+    __slots__ = ("_lane", "_launches", "_queue", "_schedules", "_slot_buffers")
+
+    _queue: Queue
+    _lane: Lane
+    _launches: list[Launch]
+    _schedules: Schedules
+    _slot_buffers: dict[str, Buffer]
+
+    def __init__(
+        self, op: Operator, infos: Infos, plan: ClPlan, built: Sequence[Built], queue: Queue
+    ) -> None:
+        context, steps = queue.context, zip(plan.steps, built, strict=True)
+        schedules = Schedules(plan, name_of(op), f"cl context {context.int_ptr}")
+        super().__init__(
+            op,
+            infos,
+            in_place=plan.in_place,
+            window=Window(0, min(len(plan.steps), 1)),
+            workspace_size=schedules.whole.workspace_size,
+            algorithm=plan.algorithm,
+            target=plan.device.name,
+            context=context.int_ptr,
+        )
+        buffers = (buffer for step in plan.steps for buffer in step.reads + step.writes)
+        set_fields(
+            self,
+            _queue=queue,
+            _lane=Lane.of(queue),
+            _launches=[
+                Launch.of(*step, plan.device.group, context, plan.checks.get(n))
+                for n, step in enumerate(steps)
+            ],
+            _schedules=schedules,
+            _slot_buffers={buffer.slot: buffer for buffer in buffers if buffer.slot is not None},
+        )
+
+    def run_op(
+        self,
+        *packs: Any,
+        window: Window | None = None,
+        queue: Queue | None = None,
+        wait_for: Events = None,
+    ) -> pyopencl.Event:
+        """Enqueues the run and returns its event. With host arrays, it also waits for it."""
+        if Process.is_forked:
+            check_process()
+        key: Hashable = self._serial
+        try:
+            for pack in packs:
+                key = key, pack._serial
+            run, _ = pack._calls[key]
+        except (AttributeError, KeyError, UnboundLocalError):
+            run = None
+        lane = self._lane if queue is None else self._lane_of(queue)
+        queue = self._queue if queue is None else queue
+        waits = [] if wait_for is None else self._checked_events(wait_for)
+        try:
+            if run is not None and window is None:
+                return run.enqueue(queue, lane, waits)
+
+            entries: dict[str, Any] = self._converted(self._signature.merge(packs))
+            schedule, prepared = self._schedules.for_run(self._signature.check(entries))
+            if window is not None and not self._checked_window(window):
+                return pyopencl.enqueue_marker(queue, wait_for=waits)
+            views = {slot: view for slot, view in entries.items() if isinstance(view, TensorView)}
+            places = {b: (entries[slot].snapshot.buffers[n].memory, 0) for b, slot, n in prepared}
+            if any(view.context is None for slot, view in views.items() if slot != WORKSPACE):
+                return self._run_and_wait(queue, schedule, views, places, waits)
+            run = self._bound(schedule, views, places)
+            self._remember(packs, key, (run, _watchers(packs, key)))
+            return run.enqueue(queue, lane, waits)
+        except pyopencl.Error as error:
+            raise DeviceError(f"{name_of(self.op)}: {error}") from error
+
+    def _bound(
+        self, schedule: Schedule, views: Mapping[str, TensorView], places: dict[Buffer, Place]
+    ) -> Run:
+        """``places`` has the buffers that ``views`` do not have on the device."""
+        on_device = {slot: view for slot, view in views.items() if view.context is not None}
+        given = {slot: (view.memory, view.offset) for slot, view in on_device.items()}
+        places |= {b: given[slot] for slot, b in self._slot_buffers.items() if slot in given}
+        arrays = [view.array for view in on_device.values()]
+        return Run(self._launches, schedule, places, given.get(WORKSPACE), arrays)
+
+    def _run_and_wait(
+        self,
+        queue: Queue,
+        schedule: Schedule,
+        views: Mapping[str, TensorView],
+        places: dict[Buffer, Place],
+        waits: list[pyopencl.Event],
+    ) -> pyopencl.Event:
+        on_host = {s: v for s, v in views.items() if v.context is None and s in self._slot_buffers}
+        with delaying_exit(), ExitStack() as cleanup:
+            copies = self._copied_in(queue, on_host, waits, cleanup)
+            places |= {self._slot_buffers[slot]: (copy, 0) for slot, copy in copies.items()}
+            event = self._bound(schedule, views, places).enqueue(queue, Lane.of(queue), [])
+            event.wait()
+            for slot in self.outputs:
+                if copies.get(slot) is not None:
+                    pyopencl.enqueue_copy(queue, on_host[slot].array, copies[slot])
+            return event
+
+    def _copied_in(
+        self, queue: Queue, views: Mapping[str, TensorView], waits: Any, cleanup: ExitStack
+    ) -> dict[str, pyopencl.Buffer | None]:
+        if waits:
+            pyopencl.wait_for_events(waits)
+        flags, copies = pyopencl.mem_flags, dict.fromkeys(views)
+        for slot, view in views.items():
+            if not view.nbytes:
+                continue
+            if slot in self.outputs:
+                copy = pyopencl.Buffer(queue.context, flags.READ_WRITE, view.nbytes)
+            else:
+                readable = flags.READ_ONLY | flags.COPY_HOST_PTR
+                copy = pyopencl.Buffer(queue.context, readable, hostbuf=view.array)
+            # A traceback would otherwise keep the memory for as long as the exception lives.
+            cleanup.callback(copy.release)
+            copies[slot] = copy
+        return copies
+
+    def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
+        queue = self._queue
+        on_device = {slot: pyopencl.array.to_device(queue, x) for slot, x in arrays.items()}
+        entries: dict[str, Any] = self._signature.merge((prepared, on_device))
+        schedule, kept = self._schedules.for_run(self._signature.check(entries))
+        views = {slot: entries[slot] for slot in arrays}
+        places = {b: (entries[slot].snapshot.buffers[n].memory, 0) for b, slot, n in kept}
+
+        def bind(part: Schedule) -> Callable[[], object]:
+            run = self._bound(part, views, places)
+            return lambda: run.enqueue(queue, self._lane, []).wait()
+
+        return self._schedules.by_layer(schedule, bind)
+
+    def _lane_of(self, queue: object) -> Lane:
+        if (
+            isinstance(queue, pyopencl.CommandQueue)
+            and (lane := Lane.of(queue)).identity == self._lane.identity
+        ):
+            return lane
+        raise PackError(
+            f"{name_of(self.op)}: queue must be a CommandQueue on the kernel's context and device, "
+            f"got {queue!r}; configure with cl.Backend(queue=queue)"
+        )
+
+    def _checked_events(self, wait_for: Any) -> list[pyopencl.Event]:
+        if wait_for is None:
+            return []
+        events = list(wait_for) if isinstance(wait_for, Iterable) else [wait_for]
+        if all(isinstance(event, pyopencl.Event) for event in events):
+            return events
+        raise PackError(f"{name_of(self.op)}: wait_for must list pyopencl events, got {wait_for!r}")
+
+    def __call__(
+        self, /, *packs: Pack, queue: Queue | None = None, wait_for: Events = None, **inputs: Any
+    ) -> Any:
+        """As `Kernel.__call__`. The outputs are pyopencl Arrays if a raw input is one."""
+        with driver(name_of(self.op)):
+            chosen = self._queue if queue is None else queue
+            self._lane_of(chosen)
+            entries = self._signature.merge((*packs, inputs))
+
+            def on_device(info: TensorInfo) -> Any:
+                return pyopencl.array.empty(chosen, info.shape, info.dtype)
+
+            views = [entry for entry in entries.values() if isinstance(entry, TensorView)]
+            waits = self._checked_events(wait_for)
+            if not all(view.is_dense for view in views):
+                # Such an input is read right away, so whatever produces it must be done.
+                pyopencl.enqueue_marker(chosen, wait_for=waits).wait()
+            allocate = on_device if any(view.context is not None for view in views) else None
+            return self._call(entries, allocate, queue=chosen, wait_for=waits)
+
+    def _made_dense(self, view: TensorView) -> Any:
+        if view.context is None:
+            return super()._made_dense(view)
+        if view.context != self._lane.identity[0]:
+            return view.array  # To be refused by the checks.
+        # Gathering on the device would mean compiling for these strides, and runs never compile.
+        reaches = [
+            (size - 1) * step for size, step in zip(view.shape, view.array.strides, strict=True)
+        ]
+        low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
+        span = np.empty(high - low + view.dtype.itemsize, UINT8)
+        start, waits = view.offset + low, view.array.events
+        pyopencl.enqueue_copy(self._queue, span, view.memory, src_offset=start, wait_for=waits)
+        strided = np.ndarray(view.shape, view.dtype, span, -low, view.array.strides)
+        return pyopencl.array.to_device(self._queue, strided.copy(order="C"))
+
+    def _layout_of(self, slots: frozenset[str]) -> str:
+        return self._schedules.preparation(slots).layout
+
+    def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
+        kept, schedule, layout = self._schedules.preparation(frozenset(constants))
+        with driver(name_of(self.op)):
+            queue = self._queue
+            copies = {
+                buffer: pyopencl.array.empty(queue, (buffer.nbytes,), UINT8) for buffer in kept
+            }
+            for buffer, copy in copies.items():
+                if buffer.slot is not None and buffer.nbytes:
+                    _copy_to_device(queue, copy.base_data, constants[buffer.slot])
+            places = {b: (copy.base_data, 0) for b, copy in copies.items() if b.slot is None}
+            self._run_and_wait(queue, schedule, constants, places, [])
+            views = tuple(TensorView.on_device(copy.with_queue(None)) for copy in copies.values())
+        return Snapshot(frozenset(constants), layout, views)
+
+
+def _watchers(packs: tuple[Any, ...], key: Hashable) -> list[object]:
+    """A remembered run holds the buffers of all its packs, so it must go when any of them does."""
+    if not all(isinstance(pack, TensorPack) for pack in packs):
+        return []
+    keeper = weakref.ref(packs[-1])
+
+    def forget(_: object) -> None:
+        if (pack := keeper()) is not None:
+            pack._calls.pop(key, None)
+
+    return [weakref.ref(pack, forget) for pack in packs[:-1]]
+
+
+def _copy_to_device(queue: Queue, target: Any, view: TensorView) -> None:
+    if view.context is None:
+        pyopencl.enqueue_copy(queue, target, view.array)
+        return
+    extent = {"src_offset": view.offset, "byte_count": view.nbytes}
+    pyopencl.enqueue_copy(queue, target, view.memory, **extent, wait_for=view.array.events).wait()

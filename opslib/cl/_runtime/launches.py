@@ -1,0 +1,235 @@
+"""Putting a schedule's steps on a queue."""
+
+import copy
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl
+
+from opslib._core.arrays import CACHE_LINE
+from opslib._core.exit import delaying_exit
+from opslib._core.pack import serial_numbers
+from opslib._errors import OutOfRangeError
+from opslib._lowering.ir.plan import BoundsCheck
+from opslib._lowering.ir.tensors import Buffer
+from opslib._lowering.planning.schedules import Schedule
+from .._plan import Step
+from .programs import Built
+
+# A buffer, or None for an empty tensor, and an offset in bytes.
+Place = tuple[Any, int]
+# A run's last event, and for each check the values that it needs and the transfer of those.
+_Enqueued = tuple[Any, list[tuple[BoundsCheck, Any, Any]]]
+
+# Held for a whole run. A kernel object stores its arguments, and a queue's runs share its scratch.
+# A signal handler or a finalizer can start a run in the middle of another, on the same thread.
+enqueuing = threading.RLock()
+_runs_in_progress: list["Run"] = []
+
+_enqueue_kernel = pyopencl.enqueue_nd_range_kernel
+_SCRATCH = object()
+_MAX_IMPLIED_EVENTS = 64
+
+
+class Launch(NamedTuple):
+    """A step that is ready to be enqueued. What it keeps on the device comes from infos alone."""
+
+    program: Built
+    work: tuple[int]
+    group: tuple[int]
+    params: pyopencl.Buffer
+    buffers: tuple[tuple[Buffer, int], ...]
+    constants: tuple[Any, ...]
+    only_moves: bool
+    check: BoundsCheck | None
+
+    @staticmethod
+    def of(
+        step: Step,
+        built: Built,
+        group: int,
+        context: pyopencl.Context,
+        check: BoundsCheck | None = None,
+    ) -> "Launch":
+        def uploaded(data: bytes) -> pyopencl.Buffer:
+            flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
+            return pyopencl.Buffer(context, flags, hostbuf=data)
+
+        return Launch(
+            built,
+            (step.groups * group,),
+            (group,),
+            uploaded(step.params),
+            step.tensors,
+            tuple(n for x in step.constants for n in (uploaded(x), 0)),
+            step.only_moves,
+            check,
+        )
+
+
+class Lane:
+    """What goes with a queue: the scratch of runs that bring no workspace, and its last events."""
+
+    def __init__(self, queue: pyopencl.CommandQueue) -> None:
+        unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.identity = queue.context.int_ptr, queue.device.int_ptr
+        self.is_ordered = not queue.properties & unordered
+        # By id. Waiting costs host time, and an in-order queue need not wait for its own events.
+        self.implied: dict[int, pyopencl.Event] = {}
+        self.scratch: pyopencl.Buffer | None = None
+        self.scratch_bytes = 0
+        self.scratch_events: list[pyopencl.Event] = []
+
+    @staticmethod
+    def of(queue: pyopencl.CommandQueue) -> "Lane":
+        # A queue cannot be weakly referenced, so what should go with it is kept on it.
+        kept = vars(queue)
+        lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
+        return lane
+
+    def reserve(self, queue: pyopencl.CommandQueue, nbytes: int) -> pyopencl.Buffer:
+        if nbytes > self.scratch_bytes:
+            self.scratch = pyopencl.Buffer(queue.context, pyopencl.mem_flags.READ_WRITE, nbytes)
+            self.scratch_bytes = nbytes
+        return self.scratch
+
+
+class Run:
+    """A schedule with its arguments, all but the queue's scratch."""
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        schedule: Schedule,
+        places: Mapping[Buffer, Place],
+        workspace: Place | None,
+        arrays: Sequence[Any],
+    ) -> None:
+        self._histories = tuple(array.events for array in arrays)
+        queues = {array.queue for array in arrays}
+        self._home = queues.pop() if len(queues) == 1 else None
+        self._scratch_bytes = 0 if workspace else schedule.workspace_size
+        memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
+        start += -start % CACHE_LINE
+        temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
+        homes = {**places, **temporaries}
+        self._launches: list[tuple[Any, ...]] = []
+        self._runs, self._scratch = 0, None
+        for position in schedule.positions:
+            program, work, group, params, buffers, constants, only_moves, check = launches[position]
+            tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in buffers]
+            if not (only_moves and tensors[0] == tensors[1]):
+                arguments = params, *(part for place in tensors for part in place), *constants
+                checked = check and (check, *homes[check.src.buffer])
+                self._launches.append(
+                    (program, work, group, arguments, checked, next(serial_numbers))
+                )
+
+    def _count_run(self) -> None:
+        """From its second run on, a graph has kernel objects of its own, whose arguments stay."""
+        self._runs += 1
+        if self._runs == 2 and len(self._launches) > 1:
+            self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+
+    def _move_to(self, scratch: pyopencl.Buffer | None) -> None:
+        """New serial numbers make every kernel take its arguments again."""
+        self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
+        self._scratch = scratch
+
+    def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
+        """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
+        with enqueuing:
+            if _runs_in_progress:
+                event, readings = self._run_aside(queue, waits)
+            else:
+                try:
+                    _runs_in_progress.append(self)
+                    event, readings = self._enqueue(queue, lane, waits)
+                finally:
+                    _runs_in_progress.clear()
+        # The arrays' own queue may wait for the event only once this one has been flushed.
+        if queue is not self._home:
+            queue.flush()
+        for check, values, transfer in readings:
+            with delaying_exit():
+                transfer.wait()
+            if (values >= check.limits).any():
+                raise OutOfRangeError(check.message)
+        return event
+
+    def _run_aside(self, queue: pyopencl.CommandQueue, waits: list[pyopencl.Event]) -> _Enqueued:
+        """Shares no kernel object and no scratch with the run that it has interrupted."""
+        twin = copy.copy(self)
+        twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        event, readings = twin._enqueue(queue, Lane(queue), waits)
+        # The interrupted run may drop this event from the arrays that both of them use.
+        event.wait()
+        return event, readings
+
+    def _enqueue(
+        self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
+    ) -> _Enqueued:
+        histories, event, implied, scratch = self._histories, None, lane.implied, None
+        transfers, readings = [], []
+        if self._scratch_bytes:
+            scratch = lane.reserve(queue, self._scratch_bytes)
+            histories += (lane.scratch_events,)
+        for history in histories:
+            for earlier in history:
+                if id(earlier) not in implied:
+                    waits.append(earlier)
+                    if _guards_host_memory(earlier):
+                        transfers.append((history, earlier))
+        if waits:
+            _flush_others(queue, waits)
+
+        if self._runs < 2:
+            self._count_run()
+        if scratch is not self._scratch:
+            self._move_to(scratch)
+        for program, work, group, arguments, checked, serial in self._launches:
+            kernel = program.kernel
+            if program.arguments != serial:
+                program.arguments = -1
+                kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
+                program.arguments = serial
+            event = _enqueue_kernel(queue, kernel, work, group, None, waits)
+            if checked:
+                check, memory, offset = checked
+                values = np.empty(len(check.limits), np.int64)
+                event = pyopencl.enqueue_copy(
+                    *(queue, values, scratch if memory is _SCRATCH else memory),
+                    src_offset=offset,
+                    wait_for=[event],
+                    is_blocking=False,
+                )
+                readings.append((check, values, event))
+            waits = [] if lane.is_ordered else [event]
+        if event is None:
+            event = pyopencl.enqueue_marker(queue, wait_for=waits)
+        if lane.is_ordered:
+            if len(implied) >= _MAX_IMPLIED_EVENTS:
+                implied.clear()
+            implied[id(event)] = event
+        # This event follows all that the histories held. Array.add_event would block instead,
+        # once an array has a dozen.
+        for history in histories:
+            history[:] = (event,)
+        for history, transfer in transfers:
+            history.insert(0, transfer)
+        return event, readings
+
+
+def _guards_host_memory(event: pyopencl.Event) -> bool:
+    """Such an event waits for its transfer when it is dropped, so it must stay in its array."""
+    complete = pyopencl.command_execution_status.COMPLETE
+    return isinstance(event, pyopencl.NannyEvent) and event.command_execution_status > complete
+
+
+def _flush_others(queue: pyopencl.CommandQueue, events: Sequence[pyopencl.Event]) -> None:
+    """OpenCL lets a queue wait only for commands that their own queue has flushed."""
+    for event in events:
+        if (other := event.command_queue) is not None and other != queue:
+            other.flush()

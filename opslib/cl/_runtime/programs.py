@@ -1,0 +1,95 @@
+"""Built programs, shared by all kernels on a queue. Drivers keep their own caches on disk."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+import numpy as np
+import pyopencl
+
+from .._devices import Device
+from .._plan import Step
+
+# A signal handler may build a program while the thread that it has interrupted is doing so.
+_building = threading.RLock()
+
+_USES_LOCAL_MEMORY = """
+__kernel void run(__global int *word) {
+    volatile __local int words[WORDS];
+    words[WORDS - 1 - *word] = 1;
+    *word = words[WORDS - 1];
+}
+"""
+
+
+@dataclass(slots=True)
+class Built:
+    kernel: pyopencl.Kernel
+    largest_group: int
+    # The serial number of the arguments that the kernel has now.
+    arguments: int = -1
+
+    def copy(self) -> "Built":
+        """With arguments of its own."""
+        with _building, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Built(_kernel_of(self.kernel.program), self.largest_group)
+
+
+def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
+    kernel = pyopencl.Kernel(program, "run")
+    # The params, and then a buffer and an offset for each tensor.
+    kernel.set_scalar_arg_dtypes([None, *[None, np.uint64] * (kernel.num_args // 2)])
+    return kernel
+
+
+class Programs:
+    def __init__(self, context: pyopencl.Context, device: pyopencl.Device) -> None:
+        # A closure, so that no reference cycle keeps the context alive.
+        @lru_cache(maxsize=1024)
+        def build(source: str, options: str) -> Built:
+            with _building, warnings.catch_warnings():
+                # Some drivers log notes on every build, whatever the source.
+                warnings.simplefilter("ignore", pyopencl.CompilerWarning)
+                program = pyopencl.Program(context, source).build(options, devices=[device])
+                kernel = _kernel_of(program)
+            limit = pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
+            return Built(kernel, kernel.get_work_group_info(limit, device))
+
+        @cache
+        def grants(local_bytes: int) -> bool:
+            """Whether a kernel may use that much local memory. Only a launch can tell."""
+            if local_bytes <= device.local_mem_size:
+                return True
+            queue, word = pyopencl.CommandQueue(context, device), np.zeros(1, np.int32)
+            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+            try:
+                memory = pyopencl.Buffer(context, flags, hostbuf=word)
+                trial = build(_USES_LOCAL_MEMORY, f"-DWORDS={local_bytes // 4}")
+                trial.copy().kernel(queue, (1,), (1,), memory)
+                pyopencl.enqueue_copy(queue, word, memory)
+            except pyopencl.Error:
+                return False
+            return bool(word[0])
+
+        self.build, self.grants, self._device = build, grants, device
+
+    def has_memory_for(self, steps: Sequence[Step], device: Device) -> bool:
+        """False if the steps count on local memory that the driver neither reports nor grants."""
+        is_modest = all(step.local_bytes <= self._device.local_mem_size for step in steps)
+        return is_modest or self.grants(device.local_bytes)
+
+    def can_launch(self, step: Step, built: Built, device: Device) -> bool:
+        """A kernel that needs many registers may allow smaller groups than its device."""
+        used = pyopencl.kernel_work_group_info.LOCAL_MEM_SIZE
+        local_bytes = step.local_bytes or built.kernel.get_work_group_info(used, self._device)
+        return built.largest_group >= device.group and local_bytes <= device.local_bytes
+
+    @staticmethod
+    def of(queue: pyopencl.CommandQueue) -> "Programs":
+        # A queue cannot be weakly referenced, so what should go with it is kept on it.
+        programs = Programs(queue.context, queue.device)
+        kept: Programs = vars(queue).setdefault("_opslib_programs", programs)
+        return kept

@@ -1,0 +1,69 @@
+"""The multiply-accumulate step of each arithmetic, on 32-bit lanes."""
+
+from opslib._core.tensor_info import INT8, INT16, INT32, UINT8
+from .session import call, current_target
+from .shuffles import deinterleave
+from .values import Vec, multiply_add
+
+# As many as keep two multipliers busy, each with four cycles of latency.
+INDEPENDENT_SUMS = 8
+
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PAIR_PRODUCTS = {
+    4: "ssse3.pmadd.ub.sw.128",
+    8: "avx2.pmadd.ub.sw",
+    16: "avx512.pmaddubs.w.512",
+}
+
+
+def dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """Adds to each lane of ``total`` the products of the elements in that lane's 32 bits.
+
+    That is one float32 or int32, two int16 or four bytes. Narrow integers fill one register.
+    Bytes need ``Target.has_byte_dot``, and are uint8 by int8 on x86 and int8 by int8 on Arm.
+    """
+    target = current_target()
+    if a.dtype.itemsize == 4:
+        return multiply_add(a, b, total)
+    if target.is_stand_in:
+        return _plain_dot(total, a, b)
+    if target.is_x86 and target.has_byte_dot:
+        name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"
+        return _accumulate(f"x86.avx512.{name}.{32 * total.lanes}", total, a, b)
+    if a.dtype != INT16:
+        return _accumulate("aarch64.neon.sdot.v4i32.v16i8", total, a, b)
+    if target.is_x86:
+        name = f"llvm.x86.{_PAIR_PRODUCTS[total.lanes]}"
+        # Left free, LLVM regroups the sums of an unrolled loop, and runs out of registers.
+        return (total + total.like(call(name, total.ir.type, a.ir, b.ir))).pinned()
+    return _plain_dot(total, a, b)
+
+
+def add_codes(total: Vec, codes: Vec) -> Vec:
+    """Adds to each lane of ``total`` its four bytes or two int16. Both fill one register."""
+    if codes.dtype == INT16:
+        return dot(total, codes, Vec.full(1, INT16, codes.lanes))
+    target, is_signed = current_target(), codes.dtype == INT8
+    ones = Vec.full(1, UINT8 if is_signed and target.is_x86 else INT8, codes.lanes)
+    sides = (ones, codes) if is_signed else (codes, ones)
+    if target.is_stand_in or (target.has_byte_dot and (target.is_x86 or is_signed)):
+        return dot(total, *sides)
+    if target.is_x86:
+        pairs = Vec.full(0, INT16, codes.lanes // 2)
+        name = f"llvm.x86.{_BYTE_PAIR_PRODUCTS[total.lanes]}"
+        pairs = pairs.like(call(name, pairs.ir.type, *(side.ir for side in sides)))
+        return add_codes(total, pairs)
+    even, odd = deinterleave(codes.to(INT16), 2)
+    even, odd = deinterleave((even + odd).to(INT32), 2)
+    return total + (even + odd)
+
+
+def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:
+    """On Arm, a widening multiply-add for each element of a lane."""
+    for x, y in zip(*(deinterleave(side, a.lanes // total.lanes) for side in (a, b)), strict=True):
+        total = (total + x.to(INT32) * y.to(INT32)).pinned()
+    return total
+
+
+def _accumulate(name: str, total: Vec, a: Vec, b: Vec) -> Vec:
+    return total.like(call(f"llvm.{name}", total.ir.type, total.ir, a.ir, b.ir))

@@ -1,0 +1,145 @@
+"""The instruction sets that code is generated for, described as data."""
+
+import ctypes
+import sys
+from dataclasses import dataclass, replace
+from functools import cache
+
+from llvmlite import binding as llvm
+
+from opslib._core.arguments import choice, parse, refusal
+from opslib._errors import DeviceError, listing
+
+# The system call arch_prctl, its request for a permission, and the number of tile data.
+REQUEST_FOR_TILES = 158, 0x1023, 18
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    # The CPU model that LLVM schedules for. It implies no feature that is not listed below.
+    model: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+    # Has another target's vector width, to lay out that one's constants. It gets no intrinsic.
+    is_stand_in: bool = False
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit elements in one register."""
+        return self.vector_bytes // 4
+
+    @property
+    def is_x86(self) -> bool:
+        return self.architecture == "x86_64"
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def has_half_conversion(self) -> bool:
+        return not self.is_x86 or "f16c" in self.features
+
+    @property
+    def has_masks(self) -> bool:
+        return "avx512bw" in self.features
+
+    @property
+    def has_byte_dot(self) -> bool:
+        """Whether one instruction adds four byte products to each 32-bit lane."""
+        return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
+
+    @property
+    def has_matrix_tiles(self) -> bool:
+        return "amx-int8" in self.features
+
+    def extended(self, name: str, *features: str) -> "Target":
+        return replace(self, name=name, features=self.features + features)
+
+
+_SSE4 = Target("sse4", "x86_64", "x86-64-v2", ("ssse3", "sse4.1", "sse4.2", "popcnt"), 16, 16)
+_AVX2 = replace(
+    _SSE4.extended("avx2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"),
+    model="x86-64-v3",
+    vector_bytes=32,
+)
+_AVX512 = replace(
+    _AVX2.extended("avx512", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    model="x86-64-v4",
+    vector_bytes=64,
+    registers=32,
+)
+_VBMI = _AVX512.extended("avx512_vbmi", "avx512vnni", "avx512vbmi")
+_NEON = Target("neon", "aarch64", "generic", ("neon",), 16, 32)
+
+# From the weakest to the strongest.
+TARGETS = {
+    target.name: target
+    for target in (
+        _SSE4,
+        _AVX2,
+        _AVX2.extended("avx2_vnni", "avxvnni"),
+        _AVX512,
+        _AVX512.extended("avx512_vnni", "avx512vnni"),
+        _VBMI,
+        _VBMI.extended("amx", "amx-tile", "amx-int8"),
+        _NEON,
+        _NEON.extended("neon_dot", "dotprod"),
+    )
+}
+
+
+def host_architecture() -> str:
+    architecture: str = llvm.get_process_triple().split("-")[0]
+    return "aarch64" if architecture == "arm64" else architecture
+
+
+def host_features() -> dict[str, bool]:
+    # NEON is part of AArch64, and not every system lists it.
+    return {"neon": True, **llvm.get_host_cpu_features()}
+
+
+def _may_use_tiles() -> bool:
+    """Linux wants to be asked before a process uses AMX, and may say no."""
+    syscall = ctypes.CDLL(None).syscall
+    return sys.platform == "linux" and not syscall(*map(ctypes.c_long, REQUEST_FOR_TILES))
+
+
+@cache
+def host_targets() -> tuple[str, ...]:
+    """The names of the targets that this machine can run, from the weakest to the strongest."""
+    features = host_features()
+    if features.get("amx-tile") and not _may_use_tiles():
+        del features["amx-tile"]
+    return tuple(
+        name
+        for name, target in TARGETS.items()
+        if target.architecture == host_architecture() and all(map(features.get, target.features))
+    )
+
+
+def host_target(name: object = None) -> Target:
+    """The target of that name, or the strongest one, if this machine can run it."""
+    if not host_targets():
+        raise DeviceError("cpu.Backend: needs an x86-64 CPU with SSE4.2, or a 64-bit Arm CPU")
+    if name is None:
+        return TARGETS[host_targets()[-1]]
+    chosen = parse("cpu.Backend", "target", choice(TARGETS), name)
+    if chosen not in host_targets():
+        expected = f"one that this CPU can run: {listing(host_targets())}"
+        raise refusal("cpu.Backend", "target", expected, name)
+    return TARGETS[chosen]
+
+
+def baseline_target() -> Target:
+    return TARGETS[host_targets()[0]]
+
+
+def runnable_like(target: Target) -> Target:
+    """One that this machine can run, and whose code lays data out as ``target``'s does."""
+    if target.name in host_targets():
+        return target
+    return replace(baseline_target(), vector_bytes=target.vector_bytes, is_stand_in=True)

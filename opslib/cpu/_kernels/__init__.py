@@ -1,0 +1,13 @@
+"""The kernels, by family. Importing one registers the functions that plan its tasks."""
+
+from . import (  # noqa: F401
+    detection,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    resampling,
+)

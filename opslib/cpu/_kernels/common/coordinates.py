@@ -1,0 +1,37 @@
+"""Index arithmetic that the kernels share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from opslib._lowering.ir.strides import Dim
+from opslib.cpu._codegen import Index, Scalar, Span, loop, maximum, minimum
+
+
+def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:
+    """The position of a flat index in C order. The first size is not needed, and is not used."""
+    inner = []
+    for size in reversed(sizes[1:]):
+        inner.append(index % size)
+        index //= size
+    return [index, *reversed(inner)] if sizes else []
+
+
+def offsets(index: Scalar, dims: Sequence[Dim], tensors: int) -> list[Index]:
+    """Where a flat index over ``dims`` falls in each of the tensors."""
+    position = list(zip(coordinates(index, [dim.size for dim in dims]), dims, strict=True))
+    return [
+        sum(at * dim.strides[n] for at, dim in position if dim.strides[n]) for n in range(tensors)
+    ]
+
+
+def open_ended(dims: Sequence[Dim]) -> tuple[Dim, ...]:
+    """Drops the size that `offsets` ignores, so that kernels which differ in it share code."""
+    return tuple(Dim(0, dim.strides) if n == 0 else dim for n, dim in enumerate(dims))
+
+
+@contextmanager
+def rows_of(units: Span, per_row: Index) -> Iterator[tuple[Scalar, Span]]:
+    """Loops over the rows of units that a span touches, with the part of each that it covers."""
+    with loop(units.begin // per_row, (units.end + per_row - 1) // per_row) as row:
+        first = row * per_row
+        yield row, Span(maximum(units.begin - first, 0), minimum(units.end - first, per_row))

@@ -1,0 +1,206 @@
+"""Any formula over broadcast tensors."""
+
+import math
+from collections.abc import Callable
+
+from opslib._core.arrays import PAGE, ceil_div
+from opslib._core.tensor_info import BOOL, INT64
+from opslib._lowering.ir.formulas.tracing import cost
+from opslib._lowering.ir.strides import (
+    Dim,
+    broadcast_strides,
+    collapse,
+    count,
+    in_rows,
+    pitched_strides,
+)
+from opslib._lowering.ir.tasks.elementwise import Map
+from opslib._lowering.ir.tensors import Written
+from .._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Target,
+    Vec,
+    VectorFormula,
+    cases,
+    loop,
+    minimum,
+    when,
+    where,
+)
+from .._codegen.control import loop_until
+from .._codegen.memory import Loaded, finish_streaming
+from .._plan import CpuPlan, Units, kernel_for
+from .common.coordinates import offsets, open_ended, rows_of
+
+
+@kernel_for(Map)
+def plan_map(plan: CpuPlan, task: Map) -> None:
+    shape = task.dst.shape
+    strides = [broadcast_strides(source.shape, len(shape)) for source in task.sources]
+    dims = in_rows(collapse(shape, *strides, pitched_strides(shape, task.pitch)), len(strides) + 1)
+    *outer, row = dims
+    lanes = _lanes(task, plan.target)
+    widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
+    operations = cost(task.formula.code) / 2 + len(strides) + 1
+    cycles = count(dims) * widest / plan.target.vector_bytes * operations
+    sources, dst = task.sources, Written(task.dst)
+
+    if outer and row.size < plan.target.lanes and _repeats_simply(outer[-1], row):
+        *outer, rows = outer
+        group = plan.target.lanes
+        plan.step(
+            "element-wise, short rows",
+            map_short_rows,
+            sources=sources,
+            dst=dst,
+            formula=task.formula,
+            whole_groups=rows.size // group,
+            units=Units(count(outer) * ceil_div(rows.size, group), cycles),
+            outer=open_ended(outer),
+            rows=Dim(rows.size % group, rows.strides),
+            row=row,
+            group=group,
+        )
+        return
+    nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in (*sources, task.dst))
+    is_long = row.size * task.dst.dtype.itemsize >= PAGE
+    plan.step(
+        "element-wise",
+        map_rows,
+        sources=sources,
+        dst=dst,
+        formula=task.formula,
+        whole_strips=row.size // lanes,
+        units=Units(count(outer) * ceil_div(row.size, lanes), cycles),
+        outer=open_ended(outer),
+        varying=tuple(map(bool, row.strides)),
+        lanes=lanes,
+        remainder=row.size % lanes,
+        is_long=is_long,
+        prefetches=plan.machine.prefetches_input(nbytes),
+        prefetches_output=is_long and plan.machine.prefetches_output(nbytes),
+        streams=is_long and plan.machine.streams_output(nbytes),
+    )
+
+
+def _lanes(task: Map, target: Target) -> int:
+    """Elements a pass: a register of the narrowest tensor, and four chains of work to overlap."""
+    narrowest = min(tensor.dtype.itemsize for tensor in (*task.sources, task.dst))
+    widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
+    return max(target.vector_bytes // narrowest, 4 * target.vector_bytes // widest)
+
+
+def _repeats_simply(rows: Dim, row: Dim) -> bool:
+    """Whether each tensor's part of several rows is one dense run."""
+    steps = zip(rows.strides, row.strides, strict=True)
+    return all(step in ((row.size, 1), (0, 1), (1, 0), (0, 0)) for step in steps)
+
+
+def map_rows(
+    sources: tuple[Ptr, ...],
+    dst: Ptr,
+    formula: VectorFormula,
+    whole_strips: Scalar,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    varying: tuple[bool, ...],
+    lanes: int,
+    remainder: int,
+    is_long: bool,
+    prefetches: bool,
+    prefetches_output: bool,
+    streams: bool,
+) -> None:
+    """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
+    with rows_of(units, whole_strips + (remainder > 0)) as (row, part):
+        starts = offsets(row, outer, len(varying))
+        *rows, out = (tensor + start for tensor, start in zip((*sources, dst), starts, strict=True))
+        fixed = [None if varies else x[0] for x, varies in zip(rows, varying, strict=False)]
+
+        def compute(strip: Strip, store: Callable[[Strip, Vec], None] = out.store) -> None:
+            pairs = zip(rows, fixed, strict=True)
+            result = formula(*(Loaded(x, strip) if one is None else one for x, one in pairs))
+            store(strip, result.broadcast(strip.lanes))
+
+        # In place, the lines are in the cache already.
+        may_stream = (out.address & 15).eq(0)
+        for x in rows:
+            may_stream &= x.address.ne(out.address)
+        streamed = [x for x, varies in zip(rows, varying, strict=False) if varies]
+        prefetched = streamed if prefetches else []
+        begin, end = part.begin * lanes, minimum(part.end, whole_strips) * lanes
+        alike = [x for x in streamed if x.dtype.itemsize == out.dtype.itemsize]
+        direction: Index = 1
+        if is_long and formula.is_long and alike:
+            backward = _trails_closely(out, alike)
+            begin, end = where(backward, end - lanes, begin), where(backward, begin - lanes, end)
+            direction = where(backward, -1, 1)
+        for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
+            with loop_until(begin, end, direction * lanes) as offset:
+                for x in [*prefetched, out] if prefetches_output and not streaming else prefetched:
+                    (x + offset).prefetch_stream(lanes, direction)
+                compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
+        if remainder:
+            with when(part.end > whole_strips):
+                compute(Strip(whole_strips * lanes, remainder, 1 << (remainder - 1).bit_length()))
+    if streams:
+        finish_streaming()
+
+
+def _trails_closely(out: Ptr, sources: list[Ptr]) -> Scalar:
+    """Whether, going upward, loads would soon meet the page offsets of earlier stores.
+
+    Cores make such a load wait for the store, and so for the whole formula before it.
+    """
+    result = Vec.full(False, BOOL, 1)
+    for x in sources:
+        result |= ((out.address - x.address - 1) & PAGE - 1) < PAGE // 8
+    return result
+
+
+def map_short_rows(
+    sources: tuple[Ptr, ...],
+    dst: Ptr,
+    formula: VectorFormula,
+    whole_groups: Scalar,
+    units: Span,
+    *,
+    outer: tuple[Dim, ...],
+    rows: Dim,
+    row: Dim,
+    group: int,
+) -> None:
+    """Rows narrower than a vector, such as RGB pixels. A unit is ``group`` rows, in whole vectors.
+
+    ``rows.size`` is the number of rows that are left after the whole groups.
+    """
+    with rows_of(units, whole_groups + (rows.size > 0)) as (plane, part):
+        starts = offsets(plane, outer, len(row.strides))
+        planes = [tensor + start for tensor, start in zip((*sources, dst), starts, strict=True)]
+
+        def compute(first_row: Scalar, height: int) -> None:
+            *inputs, out = (
+                x + first_row * step for x, step in zip(planes, rows.strides, strict=True)
+            )
+            for start in range(0, height * row.size, group):
+                cells = [divmod(n, row.size) for n in range(start, start + group)]
+                strip = Strip(start, min(group, height * row.size - start), group)
+                values = []
+                for x, down, across in zip(inputs, rows.strides, row.strides, strict=False):
+                    if down and across:
+                        values.append(x.load(strip))
+                        continue
+                    run = x.load(Strip(0, height if down else row.size if across else 1, group))
+                    values.append(run.shuffle(r * down + c * across for r, c in cells))
+                out.store(strip, formula(*values))
+
+        with loop(part.begin, minimum(part.end, whole_groups)) as index:
+            compute(index * group, group)
+        if rows.size:
+            with when(part.end > whole_groups):
+                compute(whole_groups * group, rows.size)

@@ -1,0 +1,269 @@
+"""Softmax and log-softmax. ``dst`` may be ``src``: loads precede their stores."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from opslib._core.arrays import CACHE_LINE, ceil_div
+from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, DType
+from opslib._lowering.ir.tasks.normalization import Softmax as Normalization
+from opslib._lowering.ir.tensors import Written
+from opslib.cpu._codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    cases,
+    concat,
+    current_target,
+    loop,
+    maximum,
+    minimum,
+    strips,
+    when,
+    where,
+)
+from opslib.cpu._codegen.elementary import exp_nonpositive, log1p
+from opslib.cpu._codegen.shuffles import deinterleave, interleave
+from opslib.cpu._plan import CpuPlan, Units, kernel_for
+from ..common.coordinates import coordinates
+from ..common.folds import combine_all
+
+# A float32 sum of more terms than this would drift.
+_MAX_FLOAT32_TERMS = 256
+# Turning longer rows gains little, and is slow to compile.
+_MAX_SHORT_ROW = 10
+_MIN_GROUPS_OF_SHORT_ROWS = 2
+_OUTPUTS_AHEAD = 512
+
+
+@kernel_for(Normalization)
+def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
+    outer, length, inner = task.src.shape
+    register = plan.target.lanes
+    cycles = task.src.info.size / register * 12
+    beta = None if task.beta == 1 else np.float32(task.beta)
+    arguments = {"src": task.src, "dst": Written(task.dst), "beta": beta, "finish": task.finish}
+    if inner == 1 and length <= _MAX_SHORT_ROW and outer >= _MIN_GROUPS_OF_SHORT_ROWS * register:
+        plan.step(
+            "softmax, short rows",
+            softmax_short_rows,
+            whole_groups=outer // register,
+            units=Units(ceil_div(outer, register), cycles),
+            **arguments,
+            width=length,
+            rows_left=outer % register,
+            log=task.log,
+        )
+        return
+    if inner == 1:
+        lanes = min(
+            register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
+        )
+        units = Units(outer, cycles + 20 * outer)
+        nbytes = task.src.info.nbytes + task.dst.info.nbytes
+        plan.step(
+            "softmax",
+            softmax_rows,
+            rows=units,
+            **arguments,
+            width=length,
+            lanes=lanes,
+            log=task.log,
+            prefetches_output=plan.machine.prefetches_output(nbytes),
+        )
+        return
+    lanes = min(2 * register, 1 << (inner - 1).bit_length())
+    plan.step(
+        "softmax across rows",
+        softmax_columns,
+        units=Units(outer * ceil_div(inner, lanes), cycles),
+        **arguments,
+        height=length,
+        width=inner,
+        lanes=lanes,
+        log=task.log,
+    )
+
+
+def softmax_rows(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar | None,
+    finish: VectorFormula,
+    rows: Span,
+    *,
+    width: int,
+    lanes: int,
+    log: bool,
+    prefetches_output: bool,
+) -> None:
+    with loop(rows) as row:
+        _normalize(
+            *(src + row * width, dst + row * width, beta, finish),
+            sweep=lambda: strips(width, lanes),
+            gather=Vec.fold,
+            lanes=lanes,
+            total=_sum_type(width // lanes),
+            following=width,
+            log=log,
+            prefetches_output=prefetches_output,
+        )
+
+
+def softmax_short_rows(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar | None,
+    finish: VectorFormula,
+    whole_groups: Scalar,
+    units: Span,
+    *,
+    width: int,
+    rows_left: int,
+    log: bool,
+) -> None:
+    """A unit is a group of rows. It is turned, so that each lane is a softmax of its own."""
+    lanes = current_target().lanes
+    turned = Ptr.on_stack(FLOAT32, width * lanes)
+    columns = [Strip.whole(n * lanes, lanes) for n in range(width)]
+    with loop(units) as unit:
+        for rows in cases(
+            where(unit < whole_groups, lanes, rows_left), (lanes, rows_left or lanes)
+        ):
+            x, y, size = src + unit * (lanes * width), dst + unit * (lanes * width), rows * width
+            parts = [x.load(Strip(n, min(lanes, size - n), lanes)) for n in range(0, size, lanes)]
+            cells = deinterleave(
+                concat([p.to(FLOAT32) for p in parts]).resized(lanes * width), width
+            )
+            for column, cell in zip(columns, cells, strict=True):
+                turned.store(column, cell)
+            _normalize(
+                *(turned, turned, beta, lambda result: result),
+                sweep=lambda: iter(columns),
+                gather=lambda own, combine: own,
+                lanes=lanes,
+                total=FLOAT32,
+                following=None,
+                log=log,
+            )
+            results = interleave([turned.load(column) for column in columns])
+            for start in range(0, size, 4 * lanes):
+                count = min(4 * lanes, size - start)
+                strip = Strip(start, count, 1 << (count - 1).bit_length())
+                y.store(strip, finish(results.part(start, count).resized(strip.lanes)))
+
+
+def softmax_columns(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar | None,
+    finish: VectorFormula,
+    units: Span,
+    *,
+    height: int,
+    width: int,
+    lanes: int,
+    log: bool,
+) -> None:
+    """A unit is a strip of columns, and each lane is a softmax of its own."""
+    with loop(units) as unit:
+        plane, index = coordinates(unit, (0, ceil_div(width, lanes)))
+        start = plane * (height * width) + index * lanes
+        counts = min(lanes, width), width % lanes or lanes
+        for count in cases(minimum(width - index * lanes, lanes), counts):
+
+            def sweep(count: int = count) -> Iterator[Strip]:
+                with loop(height) as row:
+                    yield Strip(row * width, count, lanes)
+
+            _normalize(
+                *(src + start, dst + start, beta, finish),
+                sweep=sweep,
+                gather=lambda own, combine: own,
+                lanes=lanes,
+                total=_sum_type(height),
+                following=lanes,
+                log=log,
+            )
+
+
+def _sum_type(terms: int) -> DType:
+    return FLOAT32 if terms <= _MAX_FLOAT32_TERMS else FLOAT64
+
+
+def _normalize(
+    x: Ptr,
+    y: Ptr,
+    beta: Scalar | None,
+    finish: Callable[[Vec], Vec],
+    *,
+    sweep: Callable[[], Iterator[Strip]],
+    gather: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
+    lanes: int,
+    total: DType,
+    following: int | None,
+    log: bool,
+    prefetches_output: bool = False,
+) -> None:
+    """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
+
+    def load(strip: Strip) -> Vec:
+        # Lanes beyond the strip are -inf, and exp(-inf) adds exactly nothing to the sum.
+        return strip.masked(x.load(strip).to(FLOAT32), -math.inf)
+
+    # Subtracting the peak keeps every exponent at or below zero, so exp cannot overflow.
+    # The peak may miss a NaN, but the sum will not.
+    peaks = Var(Vec.full(-math.inf, FLOAT32, lanes))
+    for strip in sweep():
+        peaks.value = maximum(peaks.value, load(strip))
+    peak = gather(peaks.value, maximum)
+
+    def exponent(strip: Strip) -> Vec:
+        return load(strip) - peak if beta is None else (load(strip) - peak) * beta
+
+    keeps_weights = y.dtype == FLOAT32 and not log
+    # The registers of a row's strip are added up first, which leaves less to widen and to hold.
+    kept = min(lanes, current_target().lanes) if peak.lanes == 1 else lanes
+    sums = Var(Vec.full(0, total, kept))
+
+    def add(weights: Vec) -> None:
+        sums.value += combine_all(Vec.__add__, weights.parts(kept)).to(total)
+
+    for strip in sweep():
+        weights = exp_nonpositive(exponent(strip))
+        # This pass is bound by arithmetic, which leaves time to fetch what comes next.
+        if following is not None:
+            for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
+                (x + strip.offset + (following + line)).prefetch(level=2)
+                if prefetches_output:
+                    (y + strip.offset + (_OUTPUTS_AHEAD + line)).prefetch(level=1)
+        if keeps_weights:
+            y.store(strip, weights)
+        add(weights)
+
+    # The peak contributes 1, so the sum is never zero.
+    weight = gather(sums.value, Vec.__add__).to(FLOAT32)
+    if log:
+        # Next to the peak's 1, a small sum of the others has lost its digits. It is made again.
+        others, is_small = Var(weight - 1), weight < 1.0625
+        with when(is_small.to(INT32).any()):
+            sums.value = 0
+            for strip in sweep():
+                weights = exp_nonpositive(exponent(strip))
+                add(where(weights.eq(1), 0, weights))
+            others.value = where(is_small, gather(sums.value, Vec.__add__).to(FLOAT32), weight - 1)
+        correction = log1p(others.value)
+    else:
+        correction = 1 / weight
+    for strip in sweep():
+        if log:
+            result = exponent(strip) - correction
+        else:
+            weights = y.load(strip) if keeps_weights else exp_nonpositive(exponent(strip))
+            result = weights * correction
+        y.store(strip, finish(result))

@@ -1,0 +1,277 @@
+"""Standardizing by the statistics of lines, or of groups of them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
+from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Standardization
+from opslib._lowering.ir.tensors import Tensor, Written, temporary
+from opslib.cpu._codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Target,
+    Var,
+    Vec,
+    VectorFormula,
+    cases,
+    current_target,
+    loop,
+    minimum,
+    multiply_add,
+    strips,
+    when,
+)
+from opslib.cpu._plan import CpuPlan, Units, kernel_for
+from ..common.coordinates import coordinates
+from .moments import Columns, Line, Moments, Row, moments
+
+# Lines are cut by their shape alone, so that results do not depend on the thread count.
+_PART_OF_A_ROW = 8192
+_PART_OF_A_COLUMN = 128
+
+# A scale and a bias.
+Weights = Sequence[Ptr | None]
+
+
+def _lanes(width: int, most: int) -> int:
+    return min(most, 1 << (width - 1).bit_length())
+
+
+class Walk(NamedTuple):
+    """A unit is a part, up to ``share`` long, of one row or of a strip of columns."""
+
+    length: int
+    inner: int
+    share: int
+    lanes: int
+
+    @staticmethod
+    def over(src: Tensor, share: int, target: Target) -> "Walk":
+        _, length, inner = src.shape
+        if inner > 1:
+            return Walk(length, inner, share, _lanes(inner, 2 * target.lanes))
+        registers = 4 if length >= 16 * target.lanes else 2 if length >= 4 * target.lanes else 1
+        return Walk(length, inner, share, _lanes(length, registers * target.lanes))
+
+    @property
+    def parts(self) -> int:
+        return ceil_div(self.length, self.share)
+
+    def units(self, src: Tensor, target: Target, cycles_a_vector: float) -> Units:
+        total = src.shape[0] * self.parts * ceil_div(self.inner, self.lanes)
+        vectors = src.info.size / min(self.lanes, target.lanes)
+        return Units(total, vectors * cycles_a_vector + 40 * total)
+
+    def lines(self, units: Span) -> Iterator[tuple[Scalar, Scalar, Line]]:
+        """Gives each line's number in (outer, parts, inner), its offset and its form."""
+        length, inner, share, lanes = self
+        with loop(units) as unit:
+            plane, part, strip = coordinates(unit, (0, self.parts, ceil_div(inner, lanes)))
+            number = (plane * self.parts + part) * inner + strip * lanes
+            start = (plane * length + part * share) * inner + strip * lanes
+            for terms in _extents(length, share, part):
+                if inner == 1:
+                    yield number, start, Row(terms, lanes)
+                    continue
+                for width in _extents(inner, lanes, strip):
+                    yield number, start, Columns(terms, lanes, width, inner)
+
+
+def _extents(size: int, piece: int, index: Scalar) -> Iterator[int]:
+    return cases(minimum(size - index * piece, piece), (min(size, piece), size % piece or piece))
+
+
+@kernel_for(Standardization)
+def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
+    walk = Walk.over(task.src, task.src.shape[1], plan.target)
+    load, center, factor = task.statistics
+    period, runs = task.weights_shape
+    plan.step(
+        "standardize rows" if walk.inner == 1 else "standardize across rows",
+        standardize,
+        src=task.src,
+        scale=task.scale,
+        bias=task.bias,
+        dst=Written(task.dst),
+        load=load,
+        factor_of=factor,
+        unit_of=UNIT,
+        finish=task.finish,
+        units=walk.units(task.src, plan.target, 3),
+        walk=walk,
+        center=center,
+        period=period,
+        runs=runs,
+    )
+
+
+def _split(mean: Vec, gain: Vec, unit: Vec | None) -> tuple[Vec, Vec, Vec]:
+    """The mean and the gain as float32, and the shift that makes up for rounding the mean.
+
+    With a ``unit``, they suit elements that are first multiplied by it.
+    """
+    if unit is not None:
+        mean, gain = mean * unit.to(FLOAT64), gain / unit.to(FLOAT64)
+    rounded, gain = mean.to(FLOAT32), gain.to(FLOAT32)
+    return rounded, gain, (rounded.to(FLOAT64) - mean).to(FLOAT32) * gain
+
+
+def _moved(weights: Weights, offset: Scalar) -> Weights:
+    return [None if tensor is None else tensor + offset for tensor in weights]
+
+
+def _loaded(weights: Weights, strip: Strip) -> list[Vec | None]:
+    return [None if tensor is None else tensor.load(strip) for tensor in weights]
+
+
+def _weighted(x: Vec, scale: Vec | None, bias: Vec | None) -> Vec:
+    if scale is None:
+        return x if bias is None else x + bias
+    return x * scale if bias is None else multiply_add(x, scale, bias)
+
+
+def standardize(
+    src: Ptr,
+    scale: Ptr | None,
+    bias: Ptr | None,
+    dst: Ptr,
+    load: VectorFormula,
+    factor_of: VectorFormula,
+    unit_of: VectorFormula,
+    finish: VectorFormula,
+    units: Span,
+    *,
+    walk: Walk,
+    center: bool,
+    period: int,
+    runs: int,
+) -> None:
+    """The second pass finds the line in the cache. ``dst`` may be ``src``."""
+
+    def write(number: Scalar, start: Scalar, line: Line, found: Moments, is_scaled: bool) -> None:
+        x, y, factor = src + start, dst + start, factor_of(found.squares)
+        unit = unit_of(found.mean, factor) if is_scaled else None
+        mean, gain, shift = _split(found.mean, factor, unit)
+        weights = _moved((scale, bias), number % period * runs)
+        for strip, values in _with_weights(line, weights, runs):
+            element = load(x.load(strip))
+            element = element if unit is None else element * unit
+            result = multiply_add(element - mean, gain, shift) if center else element * gain
+            y.store(strip, finish(_weighted(result, *values)))
+
+    for number, start, line in walk.lines(units):
+        found = moments(src + start, load, line, center=center)
+        if src.dtype != FLOAT32:
+            write(number, start, line, found, is_scaled=False)
+            continue
+        with when(~found.is_unusual):
+            write(number, start, line, found, is_scaled=False)
+        with when(found.is_unusual, rarely=True):
+            write(number, start, line, found, is_scaled=True)
+
+
+def _with_weights(
+    line: Line, weights: Weights, runs: int
+) -> Iterator[tuple[Strip, list[Vec | None]]]:
+    if runs == line.length:
+        for strip in line.sweep(0, line.length):
+            yield strip, _loaded(weights, strip)
+        return
+    length = line.length // runs
+    with loop(runs) as run:
+        values = _loaded(weights, Strip.whole(run, 1))
+        for strip in Row(length, _lanes(length, line.lanes)).sweep(run * length, length):
+            yield strip, values
+
+
+@kernel_for(GroupStatistics)
+def plan_group_statistics(plan: CpuPlan, task: GroupStatistics) -> None:
+    outer, length, inner = task.src.shape
+    walk = Walk.over(task.src, _PART_OF_A_ROW if inner == 1 else _PART_OF_A_COLUMN, plan.target)
+    partials = tuple(temporary(TensorInfo((outer, walk.parts, inner), FLOAT64)) for _ in range(3))
+    load, center, factor = task.statistics
+    assert center
+    plan.step(
+        "moments",
+        measure_parts,
+        src=task.src,
+        partials=tuple(map(Written, partials)),
+        load=load,
+        units=walk.units(task.src, plan.target, 2),
+        walk=walk,
+    )
+    groups = outer * inner // task.width
+    plan.step(
+        "moments of groups",
+        merge_parts,
+        partials=partials,
+        scale=task.scale,
+        bias=task.bias,
+        coefficients=tuple(map(Written, task.dst)),
+        factor_of=factor,
+        unit_of=UNIT,
+        units=Units(groups, 40 * groups + partials[0].info.size),
+        channels=task.channels,
+        width=task.width,
+        parts=walk.parts,
+        length=length,
+        is_planar=inner == 1,
+    )
+
+
+def measure_parts(
+    src: Ptr, partials: tuple[Ptr, ...], load: VectorFormula, units: Span, *, walk: Walk
+) -> None:
+    """The partial results are each part's length, mean and squared deviations."""
+    for number, start, line in walk.lines(units):
+        count = Vec.full(line.length, FLOAT64, 1)
+        results = count, *moments(src + start, load, line, center=True)[:2]
+        for tensor, result in zip(partials, results, strict=True):
+            (tensor + number).store(line.head, result)
+
+
+def merge_parts(
+    partials: tuple[Ptr, ...],
+    scale: Ptr | None,
+    bias: Ptr | None,
+    coefficients: tuple[Ptr, ...],
+    factor_of: VectorFormula,
+    unit_of: VectorFormula,
+    units: Span,
+    *,
+    channels: int,
+    width: int,
+    parts: int,
+    length: int,
+    is_planar: bool,
+) -> None:
+    """A unit is one group of one image. Its parts' means are measured from the first of them."""
+    rows, neighbours = (1, width * parts) if is_planar else (parts, width)
+    lanes = _lanes(neighbours, current_target().lanes)
+    with loop(units) as unit:
+        image, group = coordinates(unit, (0, channels // width))
+        start = image * (parts * channels) + group * neighbours
+        counts, means, deviations = (tensor + start for tensor in partials)
+        pivot = means[0]
+        totals, squares = (Var(Vec.full(0, FLOAT64, lanes)) for _ in range(2))
+        with loop(rows) as row:
+            for strip in Row(neighbours, lanes).sweep(row * channels, neighbours):
+                distance = means.load(strip) - pivot
+                total = counts.load(strip) * distance
+                totals.value += total
+                squares.value += multiply_add(total, distance, deviations.load(strip))
+        total = totals.value.sum()
+        offset = total / (width * length)
+        factor = factor_of(squares.value.sum() - total * offset)
+
+        for strip in strips(width, _lanes(width, lanes)):
+            weight, added = _loaded(_moved((scale, bias), group * width), strip)
+            gain = factor.broadcast(strip.lanes) if weight is None else factor * weight.to(FLOAT64)
+            power = unit_of(pivot + offset, gain)
+            mean, gain, shift = _split(pivot + offset, gain, power)
+            results = power, -mean, gain, _weighted(shift, None, added)
+            for tensor, result in zip(coefficients, results, strict=True):
+                (tensor + unit * width).store(strip, result)

@@ -1,0 +1,3 @@
+"""The kernels of pooling."""
+
+from . import windows  # noqa: F401

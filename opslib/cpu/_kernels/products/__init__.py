@@ -1,0 +1,30 @@
+"""Convolution, fully connected and matrix products: the choice among their kernels."""
+
+from opslib._lowering.ir.tasks.products import Product
+from opslib.cpu._plan import CpuPlan, kernel_for
+from . import interleaving  # noqa: F401
+from .amx.matrix_tiles import MatrixPanel
+from .amx.planner import amx_tiling
+from .arithmetic import choose_arithmetic
+from .depthwise import plan_depthwise, suits_depthwise
+from .gemm.blocks import plan_gemm
+from .gemm.planner import vector_tiling
+from .thin import dots, unpacked
+from .winograd import patches
+from .winograd.convolution import plan_winograd
+
+
+@kernel_for(Product)
+def plan_product(plan: CpuPlan, task: Product) -> None:
+    if suits_depthwise(plan, task):
+        plan_depthwise(plan, task)
+    elif dots.suits_dots(task, plan.target):
+        dots.plan_dots(plan, task)
+    elif unpacked.suits_unpacked(plan, task):
+        unpacked.plan_unpacked(plan, task)
+    elif plan.winograd and (side := patches.choose_side(plan, task)):
+        plan_winograd(plan, task, side)
+    elif (arithmetic := choose_arithmetic(task, plan.target)).in_matrix_tiles:
+        plan_gemm(plan, task, arithmetic, amx_tiling(plan, task, arithmetic), MatrixPanel)
+    else:
+        plan_gemm(plan, task, arithmetic, vector_tiling(plan, task, arithmetic))

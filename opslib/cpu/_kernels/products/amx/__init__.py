@@ -1,0 +1,1 @@
+"""8-bit products on Intel's matrix unit."""

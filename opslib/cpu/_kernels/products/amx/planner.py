@@ -1,0 +1,101 @@
+"""Chooses the tiling of a product whose sums stay in the matrix unit's tiles.
+
+Flattened inputs space all pixels evenly, so a matrix tile runs on from one row into the next.
+
+The matrix unit takes as long for a few pixels as for sixteen, so short rows would leave it idle.
+"""
+
+from opslib._core.arrays import CACHE_LINE, ceil_div, even_share
+from opslib._lowering.ir.tasks.products import Product
+from opslib.cpu._codegen import amx
+from opslib.cpu._plan import CpuPlan
+from ..arithmetic import Arithmetic
+from ..gemm.packed_input import Order, PackedAxis, PackedInput
+from ..gemm.tiling import Tiling, choose_blocks, panels_of, share_blocks, stay_cached, tiling_of
+
+# What it costs a unit to fetch its weights, as if it had this many more pixels.
+_PIXELS_LOST_A_UNIT = 8
+# A matrix tile loads at half its speed from rows that span cache lines, as unpacked ones may.
+_FILTERS_WORTH_ALIGNING_FOR = 512
+# For one step of four tiles, with the packed input in the L2 cache.
+_STEP_CYCLES = 100
+# For copying a line into a packed input, and for finding each cell if they are copied one by one.
+_LINE_CYCLES, _CELL_CYCLES = 4, 4
+
+
+def amx_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
+    wide, filters = task.columns.outputs, task.dst.shape[-1] // task.groups
+    is_long_row = task.rows.outputs == 1 and wide > amx.ROWS
+    height = _paired_height(wide) if is_long_row else even_share(wide, amx.ROWS)
+    panels = panels_of(task, arithmetic, amx.WORDS * (1 + (filters > amx.WORDS)))
+    panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
+    rereads_weights = stay_cached(panels.nbytes, plan.machine)
+    # Two runs of pixels go together. They may lie in two rows, or in more in a flattened input.
+    within_a_row, across_rows = min(2 * height, wide // height * height), max(2 * height, amx.ROWS)
+    blocks = choose_blocks(task, panels, within_a_row, rereads_weights, plan.machine)
+    blocks = share_blocks(
+        task,
+        blocks,
+        panels,
+        plan.threads,
+        heights=(across_rows, within_a_row),
+        lost=_PIXELS_LOST_A_UNIT,
+    )
+    tiling = tiling_of(
+        *(plan, task, arithmetic, panels),
+        tile_height=height,
+        blocks=blocks,
+        rereads_weights=rereads_weights,
+        wants_packing=filters >= _FILTERS_WORTH_ALIGNING_FOR,
+    )._replace(
+        in_matrix_tiles=True, panel_fills_l1=1 <= plan.machine.l1_bytes / (4 * panels.size) < 2
+    )
+    return _flattened(plan, tiling, task.dst.shape[0]) or tiling
+
+
+def _paired_height(pixels: int) -> int:
+    """Of the runs of matrix tiles, which go in pairs, along so many evenly spaced pixels."""
+    return ceil_div(even_share(pixels, 2 * amx.ROWS), 2)
+
+
+def _flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
+    """None unless it is quicker than the ``plain`` tiling."""
+    down, rows, wide = plain.down, plain.rows, plain.columns.outputs
+    # A block is either one row or less, which is flat already, or several whole rows.
+    if down.largest == 1:
+        return None
+    # Either order puts the outputs' rows next to each other. The first is the smaller, if it does.
+    windows_overlap = rows.stride == 1 and rows.dilation <= down.largest
+    packed_input = PackedInput(
+        PackedAxis(rows, down.largest, Order.AS_IN_THE_IMAGE if windows_overlap else Order.BY_TAP),
+        PackedAxis(plain.columns, wide, Order.BY_OUTPUT),
+        plain.channels,
+    )
+    if packed_input.elements > plan.machine.l2_bytes // 2:
+        return None
+    height = min(_paired_height(down.largest * wide), down.smallest * wide)
+    flat = plain._replace(tile_height=height, packed_input=packed_input, input_is_flat=True)
+    # Each thread that has a part in a block fills a packed input of its own.
+    panels = min(
+        plain.panels.total, ceil_div(images * down.parts * plain.panels.total, plan.threads)
+    )
+    return flat if _pays(flat, plain, panels) else None
+
+
+def _pays(flat: Tiling, plain: Tiling, panels: int) -> bool:
+    def cycles(tiling: Tiling) -> float:
+        down, packed_input = tiling.down, tiling.packed_input
+        pairs = sum(n * tiling.pairs_of_runs(high, tiling.across.size) for high, n in down.sizes)
+        steps = pairs / down.parts * panels * tiling.panels.words / tiling.panels.grain
+        if not packed_input:
+            return steps * _STEP_CYCLES
+        filling = packed_input.elements / CACHE_LINE * _LINE_CYCLES
+        filling += (
+            packed_input.is_filled_by_cell
+            * packed_input.elements
+            / packed_input.channels
+            * _CELL_CYCLES
+        )
+        return steps * _STEP_CYCLES + filling
+
+    return cycles(flat) < cycles(plain)

@@ -1,0 +1,133 @@
+"""How filters are cut into panels, and pixels into blocks that threads can share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._lowering.ir.strides import Dim
+from opslib._lowering.ir.tasks.products import Product
+from opslib.cpu._codegen import Scalar, Strip, cases, current_target, minimum, where
+from ..common.coordinates import open_ended
+
+# What it costs a unit to fetch its weights, as if it had this many more pixels.
+PIXELS_LOST_A_UNIT = 4
+# Cores seldom keep pace with one another, so the last to finish is late by a part of its unit.
+_ROUNDS_OF_STRAGGLING = 0.5
+
+
+class Panels(NamedTuple):
+    """Packed weights: for each panel, a row of ``width`` 32-bit words for each step of the sum.
+
+    The sum runs over ``segments`` runs of ``run`` elements, each contiguous in the source and
+    filled up with zero weights to a multiple of ``grain`` words. With ``offset_row``, a first row
+    holds the part of each sum that the source's zero point accounts for.
+    """
+
+    groups: int
+    filters: int  # of one group
+    width: int
+    segments: int
+    run: int
+    word: int
+    offset_row: bool
+    grain: int = 1
+
+    @property
+    def per_group(self) -> int:
+        return ceil_div(self.filters, self.width)
+
+    @property
+    def total(self) -> int:
+        return self.groups * self.per_group
+
+    @property
+    def run_words(self) -> int:
+        return round_up(ceil_div(self.run, self.word), self.grain)
+
+    @property
+    def words(self) -> int:
+        return self.segments * self.run_words
+
+    @property
+    def size(self) -> int:
+        return (self.words + self.offset_row) * self.width
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.size * self.total
+
+
+class Cut(NamedTuple):
+    """``size`` outputs in nearly equal ``parts``, which start at multiples of ``grain``."""
+
+    size: int
+    parts: int
+    grain: int = 1
+
+    @staticmethod
+    def of(size: int, wanted: int, grain: int = 1) -> "Cut":
+        return Cut(size, max(1, min(ceil_div(size, wanted), size // grain)), grain)
+
+    @property
+    def smallest(self) -> int:
+        return self.size if self.parts == 1 else self.size // self.grain // self.parts * self.grain
+
+    @property
+    def largest(self) -> int:
+        return max(size for size, count in self.sizes if count)
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Each size of part, with how many have it."""
+        grains, rest = divmod(self.size, self.grain)
+        each, larger = divmod(grains, self.parts)
+        plain = each * self.grain
+        return [(plain + self.grain, larger), (plain, self.parts - larger - 1), (plain + rest, 1)]
+
+    def shared(
+        self, threads: int, others: int, *, width: int, tile: int, lost: int = PIXELS_LOST_A_UNIT
+    ) -> "Cut":
+        """Cut finer, if that lets the last thread finish sooner.
+
+        An output is ``width`` pixels, and each part is a unit ``others`` times over.
+        """
+
+        def pixels(size: int) -> int:
+            return round_up(size * width, tile) + lost
+
+        def time(cut: Cut) -> float:
+            # Threads take over each other's units, so only the last round waits for the largest.
+            mean = sum(count * pixels(size) for size, count in cut.sizes) / cut.parts
+            rounds = ceil_div(cut.parts * others, threads) + (threads > 1) * _ROUNDS_OF_STRAGGLING
+            return (rounds - 1) * mean + pixels(cut.largest)
+
+        most = min(self.parts + 2 * threads, self.size // self.grain)
+        finer = (self._replace(parts=parts) for parts in range(self.parts + 1, most + 1))
+        return min([self, *(cut for cut in finer if cut.smallest * width >= tile)], key=time)
+
+    def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
+        """A part's first output, and its size. The last has the fewest grains, and the rest."""
+        grains = self.size // self.grain
+        start, stop = (
+            (n * grains + (self.parts - 1)) // self.parts * self.grain for n in (part, part + 1)
+        )
+        return start, where(part.eq(self.parts - 1), self.size, stop) - start
+
+
+def filters_in(panel: Scalar, width: int, filters: int) -> Iterator[int]:
+    """Emits the ``for`` body for a whole panel, and again for a last one that has fewer."""
+    return cases(minimum(filters - panel * width, width), filter_counts(width, filters))
+
+
+def filter_counts(width: int, filters: int) -> tuple[int, int]:
+    """Of the first panel and of the last."""
+    return min(width, filters), filters % width or width
+
+
+def filter_strips(count: int) -> list[Strip]:
+    lanes = current_target().lanes
+    return [Strip(n, min(lanes, count - n), lanes) for n in range(0, count, lanes)]
+
+
+def batch_of(task: Product) -> tuple[Dim, ...]:
+    return open_ended([Dim(x.size, (x.src_stride, x.weights_stride)) for x in task.batch])

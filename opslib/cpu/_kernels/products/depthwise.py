@@ -1,0 +1,184 @@
+"""Depthwise convolution: each output channel reads one input channel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from opslib._core.arrays import CACHE_LINE
+from opslib._core.tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
+from opslib._lowering.ir.formulas.quantization import widening
+from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Tensor, Written, temporary
+from opslib.cpu._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Target,
+    Vec,
+    VectorFormula,
+    concat,
+    current_target,
+    loop,
+    minimum,
+    overlapping_strips,
+)
+from opslib.cpu._codegen.dot import INDEPENDENT_SUMS, dot
+from opslib.cpu._plan import CpuPlan, Units
+from ..common.epilogue import Finish, Piece, finish_of
+from ..common.sliding import Place, Walk, slide
+
+
+def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
+    """With many filters a channel, a channel is better served as a small dense convolution."""
+    channels, filters = task.src.shape[-1], task.dst.shape[-1]
+    return task.groups == channels > 1 and filters // channels < plan.target.lanes
+
+
+def plan_depthwise(plan: CpuPlan, task: Product) -> None:
+    images = task.src.shape[0]
+    _, filters, taps = task.weights.shape
+    with plan.packing():
+        weights = _pack(plan, task)
+    vectors = _vectors_abreast(task, plan.target)
+    # A long row of weights stays in memory, rather than take registers from the sums.
+    walk = Walk.of(task, most=INDEPENDENT_SUMS // vectors)
+    cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
+    plan.step(
+        f"depthwise, {walk.tile} cells a tile",
+        depthwise,
+        src=task.src,
+        weights=weights,
+        bias=task.bias,
+        dst=Written(task.dst),
+        widen=widening(task.src.dtype, task.src_zero_point),
+        finish=finish_of(task),
+        units=Units(images * task.rows.outputs, cycles),
+        walk=walk,
+        lanes=vectors * plan.target.lanes,
+    )
+
+
+def _vectors_abreast(task: Product, target: Target) -> int:
+    """Of each cell. With one, a tile is longest and its outputs share the most loads."""
+    channels, columns = task.src.shape[-1], task.columns
+    if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
+        return 1
+    wanted = min(4, INDEPENDENT_SUMS // min(columns.outputs, INDEPENDENT_SUMS))
+    if channels >= 64 and channels.bit_count() == 1:
+        # Such cells crowd into a few sets of the cache, where a half-read line does not last.
+        wanted = max(wanted, 4 if columns.dilation >= 4 else CACHE_LINE // target.vector_bytes)
+    return max(1, min(wanted, channels // target.lanes))
+
+
+def _pack(plan: CpuPlan, task: Product) -> Tensor:
+    """Weights as (taps, filters) of 32 bits each."""
+    _, filters, taps = task.weights.shape
+    dtype = task.weights.dtype
+
+    def widen(weight: Expr) -> Expr:
+        if dtype in FLOATS:
+            return weight.to(FLOAT32)
+        # Read as two int16, the upper one is zero and cancels the sign bits of the cell.
+        return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
+
+    formula = trace(widen, dtype)
+    packed = temporary(TensorInfo((taps, filters), formula.dtype))
+    plan.step(
+        "pack weights",
+        pack_by_tap,
+        weights=task.weights,
+        packed=Written(packed),
+        widen=formula,
+        filters=filters,
+        taps=taps,
+        units=Units(taps, taps * filters),
+        lanes=min(filters, plan.target.lanes),
+    )
+    return packed
+
+
+def pack_by_tap(
+    weights: Ptr,
+    packed: Ptr,
+    widen: VectorFormula,
+    filters: Scalar,
+    taps: Scalar,
+    units: Span,
+    *,
+    lanes: int,
+) -> None:
+    """A unit is a tap. Sizes are data, so that all layers of a network share this code."""
+    with loop(units) as tap:
+        with loop(0, filters, lanes) as start:
+            first = minimum(start, filters - lanes)
+            column = concat([weights[(first + n) * taps + tap] for n in range(lanes)])
+            packed.store(Strip.whole(tap * filters + first, lanes), widen(column))
+
+
+def depthwise(
+    src: Ptr,
+    weights: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    widen: VectorFormula,
+    finish: Finish,
+    units: Span,
+    *,
+    walk: Walk,
+    lanes: int,
+) -> None:
+    slide(src, units, walk, _Filtering(dst, walk, lanes, weights, bias, widen, finish))
+
+
+@dataclass
+class _Filtering:
+    dst: Ptr
+    walk: Walk
+    lanes: int
+    weights: Ptr
+    bias: Ptr | None
+    widen: VectorFormula
+    finish: Finish
+
+    @property
+    def multiplier(self) -> int:
+        return self.walk.dst_channels // self.walk.src_channels
+
+    @property
+    def finished_together(self) -> int:
+        return self.finish.pieces_together(self.dst)
+
+    def strips(self) -> Iterator[Strip]:
+        """Strips of output channels that hold all the filters of their input channels."""
+        lanes = self.lanes
+        return overlapping_strips(self.walk.dst_channels, lanes - lanes % self.multiplier, lanes)
+
+    def start(self, strip: Strip) -> Vec:
+        dtype = self.weights.dtype
+        return (
+            Vec.full(0, dtype, self.lanes) if self.bias is None else self.bias.load(strip).to(dtype)
+        )
+
+    def load(self, cell: Ptr, strip: Strip) -> Vec:
+        each = self.multiplier
+        channels = self.widen(
+            cell.load(Strip(strip.offset // each, strip.length // each, strip.lanes))
+        )
+        return channels if each == 1 else channels.shuffle(n // each for n in range(strip.lanes))
+
+    def weight(self, tap: Index, strip: Strip) -> Vec:
+        return (self.weights + tap * self.walk.dst_channels).load(strip)
+
+    def add(self, total: Vec, cell: Vec, weight: Vec | None) -> Vec:
+        assert weight is not None
+        if total.is_float:
+            return dot(total, cell, weight)
+        if not current_target().is_x86:
+            return dot(total, cell, weight.to(INT16).to(INT32))
+        return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
+
+    def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:
+        pieces = [Piece(place.pixel, strip, total) for total, place in totals]
+        self.finish.store(pieces, self.dst, self.walk.dst_pitch)

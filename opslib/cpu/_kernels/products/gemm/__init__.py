@@ -1,0 +1,1 @@
+"""The tiled kernel that most products take."""

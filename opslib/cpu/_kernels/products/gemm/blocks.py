@@ -1,0 +1,174 @@
+"""The implicit GEMM: a convolution or a matrix product, with no im2col matrix ever built.
+
+    dst[pixels, filters] = src[pixels, depth] @ weights[depth, filters]
+
+The depth runs over a window's rows, then its columns, then the channels. The weights are packed
+beforehand into *panels*. With BLIS's names for the sizes in brackets, the loops are:
+
+    for each block of pixels             (MC: its input stays in L2)
+      pack its input, if that must be padded or converted
+      for each panel of filters          (NR: a few vectors wide; block x panel is one unit of work)
+        for each k-block of the depth    (KC: its weights stay in L1)
+          for each tile of pixels        (MR: its sums stay in registers)
+            for each step of the k-block: sums += broadcast(input) * row of the panel
+            store the sums through the epilogue, or spill them until the next k-block
+
+This file has the two outer loops. `panel` has the others, and `amx.matrix_tiles` has AMX's.
+"""
+
+import numpy as np
+
+from opslib._lowering.ir.strides import Dim
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Written
+from opslib.cpu._codegen import Ptr, Scalar, Span, VectorFormula, loop
+from opslib.cpu._kernels.common.coordinates import coordinates, offsets, rows_of
+from opslib.cpu._kernels.common.epilogue import Finish, finish_of
+from opslib.cpu._plan import CpuPlan, Scratch, Units
+from ..arithmetic import Arithmetic
+from ..cuts import batch_of, filters_in
+from ..packing import plan_packing
+from .panel import Cells, Panel
+from .pixel_terms import fill_pixel_terms
+from .streams import Stream
+from .tiling import Tiling, cycles_to_read
+
+
+def plan_gemm(
+    plan: CpuPlan,
+    task: Product,
+    arithmetic: Arithmetic,
+    tiling: Tiling,
+    panel_kind: type[Panel] = Panel,
+) -> None:
+    with plan.packing():
+        packed = plan_packing(plan, task, arithmetic, tiling.panels)
+    images, _, _, filters = task.dst.shape
+    steps = tiling.panels.words / (5 if tiling.in_matrix_tiles else 1)
+    cycles = task.dst.info.size * (steps + 4) / (2 * plan.target.lanes)
+    cycles += cycles_to_read(packed.info.nbytes, plan.machine)
+    filling = tiling.packed_input.elements / (4 * arithmetic.word) if tiling.packed_input else 0
+    pixels, has_terms = tiling.down.largest * tiling.across.largest, bool(arithmetic.weights_zero)
+    filling += has_terms * pixels * (tiling.panels.words / plan.target.lanes + 3)
+    name = "implicit GEMM" + " on flattened input" * tiling.input_is_flat
+    plan.step(
+        f"{name}, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
+        multiply,
+        src=task.src,
+        packed=packed,
+        bias=task.bias,
+        dst=Written(task.dst),
+        convert=arithmetic.convert_src,
+        padding=arithmetic.padding,
+        finish=finish_of(task),
+        packed_input=Scratch(
+            tiling.packed_input.elements if tiling.packed_input else 0, arithmetic.convert_src.dtype
+        ),
+        partial_sums=Scratch(tiling.spilled_sums, arithmetic.total),
+        weights_zero=np.int32(arithmetic.weights_zero) if has_terms else None,
+        pixel_terms=Scratch(pixels, arithmetic.total) if has_terms else None,
+        units=Units(images * tiling.blocks * tiling.panels.total, cycles, filling),
+        tiling=tiling,
+        panel_kind=panel_kind,
+        batch=batch_of(task),
+        pitch=task.pitch or filters,
+    )
+
+
+def multiply(
+    src: Ptr,
+    packed: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    convert: VectorFormula,
+    padding: Scalar,
+    finish: Finish,
+    packed_input: Ptr,
+    partial_sums: Ptr,
+    weights_zero: Scalar | None,
+    pixel_terms: Ptr | None,
+    units: Span,
+    *,
+    tiling: Tiling,
+    panel_kind: type[Panel],
+    batch: tuple[Dim, ...],
+    pitch: int,
+) -> None:
+    """A unit is one panel of one block."""
+    rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
+    setting = panel_kind.running(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
+    with setting as kind, rows_of(units, panels.total) as (block, block_panels):
+        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
+        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
+        src_image, weight_set = offsets(image, batch, 2)
+        x = src + src_image * (rows.size * columns.size * tiling.channels)
+        if tiling.packed_input:
+            tiling.packed_input.fill(
+                packed_input, x, convert, padding, corner=(top, left), extent=(high, wide)
+            )
+        cells = (
+            _packed_cells(packed_input, top, left, tiling)
+            if tiling.packed_input
+            else _image_cells(x, top, left, tiling)
+        )
+        if pixel_terms and weights_zero is not None:
+            fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
+        pixel = (image * rows.outputs + top) * columns.outputs + left
+        matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
+        matrices += _input_rows(x, top, left, tiling)
+        streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
+
+        with loop(block_panels) as index:
+            group, within = coordinates(index, (0, panels.per_group))
+            first = group * panels.filters + within * panels.width
+            for count in filters_in(within, panels.width, panels.filters):
+                kind(
+                    tiling,
+                    count,
+                    cells._replace(
+                        origin=cells.origin + group * (tiling.channels // panels.groups)
+                    ),
+                    (high, wide),
+                    packed + (weight_set * panels.total + index) * (panels.size * panels.word),
+                    None if bias is None else bias + first,
+                    dst + (pixel * pitch + first),
+                    pitch,
+                    finish.moved(pixel, first),
+                    partial_sums,
+                    pixel_terms,
+                    [stream.skipped(index * (panels.words * tiling.tiles)) for stream in streams],
+                ).run()
+
+
+def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[tuple[Ptr, int]]:
+    """The input that is new to a block, as a start and the elements for each output pixel.
+
+    There is none to fetch in order if the windows leave gaps.
+    """
+    rows, columns = tiling.rows, tiling.columns
+    rows_each = rows.stride if rows.outputs > 1 else 1
+    if rows_each > rows.reach or columns.stride > columns.reach:
+        return []
+    run = rows_each * columns.stride * tiling.channels
+    row = top * rows_each + (rows.reach - rows.before - 1)
+    return [(image + (row * (columns.size * tiling.channels) + left * run), run)]
+
+
+def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
+    rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
+    pitch = columns.size * cell
+    steps = rows.stride * pitch, columns.stride * cell
+    padding = rows.before * pitch + columns.before * cell
+    origin = image + (top * steps[0] + left * steps[1] - padding)
+    return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell), (top, left))
+
+
+def _packed_cells(origin: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
+    assert tiling.packed_input is not None
+    (rows, columns, cell), pitch = tiling.packed_input, tiling.packed_input.pitch
+    return Cells(
+        origin,
+        (rows.output_step * pitch, columns.output_step * cell),
+        (rows.tap_step * pitch, columns.tap_step * cell),
+        (top, left),
+    )

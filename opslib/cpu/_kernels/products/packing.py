@@ -1,0 +1,169 @@
+"""Packing weights into panels, in the order in which tiles read them.
+
+Lanes beyond the last filter are computed with, but never stored.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Tensor, Written, temporary
+from opslib.cpu._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    VectorFormula,
+    cases,
+    current_target,
+    loop,
+    minimum,
+    strips,
+)
+from opslib.cpu._codegen.dot import add_codes
+from opslib.cpu._codegen.shuffles import interleave, transpose
+from opslib.cpu._plan import CpuPlan, Units
+from .arithmetic import Arithmetic
+from .cuts import Panels, filter_counts
+
+
+class _Form(NamedTuple):
+    """What the code depends on. Sizes are data, so that most layers of a network share it."""
+
+    width: int
+    word: int
+    offset_row: bool
+    depth_is_last: bool
+    # What is left of a run after the whole steps that it is read in.
+    rest_of_run: int
+    # If filters are neighbours: how many the first panel and the last panel have.
+    counts: tuple[int, ...]
+
+
+class _Sizes(NamedTuple):
+    filters: Scalar
+    per_group: Scalar
+    segments: Scalar
+    run: Scalar
+    run_words: Scalar
+    real_words: Scalar
+
+
+def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: Panels) -> Tensor:
+    sets, width, word, filters = task.weights.shape[0], panels.width, panels.word, panels.filters
+    if not task.depth_is_last and filters == width and task.weights.dtype == FLOAT32:
+        return task.weights  # They are one panel as they are.
+    shape = sets * panels.total, panels.size * word
+    packed = temporary(TensorInfo(shape, arithmetic.convert_weights.dtype))
+    step = word * (min(plan.target.lanes, 8) if task.depth_is_last else 1)
+    counts = () if task.depth_is_last else filter_counts(width, filters)
+    sizes = filters, panels.per_group, panels.segments, panels.run, panels.run_words
+    plan.step(
+        "pack weights",
+        pack,
+        weights=task.weights,
+        packed=Written(packed),
+        convert=arithmetic.convert_weights,
+        src_zero=arithmetic.padding,
+        numbers=tuple(map(np.int64, (*sizes, ceil_div(panels.run, word)))),
+        units=Units(sets * panels.total, packed.info.nbytes / 4),
+        form=_Form(width, word, panels.offset_row, task.depth_is_last, panels.run % step, counts),
+    )
+    return packed
+
+
+def pack(
+    weights: Ptr,
+    packed: Ptr,
+    convert: VectorFormula,
+    src_zero: Scalar,
+    numbers: tuple[Scalar, ...],
+    units: Span,
+    *,
+    form: _Form,
+) -> None:
+    """A unit is a panel."""
+    sizes, width = _Sizes(*numbers), form.width
+    words = packed.as_type(np.dtype(f"i{form.word * packed.dtype.itemsize}"))
+    rows = sizes.segments * sizes.run_words
+    with loop(units) as unit:
+        matrix = weights + unit // sizes.per_group * (sizes.filters * sizes.segments * sizes.run)
+        panel = words + unit * ((rows + int(form.offset_row)) * width)
+        body = panel + form.offset_row * width
+        gather = _from_rows if form.depth_is_last else _from_columns
+        gather(matrix, unit % sizes.per_group * width, body, convert, sizes, form)
+        if form.offset_row:
+            _clear_padding(body, sizes, width)
+            _fill_offset_row(panel, body.as_type(packed.dtype), src_zero, rows, width)
+
+
+def _from_rows(
+    matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, sizes: _Sizes, form: _Form
+) -> None:
+    lanes, word, width = min(current_target().lanes, 8), form.word, form.width
+
+    def copy(runs: list[Ptr], strip: Strip, out: Ptr) -> None:
+        words = [strip.masked(convert(run.load(strip)), 0).bits_as(body.dtype) for run in runs]
+        for step, row in zip(range(0, strip.length, word), transpose(words), strict=False):
+            out.store(Strip.whole(step // word * width, lanes), row)
+
+    with loop(0, width, lanes) as column:
+        filters = [minimum(first + column + lane, sizes.filters - 1) for lane in range(lanes)]
+        with loop(sizes.segments) as segment:
+            runs = [(matrix + (n * sizes.segments + segment) * sizes.run).opaque() for n in filters]
+            out, whole = (
+                body + (segment * sizes.run_words * width + column),
+                sizes.run - form.rest_of_run,
+            )
+            with loop(0, whole, lanes * word) as offset:
+                copy(runs, Strip.whole(offset, lanes * word), out + offset // word * width)
+            if form.rest_of_run:
+                copy(
+                    runs, Strip(whole, form.rest_of_run, lanes * word), out + whole // word * width
+                )
+
+
+def _from_columns(
+    matrix: Ptr, first: Scalar, body: Ptr, convert: VectorFormula, sizes: _Sizes, form: _Form
+) -> None:
+    width, word, lanes = form.width, form.word, current_target().lanes
+
+    def copy(step: Index, real_rows: int, count: int) -> None:
+        for column in range(0, count, lanes):
+            strip = Strip(first + column, min(lanes, count - column), lanes)
+            starts = (matrix + (step * word + n) * sizes.filters for n in range(real_rows))
+            rows = [convert(start.load(strip)) for start in starts]
+            rows += [Vec.full(0, convert.dtype)] * (word - real_rows)
+            body.store(
+                Strip.whole(step * width + column, lanes), interleave(rows).bits_as(body.dtype)
+            )
+
+    for count in cases(minimum(sizes.filters - first, width), form.counts):
+        with loop(sizes.run // word) as step:
+            copy(step, word, count)
+        if form.rest_of_run:
+            copy(sizes.run // word, form.rest_of_run, count)
+
+
+def _clear_padding(body: Ptr, sizes: _Sizes, width: int) -> None:
+    """Matrix tiles take a run in equal parts, which may reach past its end."""
+    with loop(sizes.segments) as segment:
+        with loop(sizes.real_words, sizes.run_words) as row:
+            for strip in strips(width):
+                (body + (segment * sizes.run_words + row) * width).store(strip, 0)
+
+
+def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, rows: Scalar, width: int) -> None:
+    """Minus the sums that an input of real zeros would give."""
+    for strip in strips(width):
+        total = Var(Vec.full(0, INT32))
+        with loop(rows) as row:
+            words = body.load(Strip.whole((row * width + strip.offset) * 4, strip.lanes * 4))
+            total.value = add_codes(total.value, words)
+        panel.store(strip, total.value * -src_zero.to(INT32))

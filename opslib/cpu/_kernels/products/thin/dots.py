@@ -1,0 +1,119 @@
+"""Products with very few rows or filters, as dot products.
+
+Lanes run along the depth, so none is wasted on filters that do not exist. Both sides are read where
+they lie, except for a few filters in columns, which are turned first.
+"""
+
+from opslib._core.arrays import ceil_div, even_share
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Written
+from opslib._lowering.rules.movement import permuted
+from opslib.cpu._codegen import (
+    Ptr,
+    Span,
+    Strip,
+    Target,
+    Var,
+    Vec,
+    current_target,
+    loop,
+    minimum,
+    multiply_add,
+    strips,
+)
+from opslib.cpu._codegen.dot import INDEPENDENT_SUMS
+from opslib.cpu._kernels.common.coordinates import coordinates
+from opslib.cpu._kernels.common.epilogue import Finish, Piece, finish_of
+from opslib.cpu._kernels.common.folds import fold_each
+from opslib.cpu._plan import CpuPlan, Units
+from .matrices import Matrices
+
+_FEW_ROWS = 8
+_MAX_SHORT_SIDE = 4
+
+
+def suits_dots(task: Product, target: Target) -> bool:
+    """Whether the depth repays adding up the lanes of each sum."""
+    if (shape := Matrices.of(task)) is None:
+        return False
+    if 2 * shape.filters <= target.lanes:
+        return shape.depth >= (2 * shape.filters - 1) * target.lanes
+    if not task.depth_is_last:
+        return False
+    # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
+    # The order of a sum depends on this choice, so it must be the same inside a graph.
+    most_rows = _FEW_ROWS if task.weights.shape[0] > 1 else 1
+    return shape.rows <= most_rows and shape.depth >= 4 * target.lanes
+
+
+def plan_dots(plan: CpuPlan, task: Product) -> None:
+    shape = Matrices.of(task)
+    assert shape is not None
+    weights = task.weights
+    if not task.depth_is_last and shape.filters > 1:
+        with plan.packing():
+            weights = permuted(plan, weights, (0, 2, 1))
+    if shape.rows < shape.filters:
+        height = even_share(shape.rows, _MAX_SHORT_SIDE)
+        width = min(shape.filters, INDEPENDENT_SUMS // height)
+    else:
+        width = even_share(shape.filters, _MAX_SHORT_SIDE)
+        height = min(shape.rows, INDEPENDENT_SUMS // width)
+    tiles = ceil_div(shape.rows, height) * ceil_div(shape.filters, width)
+    cycles = task.dst.info.size * (shape.depth / plan.target.lanes + 3)
+    plan.step(
+        f"dot products, {height}x{width} at a time",
+        multiply,
+        src=task.src,
+        weights=weights,
+        bias=task.bias,
+        dst=Written(task.dst),
+        finish=finish_of(task),
+        units=Units(
+            task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / plan.machine.l3_bandwidth
+        ),
+        shape=shape,
+        height=height,
+        width=width,
+    )
+
+
+def multiply(
+    src: Ptr,
+    weights: Ptr,
+    bias: Ptr | None,
+    dst: Ptr,
+    finish: Finish,
+    units: Span,
+    *,
+    shape: Matrices,
+    height: int,
+    width: int,
+) -> None:
+    """A unit is a tile. The last one on either axis steps back rather than stick out."""
+    depth = shape.depth
+    padded = 1 << (width - 1).bit_length()
+    lanes = current_target().lanes << ((INDEPENDENT_SUMS // (height * width)).bit_length() - 1)
+    grid = 0, ceil_div(shape.rows, height), ceil_div(shape.filters, width)
+    with loop(units) as unit:
+        image, down, across = coordinates(unit, grid)
+        top = minimum(down * height, shape.rows - height)
+        own = Strip(minimum(across * width, shape.filters - width), width, padded)
+        x, w = shape.operands(image, src, weights)
+        rows = [x + (top + n) * depth for n in range(height)]
+        filters = [w + (own.offset + n) * depth for n in range(width)]
+        sums = [[Var(Vec.full(0, lanes=lanes)) for _ in filters] for _ in rows]
+        for strip in strips(depth, lanes):
+            columns = [start.load(strip) for start in filters]
+            for row, totals in zip(rows, sums, strict=True):
+                cells = row.load(strip)
+                for total, column in zip(totals, columns, strict=True):
+                    total.value = multiply_add(cells, column, total.value)
+
+        lined_up = [totals[min(n, width - 1)].value for totals in sums for n in range(padded)]
+        results, pieces = fold_each(lined_up, "sum"), []
+        for n in range(height):
+            result = results.part(n * padded, padded)
+            result = result if bias is None else result + bias.load(own)
+            pieces.append(Piece(image * shape.rows + top + n, own, result))
+        finish.store(pieces, dst, shape.pitch)

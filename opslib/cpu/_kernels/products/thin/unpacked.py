@@ -1,0 +1,161 @@
+"""Products whose weights are (depth, filters), and are not worth packing.
+
+A few rows of weights at a time stream past, from left to right, while the sums wait in L1.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opslib._core.arrays import CACHE_LINE, ceil_div, even_share
+from opslib._core.tensor_info import FLOAT32
+from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Written
+from opslib.cpu._codegen import Ptr, Scalar, Span, Strip, Var, current_target, loop, minimum
+from opslib.cpu._codegen.dot import INDEPENDENT_SUMS
+from opslib.cpu._kernels.common.coordinates import rows_of
+from opslib.cpu._kernels.common.epilogue import Finish, Piece, finish_of
+from opslib.cpu._plan import CpuPlan, Scratch, Units
+from ..arithmetic import centred_arithmetic
+from ..registers import add_products, unrolling
+from ..tile_shapes import MAX_VECTORS, Pixels, choose_tile
+from .matrices import Matrices
+
+# As many streams as the hardware fetches ahead of, and as L1 has ways for.
+_STREAMS = 8
+# With more rows, weights that the caller has prepared would be much slower than when packed.
+_REGISTERS_A_ROW = 4
+# With this many rows, spilling the sums costs more than fetching a deeper k-block in software does.
+_ROWS_WORTH_FETCHING_FOR = 4
+_FETCHED_K_BLOCK = 32
+_MANY_ROWS, _MAX_VECTORS_OF_MANY_ROWS = 8, 4
+
+
+class _Cuts(NamedTuple):
+    height: int
+    width: int
+    # The columns of tiles whose sums wait together.
+    across: int
+    k_block: int
+    prefetches: bool
+
+
+def suits_unpacked(plan: CpuPlan, task: Product) -> bool:
+    """Whether packing would take a good part of the time, and save little."""
+    shape, target = Matrices.of(task), plan.target
+    if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
+        return False
+    most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, plan) else 1)
+    return shape.filters >= target.lanes and shape.rows <= most_rows
+
+
+def _is_large(shape: Matrices, plan: CpuPlan) -> bool:
+    return 4 * shape.depth * shape.filters > plan.machine.l2_bytes
+
+
+def _choose_tile(plan: CpuPlan, task: Product, shape: Matrices) -> tuple[int, int]:
+    """Its rows and its filters."""
+    rows, arithmetic = Pixels(shape.rows, shape.depth), centred_arithmetic(task)
+    # Each tile down reads the weights again, so many rows want taller tiles than packed ones.
+    most_vectors = _MAX_VECTORS_OF_MANY_ROWS if shape.rows >= _MANY_ROWS else MAX_VECTORS
+    height, vectors = choose_tile(plan, rows, shape.filters, arithmetic, most_vectors)
+    lanes = plan.target.lanes
+    width = min(even_share(ceil_div(shape.filters, lanes), vectors), shape.filters // lanes) * lanes
+    whole_lines = width - width % (CACHE_LINE // 4)
+    waits_for_weights = height == shape.rows and _is_large(shape, plan)
+    keeps_busy = height * whole_lines >= INDEPENDENT_SUMS * lanes
+    if waits_for_weights and keeps_busy and width < shape.filters:
+        # A line that two tiles share may be fetched twice.
+        return height, whole_lines
+    return height, width
+
+
+def plan_unpacked(plan: CpuPlan, task: Product) -> None:
+    shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.machine.l1_bytes // 2 // 4
+    assert shape is not None
+    height, width = _choose_tile(plan, task, shape)
+    tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
+    across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
+    # So many rows evict each other from L1, which a tile of partial lines would suffer from.
+    is_deep = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
+    k_block = max(_FETCHED_K_BLOCK if is_deep else _STREAMS, room // shape.filters // 4 * 4)
+    # The hardware follows many rows unaided, while they stay well within a fast L3.
+    is_near = plan.machine.has_fast_l3 and 2 * task.weights.info.nbytes <= plan.machine.l3_bytes
+    prefetches = is_deep and not is_near
+    cycles = (
+        task.dst.info.size * shape.depth / (2 * lanes)
+        + task.weights.info.nbytes / plan.machine.l3_bandwidth
+    )
+    units = task.dst.shape[0] * tiles_across
+    plan.step(
+        f"GEMM on unpacked weights, {height}x{width} tiles",
+        multiply,
+        src=task.src,
+        weights=task.weights,
+        dst=Written(task.dst),
+        finish=finish_of(task),
+        spilled=Scratch(tiles_down * across * height * width, FLOAT32),
+        units=Units(units, cycles, cycles / units * across / 6),
+        shape=shape,
+        cuts=_Cuts(height, width, across, k_block, prefetches),
+    )
+
+
+def multiply(
+    src: Ptr,
+    weights: Ptr,
+    dst: Ptr,
+    finish: Finish,
+    spilled: Ptr,
+    units: Span,
+    *,
+    shape: Matrices,
+    cuts: _Cuts,
+) -> None:
+    """A unit is a column of tiles. The last tile on either axis steps back."""
+    (height, width, _, k_block, prefetches), lanes = cuts, current_target().lanes
+    tiles_down = ceil_div(shape.rows, height)
+    vectors = [Strip.whole(n, lanes) for n in range(0, width, lanes)]
+    unroll = unrolling((k_block, shape.depth), height * len(vectors))
+
+    def tiles(columns: Span) -> Iterator[tuple[Scalar, Scalar, Ptr]]:
+        """Each one's first row, its first filter, and its sums."""
+        with loop(columns) as across:
+            left = minimum(across * width, shape.filters - width)
+            with loop(tiles_down) as down:
+                number = (across - columns.begin) * tiles_down + down
+                yield (
+                    minimum(down * height, shape.rows - height),
+                    left,
+                    spilled + number * (height * width),
+                )
+
+    def accumulate(rows: Ptr, column: Ptr, steps: Scalar, own: Ptr) -> None:
+        places = [own + row * width for row in range(height)]
+        sums = [[Var(place.load(strip)) for strip in vectors] for place in places]
+        with loop(0, steps, unroll) as step:
+            cells = [rows + (step + row * shape.depth) for row in range(height)]
+            add_products(sums, cells, column + step * shape.filters, unroll, shape.filters)
+            for n in range(unroll if prefetches else 0):
+                later = column + (step + k_block + n) * shape.filters
+                later.prefetch_stream(width, distance=0, level=2)
+        for place, totals in zip(places, sums, strict=True):
+            for strip, total in zip(vectors, totals, strict=True):
+                place.store(strip, total.value)
+
+    with rows_of(units, ceil_div(shape.filters, width)) as (image, part):
+        x, w = shape.operands(image, src, weights)
+        with loop(part.begin, part.end, cuts.across) as first:
+            columns = Span(first, minimum(first + cuts.across, part.end))
+            for _, _, own in tiles(columns):
+                for start in range(0, height * width, lanes):
+                    own.store(Strip.whole(start, lanes), 0)
+            with loop(0, shape.depth, k_block) as begin:
+                for top, left, own in tiles(columns):
+                    corners = x + (top * shape.depth + begin), w + (begin * shape.filters + left)
+                    steps = minimum(shape.depth - begin, k_block)
+                    accumulate(corners[0].opaque(), corners[1].opaque(), steps, own)
+            for top, left, own in tiles(columns):
+                with loop(height) as row:
+                    pixel = image * shape.rows + top + row
+                    pieces = [Piece(pixel, x, (own + row * width).load(x)) for x in vectors]
+                    finish.moved(0, left).store(pieces, dst + left, shape.pitch)

@@ -1,0 +1,81 @@
+"""The shape of a register tile: how many pixels high it is, and how many vectors wide."""
+
+from typing import NamedTuple
+
+from opslib._core.arrays import ceil_div, even_share
+from opslib.cpu._plan import CpuPlan
+from .arithmetic import Arithmetic
+
+# A tile whose rows are not evenly spaced needs a general register for each.
+MAX_SCATTERED_ROWS = 8
+_MAX_EVEN_ROWS = 14
+# A tile may be lower than the registers allow, to divide the pixels evenly. That means more passes
+# over the weights, which cost too much with fewer rows or pixels than these.
+_MIN_ROWS, _MIN_PIXELS_TO_DIVIDE = 4, 17
+# Eight sums just cover the latency, and then every late load leaves a multiplier idle.
+_SUMS_WITH_SLACK = 12
+MAX_VECTORS = 6
+
+
+class Pixels(NamedTuple):
+    """Their inputs are ``pitch`` elements apart within each ``row_length``, or throughout."""
+
+    total: int
+    pitch: int
+    row_length: int | None = None
+
+    def are_even_in(self, height: int) -> bool:
+        return self.row_length is None or self.row_length % height == 0
+
+
+def choose_tile(
+    plan: CpuPlan,
+    pixels: Pixels,
+    filters: int,
+    arithmetic: Arithmetic,
+    most_vectors: int = MAX_VECTORS,
+) -> tuple[int, int]:
+    """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
+    target = plan.target
+    total_vectors = ceil_div(filters, target.lanes)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        height, vectors = tile
+
+        def step(width: int) -> float:
+            # Two multiplications and two loads a cycle, four cycles of latency. Loads also
+            # compete for the caches, which is what decides between otherwise equal tiles.
+            sums, loads = height * width, (height + width) / 2
+            stalls = max(0, _SUMS_WITH_SLACK - sums) / 10 if arithmetic.is_fused(target) else 0
+            return max(sums / 2 + stalls, loads, 4) + loads / 4 if width else 0
+
+        panels, rest = divmod(total_vectors, vectors)
+        # A narrower last panel doubles the code, and is hard to share evenly among threads.
+        each = (panels * step(vectors) + step(rest)) * (1.06 if rest else 1)
+        # A lone panel reads the input once, and its weights may need no packing.
+        each *= 0.99 if vectors == total_vectors else 1
+        # A height that does not divide the rows has each block's last tile repeat some pixels.
+        return ceil_div(pixels.total, height) * each * (1 if pixels.are_even_in(height) else 1.025)
+
+    widths = range(1, min(most_vectors, total_vectors) + 1)
+    return min(
+        ((height, n) for n in widths for height in _heights(plan, pixels, n, arithmetic)),
+        key=cycles,
+    )
+
+
+def _heights(plan: CpuPlan, pixels: Pixels, vectors: int, arithmetic: Arithmetic) -> list[int]:
+    target = plan.target
+    spare = 1 if arithmetic.is_fused(target) else 3
+    # Arm multiplies pairs as two vectors, of first and of second elements.
+    held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
+    # In a tile of one vector, LLVM moves each sum into the register of its input.
+    fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
+    rows_in_l1 = plan.machine.l1_lines(pixels.pitch * 4 // arithmetic.word)
+    most = min(fitting, pixels.total, rows_in_l1, _MAX_EVEN_ROWS)
+    heights = [
+        even_share(pixels.total, height)
+        for height in range(most, min(most, _MIN_ROWS) - 1, -1)
+        if height <= MAX_SCATTERED_ROWS or pixels.are_even_in(height)
+    ]
+    return heights if pixels.total >= _MIN_PIXELS_TO_DIVIDE else heights[:1]

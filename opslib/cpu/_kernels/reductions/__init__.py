@@ -1,0 +1,3 @@
+"""The kernels of reductions and running sums."""
+
+from . import reduce, scan  # noqa: F401

@@ -1,0 +1,132 @@
+"""Reductions that keep the innermost axis."""
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._core.tensor_info import INT16, INT32
+from opslib._lowering.ir.formulas.folds import identity
+from opslib._lowering.ir.strides import count
+from opslib._lowering.ir.tasks.reductions import Reduction
+from opslib._lowering.ir.tensors import Tensor, Written
+from opslib.cpu._codegen import (
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Vec,
+    VectorFormula,
+    cases,
+    loop,
+    minimum,
+    strips,
+)
+from opslib.cpu._codegen.values import scalar
+from opslib.cpu._plan import CpuPlan, Scratch, Units
+from ..common.coordinates import coordinates, offsets
+from ..common.folds import Leader, combine_all
+from .folding import ENOUGH_UNITS, Folding, cycles_of, sums_plain_bytes
+
+_BLOCK_BYTES, _SHARE_BYTES = 8192, 2048
+_ROWS_AT_ONCE = 8
+
+
+def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
+    """Gives ``task.dst``, or else the results of parts, which are still to be reduced."""
+    total, width, planes = task.load.dtype, folding.width, count(folding.kept)
+    register = plan.target.vector_bytes // total.itemsize
+    blocks = ceil_div(width * total.itemsize, _BLOCK_BYTES)
+    cycles = cycles_of(task, min(register, width), planes * blocks)
+    # A cached tensor that is wide enough for threads to share its columns needs no parts.
+    fits = task.src.info.nbytes <= plan.machine.l2_bytes
+    most_blocks = ceil_div(width * total.itemsize, _SHARE_BYTES) if fits else blocks
+    folding, task = folding.cut(task, planes * most_blocks)
+    lines, lanes = planes * folding.parts, min(2 * register, 1 << (width - 1).bit_length())
+    if lines < ENOUGH_UNITS and lines % plan.threads:
+        blocks = round_up(blocks, plan.threads)
+    block = min(width, round_up(ceil_div(width, blocks), 2 * lanes))
+    plan.step(
+        f"{task.fold} across rows",
+        reduce_columns,
+        src=task.src,
+        dst=Written(task.dst),
+        load=task.load,
+        finish=task.finish,
+        beats=task.arg_compare.beats if task.arg_compare and task.src.dtype.itemsize == 4 else None,
+        one=total.type(1),
+        totals=Scratch(block + lanes, total),
+        units=Units(lines * ceil_div(width, block), cycles),
+        folding=folding,
+        block=block,
+        lanes=lanes,
+        adds_bytes=sums_plain_bytes(task),
+    )
+    return task.dst
+
+
+def reduce_columns(
+    src: Ptr,
+    dst: Ptr,
+    load: VectorFormula,
+    finish: VectorFormula,
+    beats: VectorFormula | None,
+    one: Scalar,
+    totals: Ptr,
+    units: Span,
+    *,
+    folding: Folding,
+    block: int,
+    lanes: int,
+    adds_bytes: bool,
+) -> None:
+    """A unit is a block of columns, whose totals stay in L1."""
+    kept, folded, width, fold, _, parts = folding
+    combine = folding.combining(one)
+    nothing = Vec.full(identity(fold, load.dtype), load.dtype, lanes)
+
+    def rows_at(x: Ptr, numbers: list[Scalar]) -> list[tuple[Ptr, Scalar]]:
+        return [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
+
+    def fold_rows(rows: list[tuple[Ptr, Scalar]], strip: Strip, total: Vec) -> Vec:
+        entrants = [(row.load(strip), position) for row, position in rows]
+        if beats:
+            leader = Leader(beats, *entrants[0])
+            for entrant in entrants[1:]:
+                leader.challenge(*entrant)
+            entrants = [(leader.element.value, leader.position.value)]
+        # A few rows of bytes add up in 16 bits, where a register holds twice as many.
+        terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in entrants]
+        return combine(combine_all(combine, terms).to(load.dtype), total)
+
+    def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
+        rows = rows_at(x, numbers)
+        for strip in strips(columns, lanes):
+            place = Strip.whole(strip.offset, lanes)
+            totals.store(place, fold_rows(rows, strip, totals.load(place)))
+
+    # The last rows of a whole fold go straight to the output, and a few rows need no totals.
+    last_rows = 0 if parts > 1 else (count(folded) - 1) % _ROWS_AT_ONCE + 1
+    has_totals = last_rows < count(folded)
+    with loop(units) as unit:
+        line, index = coordinates(unit, (0, ceil_div(width, block)))
+        part, output = folding.part_and_rest(line)
+        x, y = (
+            src + offsets(output, kept, 1)[0] + index * block,
+            dst + (line * width + index * block),
+        )
+        begin, end = folding.share(count(folded) - last_rows, part, grain=_ROWS_AT_ONCE)
+        groups = (end - begin) // _ROWS_AT_ONCE
+        for columns in cases(
+            minimum(width - index * block, block), (block, width % block or block)
+        ):
+            if has_totals:
+                with loop(0, columns, lanes) as offset:
+                    totals.store(Strip.whole(offset, lanes), nothing)
+                with loop(groups) as group:
+                    # Rows that are far apart are each a stream that the hardware fetches ahead of.
+                    add_rows(x, columns, [begin + group + n * groups for n in range(_ROWS_AT_ONCE)])
+            if parts > 1:
+                with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
+                    add_rows(x, columns, [row])
+            rows = rows_at(x, [scalar(end + n) for n in range(last_rows)])
+            for strip in strips(columns, lanes):
+                # The identity always takes part, since a sum of negative zeros is +0.
+                total = totals.load(Strip.whole(strip.offset, lanes)) if has_totals else nothing
+                y.store(strip, finish(fold_rows(rows, strip, total) if rows else total))

@@ -1,0 +1,3 @@
+"""The kernels of resizing."""
+
+from . import separable  # noqa: F401

@@ -1,0 +1,85 @@
+"""Programs: some of a plan's steps, encoded as the scheduler reads them."""
+
+import ctypes
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+from opslib._core.arrays import address_of, aligned_zeros
+from opslib._core.pack import TensorView
+from opslib._core.progress import watcher
+from opslib._core.tensor_info import UINT8
+from opslib._errors import OutOfRangeError
+from opslib._lowering.ir.tensors import Buffer
+from opslib._lowering.planning.schedules import Preparation, Schedule
+from .._codegen import Target
+from .._plan import CpuPlan, Step
+from .loader import runtime
+from .runner import encode
+from .scheduler import SHARED
+
+Words: TypeAlias = "array[int]"
+
+
+def address_in(words: Words) -> int:
+    return words.buffer_info()[0]
+
+
+def address_of_bytes(data: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+
+
+class Executable:
+    """A plan with the code of some steps loaded."""
+
+    def __init__(self, plan: CpuPlan, positions: Sequence[int], target: Target) -> None:
+        self.plan = plan
+        self._code = {n: plan.steps[n].routine.load(target) for n in watcher.get()(positions)}
+        self.functions = {n: code.address("step") for n, code in self._code.items()}
+
+    def addresses(self, position: int, step: Step) -> tuple[int, int]:
+        return self.functions[position], address_of_bytes(step.params)
+
+
+class Program:
+    """Runs a schedule. The buffers that have no place in the workspace come with each call."""
+
+    def __init__(self, executable: Executable, schedule: Schedule) -> None:
+        self._plan, self._positions = executable.plan, schedule.positions
+        table: dict[Buffer, int] = {}
+        words = encode(
+            self._plan, schedule, executable.addresses, lambda b: table.setdefault(b, len(table))
+        )
+        self._table, self._words = tuple(table), array("q", words)
+
+    def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int]) -> Words:
+        """The scheduler's record of a run on these addresses."""
+        addresses = (outside[b] if b in outside else slots[str(b.slot)] for b in self._table)
+        return array("q", [address_in(self._words), runtime().pool_address, *addresses])
+
+    def run(self, record: Words, workspace: int, end: int = SHARED) -> None:
+        if failed_step := runtime().run(address_in(record), workspace, 0, end):
+            raise self.error(failed_step)
+
+    def error(self, failed_step: int) -> OutOfRangeError:
+        """The exception for a result of `run_program` that is not zero."""
+        return OutOfRangeError(self._plan.checks[self._positions[failed_step - 1]].message)
+
+
+def prepared_buffers(
+    executable: Executable, preparation: Preparation, constants: Mapping[str, TensorView]
+) -> dict[Buffer, TensorView]:
+    kept, schedule, _ = preparation
+    # Zeroed, so that the gaps in a layout show nothing of this process in an exported file.
+    copies = {b: TensorView.on_host(aligned_zeros((b.nbytes,), UINT8)) for b in kept}
+    for buffer, copy in copies.items():
+        if buffer.slot is not None:
+            ctypes.memmove(copy.address, constants[buffer.slot].address, buffer.nbytes)
+    program = Program(executable, schedule)
+    record = program.call(
+        {slot: tensor.address for slot, tensor in constants.items()},
+        {buffer: copy.address for buffer, copy in copies.items()},
+    )
+    workspace = aligned_zeros((schedule.workspace_size,), UINT8)
+    program.run(record, address_of(workspace))
+    return copies

@@ -1,0 +1,96 @@
+"""The format of a program, and the generated loop that runs its steps.
+
+Python, C entry points and exported objects all use this loop. They differ only in the threads
+that they share a step with.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from typing import TypeVar
+
+from opslib._core.arrays import CACHE_LINE
+from opslib._core.tensor_info import INT64
+from opslib._lowering.ir.tensors import Buffer
+from opslib._lowering.planning.schedules import Schedule
+from .._codegen import Index, Ptr, Scalar, Span, Var, loop, loop_while, when, where
+from .._codegen.system import call_address
+from .._plan import MAX_TENSORS, CpuPlan, Step
+
+T = TypeVar("T")
+
+# A program is an array of 64-bit words: the units of the kernel's window, the number of steps, and
+# a record for each step.
+UNITS, STEP_COUNT, _FIRST_STEP = 0, 1, 2
+StepRecord = IntEnum(
+    "StepRecord",
+    "FUNCTION PARAMS UNITS THREADS CHUNKS SCRATCH SCRATCH_STRIDE TENSOR_COUNT TENSORS",
+    start=0,
+)
+# From `StepRecord.TENSORS` on, each tensor is a base and an offset in bytes. The base is a position
+# in the caller's table of addresses, or one of these.
+_IN_WORKSPACE, _IN_CONSTANTS = -1, -2
+
+# Offers a step, its tensors, its scratch and its units to other threads. True if they ran it.
+Share = Callable[[Ptr, Ptr, Scalar, Span], Scalar]
+
+
+def encode(
+    plan: CpuPlan,
+    schedule: Schedule,
+    addresses: Callable[[int, Step], tuple[T, T]],
+    position_in_table: Callable[[Buffer], int],
+    constants: Mapping[Buffer, int] = {},
+) -> list[T | int]:
+    """``addresses`` gives those of the code and the params of the step at a position."""
+    words: list[T | int] = [plan.units, len(schedule.positions)]
+    for position in schedule.positions:
+        step = plan.steps[position]
+        words += *addresses(position, step), step.units, step.threads, step.chunks
+        words += schedule.offsets[step.scratch], step.scratch.nbytes // step.threads
+        words.append(len(step.tensors))
+        for buffer, start in step.tensors:
+            if buffer in schedule.offsets:
+                words += _IN_WORKSPACE, schedule.offsets[buffer] + start
+            elif buffer in constants:
+                words += _IN_CONSTANTS, constants[buffer] + start
+            else:
+                words += position_in_table(buffer), start
+    return words
+
+
+def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, units: Sequence[Index]) -> Scalar:
+    """Gives the step's result, which is not zero if it failed."""
+    function, params = step[StepRecord.FUNCTION], step[StepRecord.PARAMS]
+    return call_address(function, params, tensors, scratch, *units, result=INT64)
+
+
+def run_program(
+    program: Ptr, *, table: Ptr, constants: Index, workspace: Scalar, window: Span, share: Share
+) -> Scalar:
+    """Gives zero, or the number of the step that failed, counted from one.
+
+    A window that is only a part applies to the last step. The steps before it pack weights.
+    """
+    workspace = workspace + (CACHE_LINE - 1) & -CACHE_LINE
+    tensors, position = Ptr.on_stack(INT64, MAX_TENSORS), Var(_FIRST_STEP)
+    started, failure = Var(0), Var(0)
+    with loop_while(lambda: (started.value < program[STEP_COUNT]) & failure.value.eq(0)):
+        step = program + position.value
+        count = step[StepRecord.TENSOR_COUNT]
+        position.value += 2 * count + StepRecord.TENSORS
+        started.value += 1
+        with loop(count) as index:
+            base, offset = (step[2 * index + (StepRecord.TENSORS + n)] for n in (0, 1))
+            start = Var(where(base.eq(_IN_WORKSPACE), workspace, constants))
+            with when(base >= 0):
+                start.value = table[base]
+            tensors[index] = start.value + offset
+        is_last = started.value.eq(program[STEP_COUNT])
+        is_part = is_last & (window.end - window.begin < program[UNITS])
+        units = Span(
+            where(is_part, window.begin, 0), where(is_part, window.end, step[StepRecord.UNITS])
+        )
+        scratch = workspace + step[StepRecord.SCRATCH]
+        with when(~share(step, tensors, scratch, units)):
+            failure.value = run_units(step, tensors, scratch, units)
+    return where(failure.value.eq(0), 0, started.value)

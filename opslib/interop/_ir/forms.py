@@ -1,0 +1,153 @@
+"""Short forms of the operators, for importers and passes. They leave out what changes nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opslib import ops
+from opslib._core.tensor_info import INT64, UINT64, OutputInfo, QuantizationInfo
+from opslib._errors import ModelError
+from .values import Operand, Value, apply, apply_all, constant, like
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+# Lets plain integers through an operator that takes only quantized ones.
+AS_STORED = QuantizationInfo(1)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    x = x.made_by(ops.Reshape).get("src", x)
+    result = apply(ops.Reshape(shape), x)
+    return x if result.shape == x.shape else result
+
+
+def squeeze(x: Value, axes: Sequence[int] | None) -> Value:
+    """Drops ``axes``, or else all those of size one."""
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = ones if axes is None else [axis_in(axis, x.ndim) for axis in axes]
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """``axes`` are positions in the result."""
+    rank, sizes = x.ndim + len(axes), iter(x.shape)
+    added = {axis_in(axis, rank) for axis in axes}
+    return reshape(x, [1 if axis in added else next(sizes, 1) for axis in range(rank)])
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along an axis of a tensor."""
+    return reshape(x, [x.info.size] + [1] * (rank - 1 - axis_in(axis, rank)))
+
+
+def permute(x: Value, order: Sequence[int]) -> Value:
+    return x if list(order) == list(range(x.ndim)) else apply(ops.Permute(order), x)
+
+
+def sliced(x: Value, slices: dict[int, slice]) -> Value:
+    """``slices`` are by axis."""
+    given = {axis_in(axis, x.ndim): part for axis, part in slices.items()}
+    op = ops.Slice([given.get(axis, slice(None)) for axis in range(x.ndim)])
+    return x if op._ranges(x.info) == [*map(range, x.shape)] else apply(op, x)
+
+
+def concat(parts: Sequence[Value], axis: int, dst: OutputInfo | None = None) -> Value:
+    sources = {f"src{n}": part for n, part in enumerate(parts)}
+    return apply(ops.Concat(axis, count=len(parts)), **sources, dst=dst)
+
+
+def split(x: Value, parts: int | Sequence[int], axis: int) -> list[Value]:
+    return apply_all(ops.Split(parts, axis=axis), src=x)
+
+
+def activate(function: Any, x: Value, **settings: float) -> Value:
+    return apply(ops.Activation(function, **settings), x)
+
+
+def compare(relation: Any, lhs: Value, rhs: Operand) -> Value:
+    return apply(ops.Compare(relation), lhs=lhs, rhs=like(rhs, lhs))
+
+
+def select(condition: Value, then: Value, otherwise: Operand) -> Value:
+    return apply(ops.Select(), condition=condition, lhs=then, rhs=like(otherwise, then))
+
+
+def combine_all(kind: str, operands: Sequence[Value]) -> Value:
+    return reduce(lambda total, operand: total.combined(kind, operand), operands)
+
+
+def filled(shape: Sequence[int], element: Value) -> Value:
+    return apply(ops.BroadcastTo(shape), reshape(element, ()))
+
+
+def repeated(vector: Value, times: int) -> Value:
+    """Each element that many times."""
+    return reshape(apply(ops.Tile((1, times)), reshape(vector, (-1, 1))), (-1,))
+
+
+def counting(start: Value, limit: Value, step: Value) -> Value:
+    first, end, gap = (reshape(x, ()).data.item() for x in (start, limit, step))
+    if not gap or not abs((end - first) / gap) < 2**40:
+        raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
+    count = -((first - end) // gap) if start.dtype.kind != "f" else math.ceil((end - first) / gap)
+    return constant(first + gap * np.arange(max(count, 0)), start.dtype)
+
+
+def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Value:
+    classes = along(constant(np.arange(depth), indices.dtype), axis, indices.ndim + 1)
+    return select(compare("equal", unsqueeze(indices, [axis]), classes), on, off)
+
+
+def cast(x: Value, dtype: DTypeLike) -> Value:
+    """Saturating, as opslib's own."""
+    return x if x.dtype == dtype else apply(ops.Cast(dtype), x)
+
+
+def wrapping_cast(x: Value, dtype: DTypeLike) -> Value:
+    """As in C: between integer types, bits that do not fit are dropped."""
+    target = np.dtype(dtype)
+    if x.dtype.kind not in "iu" or target.kind not in "iu" or np.can_cast(x.dtype, target):
+        return cast(x, target)
+    wide, top = cast(x, INT64 if x.dtype.kind == "i" else UINT64), 8 * target.itemsize - 1
+    top_bit = cast(wide.combined("shift_right", top).combined("and", 1), target)
+    lower_bits = cast(wide.combined("and", 2**top - 1), target)
+    return lower_bits.combined("or", top_bit.combined("shift_left", top))
+
+
+def quantized_as(x: Value, quantization: QuantizationInfo | None) -> Value:
+    """The same stored integers, with another meaning."""
+    if (origin := x.made_by(ops.Cast).get("src")) and origin.dtype == x.dtype:
+        x = origin
+    if x.info.quantization == quantization:
+        return x
+    return apply(ops.Cast(x.dtype), x, dst=OutputInfo(x.dtype, quantization))
+
+
+def as_planes(weights: Value) -> Value:
+    """Those of a convolution over rows become one cell high."""
+    return unsqueeze(weights, [2]) if weights.ndim == 3 else weights
+
+
+def filters_first(planes: Value, groups: int) -> Value:
+    """A transposed convolution's weights, from (channels, filters of a group, *taps) to OHWI."""
+    channels, each, *taps = planes.shape
+    by_group = permute(reshape(planes, (groups, -1, each, *taps)), (0, 2, 3, 4, 1))
+    return reshape(by_group, (groups * each, *taps, channels // groups))
+
+
+def through_nhwc(layer: Callable[[Value], Value], x: Value) -> Value:
+    """Applies an NHWC layer to channels-first images, or to rows as images one cell high."""
+    if x.ndim == 3:
+        return squeeze(through_nhwc(layer, unsqueeze(x, [2])), [2])
+    if x.ndim != 4:
+        raise ModelError(f"only one or two spatial axes are supported, got the shape {x.shape}")
+    return permute(layer(permute(x, TO_NHWC)), TO_NCHW)

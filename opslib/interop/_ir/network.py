@@ -1,0 +1,82 @@
+"""From values to a graph, with a name for each tensor."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.operator import Infos, name_of
+from opslib.ops.graph import RESERVED
+from .values import Value, in_order, request_for
+
+
+class Constants(Mapping[str, Array]):
+    """Worked out from the model's own weights whenever they are read, to keep no second copy."""
+
+    def __init__(self, values: dict[str, Value]) -> None:
+        self._values = values
+
+    def __getitem__(self, slot: str) -> Array:
+        array = np.require(self._values[slot].data, requirements=["C", "A"]).view()
+        array.flags.writeable = False
+        return array
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class Network(NamedTuple):
+    graph: ops.Graph
+    constants: Constants
+    # Of the graph's input slots, constants included.
+    infos: Infos
+    # The slot of each of the model's inputs. One that no output needs is not in the graph.
+    inputs: tuple[str, ...]
+
+
+def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Network:
+    taken = set(RESERVED)
+    serial = count(1)
+
+    def unique(wanted: str) -> str:
+        name = wanted if wanted and wanted not in taken else unique(f"{wanted}#{next(serial)}")
+        taken.add(name)
+        return name
+
+    wires = {value: unique(value.node.name) for value in inputs}
+    slots = [unique(name) for name in names]
+    for slot, value in zip(slots, outputs, strict=True):
+        if not value.is_constant:
+            wires.setdefault(value, slot)
+
+    constants, nodes = {}, []
+
+    def wire(value: Value, fallback: str) -> str:
+        if value not in wires:
+            wires[value] = unique(value.node.name or fallback)
+            if value.is_constant:
+                constants[wires[value]] = value
+        return wires[value]
+
+    for node in in_order(outputs, into=lambda node: not node.is_constant):
+        if node.op is not None and not node.is_constant:
+            written = {
+                x.slot: (wire(x, name_of(node.op)), request_for(x.info)) for x in node.outputs
+            }
+            layer = wires[node.outputs[0]]
+            read = {slot: wire(x, f"{layer}.{slot}") for slot, x in node.inputs.items()}
+            nodes.append(ops.Node(node.op, **read, **written))
+    for slot, value in zip(slots, outputs, strict=True):
+        if wire(value, "constant") != slot:
+            nodes.append(ops.Node(ops.Reshape(value.shape), src=wires[value], dst=slot))
+
+    graph = ops.Graph(nodes, outputs=slots)
+    by_name = {name: value.info for value, name in wires.items()}
+    infos = {slot: by_name[slot] for slot in graph._slots.inputs}
+    return Network(graph, Constants(constants), infos, tuple(wires[value] for value in inputs))

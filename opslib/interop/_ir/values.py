@@ -1,0 +1,157 @@
+"""A model on its way to a graph: tensors that know their info and what computes them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from opslib import ops
+from opslib._core.arrays import Array
+from opslib._core.operator import Infos, Operator, resolve
+from opslib._core.tensor_info import DType, OutputInfo, QuantizationInfo, TensorInfo
+from opslib._errors import ModelError, as_out_of_memory
+from opslib.reference._run import evaluate
+
+
+@dataclass(eq=False)
+class Node:
+    """An operator applied to values. With no operator, it is an input or a stored constant."""
+
+    op: Operator | None
+    inputs: dict[str, "Value"]
+    infos: Infos
+    is_constant: bool
+    name: str = ""
+    results: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list["Value"]:
+        return [Value(self, slot) for slot in self.infos if slot not in self.inputs]
+
+
+class NotConstantError(ModelError):
+    def __init__(self, value: "Value") -> None:
+        super().__init__("an operand that decides a shape or a setting depends on the inputs' data")
+        self.value = value
+
+
+@dataclass(frozen=True)
+class Value:
+    node: Node
+    slot: str = "dst"
+
+    @property
+    def info(self) -> TensorInfo:
+        return self.node.infos[self.slot]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.info.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.info.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        return self.node.is_constant
+
+    @property
+    def data(self) -> Array:
+        """A constant's elements. They are worked out only now, so passes can see their origin."""
+        if not self.is_constant:
+            raise NotConstantError(self)
+        results: dict[Node, Mapping[str, Array]] = {}
+        for node in in_order([self], into=lambda node: not node.results):
+            if node.op is not None and not node.results:
+                inputs = {slot: results[x.node][x.slot] for slot, x in node.inputs.items()}
+                with as_out_of_memory("a constant of the model"):
+                    results[node] = evaluate(node.op, node.infos, inputs)
+                # Shapes are asked for again and again. Weights are too large to keep twice.
+                if all(array.size <= 4096 for array in results[node].values()):
+                    node.results = results[node]
+            results.setdefault(node, node.results)
+        return results[self.node][self.slot]
+
+    def made_by(self, family: Any, **parameters: object) -> dict[str, "Value"]:
+        """The inputs of its operator, if that is of this class and has these parameters."""
+        op = self.node.op
+        matches = isinstance(op, family) and all(getattr(op, k) == v for k, v in parameters.items())
+        return self.node.inputs if matches else {}
+
+    def combined(self, kind: Any, other: "Operand") -> "Value":
+        return apply(ops.Binary(kind), lhs=self, rhs=like(other, self))
+
+    def __add__(self, other: "Operand") -> "Value":
+        return self.combined("add", other)
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self.combined("sub", other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return self.combined("mul", other)
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        return self.combined("div", other)
+
+
+Operand = Value | Array | float
+
+
+def placeholder(name: str, info: TensorInfo) -> Value:
+    return Value(Node(None, {}, {"dst": info}, is_constant=False, name=name))
+
+
+def constant(
+    data: ArrayLike, dtype: DTypeLike | None = None, quantization: QuantizationInfo | None = None
+) -> Value:
+    array = np.asarray(data, dtype)
+    info = TensorInfo(array.shape, array.dtype, quantization)
+    return Value(Node(None, {}, {"dst": info}, is_constant=True, results={"dst": array}))
+
+
+def like(operand: Operand, model: Value) -> Value:
+    """Numbers take the dtype of the value that they meet."""
+    return operand if isinstance(operand, Value) else constant(operand, model.dtype)
+
+
+def apply_all(op: Operator, /, **slots: Value | OutputInfo | None) -> list[Value]:
+    inputs = {slot: x for slot, x in slots.items() if isinstance(x, Value)}
+    infos = resolve(op, {slot: x.info if isinstance(x, Value) else x for slot, x in slots.items()})
+    return Node(op, inputs, infos, all(x.is_constant for x in inputs.values())).outputs
+
+
+def apply(op: Operator, src: Value | None = None, /, **slots: Value | OutputInfo | None) -> Value:
+    (result,) = apply_all(op, **(slots if src is None else {"src": src, **slots}))
+    return result
+
+
+def assign_name(value: Value, name: str) -> None:
+    """Names what computes the value, back to what has a name already."""
+    for node in in_order([value], into=lambda node: not node.name and not node.is_constant):
+        node.name = node.name or name
+
+
+def request_for(info: TensorInfo) -> OutputInfo:
+    return OutputInfo(info.dtype, info.quantization)
+
+
+def in_order(
+    values: Iterable[Value], into: Callable[[Node], bool] = lambda node: True
+) -> list[Node]:
+    """The nodes behind some values, each after its inputs. Only those of ``into`` are visited."""
+    done: dict[Node, None] = {}
+    stack = [(value.node, False) for value in reversed(list(values))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready or not into(node):
+            done[node] = None
+        elif node not in done:
+            stack += [(node, True), *((x.node, False) for x in reversed(node.inputs.values()))]
+    return list(done)

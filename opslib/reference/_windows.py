@@ -1,0 +1,35 @@
+"""Sliding windows, one tap at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opslib._core.arrays import Array
+from opslib.ops._checks import channels_last, in_layout
+from opslib.ops._sliding import Axis
+
+
+def to_nhwc(x: Array, layout: str) -> Array:
+    return x.transpose(channels_last(range(4), layout))
+
+
+def from_nhwc(x: Array, layout: str) -> Array:
+    return x.transpose(in_layout(range(4), layout))
+
+
+def positions(axis: Axis, tap: int) -> Array:
+    """The cell that one tap reads for each output."""
+    return np.arange(axis.outputs) * axis.stride - axis.before + tap * axis.dilation
+
+
+def taps(x: Array, rows: Axis, columns: Axis) -> Iterator[tuple[int, int, Array]]:
+    """For each tap of the window, what it reads of NHWC ``x`` for all the outputs."""
+
+    def index(axis: Axis, tap: int) -> Array:
+        cells = positions(axis, tap)
+        return np.where((cells >= 0) & (cells < axis.size), cells, axis.size)
+
+    fringed = np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
+    for u in range(rows.taps):
+        for v in range(columns.taps):
+            yield u, v, fringed[:, index(rows, u)[:, None], index(columns, v)]

@@ -1,0 +1,73 @@
+"""Parameters that several operators share."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+from hypothesis import strategies as st
+
+from opslib import ops, reference
+from opslib._core.arrays import Array
+from opslib._core.tensor_info import BYTES, DType, OutputInfo, QuantizationInfo, TensorInfo
+from opslib.ops._checks import Layout
+from opslib.ops.elementwise import PARAMETERS, Function
+from .._strategies import quantizations, rarely, shapes, tensor_infos
+
+layouts = st.sampled_from(get_args(Layout))
+
+
+# Steps, poles and waves turn the last bit of their argument into any number of quantized steps.
+_TOUCHY = ("floor", "ceil", "round", "sign", "reciprocal", "rsqrt", "log", "log1p", "sin", "cos")
+
+
+@st.composite
+def activations(draw: st.DrawFn, without: Sequence[str] = ()) -> ops.Activation:
+    function = draw(st.sampled_from([name for name in get_args(Function) if name not in without]))
+    values = st.sampled_from([1.0, 0.5, 0.2, 3.0, -1.5])
+    settings = {name: draw(values) for name in PARAMETERS.get(function, ()) if draw(st.booleans())}
+    if settings.get("min", -np.inf) > settings.get("max", np.inf):
+        settings = {"min": settings["max"], "max": settings["min"]}
+    return ops.Activation(function, **settings)
+
+
+fused_clamps: st.SearchStrategy[Any] = st.sampled_from([None, "relu", "relu6"])
+fused_activations: st.SearchStrategy[Any] = st.one_of(fused_clamps, activations(without=_TOUCHY))
+
+
+def numeric(draw: st.DrawFn, dtype: DType, shape: Any = None) -> TensorInfo:
+    """An info that is quantized if its dtype can be."""
+    return draw(tensor_infos([dtype], shape, quantized=True))
+
+
+def requantized(draw: st.DrawFn, src: TensorInfo, *, required: bool = False) -> OutputInfo:
+    """A request for an output of ``src``'s kind, often with another quantization."""
+    if src.quantization is None or not (required or draw(st.booleans())):
+        return OutputInfo()
+    dtype = draw(st.sampled_from([src.dtype, src.dtype, *BYTES]))
+    return OutputInfo(dtype, draw(quantizations(dtype)))
+
+
+def spanning(
+    draw: st.DrawFn, op: ops.Operator, inputs: dict[str, Array], **infos: Any
+) -> OutputInfo:
+    """An 8-bit output that takes in most results, so that a case does not merely saturate."""
+    dtype = draw(st.sampled_from(BYTES))
+    coarse = OutputInfo("int32")
+    sums = reference.run(op, inputs, **infos, dst=coarse)["dst"].astype(np.float64)
+    first, second = (infos[slot].quantization for slot in op._slots.inputs[:2])
+    typical = np.abs(sums).mean() * first.scale * np.mean(second.scale) if sums.size else 0
+    scale = (typical or 1) / draw(st.sampled_from([32, 100, 4, 1000]))
+    zero_point = draw(quantizations(dtype)).zero_point
+    return OutputInfo(dtype, QuantizationInfo(scale, zero_point))
+
+
+def line_shape(draw: st.DrawFn, min_rank: int) -> tuple[int, ...]:
+    return draw(shapes(min_rank, 5, most=100_000 if rarely(draw) else 6000))
+
+
+def any_axis(draw: st.DrawFn, rank: int) -> int:
+    return draw(st.one_of(st.just(-1), st.integers(-rank, rank - 1)))
+
+
+def image_count(draw: st.DrawFn) -> int:
+    return 0 if rarely(draw) and draw(st.booleans()) else draw(st.integers(1, 2))

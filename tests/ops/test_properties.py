@@ -1,0 +1,64 @@
+"""The public property suite, on every operator and every target that this machine can run."""
+
+import pytest
+from hypothesis import settings
+
+from opslib import cl, cpu, ops, testing
+from opslib.testing._case import STRATEGIES
+
+GROUPS = {
+    "float32": ["float32"],
+    "8-bit": ["uint8", "int8"],
+    "other": [
+        "float16",
+        "float64",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "int64",
+        "uint64",
+        "bool",
+        "complex64",
+        "complex128",
+    ],
+}
+
+
+each_family = pytest.mark.parametrize(
+    ("operator", "dtypes"),
+    [
+        pytest.param(operator, dtypes, id=f"{operator.__name__}-{group}")
+        for operator, family in STRATEGIES.items()
+        for group, dtypes in GROUPS.items()
+        if any(dtype.name in dtypes for dtype in family.dtypes)
+    ],
+)
+
+
+@pytest.mark.usefixtures("eager_threads")
+@pytest.mark.parametrize("target", cpu.targets())
+@each_family
+def test_cpu(operator, dtypes, target):
+    first, *twins = (cpu.Backend(threads=threads, target=target) for threads in (1, 2, 5))
+    # The lesser targets share one allowance, so that a CPU with many takes no longer.
+    sharers = 1 if target == cpu.targets()[-1] else len(cpu.targets()) - 1
+    examples = settings().max_examples // sharers
+    testing.check_backend(first, operator, dtypes=dtypes, twins=twins, examples=examples)
+
+
+@each_family
+def test_cl(operator, dtypes, cl_backend):
+    # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
+    examples = settings().max_examples // 4
+    testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("dtypes", [["float16"], ["int8", "uint8"]], ids=str)
+@pytest.mark.parametrize(
+    "operator", [ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul]
+)
+def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_cores):
+    backend = cl.Backend(queue=tensor_cores.queue, portable=portable)
+    testing.check_backend(backend, operator, dtypes=dtypes)

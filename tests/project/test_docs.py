@@ -1,0 +1,142 @@
+"""The manual says what the code does."""
+
+import re
+
+import pytest
+
+from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops
+from ..support.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
+def test_the_code_on_a_page_runs(page, request):
+    if "cl.Backend(" in page.read_text():
+        request.getfixturevalue("cl_backend")
+    namespace = {"__name__": page.stem}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+        exec(compile(block, page.name, "exec"), namespace)
+    assert len(namespace) > 2
+
+
+COLUMNS = {
+    "float32": [("float32", None)],
+    "float16": [("float16", None)],
+    "uint8 q, int8 q": [("uint8", QuantizationInfo(0.125)), ("int8", QuantizationInfo(0.125))],
+    "int16 q": [("int16", QuantizationInfo(0.125))],
+    "uint16 q": [("uint16", QuantizationInfo(0.125))],
+    "int32": [("int32", None)],
+    "bool": [("bool", None)],
+    "int64": [("int64", None)],
+    "float64": [("float64", None)],
+}
+
+# For each operator, some forms and the shapes of its inputs. One form must take the type.
+IMAGE = (1, 2, 2, 4)
+SAMPLES = [
+    ([ops.Activation("relu")], {"src": IMAGE}),
+    ([ops.Binary("add"), ops.Binary("and")], {"lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.BoxNms()], {"scores": (3, 1), "boxes": (3, 4)}),
+    ([ops.BoxTransform()], {"boxes": (3, 4), "deltas": (3, 4)}),
+    ([ops.Cast("int8")], {"src": IMAGE}),
+    ([ops.ComputeAnchors(2)], {"src": (3, 4)}),
+    ([ops.Conv2d()], {"src": IMAGE, "weights": IMAGE}),
+    ([ops.Dequantize()], {"src": IMAGE}),
+    ([ops.Flatten()], {"src": IMAGE}),
+    ([ops.FullyConnected()], {"src": (3, 4), "weights": (3, 4)}),
+    (
+        [ops.GenerateProposals()],
+        {"scores": (1, 2, 2, 1), "deltas": IMAGE, "anchors": (1, 4), "image_sizes": (1, 2)},
+    ),
+    ([ops.MatMul()], {"lhs": (4, 4), "rhs": (4, 4)}),
+    ([ops.Pad([(1, 1)])], {"src": (3,)}),
+    ([ops.Permute([1, 0])], {"src": (3, 4)}),
+    ([ops.Pool2d("avg")], {"src": IMAGE}),
+    ([ops.Quantize()], {"src": IMAGE}),
+    ([ops.Reduce("sum"), ops.Reduce("any")], {"src": IMAGE}),
+    ([ops.Reshape(-1)], {"src": IMAGE}),
+    ([ops.RoiAlign(2)], {"src": IMAGE, "rois": (3, 5)}),
+    ([ops.Softmax()], {"src": IMAGE}),
+    ([ops.BatchNorm()], {"src": IMAGE, "mean": (4,), "variance": (4,)}),
+    ([ops.BroadcastTo(IMAGE)], {"src": IMAGE}),
+    ([ops.Compare("less")], {"lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.Concat()], {"src0": IMAGE, "src1": IMAGE}),
+    ([ops.ConvTranspose2d()], {"src": IMAGE, "weights": IMAGE}),
+    ([ops.CumSum()], {"src": IMAGE}),
+    ([ops.DepthToSpace(2)], {"src": IMAGE}),
+    ([ops.DetectionPostprocess()], {"scores": (1, 3, 2), "deltas": (1, 3, 4), "anchors": (3, 4)}),
+    ([ops.Gather()], {"src": IMAGE, "indices": (3,)}),
+    ([ops.GatherElements()], {"src": IMAGE, "indices": IMAGE}),
+    ([ops.GatherNd()], {"src": IMAGE, "indices": (3,)}),
+    ([ops.GroupNorm()], {"src": IMAGE}),
+    ([ops.L2Normalize()], {"src": IMAGE}),
+    ([ops.LayerNorm()], {"src": IMAGE}),
+    ([ops.LocalResponseNorm(3)], {"src": IMAGE}),
+    ([ops.Resize(3), ops.Resize(3, mode="nearest")], {"src": IMAGE}),
+    ([ops.RoiPool(2)], {"src": IMAGE, "rois": (3, 5)}),
+    ([ops.Select()], {"condition": IMAGE, "lhs": IMAGE, "rhs": IMAGE}),
+    ([ops.Slice([])], {"src": IMAGE}),
+    ([ops.SpaceToDepth(2)], {"src": IMAGE}),
+    ([ops.Split(1)], {"src": IMAGE}),
+    ([ops.Tile([2])], {"src": (3,)}),
+    ([ops.TopK(1)], {"src": IMAGE}),
+]
+OWN_TYPES = {"condition": "bool", "indices": "int32"}
+# In a quantized operator, these have a type of their own.
+BOX_TYPES = {
+    "boxes": "uint16",
+    "rois": "uint16",
+    "image_sizes": "uint16",
+    "deltas": "uint8",
+    "anchors": "int16",
+}
+
+
+def accepts(backend, forms, shapes, dtype, quantization):
+    infos = {slot: TensorInfo(shape, dtype, quantization) for slot, shape in shapes.items()}
+    infos |= {
+        slot: TensorInfo(shapes[slot], own) for slot, own in OWN_TYPES.items() if slot in shapes
+    }
+    others = {
+        slot: TensorInfo(shapes[slot], BOX_TYPES[slot], quantization)
+        for slot in list(shapes)[1:]
+        if quantization and slot in BOX_TYPES
+    }
+    requested = {"dst": OutputInfo("int8", QuantizationInfo(1))}
+    attempts = (
+        infos,
+        infos | requested,
+        infos | others,
+        infos | others | {"deltas": infos.get("deltas")},
+    )
+    return any(backend.validate(op, **attempt) for op in forms for attempt in attempts)
+
+
+def type_table(backends):
+    rows = [["Operator", *COLUMNS], ["---"] * (len(COLUMNS) + 1)]
+    for forms, shapes in sorted(SAMPLES, key=lambda sample: type(sample[0][0]).__name__):
+        cells = [
+            ", ".join(
+                name
+                for name, backend in backends.items()
+                if all(accepts(backend, forms, shapes, *kind) for kind in column)
+            )
+            for column in COLUMNS.values()
+        ]
+        rows.append([f"`{type(forms[0]).__name__}`", *cells])
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def test_the_table_of_types_has_every_operator():
+    listed = {type(forms[0]).__name__ for forms, _ in SAMPLES}
+    assert listed == set(ops.__all__) - {"Graph", "GraphBuilder", "Node", "Operator"}
+
+
+def test_the_table_of_types_is_true(cl_backend):
+    page = (ROOT / "docs/operators.md").read_text()
+    assert page.partition("<!-- types -->\n")[2].partition("<!-- /types -->")[0] == type_table(
+        {"cpu": cpu, "cl": cl_backend}
+    )
