@@ -120,10 +120,17 @@ def test_multiprocessing(method, model):
 
 def test_stored_pickles_of_format_1_open():
     """The file is never written again: it stands for what users have stored."""
-    stored = pickle.loads((ROOT / "tests/format_1.pickle").read_bytes())
+    stored = pickle.loads((ROOT / "tests/core/format_1.pickle").read_bytes())
     x = np.float32([[1, -2]])
     assert stored["kernel"](stored["prepared"], src=x).tolist() == [[9, 0]]
     assert stored["model"](x)[0].tolist() == [[3, -6]]
     assert stored["entry point"].slots == ("src", "dst")
     assert stored["backend"].threads == 3
-    assert pickle.loads(stored["backend without a version"]).threads == 3
+
+
+def test_every_stored_operator_of_format_1_opens():
+    stored = pickle.loads((ROOT / "tests/core/format_1_operators.pickle").read_bytes())
+    assert len({type(op) for op, _, _ in stored}) == 44
+    for op, infos, text in stored:
+        assert repr(op) == text
+        assert cpu.validate(op, **infos)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose
 
-from opslib import PackError, QuantizationInfo, TensorInfo, cpu, ops
+from opslib import PackError, QuantizationInfo, TensorInfo, __version__, cpu, ops
 from opslib._cli import main
 from opslib._cli.binding import _fitted
 from opslib.interop._source import Port
@@ -172,3 +172,9 @@ def test_a_rate_counts_only_what_is_read(op, others, cells_read):
     (layer,) = kernel._executable.plan.layers
     other_bytes = sum(info.nbytes for slot, info in kernel.infos.items() if slot != "x")
     assert layer.nbytes - other_bytes == cells_read * 16
+
+
+def test_the_version_is_that_of_the_package(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("--version")
+    assert capsys.readouterr().out == f"opslib {__version__}\n"

@@ -1,11 +1,12 @@
 """The manual says what the code does."""
 
 import re
+import shutil
 
 import pytest
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops
-from ..support.helpers import ROOT
+from ..support.helpers import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -140,3 +141,41 @@ def test_the_table_of_types_is_true(cl_backend):
     assert page.partition("<!-- types -->\n")[2].partition("<!-- /types -->")[0] == type_table(
         {"cpu": cpu, "cl": cl_backend}
     )
+
+
+@pytest.mark.slow
+def test_the_worked_example_adds_an_operator_in_four_files(tmp_path, cl_backend):
+    shutil.copytree(ROOT / "opslib", tmp_path / "opslib")
+    blocks = re.findall(
+        r"```py\n# (\S+)\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL
+    )
+    assert len(blocks) == 4
+    for name, code in blocks:
+        text = (tmp_path / name).read_text().replace("__all__ = [", '__all__ = ["Threshold", ')
+        (tmp_path / name).write_text(f"{text}\n\n{code}")
+    code = """
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        import numpy as np
+        from opslib import TensorInfo, cl, cpu, ops, testing
+
+        x = np.float32([0, 1, 2])
+        for backend in (cpu, cl):
+            testing.check_backend(backend, ops.Threshold, examples=4)
+            print(backend.configure(ops.Threshold(1, value=7), src=TensorInfo.of(x))(src=x))
+    """
+    assert python(code, tmp_path) == "[7. 7. 2.]\n" * 2
+
+
+def test_the_manual_names_only_files_that_exist():
+    files = "\n".join(
+        str(x) + "/" * x.is_dir()
+        for top in ("opslib", "tests", "examples", "benchmarks")
+        for x in (ROOT / top).rglob("*")
+    )
+    for page in PAGES:
+        text = page.read_text()
+        for path in re.findall(r"`([\w/]+\.py|\w+/[\w/]+/)`", text):
+            assert f"/{path}" in files, f"{page.name}: {path}"
+        for link in re.findall(r"\]\(([\w./]+)(?:#[\w-]+)?\)", text):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"

@@ -1,6 +1,6 @@
 """Every public name and signature. A line of public_api.txt may gain a default, but never go.
 
-``python -m tests.test_public_api > tests/public_api.txt`` writes that file.
+``python -m tests.project.test_public_api > tests/project/public_api.txt`` writes that file.
 """
 
 import dataclasses
@@ -55,7 +55,7 @@ def commands():
 
 
 def test_the_public_surface_is_as_pinned():
-    assert [*library(), *commands()] == (ROOT / "tests/public_api.txt").read_text().splitlines()
+    assert [*library(), *commands()] == (ROOT / "tests/project/public_api.txt").read_text().splitlines()
 
 
 @pytest.mark.parametrize("module", MODULES)
