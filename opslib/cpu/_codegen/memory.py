@@ -25,6 +25,11 @@ class Strip(NamedTuple):
     def whole(offset: Index, lanes: int) -> "Strip":
         return Strip(offset, lanes, lanes)
 
+    @staticmethod
+    def nth(number: Index, lanes: int) -> "Strip":
+        """The vector of that number in an array of whole vectors."""
+        return Strip(number * lanes, lanes, lanes)
+
     def masked(self, value: Vec, fill: Operand) -> Vec:
         """``value`` with ``fill`` in the lanes beyond the strip."""
         return value if self.length == self.lanes else where(self.mask(), value, fill)

@@ -39,7 +39,7 @@ from .movement.copy import copy_run
 
 _LOWEST_RANK = -(2**31)
 # With fewer elements than this for each one that is wanted, too many would pass the sieve.
-_WORTH_SIFTING = 16
+_WORTH_FILTERING = 16
 _BLOCKS_AT_ONCE = 4
 # What the histograms of a selection and a sort cost however few the entries, in visits of one.
 _HISTOGRAM_VISITS = 10_000
@@ -54,7 +54,7 @@ def plan_ranking(plan: CpuPlan, task: Ranking) -> None:
     (rows, width), wanted = task.src.shape, task.dst.shape[1]
     lanes = plan.target.lanes
     groups = round_up(wanted, lanes)
-    sifts = width >= _WORTH_SIFTING * groups
+    filters = width >= _WORTH_FILTERING * groups
     plan.step(
         "ranking",
         rank_rows,
@@ -64,9 +64,9 @@ def plan_ranking(plan: CpuPlan, task: Ranking) -> None:
         wanted=wanted,
         entries=Scratch(width + lanes, UINT64),
         spare=Scratch(groups, UINT64),
-        rows=Units(rows, rows * (width * (6 / lanes if sifts else 6) + 50 * wanted)),
+        rows=Units(rows, rows * (width * (6 / lanes if filters else 6) + 50 * wanted)),
         width=width,
-        sifts=sifts,
+        filters=filters,
     )
 
 
@@ -80,16 +80,16 @@ def rank_rows(
     rows: Span,
     *,
     width: int,
-    sifts: bool,
+    filters: bool,
 ) -> None:
     with loop(rows) as row:
 
         def ranks(strip: Strip) -> Vec:
             return load((src + row * width).load(strip))
 
-        if sifts:
-            bar = _rank_reached(ranks, width, wanted, spare.as_type(INT32))
-            listed = _sift(ranks, width, wanted, bar, entries)
+        if filters:
+            threshold = _threshold(ranks, width, wanted, spare.as_type(INT32))
+            listed = _filter(ranks, width, wanted, threshold, entries)
         else:
             listed = scalar(width)
             for strip in strips(width):
@@ -106,7 +106,7 @@ def rank_rows(
                 out[index] = position_of(entries[index]).to(INT32)
 
 
-def _rank_reached(ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, peaks: Ptr) -> Scalar:
+def _threshold(ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, peaks: Ptr) -> Scalar:
     """A rank that ``wanted`` elements reach, and few more: the least of so many groups' peaks.
 
     The groups are interleaved, so that a trend along the row leaves none of them behind.
@@ -127,11 +127,11 @@ def _rank_reached(ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, pea
     return least.value.fold(minimum)
 
 
-def _sift(
-    ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, bar: Scalar, entries: Ptr
+def _filter(
+    ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, threshold: Scalar, entries: Ptr
 ) -> Scalar:
     """Lists the elements that reach ``bar``, and gives their count."""
-    listed, least = Var(0), Var(bar.broadcast(current_target().lanes))
+    listed, least = Var(0), Var(threshold.broadcast(current_target().lanes))
     for strip in strips(width):
         rank = ranks(strip)
         passing = strip.masked(rank >= least.value, False).lane_mask()
@@ -141,7 +141,7 @@ def _sift(
                 entries[listed.value] = candidates.part(lane, 1)
                 listed.value += passing >> lane & 1
             # Once enough are listed, a later one that only equals the bar would lose to them all.
-            least.value = where(listed.value < wanted, bar, minimum(bar, 2**31 - 2) + 1)
+            least.value = where(listed.value < wanted, threshold, minimum(threshold, 2**31 - 2) + 1)
     return listed.value
 
 
@@ -180,6 +180,7 @@ def plan_gather(plan: CpuPlan, task: Gather) -> None:
     *outer, inner = walk or [Dim(1, (0, 0))]
     # Rows that fit a lane are fetched a vector at a time, if their indices follow each other.
     fit_lanes = width * word.itemsize in (1, 2, 4, 8) and inner.strides[1] == len(axes)
+    cycles = 2 * count(walk) + task.dst.info.nbytes / plan.machine.copy_bandwidth
     plan.step(
         "gather",
         gather_rows,
@@ -188,9 +189,7 @@ def plan_gather(plan: CpuPlan, task: Gather) -> None:
         dst=Written(task.dst),
         fill=task.fill[()],
         rows_a_line=inner.size,
-        units=Units(
-            count(walk), 2 * count(walk) + task.dst.info.nbytes / plan.machine.copy_bandwidth
-        ),
+        units=Units(count(walk), cycles),
         outer=open_ended(outer),
         strides=inner.strides,
         width=width,

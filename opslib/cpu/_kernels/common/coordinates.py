@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opslib._lowering.ir.strides import Dim
-from opslib.cpu._codegen import Index, Scalar, Span, loop, maximum, minimum
+from opslib.cpu._codegen import Index, Scalar, Span, cases, loop, maximum, minimum
 
 
 def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:
@@ -27,6 +27,16 @@ def offsets(index: Scalar, dims: Sequence[Dim], tensors: int) -> list[Index]:
 def open_ended(dims: Sequence[Dim]) -> tuple[Dim, ...]:
     """Drops the size that `offsets` ignores, so that kernels which differ in it share code."""
     return tuple(Dim(0, dim.strides) if n == 0 else dim for n, dim in enumerate(dims))
+
+
+def part_sizes(index: Scalar, size: int, part: int) -> Iterator[int]:
+    """Emits the ``for`` body for a whole ``part`` of an axis, and again for a shorter last one."""
+    return cases(minimum(size - index * part, part), (min(size, part), size % part or part))
+
+
+def lanes_for(width: int, most: int) -> int:
+    """The smallest power of two that holds ``width`` elements, but no more than ``most``."""
+    return min(most, 1 << (width - 1).bit_length())
 
 
 @contextmanager

@@ -36,14 +36,14 @@ def fold_each(totals: Sequence[Vec], fold: str) -> Vec:
     return joined
 
 
-class Leader:
+class RunningBest:
     """The best element so far in each lane, and where it came from."""
 
     def __init__(self, beats: VectorFormula, element: Vec, position: Index) -> None:
         self.beats, self.element = beats, Var(element)
         self.position = Var(scalar(position).to(INT32).broadcast(element.lanes))
 
-    def challenge(self, element: Vec, position: Scalar) -> None:
+    def update(self, element: Vec, position: Scalar) -> None:
         wins = self.beats(element, self.element.value)
         self.element.value = where(wins, element, self.element.value)
         self.position.value = where(wins, position.to(INT32), self.position.value)

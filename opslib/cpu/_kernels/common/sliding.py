@@ -107,19 +107,13 @@ def slide(src: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
 
     with loop(units) as unit:
         image, row = coordinates(unit, (0, rows.outputs))
-        line = _Line(
-            src + image * (rows.size * columns.size * walk.src_channels),
-            unit * columns.outputs,
-            row,
-            walk,
-            fold,
-        )
+        first_cell = src + image * (rows.size * columns.size * walk.src_channels)
+        line = _Line(first_cell, unit * columns.outputs, row, walk, fold)
         if columns.taps > _MAX_UNROLLED_TAPS:
             line.cells(0, columns.outputs)
         else:
-            unrolled = first + tiles - last <= min(
-                _MAX_BORDER_TILES, _MAX_BORDER_TAPS // columns.taps
-            )
+            border_tiles = first + tiles - last
+            unrolled = border_tiles <= min(_MAX_BORDER_TILES, _MAX_BORDER_TAPS // columns.taps)
             line.border(0, min(first * width, columns.outputs), unrolled)
             if first < last:
                 with loop(first * width, last * width, width) as column:
@@ -151,9 +145,8 @@ class _Line:
         users: dict[int, list[tuple[int, int]]] = {}
         for output, real in enumerate(taps):
             for tap in real:
-                users.setdefault(output * axis.stride + tap * axis.dilation, []).append(
-                    (output, tap)
-                )
+                offset = output * axis.stride + tap * axis.dilation
+                users.setdefault(offset, []).append((output, tap))
 
         for strip in fold.strips():
             start = fold.start(strip)
@@ -180,13 +173,13 @@ class _Line:
         lanes, count = totals[0].lanes, len(totals)
         spilled = Ptr.on_stack(totals[0].dtype, count * lanes)
         for n, total in enumerate(totals):
-            spilled.store(Strip.whole(n * lanes, lanes), total)
+            spilled.store(Strip.nth(n, lanes), total)
         at_once = min(self.fold.finished_together, count)
         with loop(0, count, at_once) as start:
             results = []
             for index in (minimum(start, count - at_once) + n for n in range(at_once)):
                 first, stop = real_taps(self.walk.columns, column + index)
-                total = spilled.load(Strip.whole(index * lanes, lanes))
+                total = spilled.load(Strip.nth(index, lanes))
                 results.append((total, self._place(column + index, stop - first)))
             self.fold.store(strip, results)
 

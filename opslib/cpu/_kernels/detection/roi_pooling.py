@@ -7,7 +7,7 @@ from opslib._lowering.ir.tasks.detection import RoiPooling
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import Ptr, Scalar, Span, Var, VectorFormula, loop, strips, where
 from opslib.cpu._plan import CpuPlan, Units, kernel_for
-from ..common.coordinates import rows_of
+from ..common.coordinates import lanes_for, rows_of
 from ..common.folds import COMBINE
 
 _TYPICAL_CELLS = 9
@@ -37,7 +37,7 @@ def plan_roi_pooling(plan: CpuPlan, task: RoiPooling) -> None:
         bins_across=bins_across,
         units=Units(rois * bins_down, rois * bins_down * bins_across * cycles_a_bin),
         channels=channels,
-        lanes=min(4 * register, 1 << (channels - 1).bit_length()),
+        lanes=lanes_for(channels, 4 * register),
     )
 
 

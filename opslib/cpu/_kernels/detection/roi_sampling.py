@@ -25,8 +25,8 @@ from opslib.cpu._codegen import (
     when,
     where,
 )
-from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
-from ..common.coordinates import rows_of
+from opslib.cpu._plan import CpuPlan, Record, Scratch, Units, kernel_for
+from ..common.coordinates import lanes_for, rows_of
 
 _TYPICAL_TAPS = 9
 
@@ -34,6 +34,10 @@ _TYPICAL_TAPS = 9
 class _Taps(NamedTuple):
     cells: Ptr
     weights: Ptr
+
+
+def _room_for_taps(count: int) -> Record:
+    return Record(_Taps, cells=Scratch(count, INT32), weights=Scratch(count, FLOAT32))
 
 
 @kernel_for(RoiSampling)
@@ -56,12 +60,12 @@ def plan_roi_sampling(plan: CpuPlan, task: RoiSampling) -> None:
         width=width,
         bins_down=bins_down,
         bins_across=bins_across,
-        row_taps=(Scratch(height, INT32), Scratch(height, FLOAT32)),
-        column_taps=(Scratch(bins_across * width, INT32), Scratch(bins_across * width, FLOAT32)),
+        down=_room_for_taps(height),
+        across=_room_for_taps(bins_across * width),
         column_starts=Scratch(bins_across + 1, INT64),
         units=Units(rois * bins_down, vectors * 2 * _TYPICAL_TAPS + rois * bins_down * 100),
         channels=channels,
-        lanes=min(4 * plan.target.lanes, 1 << (channels - 1).bit_length()),
+        lanes=lanes_for(channels, 4 * plan.target.lanes),
     )
 
 
@@ -78,8 +82,8 @@ def sample_rois(
     width: Scalar,
     bins_down: Scalar,
     bins_across: Scalar,
-    row_taps: tuple[Ptr, Ptr],
-    column_taps: tuple[Ptr, Ptr],
+    down: _Taps,
+    across: _Taps,
     column_starts: Ptr,
     units: Span,
     *,
@@ -87,7 +91,6 @@ def sample_rois(
     lanes: int,
 ) -> None:
     """A unit is one row of bins of one roi."""
-    down, across = _Taps(*row_taps), _Taps(*column_taps)
     with rows_of(units, bins_down) as (roi, part):
         index, x1, y1, x2, y2 = (rois[roi * 5 + n] for n in range(5))
         image = image_of(index).to(INT64)

@@ -23,12 +23,12 @@ from opslib.cpu._codegen import (
     when,
     where,
 )
-from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, Record, Scratch, Units, kernel_for
 from ..common.ranking import entry_of, position_of, sort_best_first
-from .detections import box_at, plan_detections
+from .detections import Kept, box_at, plan_detections
 
 
-class _Contest(NamedTuple):
+class _Search(NamedTuple):
     """The candidates of one class of one image, and the means to choose among them."""
 
     entries: Ptr
@@ -68,17 +68,27 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
     )
 
     # A class of an image lists what it selects in its own part of a row of these.
-    kept_rows, kept_scores = (temporary(TensorInfo((classes, rows), t)) for t in (INT32, FLOAT32))
-    kept_counts = temporary(TensorInfo((images, classes), INT32))
+    kept = {
+        "rows": temporary(TensorInfo((classes, rows), INT32)),
+        "scores": temporary(TensorInfo((classes, rows), FLOAT32)),
+        "counts": temporary(TensorInfo((images, classes), INT32)),
+    }
     most = min(rows, task.class_limit)
     # Whole vectors are written at the end of a plane, so it has one to spare.
     plane = Scratch((rows if task.is_soft else most) + plan.target.lanes, FLOAT32)
     plan.step(
         "suppression",
         suppress,
-        inputs=(task.scores, task.boxes, task.image_sizes, starts),
-        outputs=(Written(kept_rows), Written(kept_scores), Written(kept_counts)),
-        formulas=(task.load_score, task.load_coordinate, task.is_eligible, task.admits, task.rival),
+        scores=task.scores,
+        boxes=task.boxes,
+        image_sizes=task.image_sizes,
+        starts=starts,
+        kept=Record(Kept, **{name: Written(x) for name, x in kept.items()}),
+        load_score=task.load_score,
+        load_coordinate=task.load_coordinate,
+        is_eligible=task.is_eligible,
+        admits=task.admits,
+        rival=task.rival,
         limit=task.class_limit,
         rows=rows,
         entries=Scratch(rows, UINT64),
@@ -90,7 +100,7 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
         size_width=task.image_sizes.shape[1] if task.image_sizes else 0,
         is_soft=task.is_soft,
     )
-    plan_detections(plan, task, starts, kept_rows, kept_scores, kept_counts)
+    plan_detections(plan, task, starts, Record(Kept, **kept))
 
 
 def find_starts(batch_splits: Ptr | None, starts: Ptr, images: Scalar, rows: Scalar) -> None:
@@ -101,9 +111,16 @@ def find_starts(batch_splits: Ptr | None, starts: Ptr, images: Scalar, rows: Sca
 
 
 def suppress(
-    inputs: tuple[Ptr, Ptr, Ptr | None, Ptr],
-    outputs: tuple[Ptr, Ptr, Ptr],
-    formulas: tuple[VectorFormula, ...],
+    scores: Ptr,
+    boxes: Ptr,
+    image_sizes: Ptr | None,
+    starts: Ptr,
+    kept: Kept,
+    load_score: VectorFormula,
+    load_coordinate: VectorFormula,
+    is_eligible: VectorFormula,
+    admits: VectorFormula,
+    rival: VectorFormula,
     limit: Scalar,
     rows: Scalar,
     entries: Ptr,
@@ -116,9 +133,6 @@ def suppress(
     size_width: int,
     is_soft: bool,
 ) -> None:
-    scores, boxes, image_sizes, starts = inputs
-    kept_rows, kept_scores, kept_counts = outputs
-    load_score, load_coordinate, is_eligible, admits, rival = formulas
     with loop(units) as unit:
         image, group = unit // len(classes), unit % len(classes)
         size = [image_sizes[image * size_width + n] for n in range(size_width) if image_sizes]
@@ -138,57 +152,57 @@ def suppress(
                 entries[candidates.value] = entry_of(score, row)
                 candidates.value += admits(*box_of(row), *size).to(INT64)
 
-        lists = kept_rows + (group * rows + first), kept_scores + (group * rows + first)
-        contest = _Contest(
+        lists = kept.rows + (group * rows + first), kept.scores + (group * rows + first)
+        search = _Search(
             entries, candidates.value, planes, rival, score_of, box_of, *lists, Var(0), limit
         )
         if is_soft:
-            _choose_softly(contest)
+            _choose_softly(search)
         else:
             sort_best_first(entries, spare, candidates.value)
-            _choose(contest)
-        kept_counts[unit] = contest.kept.value.to(INT32)
+            _choose(search)
+        kept.counts[unit] = search.kept.value.to(INT32)
 
 
-def _choose(contest: _Contest) -> None:
+def _choose(search: _Search) -> None:
     """Tests each candidate against the boxes selected so far, so that the limit ends all work."""
-    lanes, planes, kept = current_target().lanes, contest.planes, contest.kept
+    lanes, planes, kept = current_target().lanes, search.planes, search.kept
     index = Var(0)
-    with loop_while(lambda: (index.value < contest.candidates) & contest.has_room()):
-        row = contest.row_of(index.value)
-        box = contest.box_of(row)
+    with loop_while(lambda: (index.value < search.candidates) & search.has_room()):
+        row = search.row_of(index.value)
+        box = search.box_of(row)
         tested, hits = Var(0), Var(0)
         with loop_while(lambda: (tested.value < kept.value) & hits.value.eq(0)):
             selected = (plane.load(Strip.whole(tested.value, lanes)) for plane in planes)
-            hits.value = contest.rival(*selected, *box).lane_mask()
+            hits.value = search.rival(*selected, *box).lane_mask()
             tested.value += lanes
         with when(hits.value.eq(0)):
             # Copies of the newest box fill the last vector, which therefore needs no mask.
             for plane, coordinate in zip(planes, box, strict=True):
                 plane.store(Strip.whole(kept.value, lanes), coordinate)
-            contest.select(row, contest.score_of(row))
+            search.select(row, search.score_of(row))
         index.value += 1
 
 
-def _choose_softly(contest: _Contest) -> None:
+def _choose_softly(search: _Search) -> None:
     """Each selection rescores all candidates. Those that are gone stay in place, at -inf."""
-    lanes, planes, candidates = current_target().lanes, contest.planes, contest.candidates
+    lanes, planes, candidates = current_target().lanes, search.planes, search.candidates
     *corners, scores = planes
     with loop(candidates) as index:
-        row = contest.row_of(index)
-        for plane, value in zip(planes, (*contest.box_of(row), contest.score_of(row)), strict=True):
+        row = search.row_of(index)
+        for plane, value in zip(planes, (*search.box_of(row), search.score_of(row)), strict=True):
             plane[index] = value
     for plane in planes:
         plane.store(Strip.whole(candidates, lanes), -math.inf if plane is scores else 0)
 
     best = Var(_best_of(scores.load, candidates))
-    with loop_while(lambda: (best.value >= 0) & contest.has_room()):
+    with loop_while(lambda: (best.value >= 0) & search.has_room()):
         selected = [plane[best.value] for plane in corners]
-        contest.select(contest.row_of(best.value), scores[best.value])
+        search.select(search.row_of(best.value), scores[best.value])
         scores[best.value] = -math.inf
 
         def rescored(strip: Strip) -> Vec:
-            result = contest.rival(*selected, *(plane.load(strip) for plane in planes))
+            result = search.rival(*selected, *(plane.load(strip) for plane in planes))
             scores.store(strip, result)
             return result
 

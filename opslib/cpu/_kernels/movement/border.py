@@ -71,9 +71,8 @@ def pad_rows(
     with loop(rows) as number:
         source_row: Index = 0
         inside = scalar(True, np.dtype(bool))
-        for position, axis in zip(
-            coordinates(number, [a.padded for a in outer]), outer, strict=True
-        ):
+        positions = coordinates(number, [axis.padded for axis in outer])
+        for position, axis in zip(positions, outer, strict=True):
             index = axis.source(position, mode)
             source_row = source_row * axis.size + index
             inside &= (index >= 0) & (index < axis.size)

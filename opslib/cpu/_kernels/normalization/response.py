@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,13 +27,25 @@ from opslib.cpu._codegen import (
     when,
 )
 from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
-from ..common.coordinates import coordinates
+from ..common.coordinates import coordinates, lanes_for
 from ..common.folds import combine_all
 
 _MOST_UNROLLED_TAPS = 16
 
 # The safe sums of squares. A lower bound of zero needs no check, and is None.
 Bounds = tuple[Scalar | None, Scalar]
+
+
+class _Shape(NamedTuple):
+    """Planes of (length, inner). A window runs along the length, ``before`` and ``after``."""
+
+    length: int
+    inner: int
+    before: int
+    after: int
+
+    def window(self, at: Scalar) -> tuple[Index, Index]:
+        return maximum(-at, -self.before), minimum(self.length - at, self.after + 1)
 
 
 @kernel_for(Response)
@@ -43,25 +57,15 @@ def plan_response(plan: CpuPlan, task: Response) -> None:
     bounds = low if low else None, high
     arguments = {"src": task.src, "dst": Written(task.dst), "bounds": bounds}
     arguments |= {"finish": task.finish, "wide_finish": task.wide_finish}
-    shape = {"length": length, "inner": inner, "before": task.before, "after": task.after}
+    step = partial(plan.step, shape=_Shape(length, inner, task.before, task.after), **arguments)
     if inner < plan.target.lanes:
-        lanes = min(lanes, 1 << (length * inner - 1).bit_length())
+        lanes = lanes_for(length * inner, lanes)
         squares = Scratch((length + reach) * inner + lanes, FLOAT32)
         units = Units(outer, cycles)
-        plan.step(
-            "response",
-            respond_in_planes,
-            squares=squares,
-            planes=units,
-            **arguments,
-            lanes=lanes,
-            **shape,
-        )
+        step("response", respond_in_planes, squares=squares, planes=units, lanes=lanes)
     else:
         units = Units(outer * length, cycles)
-        plan.step(
-            "response across rows", respond_in_rows, rows=units, **arguments, lanes=lanes, **shape
-        )
+        step("response across rows", respond_in_rows, rows=units, lanes=lanes)
 
 
 class _RangeCheck:
@@ -98,10 +102,6 @@ def _square(x: Ptr, strip: Strip, dtype: DType = FLOAT32) -> Vec:
     return values * values
 
 
-def _window(at: Scalar, length: int, before: int, after: int) -> tuple[Index, Index]:
-    return maximum(-at, -before), minimum(length - at, after + 1)
-
-
 def _near(x: Ptr, strip: Strip, window: tuple[Index, Index], inner: int, dtype: DType) -> Vec:
     return _sum_of(lambda tap: _square(x + tap * inner, strip, dtype), *window, strip.lanes, dtype)
 
@@ -123,13 +123,11 @@ def respond_in_planes(
     squares: Ptr,
     planes: Span,
     *,
-    length: int,
-    inner: int,
-    before: int,
-    after: int,
+    shape: _Shape,
     lanes: int,
 ) -> None:
     """For a small inner size. A plane is one run of vectors, whose squares lie between zeros."""
+    length, inner, before, after = shape
     size, taps = length * inner, before + 1 + after
 
     def near(strip: Strip) -> Vec:
@@ -146,7 +144,7 @@ def respond_in_planes(
         for strip in strips(size, lanes):
             y.store(strip, finish(x.load(strip).to(FLOAT32), check.watch(near(strip), strip)))
         with when(check.has_failed(), rarely=True), loop(length) as at:
-            window = _window(at, length, before, after)
+            window = shape.window(at)
             _respond_in_float64(x + at * inner, y + at * inner, wide_finish, window, inner)
 
 
@@ -158,17 +156,15 @@ def respond_in_rows(
     bounds: Bounds,
     rows: Span,
     *,
-    length: int,
-    inner: int,
-    before: int,
-    after: int,
+    shape: _Shape,
     lanes: int,
 ) -> None:
     """A unit is ``inner`` neighbours, which share the bounds of their windows."""
+    length, inner = shape.length, shape.inner
     with loop(rows) as row:
         _, at = coordinates(row, (0, length))
         x, y = src + row * inner, dst + row * inner
-        window, check = _window(at, length, before, after), _RangeCheck(bounds, lanes)
+        window, check = shape.window(at), _RangeCheck(bounds, lanes)
         for strip in strips(inner, lanes):
             squares = check.watch(_near(x, strip, window, inner, FLOAT32), strip)
             y.store(strip, finish(x.load(strip).to(FLOAT32), squares))

@@ -7,7 +7,7 @@ import numpy as np
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, DType
-from opslib._lowering.ir.tasks.normalization import Softmax as Normalization
+from opslib._lowering.ir.tasks.normalization import Softmax
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import (
     Ptr,
@@ -22,7 +22,6 @@ from opslib.cpu._codegen import (
     current_target,
     loop,
     maximum,
-    minimum,
     strips,
     when,
     where,
@@ -30,7 +29,7 @@ from opslib.cpu._codegen import (
 from opslib.cpu._codegen.elementary import exp_nonpositive, log1p
 from opslib.cpu._codegen.shuffles import deinterleave, interleave
 from opslib.cpu._plan import CpuPlan, Units, kernel_for
-from ..common.coordinates import coordinates
+from ..common.coordinates import coordinates, lanes_for, part_sizes
 from ..common.folds import combine_all
 
 # A float32 sum of more terms than this would drift.
@@ -41,8 +40,8 @@ _MIN_GROUPS_OF_SHORT_ROWS = 2
 _OUTPUTS_AHEAD = 512
 
 
-@kernel_for(Normalization)
-def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
+@kernel_for(Softmax)
+def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
     outer, length, inner = task.src.shape
     register = plan.target.lanes
     cycles = task.src.info.size / register * 12
@@ -61,9 +60,7 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
         )
         return
     if inner == 1:
-        lanes = min(
-            register * (4 if length >= 16 * register else 1), 1 << (length - 1).bit_length()
-        )
+        lanes = lanes_for(length, register * (4 if length >= 16 * register else 1))
         units = Units(outer, cycles + 20 * outer)
         nbytes = task.src.info.nbytes + task.dst.info.nbytes
         plan.step(
@@ -77,7 +74,7 @@ def plan_softmax(plan: CpuPlan, task: Normalization) -> None:
             prefetches_output=plan.machine.prefetches_output(nbytes),
         )
         return
-    lanes = min(2 * register, 1 << (inner - 1).bit_length())
+    lanes = lanes_for(inner, 2 * register)
     plan.step(
         "softmax across rows",
         softmax_columns,
@@ -106,10 +103,10 @@ def softmax_rows(
         _normalize(
             *(src + row * width, dst + row * width, beta, finish),
             sweep=lambda: strips(width, lanes),
-            gather=Vec.fold,
+            across=Vec.fold,
             lanes=lanes,
             total=_sum_type(width // lanes),
-            following=width,
+            prefetch_distance=width,
             log=log,
             prefetches_output=prefetches_output,
         )
@@ -127,31 +124,28 @@ def softmax_short_rows(
     rows_left: int,
     log: bool,
 ) -> None:
-    """A unit is a group of rows. It is turned, so that each lane is a softmax of its own."""
+    """A unit is a group of rows. It is transposed, so that each lane is a softmax of its own."""
     lanes = current_target().lanes
-    turned = Ptr.on_stack(FLOAT32, width * lanes)
-    columns = [Strip.whole(n * lanes, lanes) for n in range(width)]
+    transposed = Ptr.on_stack(FLOAT32, width * lanes)
+    columns = [Strip.nth(n, lanes) for n in range(width)]
     with loop(units) as unit:
-        for rows in cases(
-            where(unit < whole_groups, lanes, rows_left), (lanes, rows_left or lanes)
-        ):
+        group_rows = where(unit < whole_groups, lanes, rows_left)
+        for rows in cases(group_rows, (lanes, rows_left or lanes)):
             x, y, size = src + unit * (lanes * width), dst + unit * (lanes * width), rows * width
             parts = [x.load(Strip(n, min(lanes, size - n), lanes)) for n in range(0, size, lanes)]
-            cells = deinterleave(
-                concat([p.to(FLOAT32) for p in parts]).resized(lanes * width), width
-            )
-            for column, cell in zip(columns, cells, strict=True):
-                turned.store(column, cell)
+            joined = concat([part.to(FLOAT32) for part in parts]).resized(lanes * width)
+            for column, cell in zip(columns, deinterleave(joined, width), strict=True):
+                transposed.store(column, cell)
             _normalize(
-                *(turned, turned, beta, lambda result: result),
+                *(transposed, transposed, beta, lambda result: result),
                 sweep=lambda: iter(columns),
-                gather=lambda own, combine: own,
+                across=lambda own, combine: own,
                 lanes=lanes,
                 total=FLOAT32,
-                following=None,
+                prefetch_distance=None,
                 log=log,
             )
-            results = interleave([turned.load(column) for column in columns])
+            results = interleave([transposed.load(column) for column in columns])
             for start in range(0, size, 4 * lanes):
                 count = min(4 * lanes, size - start)
                 strip = Strip(start, count, 1 << (count - 1).bit_length())
@@ -174,8 +168,7 @@ def softmax_columns(
     with loop(units) as unit:
         plane, index = coordinates(unit, (0, ceil_div(width, lanes)))
         start = plane * (height * width) + index * lanes
-        counts = min(lanes, width), width % lanes or lanes
-        for count in cases(minimum(width - index * lanes, lanes), counts):
+        for count in part_sizes(index, width, lanes):
 
             def sweep(count: int = count) -> Iterator[Strip]:
                 with loop(height) as row:
@@ -184,10 +177,10 @@ def softmax_columns(
             _normalize(
                 *(src + start, dst + start, beta, finish),
                 sweep=sweep,
-                gather=lambda own, combine: own,
+                across=lambda own, combine: own,
                 lanes=lanes,
                 total=_sum_type(height),
-                following=lanes,
+                prefetch_distance=lanes,
                 log=log,
             )
 
@@ -203,14 +196,14 @@ def _normalize(
     finish: Callable[[Vec], Vec],
     *,
     sweep: Callable[[], Iterator[Strip]],
-    gather: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
+    across: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
     lanes: int,
     total: DType,
-    following: int | None,
+    prefetch_distance: int | None,
     log: bool,
     prefetches_output: bool = False,
 ) -> None:
-    """``sweep`` visits the elements, and ``gather`` combines lanes that belong together."""
+    """``sweep`` visits the elements, and ``across`` combines lanes that belong together."""
 
     def load(strip: Strip) -> Vec:
         # Lanes beyond the strip are -inf, and exp(-inf) adds exactly nothing to the sum.
@@ -221,7 +214,7 @@ def _normalize(
     peaks = Var(Vec.full(-math.inf, FLOAT32, lanes))
     for strip in sweep():
         peaks.value = maximum(peaks.value, load(strip))
-    peak = gather(peaks.value, maximum)
+    peak = across(peaks.value, maximum)
 
     def exponent(strip: Strip) -> Vec:
         return load(strip) - peak if beta is None else (load(strip) - peak) * beta
@@ -237,9 +230,9 @@ def _normalize(
     for strip in sweep():
         weights = exp_nonpositive(exponent(strip))
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
-        if following is not None:
+        if prefetch_distance is not None:
             for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
-                (x + strip.offset + (following + line)).prefetch(level=2)
+                (x + strip.offset + (prefetch_distance + line)).prefetch(level=2)
                 if prefetches_output:
                     (y + strip.offset + (_OUTPUTS_AHEAD + line)).prefetch(level=1)
         if keeps_weights:
@@ -247,7 +240,7 @@ def _normalize(
         add(weights)
 
     # The peak contributes 1, so the sum is never zero.
-    weight = gather(sums.value, Vec.__add__).to(FLOAT32)
+    weight = across(sums.value, Vec.__add__).to(FLOAT32)
     if log:
         # Next to the peak's 1, a small sum of the others has lost its digits. It is made again.
         others, is_small = Var(weight - 1), weight < 1.0625
@@ -256,7 +249,7 @@ def _normalize(
             for strip in sweep():
                 weights = exp_nonpositive(exponent(strip))
                 add(where(weights.eq(1), 0, weights))
-            others.value = where(is_small, gather(sums.value, Vec.__add__).to(FLOAT32), weight - 1)
+            others.value = where(is_small, across(sums.value, Vec.__add__).to(FLOAT32), weight - 1)
         correction = log1p(others.value)
     else:
         correction = 1 / weight

@@ -16,16 +16,14 @@ from opslib.cpu._codegen import (
     Var,
     Vec,
     VectorFormula,
-    cases,
     current_target,
     loop,
-    minimum,
     multiply_add,
     strips,
     when,
 )
 from opslib.cpu._plan import CpuPlan, Units, kernel_for
-from ..common.coordinates import coordinates
+from ..common.coordinates import coordinates, lanes_for, part_sizes
 from .moments import Columns, Line, Moments, Row, moments
 
 # Lines are cut by their shape alone, so that results do not depend on the thread count.
@@ -34,10 +32,6 @@ _PART_OF_A_COLUMN = 128
 
 # A scale and a bias.
 Weights = Sequence[Ptr | None]
-
-
-def _lanes(width: int, most: int) -> int:
-    return min(most, 1 << (width - 1).bit_length())
 
 
 class Walk(NamedTuple):
@@ -52,9 +46,9 @@ class Walk(NamedTuple):
     def over(src: Tensor, share: int, target: Target) -> "Walk":
         _, length, inner = src.shape
         if inner > 1:
-            return Walk(length, inner, share, _lanes(inner, 2 * target.lanes))
+            return Walk(length, inner, share, lanes_for(inner, 2 * target.lanes))
         registers = 4 if length >= 16 * target.lanes else 2 if length >= 4 * target.lanes else 1
-        return Walk(length, inner, share, _lanes(length, registers * target.lanes))
+        return Walk(length, inner, share, lanes_for(length, registers * target.lanes))
 
     @property
     def parts(self) -> int:
@@ -72,16 +66,12 @@ class Walk(NamedTuple):
             plane, part, strip = coordinates(unit, (0, self.parts, ceil_div(inner, lanes)))
             number = (plane * self.parts + part) * inner + strip * lanes
             start = (plane * length + part * share) * inner + strip * lanes
-            for terms in _extents(length, share, part):
+            for terms in part_sizes(part, length, share):
                 if inner == 1:
                     yield number, start, Row(terms, lanes)
                     continue
-                for width in _extents(inner, lanes, strip):
+                for width in part_sizes(strip, inner, lanes):
                     yield number, start, Columns(terms, lanes, width, inner)
-
-
-def _extents(size: int, piece: int, index: Scalar) -> Iterator[int]:
-    return cases(minimum(size - index * piece, piece), (min(size, piece), size % piece or piece))
 
 
 @kernel_for(Standardization)
@@ -183,7 +173,7 @@ def _with_weights(
     length = line.length // runs
     with loop(runs) as run:
         values = _loaded(weights, Strip.whole(run, 1))
-        for strip in Row(length, _lanes(length, line.lanes)).sweep(run * length, length):
+        for strip in Row(length, lanes_for(length, line.lanes)).sweep(run * length, length):
             yield strip, values
 
 
@@ -250,7 +240,7 @@ def merge_parts(
 ) -> None:
     """A unit is one group of one image. Its parts' means are measured from the first of them."""
     rows, neighbours = (1, width * parts) if is_planar else (parts, width)
-    lanes = _lanes(neighbours, current_target().lanes)
+    lanes = lanes_for(neighbours, current_target().lanes)
     with loop(units) as unit:
         image, group = coordinates(unit, (0, channels // width))
         start = image * (parts * channels) + group * neighbours
@@ -267,7 +257,7 @@ def merge_parts(
         offset = total / (width * length)
         factor = factor_of(squares.value.sum() - total * offset)
 
-        for strip in strips(width, _lanes(width, lanes)):
+        for strip in strips(width, lanes_for(width, lanes)):
             weight, added = _loaded(_moved((scale, bias), group * width), strip)
             gain = factor.broadcast(strip.lanes) if weight is None else factor * weight.to(FLOAT64)
             power = unit_of(pivot + offset, gain)

@@ -51,12 +51,12 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     # Vectors for each output.
     vectors = max(channels / register, ceil_div(channels, lanes))
     walk = Walk.of(task, most=4 if overlap else 1)
-    at_once = (
-        vectors * rows.taps * columns.taps * (2 if _is_crowded(plan, walk, task.src.dtype) else 1)
-    )
+    crowding = 2 if _is_crowded(plan, walk, task.src.dtype) else 1
+    at_once = vectors * rows.taps * columns.taps * crowding
     down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
     by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
     line = Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None
+    cycles = task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors)
     plan.step(
         f"sliding {task.fold}, one axis at a time" if line else f"sliding {task.fold}",
         pool,
@@ -65,10 +65,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         load=task.load,
         finish=task.finish,
         line=line,
-        units=Units(
-            images * rows.outputs,
-            task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors),
-        ),
+        units=Units(images * rows.outputs, cycles),
         walk=walk,
         fold=task.fold,
         lanes=lanes,

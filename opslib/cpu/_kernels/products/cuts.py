@@ -1,12 +1,11 @@
 """How filters are cut into panels, and pixels into blocks that threads can share."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._lowering.ir.strides import Dim
 from opslib._lowering.ir.tasks.products import Product
-from opslib.cpu._codegen import Scalar, Strip, cases, current_target, minimum, where
+from opslib.cpu._codegen import Scalar, Strip, current_target, where
 from ..common.coordinates import open_ended
 
 # What it costs a unit to fetch its weights, as if it had this many more pixels.
@@ -112,11 +111,6 @@ class Cut(NamedTuple):
             (n * grains + (self.parts - 1)) // self.parts * self.grain for n in (part, part + 1)
         )
         return start, where(part.eq(self.parts - 1), self.size, stop) - start
-
-
-def filters_in(panel: Scalar, width: int, filters: int) -> Iterator[int]:
-    """Emits the ``for`` body for a whole panel, and again for a last one that has fewer."""
-    return cases(minimum(filters - panel * width, width), filter_counts(width, filters))
 
 
 def filter_counts(width: int, filters: int) -> tuple[int, int]:

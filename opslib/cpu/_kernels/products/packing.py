@@ -28,7 +28,7 @@ from opslib.cpu._codegen import (
 )
 from opslib.cpu._codegen.dot import add_codes
 from opslib.cpu._codegen.shuffles import interleave, transpose
-from opslib.cpu._plan import CpuPlan, Units
+from opslib.cpu._plan import CpuPlan, Record, Units
 from .arithmetic import Arithmetic
 from .cuts import Panels, filter_counts
 
@@ -63,7 +63,6 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
     packed = temporary(TensorInfo(shape, arithmetic.convert_weights.dtype))
     step = word * (min(plan.target.lanes, 8) if task.depth_is_last else 1)
     counts = () if task.depth_is_last else filter_counts(width, filters)
-    sizes = filters, panels.per_group, panels.segments, panels.run, panels.run_words
     plan.step(
         "pack weights",
         pack,
@@ -71,7 +70,15 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
         packed=Written(packed),
         convert=arithmetic.convert_weights,
         src_zero=arithmetic.padding,
-        numbers=tuple(map(np.int64, (*sizes, ceil_div(panels.run, word)))),
+        sizes=Record(
+            _Sizes,
+            filters=filters,
+            per_group=panels.per_group,
+            segments=panels.segments,
+            run=panels.run,
+            run_words=panels.run_words,
+            real_words=ceil_div(panels.run, word),
+        ),
         units=Units(sets * panels.total, packed.info.nbytes / 4),
         form=_Form(width, word, panels.offset_row, task.depth_is_last, panels.run % step, counts),
     )
@@ -83,13 +90,13 @@ def pack(
     packed: Ptr,
     convert: VectorFormula,
     src_zero: Scalar,
-    numbers: tuple[Scalar, ...],
+    sizes: _Sizes,
     units: Span,
     *,
     form: _Form,
 ) -> None:
     """A unit is a panel."""
-    sizes, width = _Sizes(*numbers), form.width
+    width = form.width
     words = packed.as_type(np.dtype(f"i{form.word * packed.dtype.itemsize}"))
     rows = sizes.segments * sizes.run_words
     with loop(units) as unit:
@@ -117,10 +124,8 @@ def _from_rows(
         filters = [minimum(first + column + lane, sizes.filters - 1) for lane in range(lanes)]
         with loop(sizes.segments) as segment:
             runs = [(matrix + (n * sizes.segments + segment) * sizes.run).opaque() for n in filters]
-            out, whole = (
-                body + (segment * sizes.run_words * width + column),
-                sizes.run - form.rest_of_run,
-            )
+            out = body + (segment * sizes.run_words * width + column)
+            whole = sizes.run - form.rest_of_run
             with loop(0, whole, lanes * word) as offset:
                 copy(runs, Strip.whole(offset, lanes * word), out + offset // word * width)
             if form.rest_of_run:
@@ -140,9 +145,8 @@ def _from_columns(
             starts = (matrix + (step * word + n) * sizes.filters for n in range(real_rows))
             rows = [convert(start.load(strip)) for start in starts]
             rows += [Vec.full(0, convert.dtype)] * (word - real_rows)
-            body.store(
-                Strip.whole(step * width + column, lanes), interleave(rows).bits_as(body.dtype)
-            )
+            place = Strip.whole(step * width + column, lanes)
+            body.store(place, interleave(rows).bits_as(body.dtype))
 
     for count in cases(minimum(sizes.filters - first, width), form.counts):
         with loop(sizes.run // word) as step:

@@ -6,22 +6,11 @@ from opslib._lowering.ir.formulas.folds import identity
 from opslib._lowering.ir.strides import count
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, Written
-from opslib.cpu._codegen import (
-    Ptr,
-    Scalar,
-    Span,
-    Strip,
-    Vec,
-    VectorFormula,
-    cases,
-    loop,
-    minimum,
-    strips,
-)
+from opslib.cpu._codegen import Ptr, Scalar, Span, Strip, Vec, VectorFormula, loop, strips
 from opslib.cpu._codegen.values import scalar
 from opslib.cpu._plan import CpuPlan, Scratch, Units
-from ..common.coordinates import coordinates, offsets
-from ..common.folds import Leader, combine_all
+from ..common.coordinates import coordinates, lanes_for, offsets, part_sizes
+from ..common.folds import RunningBest, combine_all
 from .folding import ENOUGH_UNITS, Folding, cycles_of, sums_plain_bytes
 
 _BLOCK_BYTES, _SHARE_BYTES = 8192, 2048
@@ -38,7 +27,7 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     fits = task.src.info.nbytes <= plan.machine.l2_bytes
     most_blocks = ceil_div(width * total.itemsize, _SHARE_BYTES) if fits else blocks
     folding, task = folding.cut(task, planes * most_blocks)
-    lines, lanes = planes * folding.parts, min(2 * register, 1 << (width - 1).bit_length())
+    lines, lanes = planes * folding.parts, lanes_for(width, 2 * register)
     if lines < ENOUGH_UNITS and lines % plan.threads:
         blocks = round_up(blocks, plan.threads)
     block = min(width, round_up(ceil_div(width, blocks), 2 * lanes))
@@ -85,14 +74,14 @@ def reduce_columns(
         return [(x + offsets(n, folded, 1)[0], n.to(INT32)) for n in numbers]
 
     def fold_rows(rows: list[tuple[Ptr, Scalar]], strip: Strip, total: Vec) -> Vec:
-        entrants = [(row.load(strip), position) for row, position in rows]
+        cells = [(row.load(strip), position) for row, position in rows]
         if beats:
-            leader = Leader(beats, *entrants[0])
-            for entrant in entrants[1:]:
-                leader.challenge(*entrant)
-            entrants = [(leader.element.value, leader.position.value)]
+            best = RunningBest(beats, *cells[0])
+            for cell in cells[1:]:
+                best.update(*cell)
+            cells = [(best.element.value, best.position.value)]
         # A few rows of bytes add up in 16 bits, where a register holds twice as many.
-        terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in entrants]
+        terms = [cell.to(INT16) if adds_bytes else load(cell, at) for cell, at in cells]
         return combine(combine_all(combine, terms).to(load.dtype), total)
 
     def add_rows(x: Ptr, columns: int, numbers: list[Scalar]) -> None:
@@ -107,15 +96,11 @@ def reduce_columns(
     with loop(units) as unit:
         line, index = coordinates(unit, (0, ceil_div(width, block)))
         part, output = folding.part_and_rest(line)
-        x, y = (
-            src + offsets(output, kept, 1)[0] + index * block,
-            dst + (line * width + index * block),
-        )
+        x = src + offsets(output, kept, 1)[0] + index * block
+        y = dst + (line * width + index * block)
         begin, end = folding.share(count(folded) - last_rows, part, grain=_ROWS_AT_ONCE)
         groups = (end - begin) // _ROWS_AT_ONCE
-        for columns in cases(
-            minimum(width - index * block, block), (block, width % block or block)
-        ):
+        for columns in part_sizes(index, width, block):
             if has_totals:
                 with loop(0, columns, lanes) as offset:
                     totals.store(Strip.whole(offset, lanes), nothing)

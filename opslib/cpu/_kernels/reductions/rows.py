@@ -25,8 +25,8 @@ from opslib.cpu._codegen.dot import add_codes
 from opslib.cpu._codegen.memory import STREAM_DISTANCE
 from opslib.cpu._codegen.values import scalar
 from opslib.cpu._plan import CpuPlan, Units
-from ..common.coordinates import offsets, rows_of
-from ..common.folds import Leader, fold_each
+from ..common.coordinates import lanes_for, offsets, rows_of
+from ..common.folds import RunningBest, fold_each
 from .folding import Folding, cycles_of, sums_plain_bytes
 
 _MANY_OUTPUTS = 64
@@ -45,7 +45,7 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
         # Rows share the folding of their lanes, which is most of the work of a short one.
         together = 8 if width <= 8 * register else 4 if width <= 32 * register else 2
     registers = 8 if width >= 32 * register else 2 if width >= 4 * register else 1
-    lanes = min(min(registers, 8 // together) * register, 1 << (width - 1).bit_length())
+    lanes = lanes_for(width, min(registers, 8 // together) * register)
     compares_elements = task.src.dtype.itemsize == 4 or width >= _LONG_ARG_ROW
     fits = task.src.info.nbytes <= plan.machine.l2_bytes
     # Several streams from beyond L2 come in faster if they are not brought all the way.
@@ -112,7 +112,7 @@ def reduce_rows(
         gap = outputs // 2 if in_halves else 1
         starts = [src + offsets(first + n * gap, kept, 1)[0] for n in range(together)]
         totals = [Var(Vec.full(nothing, load.dtype, sums)) for _ in starts]
-        leaders = [Leader(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in starts if beats]
+        bests = [RunningBest(beats, Vec.full(worst, src.dtype, lanes), 0) for _ in starts if beats]
 
         def add(row: Scalar, strip: Strip) -> None:
             for n, (start, total) in enumerate(zip(starts, totals, strict=True)):
@@ -120,8 +120,8 @@ def reduce_rows(
                 if fetch_level:
                     here = x + strip.offset
                     here.prefetch_stream(strip.length, distance=ahead, level=fetch_level)
-                if leaders:
-                    leaders[n].challenge(x.load(strip, worst), row * width + strip.offset)
+                if bests:
+                    bests[n].update(x.load(strip, worst), row * width + strip.offset)
                 elif adds_bytes:
                     total.value = _add_bytes(total.value, x.load(strip))
                 else:
@@ -136,13 +136,13 @@ def reduce_rows(
             begin, end = folding.share(count(folded) * strips_per_row, part)
             with rows_of(Span(scalar(begin), scalar(end)), strips_per_row) as (row, span):
                 with loop(span.begin, minimum(span.end, whole_strips)) as index:
-                    add(row, Strip.whole(index * lanes, lanes))
+                    add(row, Strip.nth(index, lanes))
                 if remainder:
                     with when(span.end > whole_strips):
                         add(row, Strip(width - remainder, remainder, lanes))
-        for leader, total in zip(leaders, totals, strict=False):
-            positions = Strip.whole(0, lanes).positions() + leader.position.value
-            total.value = load(leader.element.value, positions)
+        for best, total in zip(bests, totals, strict=False):
+            positions = Strip.whole(0, lanes).positions() + best.position.value
+            total.value = load(best.element.value, positions)
         results = finish(fold_each([total.value for total in totals], fold))
         if in_halves:
             dst[first], dst[first + gap] = results.part(0, 1), results.part(1, 1)

@@ -6,9 +6,9 @@ from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import FLOAT32, DType
 from opslib._lowering.ir.tasks.reductions import Scan
 from opslib._lowering.ir.tensors import Written
-from opslib.cpu._codegen import Ptr, Span, Strip, Var, Vec, cases, loop, minimum, strips
+from opslib.cpu._codegen import Ptr, Span, Strip, Var, Vec, loop, strips
 from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
-from ..common.coordinates import coordinates
+from ..common.coordinates import coordinates, lanes_for, part_sizes
 
 _BLOCK = 512
 
@@ -17,7 +17,7 @@ _BLOCK = 512
 def plan_scan(plan: CpuPlan, task: Scan) -> None:
     outer, length, inner = task.src.shape
     register = plan.target.vector_bytes // task.total.itemsize
-    lanes = min(2 * register, 1 << ((length if inner == 1 else inner) - 1).bit_length())
+    lanes = lanes_for(length if inner == 1 else inner, 2 * register)
     vectors = task.src.info.size / min(lanes, register)
     arguments = {"src": task.src, "dst": Written(task.dst)}
     way = {"length": length, "lanes": lanes, "exclusive": task.exclusive, "reverse": task.reverse}
@@ -97,8 +97,7 @@ def scan_columns(
     """A unit is a block of columns, whose totals stay in L1."""
     with loop(units) as unit:
         plane, block = coordinates(unit, (0, ceil_div(inner, _BLOCK)))
-        widths = min(inner, _BLOCK), inner % _BLOCK or _BLOCK
-        for width in cases(minimum(inner - block * _BLOCK, _BLOCK), widths):
+        for width in part_sizes(block, inner, _BLOCK):
             with loop(0, width, lanes) as offset:
                 totals.store(Strip.whole(offset, lanes), 0)
             with loop(length) as step:

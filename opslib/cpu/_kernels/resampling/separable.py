@@ -186,11 +186,8 @@ class _Across:
                 self._pixel(sources, self.weights[run], out, ahead, streaming)
             else:
                 own = self.picks + run * (self.taps * self.lanes)
-                picks = [self._vector(own, tap) for tap in range(self.taps)]
-                self._windows(sources, picks, self._vector(self.weights, run), out)
-
-    def _vector(self, table: Ptr, entry: Index) -> Vec:
-        return table.load(Strip.whole(entry * self.lanes, self.lanes))
+                picks = [own.load(Strip.nth(tap, self.lanes)) for tap in range(self.taps)]
+                self._windows(sources, picks, self.weights.load(Strip.nth(run, self.lanes)), out)
 
     def _pixel(
         self, sources: list[Ptr], weight: Scalar, out: Ptr, ahead: Scalar | None, streaming: bool

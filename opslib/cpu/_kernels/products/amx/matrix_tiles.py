@@ -65,9 +65,8 @@ class MatrixPanel(Panel):
                 amx.clear(_SUMS[run][half])
             self._add_up(starts, ahead)
             for run, half in tiles:
-                amx.store(
-                    _SUMS[run][half], pending.spill_place(run, 0, half), self.tiling.panels.width
-                )
+                place = pending.spill_place(run, 0, half)
+                amx.store(_SUMS[run][half], place, self.tiling.panels.width)
             pending.restart(self, [y * self.tiling.columns.outputs + x for y, x in starts])
             if not _overlaps(pending):
                 pending.finish_rows()
@@ -101,6 +100,5 @@ class MatrixPanel(Panel):
                     (self.weights + (ahead.value + offset)).prefetch(level=2)
                 ahead.value += fetch_bytes
                 if _overlaps(self.pending):
-                    self.pending.finish_rows(
-                        ceil_div(tiling.tile_height * panels.grain, panels.words)
-                    )
+                    rows_a_step = ceil_div(tiling.tile_height * panels.grain, panels.words)
+                    self.pending.finish_rows(rows_a_step)

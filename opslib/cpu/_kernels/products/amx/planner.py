@@ -79,23 +79,16 @@ def _flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
     panels = min(
         plain.panels.total, ceil_div(images * down.parts * plain.panels.total, plan.threads)
     )
-    return flat if _pays(flat, plain, panels) else None
+    return flat if _cycles(flat, panels) < _cycles(plain, panels) else None
 
 
-def _pays(flat: Tiling, plain: Tiling, panels: int) -> bool:
-    def cycles(tiling: Tiling) -> float:
-        down, packed_input = tiling.down, tiling.packed_input
-        pairs = sum(n * tiling.pairs_of_runs(high, tiling.across.size) for high, n in down.sizes)
-        steps = pairs / down.parts * panels * tiling.panels.words / tiling.panels.grain
-        if not packed_input:
-            return steps * _STEP_CYCLES
-        filling = packed_input.elements / CACHE_LINE * _LINE_CYCLES
-        filling += (
-            packed_input.is_filled_by_cell
-            * packed_input.elements
-            / packed_input.channels
-            * _CELL_CYCLES
-        )
-        return steps * _STEP_CYCLES + filling
-
-    return cycles(flat) < cycles(plain)
+def _cycles(tiling: Tiling, panels: int) -> float:
+    """What an average block costs a thread that packs its input and multiplies so many panels."""
+    down, packed = tiling.down, tiling.packed_input
+    pairs = sum(n * tiling.pairs_of_runs(high, tiling.across.size) for high, n in down.sizes)
+    steps = pairs / down.parts * panels * tiling.panels.words / tiling.panels.grain
+    if not packed:
+        return steps * _STEP_CYCLES
+    filling = packed.elements / CACHE_LINE * _LINE_CYCLES
+    filling += packed.is_filled_by_cell * packed.elements / packed.channels * _CELL_CYCLES
+    return steps * _STEP_CYCLES + filling

@@ -22,16 +22,16 @@ from opslib._lowering.ir.strides import Dim
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import Ptr, Scalar, Span, VectorFormula, loop
-from opslib.cpu._kernels.common.coordinates import coordinates, offsets, rows_of
+from opslib.cpu._kernels.common.coordinates import coordinates, offsets, part_sizes, rows_of
 from opslib.cpu._kernels.common.epilogue import Finish, finish_of
 from opslib.cpu._plan import CpuPlan, Scratch, Units
 from ..arithmetic import Arithmetic
-from ..cuts import batch_of, filters_in
+from ..cuts import batch_of
 from ..packing import plan_packing
 from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
-from .tiling import Tiling, cycles_to_read
+from .tiling import Tiling, stay_cached
 
 
 def plan_gemm(
@@ -46,8 +46,11 @@ def plan_gemm(
     images, _, _, filters = task.dst.shape
     steps = tiling.panels.words / (5 if tiling.in_matrix_tiles else 1)
     cycles = task.dst.info.size * (steps + 4) / (2 * plan.target.lanes)
-    cycles += cycles_to_read(packed.info.nbytes, plan.machine)
-    filling = tiling.packed_input.elements / (4 * arithmetic.word) if tiling.packed_input else 0
+    nbytes, machine = packed.info.nbytes, plan.machine
+    bandwidth = machine.l2_bandwidth if stay_cached(nbytes, machine) else machine.l3_bandwidth
+    cycles += nbytes / bandwidth
+    packed_elements = tiling.packed_input.elements if tiling.packed_input else 0
+    filling = packed_elements / (4 * arithmetic.word)
     pixels, has_terms = tiling.down.largest * tiling.across.largest, bool(arithmetic.weights_zero)
     filling += has_terms * pixels * (tiling.panels.words / plan.target.lanes + 3)
     name = "implicit GEMM" + " on flattened input" * tiling.input_is_flat
@@ -61,9 +64,7 @@ def plan_gemm(
         convert=arithmetic.convert_src,
         padding=arithmetic.padding,
         finish=finish_of(task),
-        packed_input=Scratch(
-            tiling.packed_input.elements if tiling.packed_input else 0, arithmetic.convert_src.dtype
-        ),
+        packed_input=Scratch(packed_elements, arithmetic.convert_src.dtype),
         partial_sums=Scratch(tiling.spilled_sums, arithmetic.total),
         weights_zero=np.int32(arithmetic.weights_zero) if has_terms else None,
         pixel_terms=Scratch(pixels, arithmetic.total) if has_terms else None,
@@ -96,21 +97,18 @@ def multiply(
 ) -> None:
     """A unit is one panel of one block."""
     rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
-    setting = panel_kind.running(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
-    with setting as kind, rows_of(units, panels.total) as (block, block_panels):
+    group_channels = tiling.channels // panels.groups
+    running = panel_kind.running(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
+    with running as make_panel, rows_of(units, panels.total) as (block, block_panels):
         image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
         (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
         src_image, weight_set = offsets(image, batch, 2)
         x = src + src_image * (rows.size * columns.size * tiling.channels)
         if tiling.packed_input:
-            tiling.packed_input.fill(
-                packed_input, x, convert, padding, corner=(top, left), extent=(high, wide)
-            )
-        cells = (
-            _packed_cells(packed_input, top, left, tiling)
-            if tiling.packed_input
-            else _image_cells(x, top, left, tiling)
-        )
+            tiling.packed_input.fill(packed_input, x, convert, padding, (top, left), (high, wide))
+            cells = Cells(packed_input, *tiling.packed_input.steps, (top, left))
+        else:
+            cells = _image_cells(x, top, left, tiling)
         if pixel_terms and weights_zero is not None:
             fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
         pixel = (image * rows.outputs + top) * columns.outputs + left
@@ -121,13 +119,11 @@ def multiply(
         with loop(block_panels) as index:
             group, within = coordinates(index, (0, panels.per_group))
             first = group * panels.filters + within * panels.width
-            for count in filters_in(within, panels.width, panels.filters):
-                kind(
+            for count in part_sizes(within, panels.filters, panels.width):
+                make_panel(
                     tiling,
                     count,
-                    cells._replace(
-                        origin=cells.origin + group * (tiling.channels // panels.groups)
-                    ),
+                    cells._replace(origin=cells.origin + group * group_channels),
                     (high, wide),
                     packed + (weight_set * panels.total + index) * (panels.size * panels.word),
                     None if bias is None else bias + first,
@@ -161,14 +157,3 @@ def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells
     padding = rows.before * pitch + columns.before * cell
     origin = image + (top * steps[0] + left * steps[1] - padding)
     return Cells(origin, steps, (rows.dilation * pitch, columns.dilation * cell), (top, left))
-
-
-def _packed_cells(origin: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
-    assert tiling.packed_input is not None
-    (rows, columns, cell), pitch = tiling.packed_input, tiling.packed_input.pitch
-    return Cells(
-        origin,
-        (rows.output_step * pitch, columns.output_step * cell),
-        (rows.tap_step * pitch, columns.tap_step * cell),
-        (top, left),
-    )

@@ -49,15 +49,8 @@ class PackedAxis(NamedTuple):
         return min((PackedAxis(axis, outputs, order) for order in orders), key=lambda x: x.size)
 
     @property
-    def output_step(self) -> int:
-        return self._steps[0]
-
-    @property
-    def tap_step(self) -> int:
-        return self._steps[1]
-
-    @property
-    def _steps(self) -> tuple[int, int]:
+    def steps(self) -> tuple[int, int]:
+        """The cells from one output to the next, and from one tap to the next."""
         return {
             Order.AS_IN_THE_IMAGE: (self.axis.stride, self.axis.dilation),
             Order.BY_OUTPUT: (self.axis.taps, 1),
@@ -66,10 +59,11 @@ class PackedAxis(NamedTuple):
 
     @property
     def size(self) -> int:
-        return (self.outputs - 1) * self.output_step + (self.axis.taps - 1) * self.tap_step + 1
+        output_step, tap_step = self.steps
+        return (self.outputs - 1) * output_step + (self.axis.taps - 1) * tap_step + 1
 
     def used(self, outputs: Index) -> Index:
-        return self.size - (self.outputs - outputs) * self.output_step
+        return self.size - (self.outputs - outputs) * self.steps[0]
 
     def source(self, first_output: Scalar, position: Index) -> Scalar:
         axis = self.axis
@@ -95,6 +89,12 @@ class PackedInput(NamedTuple):
         return self.rows.size * self.pitch + _SLACK
 
     @property
+    def steps(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The elements down and across between neighbouring outputs, then between taps."""
+        down, across, pitch, cell = self.rows.steps, self.columns.steps, self.pitch, self.channels
+        return (down[0] * pitch, across[0] * cell), (down[1] * pitch, across[1] * cell)
+
+    @property
     def is_filled_by_cell(self) -> bool:
         return self.columns.order is not Order.AS_IN_THE_IMAGE
 
@@ -104,13 +104,13 @@ class PackedInput(NamedTuple):
         image: Ptr,
         convert: VectorFormula,
         padding: Scalar,
-        *,
         corner: tuple[Scalar, Scalar],
         extent: tuple[Index, Index],
     ) -> None:
         """Copies the input of the ``extent`` outputs from ``corner`` on."""
         height, width, channels = self.rows.axis.size, self.columns.axis.size, self.channels
         cells = self.columns.used(extent[1])
+        lanes = current_target().vector_bytes // packed_input.dtype.itemsize
         with loop(self.rows.used(extent[0])) as position:
             y, out = self.rows.source(corner[0], position), packed_input + position * self.pitch
             row, real_row = image + y * (width * channels), (y >= 0) & (y < height)
@@ -119,9 +119,7 @@ class PackedInput(NamedTuple):
                     x = self.columns.source(corner[1], cell)
                     real = real_row & (x >= 0) & (x < width)
                     with when(real):
-                        for strip in strips(
-                            channels, current_target().vector_bytes // packed_input.dtype.itemsize
-                        ):
+                        for strip in strips(channels, lanes):
                             value = convert((row + x * channels).load(strip))
                             (out + cell * channels).store(strip, value)
                     with when(~real):

@@ -166,9 +166,7 @@ class Panel:
         first_word = number % tiling.k_blocks_per_segment * tiling.k_block_words
         segments = minimum(panels.segments - first_segment, tiling.k_block_segments)
         words = minimum(panels.run_words - first_word, tiling.k_block_words)
-        unroll = unrolling(
-            (tiling.k_block_words, panels.run_words), products=len(sums) * len(sums[0])
-        )
+        unroll = unrolling((tiling.k_block_words, panels.run_words), len(sums) * len(sums[0]))
         row_elements = panels.width * panels.word
 
         row_bytes = row_elements * self.weights.dtype.itemsize
@@ -200,13 +198,8 @@ class Panel:
                 steps = where(self._meets_input(first_segment + index, pixel), words, 0)
             with loop(0, steps, unroll) as word:
                 position = word * panels.word
-                add_products(
-                    sums,
-                    [x + position for x in inputs],
-                    weights + word * row_elements,
-                    unroll,
-                    row_elements,
-                )
+                cells = [x + position for x in inputs]
+                add_products(sums, cells, weights + word * row_elements, unroll, row_elements)
                 for stream in streams:
                     stream.fetch(word + index * words, unroll)
                 if tiling.prefetches:

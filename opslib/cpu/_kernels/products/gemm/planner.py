@@ -70,11 +70,8 @@ def _skips_padding(task: Product, panels: Panels) -> bool:
     if panels.offset_row:
         return False
     # Only whole segments can be left out, and one may be a whole row of the window.
-    across = (
-        _real_share(task.columns)
-        if panels.segments > task.rows.taps or task.columns.taps == 1
-        else 1
-    )
+    has_column_segments = panels.segments > task.rows.taps or task.columns.taps == 1
+    across = _real_share(task.columns) if has_column_segments else 1
     return _real_share(task.rows) * across < _MOSTLY_REAL
 
 

@@ -24,9 +24,8 @@ class Stream(NamedTuple):
     def after_block(rows: Ptr, pitch: int, tiling: Tiling) -> "Stream":
         nbytes, panels = pitch * rows.dtype.itemsize, tiling.panels
         rate = ceil_div(nbytes * tiling.tile_height, max(1, panels.words) * panels.total)
-        return Stream(
-            rows.as_type(UINT8) + nbytes * tiling.down.smallest * tiling.across.smallest, rate
-        )
+        pixels = tiling.down.smallest * tiling.across.smallest
+        return Stream(rows.as_type(UINT8) + nbytes * pixels, rate)
 
     def skipped(self, words: Index) -> "Stream":
         return self._replace(start=(self.start + words * self.rate).opaque())

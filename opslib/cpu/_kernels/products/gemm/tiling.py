@@ -120,19 +120,19 @@ def tiling_of(
     # A tile of one vector has no load slot to spare, unless windows read each byte many times.
     has_time_to_fetch = panels.width > plan.target.lanes or not task.is_matrix
     return Tiling(
-        *(rows, columns, channels, panels, tile_height, down, across),
+        rows=rows,
+        columns=columns,
+        channels=channels,
+        panels=panels,
+        tile_height=tile_height,
+        down=down,
+        across=across,
         k_block_segments=panels.segments,
         k_block_words=max(1, panels.run_words),
         packed_input=packed_input if needs_packing or wants_packing else None,
         prefetches=(is_one_tile and panels.nbytes > machine.l2_bytes)
         or (has_many_tiles and not rereads_weights),
         streams=stay_cached(panels.nbytes, machine) and is_large and has_time_to_fetch,
-    )
-
-
-def cycles_to_read(weights_bytes: int, machine: Machine) -> float:
-    return weights_bytes / (
-        machine.l2_bandwidth if stay_cached(weights_bytes, machine) else machine.l3_bandwidth
     )
 
 

@@ -61,6 +61,7 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
         height = min(shape.rows, INDEPENDENT_SUMS // width)
     tiles = ceil_div(shape.rows, height) * ceil_div(shape.filters, width)
     cycles = task.dst.info.size * (shape.depth / plan.target.lanes + 3)
+    cycles += task.weights.info.nbytes / plan.machine.l3_bandwidth
     plan.step(
         f"dot products, {height}x{width} at a time",
         multiply,
@@ -69,9 +70,7 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
         bias=task.bias,
         dst=Written(task.dst),
         finish=finish_of(task),
-        units=Units(
-            task.dst.shape[0] * tiles, cycles + task.weights.info.nbytes / plan.machine.l3_bandwidth
-        ),
+        units=Units(task.dst.shape[0] * tiles, cycles),
         shape=shape,
         height=height,
         width=width,

@@ -30,7 +30,7 @@ _FETCHED_K_BLOCK = 32
 _MANY_ROWS, _MAX_VECTORS_OF_MANY_ROWS = 8, 4
 
 
-class _Cuts(NamedTuple):
+class _Tiling(NamedTuple):
     height: int
     width: int
     # The columns of tiles whose sums wait together.
@@ -81,10 +81,8 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     # The hardware follows many rows unaided, while they stay well within a fast L3.
     is_near = plan.machine.has_fast_l3 and 2 * task.weights.info.nbytes <= plan.machine.l3_bytes
     prefetches = is_deep and not is_near
-    cycles = (
-        task.dst.info.size * shape.depth / (2 * lanes)
-        + task.weights.info.nbytes / plan.machine.l3_bandwidth
-    )
+    cycles = task.dst.info.size * shape.depth / (2 * lanes)
+    cycles += task.weights.info.nbytes / plan.machine.l3_bandwidth
     units = task.dst.shape[0] * tiles_across
     plan.step(
         f"GEMM on unpacked weights, {height}x{width} tiles",
@@ -96,7 +94,7 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
         spilled=Scratch(tiles_down * across * height * width, FLOAT32),
         units=Units(units, cycles, cycles / units * across / 6),
         shape=shape,
-        cuts=_Cuts(height, width, across, k_block, prefetches),
+        tiling=_Tiling(height, width, across, k_block, prefetches),
     )
 
 
@@ -109,10 +107,10 @@ def multiply(
     units: Span,
     *,
     shape: Matrices,
-    cuts: _Cuts,
+    tiling: _Tiling,
 ) -> None:
     """A unit is a column of tiles. The last tile on either axis steps back."""
-    (height, width, _, k_block, prefetches), lanes = cuts, current_target().lanes
+    (height, width, _, k_block, prefetches), lanes = tiling, current_target().lanes
     tiles_down = ceil_div(shape.rows, height)
     vectors = [Strip.whole(n, lanes) for n in range(0, width, lanes)]
     unroll = unrolling((k_block, shape.depth), height * len(vectors))
@@ -123,11 +121,8 @@ def multiply(
             left = minimum(across * width, shape.filters - width)
             with loop(tiles_down) as down:
                 number = (across - columns.begin) * tiles_down + down
-                yield (
-                    minimum(down * height, shape.rows - height),
-                    left,
-                    spilled + number * (height * width),
-                )
+                top = minimum(down * height, shape.rows - height)
+                yield top, left, spilled + number * (height * width)
 
     def accumulate(rows: Ptr, column: Ptr, steps: Scalar, own: Ptr) -> None:
         places = [own + row * width for row in range(height)]
@@ -144,8 +139,8 @@ def multiply(
 
     with rows_of(units, ceil_div(shape.filters, width)) as (image, part):
         x, w = shape.operands(image, src, weights)
-        with loop(part.begin, part.end, cuts.across) as first:
-            columns = Span(first, minimum(first + cuts.across, part.end))
+        with loop(part.begin, part.end, tiling.across) as first:
+            columns = Span(first, minimum(first + tiling.across, part.end))
             for _, _, own in tiles(columns):
                 for start in range(0, height * width, lanes):
                     own.store(Strip.whole(start, lanes), 0)

@@ -26,11 +26,11 @@ from opslib._lowering.ir.tensors import Written, temporary
 from opslib._lowering.rules.products.winograd import plan_guard
 from opslib.cpu._codegen import Ptr, Span, loop
 from opslib.cpu._codegen.values import scalar
-from opslib.cpu._kernels.common.coordinates import coordinates, rows_of
+from opslib.cpu._kernels.common.coordinates import coordinates, part_sizes, rows_of
 from opslib.cpu._kernels.common.epilogue import finish_of
 from opslib.cpu._plan import CpuPlan, Record, Scratch, Units
 from ..arithmetic import centred_arithmetic
-from ..cuts import filters_in
+from ..cuts import Cut
 from .guard import Fallback, Guard, Source
 from .patches import Patches, choose_patches
 from .stages import Output, multiply, transform_input, transform_output
@@ -47,8 +47,10 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
 
     # A kernel of one step has a window that can be split, so no first step becomes three.
     follows_a_step = len(plan.steps) > len(plan.packing_steps)
-    in_steps = follows_a_step and patches.too_few_for(plan.threads)
-    patches = patches.in_one_block() if in_steps else patches.shared(plan.threads)
+    # With two or more threads a block, each would transform the same input again.
+    in_steps = follows_a_step and plan.threads >= 2 * patches.blocks.parts
+    blocks = patches.blocks.shared(plan.threads, patches.panels, width=1, tile=patches.tile_height)
+    patches = patches._replace(blocks=Cut(blocks.size, 1) if in_steps else blocks)
     width, count, panels = patches.panel_width, patches.blocks.size, patches.panels
     label = f"Winograd {side}x{side}, {patches.tile_height}x{width} {arithmetic.name} tiles"
     zeros = np.full(patches.channels, task.src_zero_point, task.src.dtype)
@@ -129,7 +131,7 @@ def convolve(
             transform_input(source, own_cells, first + n, patches, guard and guard.moved(n))
         with loop(panels) as panel:
             own, out = weights + panel * patches.panel_size, output.moved(panel * width)
-            for filters in filters_in(panel, patches.panel_width, patches.filters):
+            for filters in part_sizes(panel, patches.filters, patches.panel_width):
                 with loop(patches.k_blocks) as k_block:
                     with loop(patches.positions) as position:
                         multiply(
@@ -160,7 +162,7 @@ def all_products(cells: Ptr, weights: Ptr, products: Ptr, units: Span, *, patche
     """A unit is one panel of one position, so a thread reads only its own cells and weights."""
     with loop(units) as unit:
         position, panel = coordinates(unit, (0, patches.panels))
-        for filters in filters_in(panel, patches.panel_width, patches.filters):
+        for filters in part_sizes(panel, patches.filters, patches.panel_width):
             with loop(patches.k_blocks) as k_block:
                 multiply(
                     cells,
@@ -188,11 +190,9 @@ def all_outputs(
     width = patches.panel_width
     with loop(units) as unit:
         patch, panel = coordinates(unit, (0, patches.panels))
-        out, plain = (
-            output.moved(panel * width),
-            fallback and fallback.moved(patch, panel * patches.taps_size),
-        )
-        for filters in filters_in(panel, patches.panel_width, patches.filters):
+        out = output.moved(panel * width)
+        plain = fallback and fallback.moved(patch, panel * patches.taps_size)
+        for filters in part_sizes(panel, patches.filters, patches.panel_width):
             with loop(patches.k_blocks) as k_block:
                 start = (panel * patches.k_blocks + k_block) * patches.products_size + patch * width
                 transform_output(

@@ -156,4 +156,4 @@ class Fallback(NamedTuple):
                         element = self.source.load(cell, Strip.whole(channel, 1))
                         total.value = multiply_add(weights, element, total.value)
             for n, total in enumerate(sums):
-                outputs.store(Strip.whole((top * side + n) * lanes, lanes), total.value)
+                outputs.store(Strip.nth(top * side + n, lanes), total.value)

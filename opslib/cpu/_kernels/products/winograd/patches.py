@@ -21,7 +21,6 @@ from .transforms import largest_exact_sum
 _TRANSFORM_CYCLES = {1: 2.5, 2: 5}
 # With fewer patches in a block, its products would wait for their weights.
 _MIN_BLOCK_PATCHES = 24
-_THREADS_A_BLOCK = 2
 
 
 class Patches(NamedTuple):
@@ -87,18 +86,6 @@ class Patches(NamedTuple):
         multiplying = self.positions * self.words * vectors / 2
         return moving * self.depth / self.lanes, multiplying, moving * vectors * self.k_blocks
 
-    def too_few_for(self, threads: int) -> bool:
-        """Whether many threads would transform the same block, or fetch the same weights."""
-        return threads >= _THREADS_A_BLOCK * self.blocks.parts
-
-    def in_one_block(self) -> "Patches":
-        return self._replace(blocks=Cut(self.blocks.size, 1))
-
-    def shared(self, threads: int) -> "Patches":
-        return self._replace(
-            blocks=self.blocks.shared(threads, self.panels, width=1, tile=self.tile_height)
-        )
-
     def plane(self, width: int) -> int:
         """The words of one position. An odd number of lines spreads them over the cache."""
         line = CACHE_LINE // 4
@@ -163,10 +150,16 @@ def choose_patches(plan: CpuPlan, task: Product, side: int, arithmetic: Arithmet
     blocks = Cut.of(
         count, max(height, 12) if weights_stay_cached else min(wanted, 8 * height), height
     )
-    width = vectors * target.lanes
     return Patches(
-        *(side, task.rows, task.columns, channels, arithmetic.word, target.lanes),
-        *(filters, width, height),
+        side=side,
+        rows=task.rows,
+        columns=task.columns,
+        channels=channels,
+        word=arithmetic.word,
+        lanes=target.lanes,
+        filters=filters,
+        panel_width=vectors * target.lanes,
+        tile_height=height,
         blocks=blocks,
         k_block_words=_k_block_words(task, side, words),
     )

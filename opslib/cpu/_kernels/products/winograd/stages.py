@@ -3,20 +3,7 @@
 from typing import NamedTuple
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
-from opslib.cpu._codegen import (
-    Index,
-    Ptr,
-    Scalar,
-    Strip,
-    Var,
-    Vec,
-    current_target,
-    loop,
-    minimum,
-    strips,
-    when,
-    where,
-)
+from opslib.cpu._codegen import Ptr, Scalar, Strip, Var, Vec, loop, minimum, strips, when, where
 from opslib.cpu._kernels.common.epilogue import Finish, Piece
 from ..registers import add_products, unrolling
 from . import transforms
@@ -38,13 +25,11 @@ def transform_input(
             if guard:
                 peak.meet(line)
             for n, value in enumerate(transforms.of_cells(line)):
-                halfway.store(Strip.whole((row + n * reach) * lanes, lanes), value)
+                halfway.store(Strip.nth(row + n * reach, lanes), value)
         if guard:
             peak.end_strip(guard.gains.load(strip))
         with loop(reach) as column:
-            line = [
-                halfway.load(Strip.whole((column * reach + n) * lanes, lanes)) for n in range(reach)
-            ]
+            line = [halfway.load(Strip.nth(column * reach + n, lanes)) for n in range(reach)]
             out = (cells + (column * plane + strip.offset)).opaque()
             for n, value in enumerate(transforms.of_cells(line)):
                 out.store(Strip.whole(n * reach * plane, lanes), value)
@@ -126,13 +111,13 @@ def transform_output(
             start = (products + (column * plane + strip.offset)).opaque()
             line = [start.load(Strip.whole(n * reach * plane, lanes)) for n in range(reach)]
             for n, value in enumerate(transforms.to_outputs(line)):
-                halfway.store(_vector(column + n * reach), value)
+                halfway.store(Strip.nth(column + n * reach, lanes), value)
         bias = None if output.bias is None else output.bias.load(strip).to(products.dtype)
         outputs = totals + strip.offset * side**2
         with loop(extent[0]) as row:
-            line = [halfway.load(_vector(row * reach + n)) for n in range(reach)]
+            line = [halfway.load(Strip.nth(row * reach + n, lanes)) for n in range(reach)]
             for n, value in enumerate(transforms.to_outputs(line)):
-                place, total = _vector(row * side + n), transforms.finished(value, side)
+                place, total = Strip.nth(row * side + n, lanes), transforms.finished(value, side)
                 before = bias
                 if patches.k_blocks > 1:
                     before = where(k_block > 0, outputs.load(place), 0 if bias is None else bias)
@@ -142,11 +127,6 @@ def transform_output(
                 fallback.convolve(outputs, strip, bias, patch, patches)
         with when(k_block.eq(patches.k_blocks - 1)):
             _store(outputs, strip, first, extent, output, patches)
-
-
-def _vector(position: Index) -> Strip:
-    lanes = current_target().lanes
-    return Strip.whole(position * lanes, lanes)
 
 
 def _store(
@@ -166,7 +146,9 @@ def _store(
             ys = [row, *(minimum(row + n, high - 1) for n in range(1, down))]
             xs = [column, *(minimum(column + n, wide - 1) for n in range(1, across))]
             pieces = [
-                Piece(first + y * pitch + x, strip, outputs.load(_vector(y * side + x)))
+                Piece(
+                    first + y * pitch + x, strip, outputs.load(Strip.nth(y * side + x, strip.lanes))
+                )
                 for y in ys
                 for x in xs
             ]

@@ -39,17 +39,15 @@ def transform_weights(by_tap: Ptr, weights: Ptr, plane: Scalar, panels: Span, *,
     halfway = Ptr.on_stack(exact, 3 * reach * lanes)
     with loop(panels) as panel:
         with loop(0, plane, lanes) as offset:
-            src, dst = (
-                by_tap + panel * plane * 9 + offset,
-                weights + panel * plane * reach**2 + offset,
-            )
+            src = by_tap + panel * plane * 9 + offset
+            dst = weights + panel * plane * reach**2 + offset
             with loop(3) as x:
                 taps = [
                     src.load(Strip.whole((x + 3 * y) * plane, lanes)).to(exact) for y in range(3)
                 ]
                 for y, value in enumerate(transforms.of_taps(taps, side)):
-                    halfway.store(Strip.whole((x + 3 * y) * lanes, lanes), value)
+                    halfway.store(Strip.nth(x + 3 * y, lanes), value)
             with loop(reach) as row:
-                taps = [halfway.load(Strip.whole((row * 3 + n) * lanes, lanes)) for n in range(3)]
+                taps = [halfway.load(Strip.nth(row * 3 + n, lanes)) for n in range(3)]
                 for n, value in enumerate(transforms.of_taps(taps, side)):
                     dst.store(Strip.whole((row * reach + n) * plane, lanes), value.to(dst.dtype))
