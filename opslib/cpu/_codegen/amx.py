@@ -18,7 +18,7 @@ def _number(tile: int) -> object:
 
 @contextmanager
 def configured(shapes: list[tuple[int, int]]) -> Iterator[None]:
-    """Gives the first tiles these rows and 32-bit words, for the code inside."""
+    """Sets each tile's shape, as rows and 32-bit words, for the code inside the block."""
     if current_target().is_stand_in:
         raise ConfigError("export: for 'amx', a product of two constants needs a CPU with AMX")
     table = [1, *[0] * 63]

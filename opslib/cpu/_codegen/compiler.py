@@ -22,7 +22,7 @@ _loaded: WeakValueDictionary[str, "Code"] = WeakValueDictionary()
 _recent: deque["Code"] = deque(maxlen=256)
 lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compilation.
-# Freeing code holds only llvmlite's own lock. The last one here is the first to be taken.
+# Freeing code holds only llvmlite's lock, so both are taken. Fork takes them in reverse order.
 for held in (llvm.ffi.lib._lock._lock, lock):
     os.register_at_fork(
         before=held.acquire, after_in_parent=held.release, after_in_child=held.release
@@ -67,7 +67,7 @@ def assembly(emit: Callable[[], None], target: Target) -> str:
 
 
 def object_file(emit: Callable[[], None], target: Target, public: Collection[str]) -> bytes:
-    """For a linker, which may put it in a program or in a shared library."""
+    """Compiles an object file that a linker may put in a program or in a shared library."""
     with delaying_exit(), lock:
         machine = _machine(target, reloc="pic", codemodel="small")
         module = _optimized(emit, target, machine)

@@ -9,7 +9,7 @@ _FRACTION_BITS = 2**52 - 1
 
 
 def quotient(a: Vec, b: Vec) -> Vec:
-    """Of integers, toward zero. ``b`` is neither 0 nor -1."""
+    """Divides integers, rounding toward zero. ``b`` is neither 0 nor -1."""
     a, b = unify(a, b)
     if a.dtype.itemsize == 8:
         return a.like(builder().sdiv(a.ir, b.ir)) if a.dtype == INT64 else a // b

@@ -5,7 +5,7 @@ from .session import call, current_target
 from .shuffles import deinterleave
 from .values import Vec, multiply_add
 
-# As many as keep two multipliers busy, each with four cycles of latency.
+# This many independent sums keep two multipliers busy, each with four cycles of latency.
 INDEPENDENT_SUMS = 8
 
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}

@@ -72,7 +72,7 @@ def exp_nonpositive(x: Vec) -> Vec:
 
 
 def one_plus_exp(x: Vec) -> Vec:
-    """From 88.4 on it is infinite, a little before it has to be."""
+    """``1 + exp(x)``. It overflows from 88.4 on, a little before it has to."""
     lowest, highest = (Vec.full(bound, FLOAT32, x.lanes) for bound in (-20, 89))
     biased, r = _reduce(minimum(highest, maximum(lowest, x)))
     return multiply_add(polynomial(r, (1, 1, *_EXP)), _power_of_two(biased), 1)
@@ -122,7 +122,7 @@ def log1p_unit(x: Vec) -> Vec:
 
 
 def _exponent_and_mantissa(x: Vec) -> tuple[Vec, Vec]:
-    """Of a positive finite ``x``, with the mantissa between the square roots of 1/2 and of 2."""
+    """Splits a positive finite ``x``, with the mantissa between sqrt(1/2) and sqrt(2)."""
     is_subnormal = x < 2.0**-126
     bits = where(is_subnormal, x * 2.0**23, x).bits_as(INT32) - _ROOT_HALF_BITS
     exponent = (bits >> 23) - where(is_subnormal, Vec.full(23, INT32, 1), 0)
@@ -152,7 +152,7 @@ def log1p(x: Vec) -> Vec:
 
 
 def _power_of_size(size: Vec, y: Vec) -> Vec:
-    """In float64, as ``y`` magnifies the logarithm's error. So an exact result stays exact."""
+    """``size ** y``, in float64 since ``y`` magnifies the logarithm's error."""
     exponent, mantissa = (part.to(FLOAT64) for part in _exponent_and_mantissa(size))
     s = (mantissa - 1) / (mantissa + 1)
     log2 = multiply_add(polynomial(s * s, _LOG2_SERIES), s, exponent)
@@ -182,7 +182,7 @@ def power(x: Vec, y: Vec) -> Vec:
 
 
 def integer_power(x: Vec, y: Vec) -> Vec:
-    """By squaring, and it wraps. ``y`` is not negative."""
+    """``x ** y`` by repeated squaring, which wraps on overflow. ``y`` is not negative."""
     x, y = unify(x, y)
     result, square, bits = Var(Vec.full(1, x.dtype, x.lanes)), Var(x), Var(y)
     with loop_while(lambda: bits.value.any()):

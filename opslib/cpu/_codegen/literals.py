@@ -1,6 +1,6 @@
-"""The literals of a formula, where there are more than the registers hold.
+"""Emitting a formula's literals when there are more of them than the registers hold.
 
-LLVM would move them about in as many instructions as the arithmetic takes. Read from a table whose
+LLVM would spend as many instructions on loading them as on the arithmetic. Read from a table whose
 origin it cannot see, each becomes the memory operand of the one instruction that uses it.
 """
 

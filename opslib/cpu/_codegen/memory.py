@@ -64,7 +64,7 @@ def overlapping_strips(width: int, count: int, lanes: int) -> Iterator[Strip]:
 
 
 class Ptr:
-    """The address of elements of one dtype. No access assumes any alignment, or strays."""
+    """A typed address. No access assumes any alignment, or touches bytes beyond its strip."""
 
     __slots__ = ("dtype", "ir")
 
@@ -148,7 +148,7 @@ class Ptr:
     def prefetch_stream(
         self, count: int, direction: Index = 1, *, distance: int = STREAM_DISTANCE, level: int = 1
     ) -> None:
-        """For a loop that reads ``count`` elements from here, and so on upward or downward.
+        """Prefetches ``distance`` bytes ahead of a loop that reads ``count`` elements a pass.
 
         With much arithmetic between its loads, a loop outruns the hardware's own prefetching.
         """
@@ -157,7 +157,7 @@ class Ptr:
 
 
 class Loaded(Vec):
-    """A strip that nothing overwrites for as long as this value is in use."""
+    """A loaded strip that `again` can reload, so nothing may overwrite it while it is in use."""
 
     __slots__ = ("_start", "_strip")
 

@@ -1,4 +1,4 @@
-"""From wider lanes to bytes, with excess going to the nearest bound."""
+"""Narrowing wider lanes to bytes, with saturation."""
 
 import math
 from functools import reduce
@@ -57,7 +57,7 @@ def divide_to_byte(x: Vec, scale: Vec, reciprocal: Vec, zero_point: Vec, dtype: 
 
 
 def _whole_parts(fixed: Vec, fractions_below: int) -> tuple[Vec, Vec]:
-    """As int8, and whether any of the fractions is that small."""
+    """The int8 whole parts of 16.16 numbers, and whether any fraction is below the limit."""
     if not _fills_four_registers(fixed):
         least = reduce(minimum, [part.bits_as(UINT16) for part in _registers(fixed)])
         limits = Vec.of([fractions_below, 0] * (least.lanes // 2), UINT16)
@@ -100,7 +100,7 @@ def _byte_in(rounded: Vec, zero_point: Vec, dtype: DType) -> Vec:
 
 
 def _nearest_integers(x: Vec) -> Vec:
-    """What does not fit becomes the least int32."""
+    """Rounds to int32, ties to even. What does not fit becomes the least int32."""
     zeros = Vec.full(0, INT32)
     if not _can_pack() or x.lanes % zeros.lanes:
         return where(abs(x) < 2.0**31, x.intrinsic("roundeven"), -(2.0**31)).to(INT32)
@@ -126,7 +126,7 @@ def _registers(x: Vec) -> list[Vec]:
 
 
 def _pack(low: Vec, high: Vec, dtype: DType) -> Vec:
-    """Two registers as one of half as wide elements, in turns of 16 bytes of each."""
+    """Narrows two registers into one. As x86 does, it alternates between them every 16 bytes."""
     name = {INT16: "packssdw", INT8: "packsswb"}.get(dtype, "packuswb")
     intrinsic = f"avx2.{name}" if current_target().vector_bytes == 32 else f"avx512.{name}.512"
     packed = Vec.full(0, dtype, 2 * low.lanes)
@@ -140,7 +140,7 @@ def _packed(x: Vec, offset: Vec | int, dtype: DType) -> Vec:
 
 
 def _in_order(packed: Vec) -> Vec:
-    """After two rounds of packing. LLVM would restore the order after each round, not once."""
+    """Restores the lanes' order after two `_pack` rounds. LLVM would do so after each round."""
     words = packed.bits_as(INT32)
     order = (block + part for part in range(4) for block in range(0, words.lanes, 4))
     return words.shuffle(order).bits_as(packed.dtype)

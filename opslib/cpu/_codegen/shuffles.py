@@ -55,7 +55,7 @@ def deinterleave(mixed: Vec, count: int) -> list[Vec]:
 
 
 def gather(table: Ptr, indices: Vec) -> Vec:
-    """Lane by lane, for targets that are too rarely used to need better."""
+    """Looks up ``table[indices]`` lane by lane, for targets that are too rare to need better."""
     return concat([table[indices.part(lane, 1)] for lane in range(indices.lanes)])
 
 
@@ -103,7 +103,7 @@ def _look_up_x86(differences: Iterator[Vec], parts: list[Vec]) -> list[Vec]:
         picked = (call(f"llvm.x86.{name}", x.ir.type, difference.ir, x.ir) for x in remaining)
         return [(total ^ total.like(x)).pinned() for total, x in zip(sums, picked, strict=True)]
 
-    # The table's two halves take turns, on one count. Unpinned, LLVM would reorder and spill.
+    # Both halves of the table share one countdown. Unpinned, LLVM would reorder and spill.
     lower = upper = [Vec.full(0, INT8, lanes)] * len(parts)
     remaining = [part & 127 for part in parts]
     for number in range(8):

@@ -26,7 +26,7 @@ def function(name: str, parameters: int, result: DType | None = None) -> Iterato
 
 
 def add_attributes(*attributes: str) -> None:
-    """To the current function. llvmlite's own way refuses the attributes that have a value."""
+    """Adds attributes to the current function. llvmlite's own way refuses those with a value."""
     set.update(builder().function.attributes, attributes)
 
 
@@ -103,7 +103,7 @@ def pointer_in(table: Ptr, index: int, dtype: DType) -> Ptr:
     return Ptr(builder().load((table.as_type(INT64) + index).ir, typ=POINTER), dtype)
 
 
-# All of these are sequentially consistent, on aligned 64-bit words.
+# The atomic accesses are all sequentially consistent, on aligned 64-bit words.
 
 
 def atomic_load(word: Ptr) -> Scalar:

@@ -23,7 +23,7 @@ class Target:
     features: tuple[str, ...]
     vector_bytes: int
     registers: int
-    # Has another target's vector width, to lay out that one's constants. It gets no intrinsic.
+    # A stand-in has a foreign target's vector width, but no intrinsics, to pack constants here.
     is_stand_in: bool = False
 
     @property
@@ -139,7 +139,7 @@ def baseline_target() -> Target:
 
 
 def runnable_like(target: Target) -> Target:
-    """One that this machine can run, and whose code lays data out as ``target``'s does."""
+    """A target that this machine can run, and whose code lays data out as ``target``'s does."""
     if target.name in host_targets():
         return target
     return replace(baseline_target(), vector_bytes=target.vector_bytes, is_stand_in=True)

@@ -31,7 +31,7 @@ def _near_half_turns(x: Vec, phase: float) -> tuple[Vec, Vec]:
 
 
 def _far_half_turns(x: Vec, phase: float) -> tuple[Vec, Vec]:
-    """The same for any ``x``. Its product with each digit is exact, so whole turns drop out."""
+    """As `_near_half_turns`, for any ``x``. Each digit's product is exact, so turns drop out."""
     wide = x.to(FLOAT64)
     turns, count = (Vec.full(start, FLOAT64, x.lanes) for start in (phase / 2, 0))
     for digit in _TURNS_A_RADIAN:

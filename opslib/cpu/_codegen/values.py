@@ -88,11 +88,11 @@ class Vec:
         return first.like(call(f"llvm.{name}.{first.suffix}", first.ir.type, *arguments))
 
     def again(self) -> "Vec":
-        """The same value for code that rarely runs, if possible without keeping its register."""
+        """The same value, for a rare branch. `Loaded` reloads it, which frees its register."""
         return self
 
     def pinned(self) -> "Vec":
-        """The same register, which LLVM must fill here and as written. It emits no instruction."""
+        """The same value, behind a barrier that LLVM cannot reorder. It emits no instruction."""
         is_pinned = isinstance(getattr(self.ir, "callee", None), ir.InlineAsm)
         if is_pinned or current_target().is_stand_in:
             return self

@@ -88,7 +88,7 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
 
 
 def _lanes(task: Map, target: Target) -> int:
-    """Elements a pass: a register of the narrowest tensor, and four chains of work to overlap."""
+    """The elements in a pass: a register of the narrowest type, and four or more of the widest."""
     narrowest = min(tensor.dtype.itemsize for tensor in (*task.sources, task.dst))
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
     return max(target.vector_bytes // narrowest, 4 * target.vector_bytes // widest)
@@ -127,7 +127,7 @@ def map_rows(
             result = formula(*(Loaded(x, strip) if one is None else one for x, one in pairs))
             store(strip, result.broadcast(strip.lanes))
 
-        # In place, the lines are in the cache already.
+        # Non-temporal stores need alignment, and do not pay in place, where lines are cached.
         may_stream = (out.address & 15).eq(0)
         for x in rows:
             may_stream &= x.address.ne(out.address)
@@ -153,7 +153,7 @@ def map_rows(
 
 
 def _trails_closely(out: Ptr, sources: list[Ptr]) -> Scalar:
-    """Whether, going upward, loads would soon meet the page offsets of earlier stores.
+    """Whether an ascending loop would suffer 4K aliasing: loads at recent stores' page offsets.
 
     Cores make such a load wait for the store, and so for the whole formula before it.
     """

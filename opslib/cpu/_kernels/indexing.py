@@ -38,10 +38,10 @@ from .common.ranking import keep_best, position_of, ranked_entry, sort_best_firs
 from .movement.copy import copy_run
 
 _LOWEST_RANK = -(2**31)
-# With fewer elements than this for each one that is wanted, too many would pass the sieve.
+# With fewer elements than this for each one that is wanted, a threshold would exclude too few.
 _WORTH_FILTERING = 16
 _BLOCKS_AT_ONCE = 4
-# What the histograms of a selection and a sort cost however few the entries, in visits of one.
+# The fixed cost of a radix selection and sort, and that of folding a vector, in entries visited.
 _HISTOGRAM_VISITS = 10_000
 _VISITS_A_FOLD = 24
 
@@ -107,7 +107,7 @@ def rank_rows(
 
 
 def _threshold(ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, peaks: Ptr) -> Scalar:
-    """A rank that ``wanted`` elements reach, and few more: the least of so many groups' peaks.
+    """A rank that at least ``wanted`` elements reach: the least maximum of so many groups.
 
     The groups are interleaved, so that a trend along the row leaves none of them behind.
     """
@@ -130,7 +130,7 @@ def _threshold(ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, peaks:
 def _filter(
     ranks: Callable[[Strip], Vec], width: int, wanted: Scalar, threshold: Scalar, entries: Ptr
 ) -> Scalar:
-    """Lists the elements that reach ``bar``, and gives their count."""
+    """Lists the elements that reach ``threshold``, and gives their count."""
     listed, least = Var(0), Var(threshold.broadcast(current_target().lanes))
     for strip in strips(width):
         rank = ranks(strip)
@@ -140,13 +140,13 @@ def _filter(
             for lane in range(strip.length):
                 entries[listed.value] = candidates.part(lane, 1)
                 listed.value += passing >> lane & 1
-            # Once enough are listed, a later one that only equals the bar would lose to them all.
+            # Ties go to the earlier element, so once enough are listed a later one must be higher.
             least.value = where(listed.value < wanted, threshold, minimum(threshold, 2**31 - 2) + 1)
     return listed.value
 
 
 def _pick_one_by_one(entries: Ptr, listed: Scalar, wanted: Scalar, dst: Ptr) -> None:
-    """Each pass finds the next best. Those that are taken wrap around, and become the worst."""
+    """Each pass finds the next best entry. Subtracting ``floor`` wraps the taken ones around."""
     lanes, worst = current_target().lanes, 2**64 - 1
     entries.store(Strip.whole(listed, lanes), worst)
     floor = Var(scalar(0, UINT64))

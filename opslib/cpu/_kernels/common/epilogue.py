@@ -1,4 +1,4 @@
-"""The last step of a product's sums, inside the kernel that made them."""
+"""A product's epilogue: the formula, such as an activation, applied to sums as they are stored."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
 
 class Finish(NamedTuple):
-    """An epilogue on an output of ``filters`` channels, as seen from some pixel and filter."""
+    """The epilogue of an output of ``filters`` channels. `moved` shifts its operands' origin."""
 
     formula: VectorFormula
     operands: tuple[Ptr, ...]
@@ -42,7 +42,7 @@ class Finish(NamedTuple):
         return self._replace(operands=tuple(x + steps[extent] for x, extent in pairs))
 
     def pieces_together(self, dst: Ptr) -> int:
-        """Four registers of sums are packed into bytes much more cheaply than each on its own."""
+        """How many pieces to finish at once. Four narrow to bytes much more cheaply together."""
         return 4 if dst.dtype.itemsize == 1 else 2 if self.is_long else 1
 
     def store(self, pieces: Sequence[Piece], dst: Ptr, pitch: int) -> None:

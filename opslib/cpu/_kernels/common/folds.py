@@ -25,7 +25,7 @@ def combine_all(combine: Callable[[Vec, Vec], Vec], values: Sequence[Vec]) -> Ve
 
 
 def fold_each(totals: Sequence[Vec], fold: str) -> Vec:
-    """A lane for each of the totals. Their halves share registers, and so instructions."""
+    """Reduces each vector to one lane of the result. Doing them together saves shuffles."""
     joined, lanes = concat(totals), totals[0].lanes
     while lanes > 1:
         halves = (
@@ -37,7 +37,7 @@ def fold_each(totals: Sequence[Vec], fold: str) -> Vec:
 
 
 class RunningBest:
-    """The best element so far in each lane, and where it came from."""
+    """For argmax and argmin: the best element so far in each lane, and its position."""
 
     def __init__(self, beats: VectorFormula, element: Vec, position: Index) -> None:
         self.beats, self.element = beats, Var(element)

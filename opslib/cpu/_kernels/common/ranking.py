@@ -73,7 +73,7 @@ def _find_cut(histogram: Ptr, wanted: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _compact(entries: Ptr, count: Scalar, shift: int, cut: Scalar, ties: Scalar | None) -> Scalar:
-    """Keeps the entries before the cut, and those on it: all, or the first ``ties``."""
+    """Keeps the entries whose digits are below ``cut``, and all equal ones or the first ties."""
     kept, seen = Var(0), Var(0)
     with loop(count) as index:
         entry = entries[index]

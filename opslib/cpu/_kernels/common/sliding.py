@@ -34,11 +34,11 @@ _MAX_BORDER_TAPS = 160
 
 
 class Place(NamedTuple):
-    """One output cell, with the number of taps that fell inside the image."""
+    """An output pixel's position, and the number of its taps that fell inside the image."""
 
     row: Scalar
     column: Index
-    # Counted through all images.
+    # The pixel's flat index across all images.
     pixel: Scalar
     real_taps: Index
 
@@ -140,7 +140,7 @@ class _Line:
             self.tile(column, [self.walk.columns.real_taps(output) for output in outputs])
 
     def tile(self, column: Index, taps: list[range]) -> None:
-        """Neighbouring outputs, each with the horizontal taps that it has."""
+        """Emits neighbouring outputs. ``taps`` are the horizontal taps of each inside the image."""
         axis, fold = self.walk.columns, self.fold
         users: dict[int, list[tuple[int, int]]] = {}
         for output, real in enumerate(taps):
@@ -184,7 +184,7 @@ class _Line:
             self.fold.store(strip, results)
 
     def cells(self, begin: int, end: int) -> None:
-        """Outputs one at a time, with their taps found at run time."""
+        """Emits outputs one at a time, with their taps found at run time."""
         axis, fold = self.walk.columns, self.fold
         with loop(begin, end) as column:
             first, stop = real_taps(axis, column)

@@ -1,4 +1,4 @@
-"""Box decoding. Each lane is one coordinate of a result, so boxes stay as they are stored."""
+"""Box decoding. Each lane is one coordinate of a result, so boxes need no transposing."""
 
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import INT32, INT64

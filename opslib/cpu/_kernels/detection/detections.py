@@ -89,7 +89,7 @@ def write_detections(
     box_strides: tuple[int, int],
     is_packed: bool,
 ) -> None:
-    """A unit is an image. It clears the rows that are left of its own, or the last one of all."""
+    """A unit is an image. It also clears its unused rows; if packed, the last image does that."""
     groups = len(classes)
 
     written = Var(0 if is_packed else units.begin * limit)

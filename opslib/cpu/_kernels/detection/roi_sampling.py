@@ -129,7 +129,7 @@ def _list_taps(
     count = Var(0)
 
     def add(cell: Scalar, weight: Scalar) -> None:
-        # The listed cells end with those of the sample before, which are neighbours.
+        # Samples ascend, so a cell that is listed already is one of the last two.
         newest = Var(Vec.full(-1, INT32, 1))
         with when(count.value > 0):
             newest.value = taps.cells[count.value - 1]

@@ -67,7 +67,7 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
         rows=rows,
     )
 
-    # A class of an image lists what it selects in its own part of a row of these.
+    # Each class has a row of these, in which each image's selections begin at its start.
     kept = {
         "rows": temporary(TensorInfo((classes, rows), INT32)),
         "scores": temporary(TensorInfo((classes, rows), FLOAT32)),

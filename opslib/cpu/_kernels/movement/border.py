@@ -1,4 +1,4 @@
-"""Padding, in one pass over the output. It counts bytes, so that any dtype is the same."""
+"""Padding, in one pass over the output. It works on bytes, so that all dtypes share its code."""
 
 import math
 from typing import NamedTuple

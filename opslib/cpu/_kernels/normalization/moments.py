@@ -30,7 +30,7 @@ _FURTHEST_PREFETCH = 1024
 
 
 class Row(NamedTuple):
-    """``length`` neighbours, which all lanes share."""
+    """A line of ``length`` contiguous elements, which is spread over all the lanes."""
 
     length: int
     lanes: int
@@ -87,7 +87,7 @@ class Moments(NamedTuple):
 
     mean: Vec
     squares: Vec
-    # Whether float32 sums were not enough for some line. If they were, none is huge or tiny.
+    # Whether some line needed float64 sums. If none did, no line's values are huge or tiny.
     is_unusual: Scalar
 
 
@@ -107,8 +107,8 @@ def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments
     deviations = Var(squares)
     is_unusual = line.head.masked(~is_sound, False).any()
     with when(is_unusual, rarely=True):
-        # No element is far from the mean by the measure of all their deviations, so sums of the
-        # distances from the first one cancel far less than float64 can spare.
+        # The first element is itself one of the deviations, so measuring from it instead of from
+        # the mean loses far fewer digits to cancellation than float64 can spare.
         pivot = load(x.load(line.head)).to(FLOAT64) if center else mean.value
         total, squares = _wide_sums(x, load, line, pivot)
         if center:

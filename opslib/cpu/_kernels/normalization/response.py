@@ -1,4 +1,4 @@
-"""Each element together with the sum of the squares near it."""
+"""Local response normalization: each element is scaled by the sum of the squares near it."""
 
 import math
 from collections.abc import Callable
@@ -32,7 +32,7 @@ from ..common.folds import combine_all
 
 _MOST_UNROLLED_TAPS = 16
 
-# The safe sums of squares. A lower bound of zero needs no check, and is None.
+# The range of sums of squares in which float32 is safe. A lower bound of zero is None.
 Bounds = tuple[Scalar | None, Scalar]
 
 
@@ -126,7 +126,7 @@ def respond_in_planes(
     shape: _Shape,
     lanes: int,
 ) -> None:
-    """For a small inner size. A plane is one run of vectors, whose squares lie between zeros."""
+    """For a small inner size. A unit is a plane, whose squares are stored with zero padding."""
     length, inner, before, after = shape
     size, taps = length * inner, before + 1 + after
 

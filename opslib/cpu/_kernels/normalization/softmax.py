@@ -34,7 +34,7 @@ from ..common.folds import combine_all
 
 # A float32 sum of more terms than this would drift.
 _MAX_FLOAT32_TERMS = 256
-# Turning longer rows gains little, and is slow to compile.
+# Transposing longer rows gains little, and is slow to compile.
 _MAX_SHORT_ROW = 10
 _MIN_GROUPS_OF_SHORT_ROWS = 2
 _OUTPUTS_AHEAD = 512
@@ -203,7 +203,7 @@ def _normalize(
     log: bool,
     prefetches_output: bool = False,
 ) -> None:
-    """``sweep`` visits the elements, and ``across`` combines lanes that belong together."""
+    """``sweep`` loops over the elements, and ``across`` combines the lanes of one softmax."""
 
     def load(strip: Strip) -> Vec:
         # Lanes beyond the strip are -inf, and exp(-inf) adds exactly nothing to the sum.
@@ -242,7 +242,7 @@ def _normalize(
     # The peak contributes 1, so the sum is never zero.
     weight = across(sums.value, Vec.__add__).to(FLOAT32)
     if log:
-        # Next to the peak's 1, a small sum of the others has lost its digits. It is made again.
+        # Added to the peak's 1, a small sum loses its digits, so it is redone without the peak.
         others, is_small = Var(weight - 1), weight < 1.0625
         with when(is_small.to(INT32).any()):
             sums.value = 0

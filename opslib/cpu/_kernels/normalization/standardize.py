@@ -1,4 +1,4 @@
-"""Standardizing by the statistics of lines, or of groups of them."""
+"""Normalizing by mean and variance, of each line (a row or a column) or of groups of lines."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -101,7 +101,7 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
 def _split(mean: Vec, gain: Vec, unit: Vec | None) -> tuple[Vec, Vec, Vec]:
     """The mean and the gain as float32, and the shift that makes up for rounding the mean.
 
-    With a ``unit``, they suit elements that are first multiplied by it.
+    ``unit`` is a factor that the elements will be multiplied by first, to stay in float32's range.
     """
     if unit is not None:
         mean, gain = mean * unit.to(FLOAT64), gain / unit.to(FLOAT64)
@@ -139,7 +139,7 @@ def standardize(
     period: int,
     runs: int,
 ) -> None:
-    """The second pass finds the line in the cache. ``dst`` may be ``src``."""
+    """Measures a line, then scales it while it is still cached. ``dst`` may be ``src``."""
 
     def write(number: Scalar, start: Scalar, line: Line, found: Moments, is_scaled: bool) -> None:
         x, y, factor = src + start, dst + start, factor_of(found.squares)

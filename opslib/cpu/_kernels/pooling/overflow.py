@@ -1,4 +1,4 @@
-"""Averages whose float32 sums overflow. They are looked for only if some sum was not finite."""
+"""Repairing averages whose float32 sums overflowed. It runs only if some sum was not finite."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from ..common.sliding import Walk, real_taps
 
 
 class OverflowCheck:
-    """Adds up sums. That total is finite only if all of them are."""
+    """Detects overflow by adding up all the windows' sums: the total is finite only if they are."""
 
     def __init__(self, lanes: int) -> None:
         self.total = Var(Vec.full(0, FLOAT32, lanes))
@@ -50,7 +50,7 @@ class OverflowCheck:
 def _repair_row(
     src: Ptr, dst: Ptr, finish: VectorFormula, unit: Scalar, walk: Walk, padded: bool
 ) -> None:
-    """Other outputs must stay as they are, or they would depend on how threads share the rows."""
+    """Redoes only the outputs that overflowed, so that results do not depend on the threads."""
     rows, columns, channels = walk.rows, walk.columns, walk.src_channels
     image, row = coordinates(unit, (0, rows.outputs))
     above, below = (finish(scalar(x, FLOAT32), scalar(1, FLOAT32)) for x in (math.inf, -math.inf))
@@ -71,7 +71,7 @@ def _repair_row(
 
 
 def plan_global_average(plan: CpuPlan, task: Pool) -> None:
-    """A reduction in float32 and a look at its results take less time than one in float64."""
+    """Sums in float32 and then checks for overflow, which is quicker than summing in float64."""
     plan.add(global_average(task, FLOAT32))
     plan.step(
         "overflow check",

@@ -1,4 +1,4 @@
-"""Pooling over windows smaller than the image."""
+"""Pooling over windows smaller than the image, one axis at a time where that is less work."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -138,7 +138,7 @@ class _Pooling:
     count_padding: bool
     dtype: DType
     check: OverflowCheck | None
-    # The rows that each cell stands for.
+    # How many input rows were already folded into each cell, for an average's divisor.
     height: Index = 1
     finished_together = 1
 

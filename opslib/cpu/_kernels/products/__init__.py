@@ -1,4 +1,4 @@
-"""Convolution, fully connected and matrix products: the choice among their kernels."""
+"""Convolution, fully connected and matrix products. Those with no special kernel take `gemm`."""
 
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._plan import CpuPlan, kernel_for

@@ -1,4 +1,13 @@
-"""The types in which a product's two sides are multiplied."""
+"""The types in which a product's input and weights are multiplied.
+
+    floats                       float32 multiply-adds
+    8 bits, with AMX             byte products in matrix tiles
+    8 bits, with VNNI or sdot    four byte products a lane
+    other 8 bits                 both less their zero points as int16, two products a lane
+
+Byte products leave the zero points in. The input's is corrected for in the packed weights, and the
+weights' own by a term for each pixel. Where that term would cost too much, int16 is used instead.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,16 +18,16 @@ from opslib._lowering.ir.formulas.tracing import Formula, setting, trace
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import Target
 
-# With no more than these, fetching the weights takes longer than widening them in registers.
+# Up to this many pixels, fetching weights takes the time, so they stay bytes until in registers.
 _FEW_PIXELS = 2
-# What summing one pixel's inputs costs, in steps of one vector.
+# Summing one pixel's inputs costs about as much as this many vector multiply-adds.
 _LEAST_STEPS_SAVED = 16
-# The pixels from which matrix tiles beat the vector unit. A flattened input has to be filled first.
+# The fewest pixels for which AMX beats vectors: in one row, or in an input that must be flattened.
 _LEAST_RUN, _LEAST_FLATTENED_RUN = 4, 8
 
 
 class Arithmetic(NamedTuple):
-    """Either side is converted so that 32 bits of it make one operand of `codegen.dot`."""
+    """How input and weights are converted, so that a 32-bit *word* is one operand of `dot`."""
 
     name: str
     convert_src: Formula
@@ -32,7 +41,7 @@ class Arithmetic(NamedTuple):
 
     @property
     def word(self) -> int:
-        """The elements in 32 bits."""
+        """The number of input elements in a word."""
         return 4 // self.convert_src.dtype.itemsize
 
     def is_fused(self, target: Target) -> bool:
@@ -69,7 +78,7 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
 
 
 def centred_arithmetic(task: Product) -> Arithmetic:
-    """Both sides in a type in which a real zero is zero."""
+    """Converts input and weights to a type in which neither has a zero point."""
     src, weights = task.src.dtype, task.weights.dtype
     if src not in BYTES:
         total = FLOAT32 if src in FLOATS else src
@@ -99,7 +108,7 @@ def _shift(given: DType, wanted: DType) -> int:
 
 
 def _as_byte(given: DType, wanted: DType) -> Formula:
-    """Subtracts `_shift`, which is to flip the top bit."""
+    """Converts between int8 and uint8 by flipping the top bit, which subtracts `_shift`."""
     return trace(
         lambda x: x if given == wanted else (x.bits_as(UINT8) ^ 0x80).bits_as(wanted), given
     )

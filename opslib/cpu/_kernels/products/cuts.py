@@ -8,7 +8,7 @@ from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import Scalar, Strip, current_target, where
 from ..common.coordinates import open_ended
 
-# What it costs a unit to fetch its weights, as if it had this many more pixels.
+# Fetching its weights costs a unit of work as much as this many more pixels would.
 PIXELS_LOST_A_UNIT = 4
 # Cores seldom keep pace with one another, so the last to finish is late by a part of its unit.
 _ROUNDS_OF_STRAGGLING = 0.5
@@ -86,9 +86,10 @@ class Cut(NamedTuple):
     def shared(
         self, threads: int, others: int, *, width: int, tile: int, lost: int = PIXELS_LOST_A_UNIT
     ) -> "Cut":
-        """Cut finer, if that lets the last thread finish sooner.
+        """A finer cut, if that lets the last thread finish sooner.
 
-        An output is ``width`` pixels, and each part is a unit ``others`` times over.
+        An output is ``width`` pixels, which are computed ``tile`` at a time. Each part makes
+        ``others`` units of work, and each unit has an overhead of ``lost`` pixels.
         """
 
         def pixels(size: int) -> int:
@@ -105,7 +106,7 @@ class Cut(NamedTuple):
         return min([self, *(cut for cut in finer if cut.smallest * width >= tile)], key=time)
 
     def bounds(self, part: Scalar) -> tuple[Scalar, Scalar]:
-        """A part's first output, and its size. The last has the fewest grains, and the rest."""
+        """A part's first output, and its size. The last part also takes what fills no grain."""
         grains = self.size // self.grain
         start, stop = (
             (n * grains + (self.parts - 1)) // self.parts * self.grain for n in (part, part + 1)
@@ -114,7 +115,7 @@ class Cut(NamedTuple):
 
 
 def filter_counts(width: int, filters: int) -> tuple[int, int]:
-    """Of the first panel and of the last."""
+    """The number of filters in the first panel, and in the last."""
     return min(width, filters), filters % width or width
 
 

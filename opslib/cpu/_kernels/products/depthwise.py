@@ -61,26 +61,26 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
 
 
 def _vectors_abreast(task: Product, target: Target) -> int:
-    """Of each cell. With one, a tile is longest and its outputs share the most loads."""
+    """The vectors of channels to take at once. One gives the longest tile and fewest loads."""
     channels, columns = task.src.shape[-1], task.columns
     if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
         return 1
     wanted = min(4, INDEPENDENT_SUMS // min(columns.outputs, INDEPENDENT_SUMS))
     if channels >= 64 and channels.bit_count() == 1:
-        # Such cells crowd into a few sets of the cache, where a half-read line does not last.
+        # Such pixels map to few cache sets, so a half-read line is evicted before its next use.
         wanted = max(wanted, 4 if columns.dilation >= 4 else CACHE_LINE // target.vector_bytes)
     return max(1, min(wanted, channels // target.lanes))
 
 
 def _pack(plan: CpuPlan, task: Product) -> Tensor:
-    """Weights as (taps, filters) of 32 bits each."""
+    """Packs the weights as (taps, filters), widened to 32 bits."""
     _, filters, taps = task.weights.shape
     dtype = task.weights.dtype
 
     def widen(weight: Expr) -> Expr:
         if dtype in FLOATS:
             return weight.to(FLOAT32)
-        # Read as two int16, the upper one is zero and cancels the sign bits of the cell.
+        # x86 multiplies pairs of int16. A zero upper half cancels the input's sign extension.
         return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
 
     formula = trace(widen, dtype)

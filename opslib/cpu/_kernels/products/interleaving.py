@@ -1,4 +1,7 @@
-"""Gathers the phases of a transposed convolution into one image. It counts bytes."""
+"""Gathers the phases of a transposed convolution into one image. All offsets are in bytes.
+
+The phases come from at most four ordinary convolutions, each for those with one number of taps.
+"""
 
 from opslib._core.tensor_info import INT64, UINT8
 from opslib._lowering.ir.tasks.products import Interleaving, Origins

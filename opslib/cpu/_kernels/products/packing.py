@@ -40,9 +40,9 @@ class _Form(NamedTuple):
     word: int
     offset_row: bool
     depth_is_last: bool
-    # What is left of a run after the whole steps that it is read in.
+    # The elements left of a run (a contiguous part of a filter) after its whole vectors.
     rest_of_run: int
-    # If filters are neighbours: how many the first panel and the last panel have.
+    # For weights that are (depth, filters): the filters in the first panel and in the last.
     counts: tuple[int, ...]
 
 
@@ -156,7 +156,7 @@ def _from_columns(
 
 
 def _clear_padding(body: Ptr, sizes: _Sizes, width: int) -> None:
-    """Matrix tiles take a run in equal parts, which may reach past its end."""
+    """Zeroes the words after each run, which AMX reads since it takes a run in equal parts."""
     with loop(sizes.segments) as segment:
         with loop(sizes.real_words, sizes.run_words) as row:
             for strip in strips(width):
@@ -164,7 +164,7 @@ def _clear_padding(body: Ptr, sizes: _Sizes, width: int) -> None:
 
 
 def _fill_offset_row(panel: Ptr, body: Ptr, src_zero: Scalar, rows: Scalar, width: int) -> None:
-    """Minus the sums that an input of real zeros would give."""
+    """Stores minus the input's zero point times each filter's sum, to start its sums from."""
     for strip in strips(width):
         total = Var(Vec.full(0, INT32))
         with loop(rows) as row:

@@ -11,7 +11,7 @@ from opslib.cpu._codegen.dot import dot
 def add_products(
     sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
 ) -> None:
-    """Adds ``steps`` terms to every sum. A step is a word of each row, times a row of weights."""
+    """Adds ``steps`` terms to every sum: each is 32 bits of a pixel, times a row of weights."""
     target = current_target()
     dtype = cells[0].dtype
     lanes = target.vector_bytes // dtype.itemsize
@@ -32,6 +32,6 @@ def add_products(
 
 
 def unrolling(lengths: Sequence[int], products: int) -> int:
-    """Steps a pass of the inner loop: enough to hide the loop itself, and no remainder."""
+    """How often to unroll the inner loop: enough to hide its overhead, with no remainder."""
     most = max(1, 48 // products)
     return next(n for n in range(min(most, 4), 0, -1) if all(size % n == 0 for size in lengths))

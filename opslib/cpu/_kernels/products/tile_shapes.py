@@ -18,7 +18,7 @@ MAX_VECTORS = 6
 
 
 class Pixels(NamedTuple):
-    """Their inputs are ``pitch`` elements apart within each ``row_length``, or throughout."""
+    """Output pixels, whose inputs are ``pitch`` elements apart within a row, or throughout."""
 
     total: int
     pitch: int

@@ -90,7 +90,7 @@ def reduce_columns(
             place = Strip.whole(strip.offset, lanes)
             totals.store(place, fold_rows(rows, strip, totals.load(place)))
 
-    # The last rows of a whole fold go straight to the output, and a few rows need no totals.
+    # Without parts, the last rows go straight to the output, so a few rows need no totals at all.
     last_rows = 0 if parts > 1 else (count(folded) - 1) % _ROWS_AT_ONCE + 1
     has_totals = last_rows < count(folded)
     with loop(units) as unit:

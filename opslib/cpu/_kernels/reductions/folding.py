@@ -27,12 +27,12 @@ class Folding(NamedTuple):
     folded: tuple[Dim, ...]
     width: int
     fold: str
-    # In a contest, the element that wins nothing.
+    # For argmax and argmin, the element that beats no other.
     worst: float
     parts: int = 1
 
     def cut(self, task: Reduction, units: int) -> tuple["Folding", Reduction]:
-        """In enough parts, and with the task that then stores each part's result."""
+        """Cuts the reduction into enough parts. The task returned stores each part's result."""
         if (parts := _parts_worth(task, units)) <= 1:
             return self._replace(kept=open_ended(self.kept)), task
         partials = temporary(TensorInfo((parts, task.dst.info.size), task.load.dtype))
@@ -50,7 +50,7 @@ class Folding(NamedTuple):
 
     def combining(self, one: Scalar) -> Callable[[Vec, Vec], Vec]:
         if self.fold == "sum" and one.dtype == FLOAT64 and current_target().has_fma:
-            # On AMD, widening keeps the adders busy. LLVM cannot see that this multiplies by one.
+            # On AMD, widening occupies the adders, so add by an FMA with a run-time factor of 1.
             return lambda term, total: multiply_add(term, one, total)
         return COMBINE[self.fold]
 

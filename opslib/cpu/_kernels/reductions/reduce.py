@@ -1,4 +1,8 @@
-"""Reductions over any set of axes, which read the input once."""
+"""Reductions over any set of axes, which read the input once.
+
+They run along `rows` if the innermost axis is reduced, and across `columns` if it is kept. Narrow
+rows that are kept are first joined into wider ones, to fill the lanes.
+"""
 
 from dataclasses import replace
 
@@ -18,7 +22,7 @@ _NARROW_VECTORS = 4
 # Costs in vector loads: of starting on a row, and of the step that folds the joined rows' results.
 _STEPS_OF_A_ROW = 0.125
 _STEPS_OF_A_PASS = 64
-# A second step costs the kernel its divisible window, so it must gain this much.
+# Joining adds a step, after which callers cannot split the kernel's window. It must gain this much.
 _JOINING_MARGIN = 1.25
 
 

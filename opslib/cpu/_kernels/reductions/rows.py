@@ -1,4 +1,4 @@
-"""Reductions that fold the innermost axis."""
+"""Reductions that fold the innermost axis. Short rows are reduced several at once."""
 
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import INT32
@@ -30,7 +30,7 @@ from ..common.folds import RunningBest, fold_each
 from .folding import Folding, cycles_of, sums_plain_bytes
 
 _MANY_OUTPUTS = 64
-# Narrow elements make cheap keys, which a contest only beats along a row this long.
+# Argmax of narrow elements folds keys of value and position. Comparing wins from this length on.
 _LONG_ARG_ROW = 64
 
 
@@ -48,13 +48,13 @@ def plan_rows(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     lanes = lanes_for(width, min(registers, 8 // together) * register)
     compares_elements = task.src.dtype.itemsize == 4 or width >= _LONG_ARG_ROW
     fits = task.src.info.nbytes <= plan.machine.l2_bytes
-    # Several streams from beyond L2 come in faster if they are not brought all the way.
+    # Several streams from beyond L2 arrive faster if they are prefetched into L2, not L1.
     level = 1 if fits or together == 1 else 2
     # Within a fast L3, prefetching only slows down the cores with 512-bit vectors.
     prefetches = plan.machine.prefetches_input(task.src.info.nbytes)
     prefetches |= not (plan.machine.has_fast_l3 and plan.target.has_masks)
     outputs = units * folding.parts
-    # Long rows come one from each half, so that each stream runs on into its next row.
+    # Two long rows are taken from the tensor's two halves, so that each stream stays contiguous.
     in_halves = together == 2 and not folding.folded
     plan.step(
         f"{task.fold} along rows",
@@ -151,7 +151,7 @@ def reduce_rows(
 
 
 def _fetch_distance(folding: Folding, together: int, in_halves: bool, itemsize: int) -> int:
-    """In bytes. What follows a short row in memory may not be what its stream reads next."""
+    """How many bytes ahead to prefetch. What follows a short row may not be what is read next."""
     row_bytes = folding.width * itemsize
     if in_halves:
         return STREAM_DISTANCE // 2

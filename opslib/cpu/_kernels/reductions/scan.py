@@ -46,13 +46,13 @@ def _store(y: Ptr, strip: Strip, sums: Vec) -> None:
 
 
 def _picked(x: Vec, lanes: list[int | None]) -> Vec:
-    """None stands for a zero."""
+    """Shuffles ``x``. A lane number of None gives a zero."""
     zeros = Vec.full(0, x.dtype, x.lanes)
     return x.shuffle((x.lanes if lane is None else lane for lane in lanes), zeros)
 
 
 def _running(x: Vec, reverse: bool) -> Vec:
-    """Runs of lanes double in length: the later half of each takes the total of the earlier."""
+    """The prefix sums of the lanes. Each round adds a group's first half's total to its second."""
     for half in (1 << level for level in range(x.lanes.bit_length() - 1)):
         last = half if reverse else half - 1
         lanes = (n - n % (2 * half) + last for n in range(x.lanes))

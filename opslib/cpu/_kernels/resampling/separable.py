@@ -40,16 +40,16 @@ from .repeating import plan_repeating, suits_repeating
 
 
 class _Runs(NamedTuple):
-    """Each makes ``length`` outputs, and reads ``window`` elements a tap, ``lanes`` at once."""
+    """A run makes ``length`` outputs from ``window`` elements of each tap, ``lanes`` at once."""
 
     length: int
     window: int
     lanes: int
-    # By run and tap.
+    # Where each tap starts in the input row, indexed by run and tap.
     starts: Array
-    # By run, tap and lane, unless a run is a pixel.
+    # The permutation of each window, indexed by run, tap and lane. None if a run is a pixel.
     picks: Array | None
-    # By run, and by lane unless a run is a pixel.
+    # The second tap's weight, indexed by run, and also by lane unless a run is a pixel.
     weights: Array
 
 
@@ -77,7 +77,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
     if not task.mixing and runs.picks is None:
         blocks = 1  # Whole pixels are copied straight to the output.
     line = ceil_div(count, blocks) * runs.length + runs.lanes
-    # A pass down writes two registers, or the one of bytes that four of floats narrow to.
+    # The vertical pass writes two registers at once, or one of bytes made from four of floats.
     most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
     across = min(height, taps * outputs_down) * count * ceil_div(runs.window, runs.lanes)
     down = outputs_down * (dst_row * held.itemsize / target.vector_bytes + 5)
@@ -174,7 +174,7 @@ class _Across:
     def __call__(
         self, row: Ptr, line: Ptr, block: Span, ahead: Scalar | None, *, streaming: bool = False
     ) -> None:
-        """Spare lanes spill on what is written next, except where whole pixels are copied.
+        """Resamples a row into ``line``. Spare lanes overrun into what is written next.
 
         For wide pixels, the input that is ``ahead`` elements further on is fetched meanwhile.
         """
@@ -241,7 +241,7 @@ def resample(
     """A unit is one output row of one block."""
     (load, blend, finish), (row_cells, row_weights) = mixing, rows
     across = _Across(*runs, load, blend, run_length, taps, window, lanes, fetches_output)
-    # An input row has the line of its parity, so that two neighbours never evict each other.
+    # Even rows use one line of scratch and odd rows the other, so neighbours are both kept.
     row_in_line = Ptr.on_stack(INT64, 2)
 
     def line_of(row: Scalar) -> Ptr:
@@ -285,12 +285,12 @@ def resample(
 
 
 def _fetch(row: Ptr, strip: Strip) -> None:
-    """A block's part of a row is too short for the hardware to fetch ahead in."""
+    """Prefetches a strip: a block's part of a row is too short for the hardware to do so."""
     (row + strip.offset).prefetch_stream(strip.length, distance=0, level=2)
 
 
 def _ways_to_store(address: Scalar, streams: bool) -> Iterator[bool]:
-    """Whether to stream, which takes an aligned address."""
+    """Emits the body with and without non-temporal stores, which need an aligned address."""
     return map(bool, cases((address & 15).eq(0).to(INT64), (1, 0)) if streams else (0,))
 
 

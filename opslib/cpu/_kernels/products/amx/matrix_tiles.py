@@ -1,6 +1,7 @@
-"""8-bit products on AMX. Two runs of pixels meet two halves of a panel, in four tiles of sums.
+"""8-bit products on AMX, whose tile registers each take a *run* of up to 16 evenly spaced pixels.
 
-The vector unit finishes each set of sums while the matrix unit adds up the next one.
+Two runs are multiplied by the two halves of a panel of weights, which makes four tiles of sums.
+The vector unit requantizes each set of sums while the matrix unit adds up the next one.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from ..gemm.tiling import Tiling
 from .pending_sums import PendingSums
 
 _SUMS, _CELLS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)
-# Shorter sums are over before the last ones have reached the vector unit.
+# With fewer steps in a sum, it is done before the previous sums can be read back from memory.
 _STEPS_WORTH_OVERLAPPING = 3
 
 
@@ -45,10 +46,7 @@ class MatrixPanel(Panel):
             pending.finish_rows()
 
     def run(self) -> None:
-        """A run is `tile_height` neighbours in one row. The last of a row steps back.
-
-        All of a flattened input is one row.
-        """
+        """Takes a block's pixels in runs. A row's last run steps back to overlap the one before."""
         height, pending, (high, wide) = self.tiling.tile_height, self.pending, self.extent
         if self.tiling.input_is_flat:
             high, wide = scalar(1), high * wide
@@ -77,7 +75,7 @@ class MatrixPanel(Panel):
         origins = [(self.cells.origin + (y * down + x * across)).opaque() for y, x in starts]
         pairs = tiling.pairs_of_runs(tiling.down.smallest, tiling.across.smallest)
         fetch_bytes = ceil_div(panels.grain * row_bytes, pairs) if tiling.prefetches else 0
-        # If L1 has room for one side only, the side that is not used next goes past it.
+        # If L1 cannot hold both input and weights, the one that is not reused next bypasses it.
         one_fits = tiling.rows.taps == 1 and tiling.panel_fills_l1
         cells_once = one_fits and pairs > 1 and tiling.packed_input is not None
         weights_once = one_fits and not cells_once
@@ -95,7 +93,7 @@ class MatrixPanel(Panel):
                         amx.add_products(
                             _SUMS[run][half], _CELLS[run], _WEIGHTS[half], origin.dtype
                         )
-                # While the pixels pass over this panel, they fetch the next one.
+                # Each step prefetches a share of the next panel's weights.
                 for offset in range(0, fetch_bytes, CACHE_LINE):
                     (self.weights + (ahead.value + offset)).prefetch(level=2)
                 ahead.value += fetch_bytes

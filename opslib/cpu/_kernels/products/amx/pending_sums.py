@@ -10,7 +10,10 @@ from ..gemm.tiling import Tiling
 
 
 class PendingSums:
-    """Two runs of pixels, with the addresses and biases of the panel that they outlast."""
+    """The sums of two runs of pixels, with the addresses and biases that their epilogue needs.
+
+    Those are copied, since the sums may not be finished until the next panel has begun.
+    """
 
     def __init__(
         self, tiling: Tiling, spilled: Ptr, dst: Ptr, pitch: int, finish: Finish, has_terms: bool
@@ -29,7 +32,7 @@ class PendingSums:
         return self.spilled + ((run * height + row) * width + half * amx.WORDS)
 
     def restart(self, panel: Panel, pixels: list[Scalar]) -> None:
-        """For newly spilled sums, of the runs that start at these pixels of the panel."""
+        """Takes on newly spilled sums. ``pixels`` are the first pixels of their two runs."""
         height, tensors = self.tiling.tile_height, (panel.out, *panel.finish.operands)
         for run, pixel in enumerate(pixels):
             self.pixels[run].value = pixel
@@ -43,7 +46,7 @@ class PendingSums:
         self.filters.value, self.next_row.value = panel.filters, 0
 
     def finish_rows(self, rows: int = amx.ROWS) -> None:
-        """Finishes up to so many more pixels of each run."""
+        """Applies the epilogue to up to ``rows`` more pixels of each run, and stores them."""
         panels, height, begin = self.tiling.panels, self.tiling.tile_height, self.next_row.value
         self.next_row.value = end = minimum(begin + rows, height)
         for count in cases(self.filters.value, filter_counts(panels.width, panels.filters)):

@@ -1,8 +1,7 @@
 """Chooses the tiling of a product whose sums stay in the matrix unit's tiles.
 
-Flattened inputs space all pixels evenly, so a matrix tile runs on from one row into the next.
-
-The matrix unit takes as long for a few pixels as for sixteen, so short rows would leave it idle.
+A tile takes as long for a few pixels as for sixteen, so short output rows would leave it idle.
+A *flattened* input repeats cells to space all pixels evenly, so that a tile can span several rows.
 """
 
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share
@@ -13,13 +12,13 @@ from ..arithmetic import Arithmetic
 from ..gemm.packed_input import Order, PackedAxis, PackedInput
 from ..gemm.tiling import Tiling, choose_blocks, panels_of, share_blocks, stay_cached, tiling_of
 
-# What it costs a unit to fetch its weights, as if it had this many more pixels.
+# Fetching its weights costs a unit of work as much as this many more pixels would.
 _PIXELS_LOST_A_UNIT = 8
 # A matrix tile loads at half its speed from rows that span cache lines, as unpacked ones may.
 _FILTERS_WORTH_ALIGNING_FOR = 512
-# For one step of four tiles, with the packed input in the L2 cache.
+# The cycles of one multiplication into all four tiles of sums, with the input in the L2 cache.
 _STEP_CYCLES = 100
-# For copying a line into a packed input, and for finding each cell if they are copied one by one.
+# The cycles to pack a cache line of input, and to locate a cell if cells are copied one by one.
 _LINE_CYCLES, _CELL_CYCLES = 4, 4
 
 
@@ -30,7 +29,7 @@ def amx_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
     panels = panels_of(task, arithmetic, amx.WORDS * (1 + (filters > amx.WORDS)))
     panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
     rereads_weights = stay_cached(panels.nbytes, plan.machine)
-    # Two runs of pixels go together. They may lie in two rows, or in more in a flattened input.
+    # Tiles take two runs of pixels at a time, from two rows, or from more if the input is flat.
     within_a_row, across_rows = min(2 * height, wide // height * height), max(2 * height, amx.ROWS)
     blocks = choose_blocks(task, panels, within_a_row, rereads_weights, plan.machine)
     blocks = share_blocks(
@@ -54,17 +53,17 @@ def amx_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
 
 
 def _paired_height(pixels: int) -> int:
-    """Of the runs of matrix tiles, which go in pairs, along so many evenly spaced pixels."""
+    """The tile height that covers so many evenly spaced pixels in equal pairs of tiles."""
     return ceil_div(even_share(pixels, 2 * amx.ROWS), 2)
 
 
 def _flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
-    """None unless it is quicker than the ``plain`` tiling."""
+    """The ``plain`` tiling with a flattened input, or None if that would not be quicker."""
     down, rows, wide = plain.down, plain.rows, plain.columns.outputs
     # A block is either one row or less, which is flat already, or several whole rows.
     if down.largest == 1:
         return None
-    # Either order puts the outputs' rows next to each other. The first is the smaller, if it does.
+    # Both orders space the output rows evenly. The image's is smaller, but needs a stride of 1.
     windows_overlap = rows.stride == 1 and rows.dilation <= down.largest
     packed_input = PackedInput(
         PackedAxis(rows, down.largest, Order.AS_IN_THE_IMAGE if windows_overlap else Order.BY_TAP),
@@ -75,7 +74,7 @@ def _flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
         return None
     height = min(_paired_height(down.largest * wide), down.smallest * wide)
     flat = plain._replace(tile_height=height, packed_input=packed_input, input_is_flat=True)
-    # Each thread that has a part in a block fills a packed input of its own.
+    # Each thread packs a block's input for itself, so only its own panels repay that.
     panels = min(
         plain.panels.total, ceil_div(images * down.parts * plain.panels.total, plan.threads)
     )

@@ -137,9 +137,9 @@ def multiply(
 
 
 def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[tuple[Ptr, int]]:
-    """The input that is new to a block, as a start and the elements for each output pixel.
+    """The input rows that a block is first to read, as a start and the elements a pixel.
 
-    There is none to fetch in order if the windows leave gaps.
+    The list is empty if the windows leave gaps, since prefetching would then waste bandwidth.
     """
     rows, columns = tiling.rows, tiling.columns
     rows_each = rows.stride if rows.outputs > 1 else 1

@@ -1,7 +1,7 @@
 """The input of one block, packed: copied with its padding, in the type that is multiplied.
 
 The inner loop then has no border to care about. Unlike an im2col matrix, the copy holds each input
-cell once, or not at all where strides or dilations skip it. Only a flattened one repeats cells.
+cell once, or not at all where strides or dilations skip it. Only AMX asks for repeated cells.
 """
 
 from enum import Enum, auto
@@ -23,12 +23,12 @@ from opslib.cpu._codegen import (
 )
 from opslib.ops._sliding import Axis
 
-# Fills and partial words may run this far past the packed input's last cell.
+# Whole-vector stores and whole-word loads may run this many elements past the last cell.
 _SLACK = 64
 
 
 class Order(Enum):
-    """Of the cells along an axis. By output or by tap, each output has its own copy of its taps."""
+    """The order of cells along an axis. In the last two, each output has a copy of its taps."""
 
     AS_IN_THE_IMAGE = auto()
     BY_OUTPUT = auto()
@@ -44,7 +44,7 @@ class PackedAxis(NamedTuple):
 
     @staticmethod
     def of(axis: Axis, outputs: int) -> "PackedAxis":
-        """In the order that takes less room."""
+        """Lays the axis out in the order that takes less room."""
         orders = Order.AS_IN_THE_IMAGE, Order.BY_OUTPUT
         return min((PackedAxis(axis, outputs, order) for order in orders), key=lambda x: x.size)
 
@@ -135,7 +135,7 @@ class PackedInput(NamedTuple):
 
 
 def _pad(out: Ptr, length: Index, padding: Scalar) -> None:
-    """Writes whole vectors. What they spill on is written next, or is slack."""
+    """Writes whole vectors of padding. Any excess is overwritten next, or lands in the slack."""
     lanes = current_target().vector_bytes // out.dtype.itemsize
     with loop(0, length, lanes) as offset:
         out.store(Strip.whole(offset, lanes), padding)

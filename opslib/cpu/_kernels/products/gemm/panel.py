@@ -28,7 +28,7 @@ class Cells(NamedTuple):
     corner: tuple[Scalar, Scalar]
 
     def tap(self, segment: Scalar, tiling: Tiling) -> Index:
-        """Where a segment of the sum starts, from the window's corner."""
+        """The offset from a window's corner of a segment: a contiguous part of the window."""
         down, across = coordinates(segment, (0, tiling.panels.segments // tiling.rows.taps))
         return down * self.tap_steps[0] + across * self.tap_steps[1]
 
@@ -56,7 +56,7 @@ class Panel:
     def running(
         cls, tiling: Tiling, spilled: Ptr, dst: Ptr, pitch: int, finish: Finish, has_terms: bool
     ) -> Iterator[Callable[..., "Panel"]]:
-        """Surrounds all the panels of one call, and gives what makes each of them."""
+        """Yields the constructor of panels. AMX overrides this to set up and release its tiles."""
         yield cls
 
     @property
@@ -127,7 +127,7 @@ class Panel:
         return starts
 
     def _rows(self, pixel: Scalar) -> tuple[Index, list[Index]]:
-        """The offsets of a tile's rows: one plus constants, if they are evenly spaced."""
+        """The input offset of each pixel of a tile, as a shared base and an offset from that."""
         down, across = self.cells.output_steps
         height, columns = self.tiling.tile_height, self.tiling.columns.outputs
         gap = 0 if self.tiling.down.largest == 1 else down - columns * across
@@ -175,7 +175,7 @@ class Panel:
         fetch_bytes = ceil_div(unroll * row_bytes, tiles)
         body = self.weights + panels.offset_row * row_elements
         k_block_start = body + (first_segment * panels.run_words + first_word) * row_elements
-        # While the tiles pass over this k-block, each fetches its share of the next one.
+        # While the tiles pass over this k-block of weights, each prefetches a share of the next.
         # A lone tile fetches its own weights, a page before it needs them.
         next_k_block = segments * words * row_bytes
         share = next_k_block + tile * ceil_div(k_block_bytes, tiles)

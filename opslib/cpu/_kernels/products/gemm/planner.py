@@ -17,7 +17,7 @@ from .tiling import (
     tiling_of,
 )
 
-# With this share of the taps inside the image, looking for the others does not pay.
+# With this share of the taps inside the image, skipping those in the padding does not pay.
 _MOSTLY_REAL = 0.93
 # Each small block reads all the weights again. Beyond this size, the output evicts some from L2.
 _MAX_REREAD_BYTES = 256 * 1024
@@ -34,7 +34,7 @@ def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tilin
         task,
         choose_blocks(task, panels, height, rereads_weights, plan.machine),
         panels,
-        # Where tiles start decides which taps they leave out, and no thread count may change that.
+        # Tile bounds decide which padding is skipped, so they must not depend on the threads.
         1 if skips_padding else plan.threads,
         heights=(height, height),
         lost=PIXELS_LOST_A_UNIT,
@@ -54,13 +54,13 @@ def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tilin
 
 
 def _tile(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> tuple[int, int]:
-    """Its pixels and its filters."""
+    """The size of the register tile, in pixels and in filters."""
     columns, pixels = task.columns, task.rows.outputs * task.columns.outputs
     row_length = None if has_blocks_within_rows(task) else columns.outputs
     layout = Pixels(pixels, task.src.shape[-1] * columns.stride, row_length)
     height, vectors = choose_tile(plan, layout, task.dst.shape[-1] // task.groups, arithmetic)
     width, share = vectors * plan.target.lanes, pixels // plan.threads
-    # With only one panel and a few tiles, lower ones give each thread as many.
+    # With only one panel and a few tiles, shorter tiles let the threads have equal shares.
     is_one_panel = task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= width
     return even_share(share, height) if is_one_panel and 4 <= share < 4 * height else height, width
 
@@ -76,7 +76,7 @@ def _skips_padding(task: Product, panels: Panels) -> bool:
 
 
 def _real_share(axis: Axis) -> float:
-    """Of all taps of all outputs, roughly the share that falls inside the input."""
+    """Roughly the share of all windows' taps that fall inside the input, not in its padding."""
     sample = range(0, axis.outputs, ceil_div(axis.outputs, 64))
     return sum(len(axis.real_taps(output)) for output in sample) / (len(sample) * axis.taps)
 

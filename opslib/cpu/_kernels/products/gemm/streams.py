@@ -1,4 +1,4 @@
-"""Fetching the next block's rows, a little with each step of this block's sums.
+"""Prefetching the next block's input and output, a little with each step of this block's sums.
 
 A tile walks several rows at once and stores in bursts, which hardware prefetchers do not follow.
 """

@@ -1,4 +1,4 @@
-"""The sizes of the GEMM's loops, which `blocks` shows, and what its two planners share.
+"""The sizes of the GEMM's loops (see `blocks`), and what the vector and AMX planners share.
 
 No choice of sizes changes the order in which a sum is added.
 """
@@ -30,13 +30,14 @@ class Tiling(NamedTuple):
     # A block is whole rows of the output, or a part of one row.
     down: Cut
     across: Cut
-    # A k-block is whole segments, or a part of one.
+    # A k-block is whole segments (contiguous parts of the window), or a part of one.
     k_block_segments: int
     k_block_words: int
     # Where a block's input is copied to, if it cannot be read in place.
     packed_input: PackedInput | None
+    # Whether the inner loop prefetches weights.
     prefetches: bool
-    # Whether input and output come from beyond the L2 cache, one small block after another.
+    # Whether it also prefetches the next block's input and output, which come from beyond L2.
     streams: bool
     in_matrix_tiles: bool = False
     # Whether a tile leaves out the segments that are padding for all of its pixels.
@@ -52,7 +53,7 @@ class Tiling(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        """Of the largest block."""
+        """The number of tiles in the largest block."""
         return ceil_div(self.down.largest * self.across.largest, self.tile_height)
 
     def pairs_of_runs(self, high: int, wide: int) -> int:
@@ -62,9 +63,9 @@ class Tiling(NamedTuple):
 
     @property
     def spilled_sums(self) -> int:
-        """How many wait in scratch. Matrix tiles spill two runs of pixels, and their terms."""
+        """How many sums wait in scratch. AMX spills two tiles of pixels, and a term for each."""
         pixels = self.tiles * self.tile_height
-        # A run is no longer than a panel is wide, so a row holds its terms.
+        # An AMX tile is no higher than a panel is wide, so one more row holds its pixels' terms.
         return (2 * self.tile_height + 2 if self.in_matrix_tiles else pixels) * self.panels.width
 
     @property
@@ -102,7 +103,7 @@ def tiling_of(
     rereads_weights: bool,
     wants_packing: bool = False,
 ) -> Tiling:
-    """All that follows from a planner's tiles and blocks. The depth is left in one piece."""
+    """Completes a planner's choice of tiles and blocks. The depth is left as one k-block."""
     rows, columns, channels, machine = task.rows, task.columns, task.src.shape[-1], plan.machine
     down, across = blocks
     needs_packing = (
@@ -152,7 +153,7 @@ def choose_blocks(
     pixel_bytes = max(1, task.src.shape[-1] * spread * 4 // panels.word)
     if rereads_weights and rows.taps == 1:
         # Small blocks write the output in order, and read each input while it is in L1.
-        # Output rows that are whole pages apart have room in it for one tile only.
+        # If output pixels are whole pages apart, they share L1's sets and only one tile fits.
         tiles = 8 if task.dst.shape[-1] * task.dst.dtype.itemsize % PAGE else 1
         wanted = min(machine.l1_bytes // 4 // pixel_bytes, tiles * height)
     else:

@@ -1,7 +1,7 @@
 """Products with very few rows or filters, as dot products.
 
 Lanes run along the depth, so none is wasted on filters that do not exist. Both sides are read where
-they lie, except for a few filters in columns, which are turned first.
+they lie, except for a few filters in columns, which are transposed first.
 """
 
 from opslib._core.arrays import ceil_div, even_share

@@ -1,6 +1,8 @@
 """Products whose weights are (depth, filters), and are not worth packing.
 
 A few rows of weights at a time stream past, from left to right, while the sums wait in L1.
+Planning cannot know what a caller will prepare, so a `MatMul`'s ``rhs`` counts as varying from run
+to run, and may come here, unless it is a single matrix and a graph's input.
 """
 
 from collections.abc import Iterator
@@ -20,11 +22,11 @@ from ..registers import add_products, unrolling
 from ..tile_shapes import MAX_VECTORS, Pixels, choose_tile
 from .matrices import Matrices
 
-# As many streams as the hardware fetches ahead of, and as L1 has ways for.
+# The rows of weights read at once: as many as hardware prefetchers follow, and L1 has ways for.
 _STREAMS = 8
-# With more rows, weights that the caller has prepared would be much slower than when packed.
+# Limits the input's rows. With more, weights that were prepared would be much faster packed.
 _REGISTERS_A_ROW = 4
-# With this many rows, spilling the sums costs more than fetching a deeper k-block in software does.
+# From this many input rows on, a deeper, prefetched k-block pays, since it spills sums less often.
 _ROWS_WORTH_FETCHING_FOR = 4
 _FETCHED_K_BLOCK = 32
 _MANY_ROWS, _MAX_VECTORS_OF_MANY_ROWS = 8, 4
@@ -53,9 +55,9 @@ def _is_large(shape: Matrices, plan: CpuPlan) -> bool:
 
 
 def _choose_tile(plan: CpuPlan, task: Product, shape: Matrices) -> tuple[int, int]:
-    """Its rows and its filters."""
+    """The size of the register tile, in rows and in filters."""
     rows, arithmetic = Pixels(shape.rows, shape.depth), centred_arithmetic(task)
-    # Each tile down reads the weights again, so many rows want taller tiles than packed ones.
+    # Each row of tiles reads the weights again, so many rows call for tall, narrow tiles.
     most_vectors = _MAX_VECTORS_OF_MANY_ROWS if shape.rows >= _MANY_ROWS else MAX_VECTORS
     height, vectors = choose_tile(plan, rows, shape.filters, arithmetic, most_vectors)
     lanes = plan.target.lanes
@@ -75,10 +77,10 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     height, width = _choose_tile(plan, task, shape)
     tiles_down, tiles_across = ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     across = even_share(tiles_across, max(1, room // (tiles_down * height * width)))
-    # So many rows evict each other from L1, which a tile of partial lines would suffer from.
+    # A deep k-block's rows evict each other from L1, so it needs vectors of whole cache lines.
     is_deep = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
     k_block = max(_FETCHED_K_BLOCK if is_deep else _STREAMS, room // shape.filters // 4 * 4)
-    # The hardware follows many rows unaided, while they stay well within a fast L3.
+    # Hardware prefetching is enough while the weights stay well within a fast L3.
     is_near = plan.machine.has_fast_l3 and 2 * task.weights.info.nbytes <= plan.machine.l3_bytes
     prefetches = is_deep and not is_near
     cycles = task.dst.info.size * shape.depth / (2 * lanes)
@@ -116,7 +118,7 @@ def multiply(
     unroll = unrolling((k_block, shape.depth), height * len(vectors))
 
     def tiles(columns: Span) -> Iterator[tuple[Scalar, Scalar, Ptr]]:
-        """Each one's first row, its first filter, and its sums."""
+        """Loops over tiles, giving each one's first row, its first filter and its sums."""
         with loop(columns) as across:
             left = minimum(across * width, shape.filters - width)
             with loop(tiles_down) as down:

@@ -7,7 +7,7 @@ matrix product of its own:
     products[position, patch, filter] = cells[position, patch, :] @ weights[position, :, filter]
 
     for each block of patches              (its transformed cells stay in L2)
-      for each patch: transform the input, and apply the guard
+      for each patch: transform the input, and check that floats stay accurate (`guard`)
       for each panel of filters            (a few vectors wide; block x panel is one unit of work)
         for each k-block of channels       (just one, except for bytes, whose sums must fit int32)
           for each position: multiply, in register tiles of patches
@@ -45,7 +45,7 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
         # Integers are exact, and so need no guard.
         limits = plan_guard(plan, task, side) if arithmetic.total == FLOAT32 else None
 
-    # A kernel of one step has a window that can be split, so no first step becomes three.
+    # Callers can split the window of a one-step kernel, so a first step is never cut in three.
     follows_a_step = len(plan.steps) > len(plan.packing_steps)
     # With two or more threads a block, each would transform the same input again.
     in_steps = follows_a_step and plan.threads >= 2 * patches.blocks.parts

@@ -1,6 +1,7 @@
-"""The guard of float patches, and the plain convolution of those that fail it.
+"""The check that Winograd is accurate for a float patch, and plain convolution where it is not.
 
-`_lowering.rules.products.winograd` explains peaks, levels and gains.
+A patch fails if its largest element, its *peak*, dwarfs all the cells of some output's window.
+Elements count times their channel's *gain*. `_lowering.rules.products.winograd` explains why.
 """
 
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ class Source(NamedTuple):
     convert: VectorFormula
 
     def addresses(self, patch: Scalar, patches: Patches) -> Ptr:
-        """Those of the patch's cells, row after row."""
+        """The addresses of the patch's input cells, row after row. Padding points to `zeros`."""
         rows, columns, reach = patches.rows, patches.columns, patches.reach
         image, top, left = patches.corner(patch)
         addresses = Ptr.on_stack(INT64, reach * reach)
@@ -56,7 +57,7 @@ class Source(NamedTuple):
 
 
 class Peak:
-    """Magnitudes are compared by their bits, in whose order NaN is the largest."""
+    """Tracks a patch's peak. Magnitudes are compared as integers, which makes NaN the largest."""
 
     def __init__(self) -> None:
         self._of_strip, self._of_patch = (Var(Vec.full(0, INT32)) for _ in range(2))
@@ -75,7 +76,7 @@ class Peak:
 
 
 class Guard(NamedTuple):
-    """The two results of `plan_guard`, and for each patch whether it has failed."""
+    """Each channel's gain, how far a peak may exceed a window, and which patches have failed."""
 
     gains: Ptr
     allowance: Ptr | None
@@ -96,7 +97,7 @@ def fails_guard(
     least_weight = peak * patches.channels / allowance[0]
 
     def weights_of(cells: Sequence[Index]) -> Vec:
-        """The sum of each cell's elements."""
+        """The weight of each cell: the sum of its elements' magnitudes times their gains."""
         totals = [Var(Vec.full(0)) for _ in cells]
         starts = [addresses[cell] for cell in cells]
         for strip in strips(patches.channels):

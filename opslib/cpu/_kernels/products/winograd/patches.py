@@ -17,13 +17,15 @@ from ..cuts import Cut
 from ..tile_shapes import Pixels, choose_tile
 from .transforms import largest_exact_sum
 
-# Cycles to transform one vector of one position, by the channels in 32 bits.
+# The cycles to transform one vector of one position, by the number of channels in 32 bits.
 _TRANSFORM_CYCLES = {1: 2.5, 2: 5}
 # With fewer patches in a block, its products would wait for their weights.
 _MIN_BLOCK_PATCHES = 24
 
 
 class Patches(NamedTuple):
+    """A patch is ``side`` x ``side`` outputs. Its transform has a *position* per input cell."""
+
     side: int
     rows: Axis
     columns: Axis
@@ -76,7 +78,7 @@ class Patches(NamedTuple):
 
     @property
     def products_size(self) -> int:
-        """Of one k-block of one panel of a block."""
+        """The number of products that one block, panel and k-block make."""
         return self.positions * self.plane(self.panel_width)
 
     @property
@@ -87,7 +89,7 @@ class Patches(NamedTuple):
         return moving * self.depth / self.lanes, multiplying, moving * vectors * self.k_blocks
 
     def plane(self, width: int) -> int:
-        """The words of one position. An odd number of lines spreads them over the cache."""
+        """The words from one position to the next: an odd number of lines, to use all of L1."""
         line = CACHE_LINE // 4
         return (ceil_div(self.blocks.largest * width, line) | 1) * line
 
@@ -126,7 +128,7 @@ def choose_side(plan: CpuPlan, task: Product) -> int | None:
 
 
 def _k_block_words(task: Product, side: int, words: int) -> int:
-    """Of bytes, so few pairs of channels that every input has an exact result."""
+    """All the channels for floats. For bytes, so few pairs that no input overflows int32."""
     if task.src.dtype not in BYTES:
         return words
     largest = 2 * 9

@@ -49,7 +49,7 @@ def multiply(
     next_weights: int,
     patches: Patches,
 ) -> None:
-    """One k-block of one position of a panel. The next call's weights are ``next_weights`` on."""
+    """Multiplies one k-block at one position. The next call's weights are ``next_weights`` on."""
     height, width, lanes = patches.tile_height, patches.panel_width, patches.lanes
     words, word, depth = patches.words, patches.word, patches.depth
     first = k_block * patches.k_block_words if patches.k_blocks > 1 else 0

@@ -1,7 +1,8 @@
 """Winograd's transforms along one axis. Opposite points share the even and odd half of each sum.
 
-Floats are divided along with the taps. Integers cannot be, so their outputs are multiplied up to a
-common denominator. Whatever wraps on the way comes right again, if that multiple fits 32 bits.
+For floats, the divisions are folded into the weights. Bytes are transformed as int16, which cannot
+be divided, so their outputs come out up to 576 times too large. A modular inverse removes the 9 of
+that, even if sums wrapped on the way, but the 64 costs six bits of int32.
 """
 
 from collections.abc import Sequence
@@ -19,9 +20,9 @@ from opslib._lowering.rules.products.winograd import (
 )
 from opslib.cpu._codegen import Vec, multiply_add
 
-# With these, nine bits grow by at most 100 times in the cells and 49 in the taps, and fit int16.
+# The points for integers. Nine-bit cells grow at most 100 times and taps 49, so both fit int16.
 _WHOLE_PAIRS = {2: (1.0,), 4: (1.0, 2.0)}
-# The least common multiple of their divisors.
+# By patch side, the least common multiple of the divisors that those points need.
 _DENOMINATORS = {2: 2, 4: 24}
 
 
@@ -73,7 +74,7 @@ def largest_exact_sum(side: int) -> int:
 
 
 def finished(output: Vec, side: int) -> Vec:
-    """An output that has been through `to_outputs` on both axes, without their denominators."""
+    """Divides out the denominators that `to_outputs` left in an integer, on both axes."""
     if output.is_float:
         return output
     inverse = pow(_DENOMINATORS[side] ** 2 // _twos(side), -1, 2**32)

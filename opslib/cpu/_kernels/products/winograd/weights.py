@@ -15,7 +15,7 @@ from .patches import Patches
 def plan_weights(
     plan: CpuPlan, task: Product, arithmetic: Arithmetic, patches: Patches
 ) -> tuple[Tensor, Tensor]:
-    """As (panels, taps, words, the filters of a panel), and with positions in place of taps."""
+    """Gives the weights packed as (panels, taps, words, filters), and their transform."""
     width, word = patches.panel_width, patches.word
     panels = Panels(1, patches.filters, width, 9, patches.channels, word, offset_row=False)
     by_tap = plan_packing(plan, task, arithmetic, panels)
