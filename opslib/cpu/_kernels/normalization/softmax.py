@@ -101,7 +101,10 @@ def softmax_rows(
 ) -> None:
     with loop(rows) as row:
         _normalize(
-            *(src + row * width, dst + row * width, beta, finish),
+            src + row * width,
+            dst + row * width,
+            beta,
+            finish,
             sweep=lambda: strips(width, lanes),
             across=Vec.fold,
             lanes=lanes,
@@ -137,7 +140,10 @@ def softmax_short_rows(
             for column, cell in zip(columns, deinterleave(joined, width), strict=True):
                 transposed.store(column, cell)
             _normalize(
-                *(transposed, transposed, beta, lambda result: result),
+                transposed,
+                transposed,
+                beta,
+                lambda result: result,
                 sweep=lambda: iter(columns),
                 across=lambda own, combine: own,
                 lanes=lanes,
@@ -175,7 +181,10 @@ def softmax_columns(
                     yield Strip(row * width, count, lanes)
 
             _normalize(
-                *(src + start, dst + start, beta, finish),
+                src + start,
+                dst + start,
+                beta,
+                finish,
                 sweep=sweep,
                 across=lambda own, combine: own,
                 lanes=lanes,

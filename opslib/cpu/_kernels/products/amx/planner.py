@@ -41,7 +41,10 @@ def amx_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
         lost=_PIXELS_LOST_A_UNIT,
     )
     tiling = tiling_of(
-        *(plan, task, arithmetic, panels),
+        plan,
+        task,
+        arithmetic,
+        panels,
         tile_height=height,
         blocks=blocks,
         rereads_weights=rereads_weights,

@@ -135,7 +135,9 @@ def convolve(
                 with loop(patches.k_blocks) as k_block:
                     with loop(patches.positions) as position:
                         multiply(
-                            *(cells, own, products),
+                            cells,
+                            own,
+                            products,
                             count=count,
                             filters=filters,
                             position=position,
