@@ -55,7 +55,9 @@ def commands():
 
 
 def test_the_public_surface_is_as_pinned():
-    assert [*library(), *commands()] == (ROOT / "tests/project/public_api.txt").read_text().splitlines()
+    assert [*library(), *commands()] == (
+        ROOT / "tests/project/public_api.txt"
+    ).read_text().splitlines()
 
 
 @pytest.mark.parametrize("module", MODULES)
