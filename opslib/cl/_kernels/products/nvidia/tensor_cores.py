@@ -99,7 +99,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
     summing = in_parts(task, parts) if parts > 1 else task
     plan.step(
         f"tensor cores, {tile.pixels}x{tile.filters} tiles",
-        "epilogue windows nvidia/ptx nvidia/tensor_cores",
+        "epilogue windows ptx tensor_cores",
         groups=gemm.tiles(*tile[:2]) * parts,
         **epilogue_arguments(
             summing,
