@@ -34,9 +34,8 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("run", parents=[on_backend], help="run a model on saved arrays")
     command.add_argument("inputs", **inputs, help="one for each of the model's inputs, in order")  # type: ignore[arg-type]
-    command.add_argument(
-        "-o", "--output", type=file_path, metavar="FILE", help="save as .npz or .npy"
-    )
+    about = "save as .npz or .npy"
+    command.add_argument("-o", "--output", type=file_path, metavar="FILE", help=about)
     command.set_defaults(command=run)
 
     about = "time each layer of a model"

@@ -31,7 +31,7 @@ def require_backend(owner: str, backend: object) -> None:
         raise refusal(owner, "backend", "opslib.cpu, opslib.cl or a Backend", backend)
 
 
-class _Graphed:
+class _HasGraph:
     _network: Network
 
     @property
@@ -49,7 +49,7 @@ class _Graphed:
         return MappingProxyType(self._network.infos)
 
 
-class Model(_Graphed):
+class Model(_HasGraph):
     """What `load` returns. Its `graph`, `constants` and `infos` are for the declared shapes."""
 
     def __init__(self, source: Source, place: str) -> None:
@@ -73,12 +73,12 @@ class Model(_Graphed):
             return list(map(placeholder, self.inputs, input_infos(self._source.inputs, shapes)))
 
     def _converted(self, inputs: Sequence[Value]) -> Network:
-        outputs = optimize(self._source.convert(inputs))
-        return network_of([x for x in inputs if not x.is_constant], outputs, self.outputs)
+        with reading(self._place):
+            outputs = optimize(self._source.convert(inputs))
+            return network_of([x for x in inputs if not x.is_constant], outputs, self.outputs)
 
     def _bound(self, backend: Any, inputs: Sequence[Value]) -> "BoundModel":
-        with reading(self._place):
-            network = self._converted(inputs)
+        network = self._converted(inputs)
         return bound(network, backend.configure(network.graph, **network.infos), self._place)
 
     @cached_property
@@ -86,9 +86,7 @@ class Model(_Graphed):
         return self._network_for(None)
 
     def _network_for(self, shapes: Shapes) -> Network:
-        inputs = self._placeholders(shapes)
-        with reading(self._place):
-            return self._converted(inputs)
+        return self._converted(self._placeholders(shapes))
 
     def __repr__(self) -> str:
         return f"<Model {self._place}: {listing(self.inputs)} -> {listing(self.outputs)}>"
@@ -117,17 +115,15 @@ def _batches(network: Network) -> Iterator[list[str]]:
     """The constants, a few at a time, so that no more than those exist in a third copy."""
     slots = list(network.constants)
     ends = accumulate(network.infos[slot].nbytes for slot in slots)
-    for _, batch in groupby(
-        zip(slots, ends, strict=True), key=lambda pair: pair[1] // _BATCH_BYTES
-    ):
-        yield [slot for slot, _ in batch]
+    numbers = {slot: end // _BATCH_BYTES for slot, end in zip(slots, ends, strict=True)}
+    return (list(batch) for _, batch in groupby(slots, key=numbers.get))
 
 
 # An input's position, its buffer, and the shape and dtype of that.
 _Staged = tuple[int, Array, tuple[int, ...], DType]
 
 
-class BoundModel(_Graphed):
+class BoundModel(_HasGraph):
     """Called with the inputs in order, it returns a tuple of outputs. Threads may share it.
 
     To run on buffers of your own, use ``kernel.run_op(prepared, ...)``.

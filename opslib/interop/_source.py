@@ -2,11 +2,16 @@
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
 
 from opslib._core.tensor_info import DType, QuantizationInfo
 from opslib._errors import DeviceError, ModelError, OpslibError
 from ._ir.values import Value
+
+_FAMILIES = """elementwise movement indexing products pooling reductions normalization resampling
+    detection quantization"""
 
 
 class Port(NamedTuple):
@@ -26,6 +31,34 @@ class Source(Protocol):
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
         """The outputs in terms of these inputs."""
+
+
+@dataclass
+class Operands:
+    """The inputs of one node of a model, by position. One that is left out is None."""
+
+    inputs: list[Value | None]
+    # The positions of the inputs, and names of the attributes, that the converter has asked for.
+    read: set[str | int] = field(default_factory=set, kw_only=True)
+
+    def __getitem__(self, position: int) -> Value:
+        if (value := self.optional(position)) is None:
+            raise ModelError(f"input {position} is missing")
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self[position] for position in range(len(self.inputs))]
+
+    def optional(self, position: int) -> Value | None:
+        self.read.add(position)
+        return self.inputs[position] if position < len(self.inputs) else None
+
+
+def converters_in(modules: str) -> dict[str, Any]:
+    """Merges the ``CONVERTERS`` of all families. ``modules`` has ``{}`` for a family's name."""
+    tables = (import_module(modules.format(family)).CONVERTERS for family in _FAMILIES.split())
+    return {name: converter for table in tables for name, converter in table.items()}
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Short forms of the operators, for importers and passes. They leave out what changes nothing."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opslib import ops
-from opslib._core.tensor_info import INT64, UINT64, OutputInfo, QuantizationInfo
+from opslib._core.tensor_info import FLOAT16, FLOAT32, INT64, UINT64, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
 from .values import Operand, Value, apply, apply_all, constant, like
 
@@ -81,6 +80,10 @@ def select(condition: Value, then: Value, otherwise: Operand) -> Value:
     return apply(ops.Select(), condition=condition, lhs=then, rhs=like(otherwise, then))
 
 
+def matmul(lhs: Value, rhs: Value, dst: OutputInfo | None = None) -> Value:
+    return apply(ops.MatMul(), lhs=lhs, rhs=rhs, dst=dst)
+
+
 def combine_all(kind: str, operands: Sequence[Value]) -> Value:
     return reduce(lambda total, operand: total.combined(kind, operand), operands)
 
@@ -94,14 +97,6 @@ def repeated(vector: Value, times: int) -> Value:
     return reshape(apply(ops.Tile((1, times)), reshape(vector, (-1, 1))), (-1,))
 
 
-def counting(start: Value, limit: Value, step: Value) -> Value:
-    first, end, gap = (reshape(x, ()).data.item() for x in (start, limit, step))
-    if not gap or not abs((end - first) / gap) < 2**40:
-        raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
-    count = -((first - end) // gap) if start.dtype.kind != "f" else math.ceil((end - first) / gap)
-    return constant(first + gap * np.arange(max(count, 0)), start.dtype)
-
-
 def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Value:
     classes = along(constant(np.arange(depth), indices.dtype), axis, indices.ndim + 1)
     return select(compare("equal", unsqueeze(indices, [axis]), classes), on, off)
@@ -110,6 +105,10 @@ def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Val
 def cast(x: Value, dtype: DTypeLike) -> Value:
     """Saturating, as opslib's own."""
     return x if x.dtype == dtype else apply(ops.Cast(dtype), x)
+
+
+def widened(x: Value) -> Value:
+    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
 def wrapping_cast(x: Value, dtype: DTypeLike) -> Value:
@@ -121,6 +120,22 @@ def wrapping_cast(x: Value, dtype: DTypeLike) -> Value:
     top_bit = cast(wide.combined("shift_right", top).combined("and", 1), target)
     lower_bits = cast(wide.combined("and", 2**top - 1), target)
     return lower_bits.combined("or", top_bit.combined("shift_left", top))
+
+
+def toward_zero(floor: Value, has_fraction: Value) -> Value:
+    return floor + cast(compare("less", floor, 0).combined("and", has_fraction), floor.dtype)
+
+
+def integer_mean(x: Value, add_up: Callable[[Value], Value]) -> Value:
+    """Returns the exact mean, rounded toward zero. ``add_up`` sums along the axes to average."""
+    total = add_up(cast(x, INT64))
+    count = max(x.info.size // max(total.info.size, 1), 1)
+    if x.dtype.itemsize < 8:
+        return cast(total.combined("trunc_div", count), x.dtype)
+    # The sum of 64-bit numbers may not fit, but those of their quotients and remainders do.
+    wholes, rests = (add_up(wrapping_cast(y, INT64)) for y in (x / count, x.combined("mod", count)))
+    floor = wrapping_cast(wholes + rests / count, x.dtype)
+    return toward_zero(floor, compare("not_equal", rests.combined("mod", count), 0))
 
 
 def quantized_as(x: Value, quantization: QuantizationInfo | None) -> Value:

@@ -20,7 +20,7 @@ PASSES = (
     folding.fold_affine,
     folding.fold_padding,
     layout.fold_transposes,
-    layout.drop_idle_permutes,
+    layout.drop_trivial_permutes,
 )
 
 

@@ -12,13 +12,13 @@ from opslib._core.arrays import Array
 from opslib._core.tensor_info import FLOAT32
 from .._ir.forms import along, cast, permute
 from .._ir.values import Value, constant
-from .rewriting import IsSole, remade
+from .rewriting import UsedOnce, remade
 
 _SMALLEST_NORMAL = float(np.finfo(FLOAT32).smallest_normal)
 # Folding grows no weight beyond this, or products could overflow where the layer's own did not.
 _LARGEST_WEIGHT = 2.0**20
 # A mean of more deviations than this must be subtracted first, or the product's rounding shows.
-_FARTHEST_MEAN = 2.0**10
+_LARGEST_MEAN = 2.0**10
 
 
 def _stays_in_range(before: Array, factors: Array, most: float = FLOAT32_MAX) -> bool:
@@ -26,11 +26,11 @@ def _stays_in_range(before: Array, factors: Array, most: float = FLOAT32_MAX) ->
     with np.errstate(all="ignore"):
         sizes, gains = np.abs(before), np.abs(factors)
         after = sizes * gains
-    shrinks_away = (after < _SMALLEST_NORMAL) & (sizes > 0) & (gains > 0) & (gains < 1)
-    return not (shrinks_away | ~((after <= most) | (gains <= 1))).any()
+    underflows = (after < _SMALLEST_NORMAL) & (sizes > 0) & (gains > 0) & (gains < 1)
+    return not (underflows | ~((after <= most) | (gains <= 1))).any()
 
 
-def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
+def expand_batch_norm(value: Value, used_once: UsedOnce) -> Value | None:
     """With constant statistics it is a product and a sum, which the other passes know."""
     op, inputs = value.node.op, dict(value.node.inputs)
     if not isinstance(op, ops.BatchNorm) or op.activation is not None:
@@ -43,7 +43,7 @@ def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
         factor = given.get("scale", 1) / np.sqrt(given["variance"] + op.epsilon)
         term = given.get("bias", 0) - given["mean"] * factor
         size = np.maximum(1, np.maximum(abs(given.get("scale", 1)), abs(given.get("bias", 0))))
-        is_near = (abs(term) <= np.minimum(_FARTHEST_MEAN * size, FLOAT32_MAX)).all()
+        is_near = (abs(term) <= np.minimum(_LARGEST_MEAN * size, FLOAT32_MAX)).all()
         if not is_near or not _stays_in_range(np.ones(1), factor):
             return None
         vectors = [constant(x, FLOAT32) for x in (factor, term)]
@@ -51,7 +51,7 @@ def expand_batch_norm(value: Value, is_sole: IsSole) -> Value | None:
     return cast(cast(src, FLOAT32) * factors + terms, src.dtype)
 
 
-def fold_affine(value: Value, is_sole: IsSole) -> Value | None:
+def fold_affine(value: Value, used_once: UsedOnce) -> Value | None:
     """A constant factor or term for each channel joins the weights and the bias before it."""
     op = value.node.op
     if not isinstance(op, ops.Binary) or op.kind not in ("add", "sub", "mul", "div"):
@@ -59,9 +59,9 @@ def fold_affine(value: Value, is_sole: IsSole) -> Value | None:
     layer, operand = value.node.inputs["lhs"], value.node.inputs["rhs"]
     if layer.is_constant and op.kind in ("add", "mul"):
         layer, operand = operand, layer
-    if not (operand.is_constant and is_sole(layer) and layer.info == value.info):
+    if not (operand.is_constant and used_once(layer) and layer.info == value.info):
         return None
-    if value.dtype != FLOAT32 or not _is_open_to_folding(layer):
+    if value.dtype != FLOAT32 or not _is_foldable(layer):
         return None
     channels = value.shape[-1]
     if operand.shape[-1:] not in ((), (operand.info.size,)):
@@ -93,7 +93,7 @@ def fold_affine(value: Value, is_sole: IsSole) -> Value | None:
     return remade(layer.node, replace(layer.node.op, activation=op.activation), **changed)[0]  # type: ignore[type-var]
 
 
-def _is_open_to_folding(layer: Value) -> bool:
+def _is_foldable(layer: Value) -> bool:
     inputs = (
         layer.made_by((ops.Conv2d, ops.ConvTranspose2d), layout="nhwc", activation=None)
         or layer.made_by(ops.FullyConnected, activation=None)
@@ -102,7 +102,7 @@ def _is_open_to_folding(layer: Value) -> bool:
     return bool(inputs) and all(x.is_constant for slot, x in inputs.items() if slot != "src")
 
 
-def fold_padding(value: Value, is_sole: IsSole) -> Value | None:
+def fold_padding(value: Value, used_once: UsedOnce) -> Value | None:
     """Zeros around an image become the padding of the convolution that reads it."""
     op, inputs = value.node.op, value.node.inputs
     if not isinstance(op, ops.Conv2d) or op.layout != "nhwc":

@@ -16,17 +16,9 @@ from opslib._core.tensor_info import is_per_channel
 from opslib._lowering.rules.movement import keeps_bytes
 from .._ir.forms import permute, reshape
 from .._ir.values import Node, Value, apply
-from .rewriting import IsSole, remade
+from .rewriting import UsedOnce, remade
 
-_ELEMENTWISE = (
-    ops.Activation,
-    ops.Binary,
-    ops.Cast,
-    ops.Compare,
-    ops.Dequantize,
-    ops.Quantize,
-    ops.Select,
-)
+_ELEMENTWISE = tuple(getattr(ops, name) for name in ops.elementwise.__all__)
 
 
 def _order(value: Value) -> Sequence[int] | None:
@@ -44,7 +36,7 @@ def _permuted(value: Value, order: Sequence[int]) -> Value:
     return permute(value.node.inputs["src"], [first[axis] for axis in order])
 
 
-def sink_permutes(value: Value, is_sole: IsSole) -> Value | list[Value] | None:
+def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | None:
     node, op = value.node, value.node.op
     largest = max(
         node.inputs.values(), key=lambda x: (not x.is_constant, x.info.size, bool(_order(x)))
@@ -52,11 +44,9 @@ def sink_permutes(value: Value, is_sole: IsSole) -> Value | list[Value] | None:
     if any(map(is_per_channel, node.infos.values())):
         return None
     if (order := _order(largest)) is None:
-        return (
-            _permuted_first(largest, op.order)
-            if isinstance(op, ops.Permute) and is_sole(largest)
-            else None
-        )
+        if isinstance(op, ops.Permute) and used_once(largest):
+            return _permuted_first(largest, op.order)
+        return None
     if isinstance(op, ops.Permute):
         return _permuted(largest, op.order)
     if isinstance(op, ops.Reshape):
@@ -67,7 +57,7 @@ def sink_permutes(value: Value, is_sole: IsSole) -> Value | list[Value] | None:
         return None
     # Permuting another operand instead must be the smaller job, or one that its other reader has.
     others = (x for x in node.inputs.values() if _order(x) != order and not x.is_constant)
-    if any(x.info.size == largest.info.size and is_sole(x) for x in others):
+    if any(x.info.size == largest.info.size and used_once(x) for x in others):
         return None
     if isinstance(op, ops.Gather):
         src = largest.node.inputs["src"]
@@ -96,8 +86,8 @@ def _on_source_axes(node: Node, src: Value, order: Sequence[int]) -> Operator | 
             return replace(op, slices=[slices[axis] for axis in inverse])
         case ops.Reduce():
             axes = [order[axis] for axis in sorted(op._folded_axes(src.info))]
-            counts_alike = axes == sorted(axes) or not op.kind.startswith("arg")
-            return replace(op, axes=axes) if counts_alike else None
+            keeps_positions = axes == sorted(axes) or not op.kind.startswith("arg")
+            return replace(op, axes=axes) if keeps_positions else None
     return op if isinstance(op, _ELEMENTWISE) else None
 
 
@@ -142,7 +132,7 @@ def _permuted_first(merged: Value, order: Sequence[int]) -> Value | None:
     return reshape(moved, [merged.shape[n] for n in order])
 
 
-def drop_idle_permutes(value: Value, is_sole: IsSole) -> Value | None:
+def drop_trivial_permutes(value: Value, used_once: UsedOnce) -> Value | None:
     """One that moves only axes of size one is a reshape."""
     if (order := _order(value)) is None or is_per_channel(value.info):
         return None
@@ -150,7 +140,7 @@ def drop_idle_permutes(value: Value, is_sole: IsSole) -> Value | None:
     return reshape(src, value.shape) if keeps_bytes(src.shape, order) else None
 
 
-def fold_transposes(value: Value, is_sole: IsSole) -> Value | None:
+def fold_transposes(value: Value, used_once: UsedOnce) -> Value | None:
     """A product reads a transposed right-hand side as it is."""
     op = value.node.op
     if not isinstance(op, ops.MatMul) or (order := _order(rhs := value.node.inputs["rhs"])) is None:

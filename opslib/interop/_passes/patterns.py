@@ -14,13 +14,13 @@ from opslib._core.arguments import FLOAT32_MAX
 from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOATS
 from .._ir.forms import activate, repeated, through_nhwc
 from .._ir.values import Value, apply
-from .rewriting import IsSole
+from .rewriting import UsedOnce
 
 # Exporters round their constants, some to five digits.
-_CLOSE = {FLOAT32: 2e-5, FLOAT16: 2e-3}
+_TOLERANCES = {FLOAT32: 2e-5, FLOAT16: 2e-3}
 _MAX_DEPTH = 6
 
-_TANH_GAIN = math.sqrt(2 / math.pi)
+_GELU_CUBIC = [math.sqrt(2 / math.pi) * coefficient for coefficient in (0, 1, 0, 0.044715)]
 
 
 def _number(value: Value) -> float | None:
@@ -38,7 +38,7 @@ def _argument(value: Value | None, function: str) -> Value | None:
     return value.node.inputs["src"] if value is not None and plain else None
 
 
-def _beside_number(value: Value | None, kind: str) -> tuple[Value | None, float]:
+def _split_number(value: Value | None, kind: str) -> tuple[Value | None, float]:
     """The two operands, in either order, if one is a number."""
     operands = _operands(value, kind) if value else []
     for other, candidate in zip(operands, operands[::-1], strict=True):
@@ -47,7 +47,7 @@ def _beside_number(value: Value | None, kind: str) -> tuple[Value | None, float]
     return None, math.nan
 
 
-def simplify_power(value: Value, is_sole: IsSole) -> Value | None:
+def simplify_power(value: Value, used_once: UsedOnce) -> Value | None:
     if not (operands := _operands(value, "pow")) or operands[0].shape != value.shape:
         return None
     base, exponent = operands[0], _number(operands[1])
@@ -88,12 +88,11 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
 
 def _is_polynomial(value: Value | None, x: Value, coefficients: Sequence[float]) -> bool:
     found = list(_polynomial(value, x).coef) if value else []
-    return len(found) == len(coefficients) and np.allclose(
-        found, coefficients, _CLOSE[x.dtype], atol=0
-    )
+    has_same_degree = len(found) == len(coefficients)
+    return has_same_degree and np.allclose(found, coefficients, _TOLERANCES[x.dtype], atol=0)
 
 
-def recognise_gated_activation(value: Value, is_sole: IsSole) -> Value | None:
+def recognise_gated_activation(value: Value, used_once: UsedOnce) -> Value | None:
     """GELU in both forms, and swish: ``x`` times a function of it, in any order of factors."""
     number, factors = _factors(value)
     if len(factors) != 2:
@@ -105,86 +104,67 @@ def recognise_gated_activation(value: Value, is_sole: IsSole) -> Value | None:
             gain, rest = _factors(argument)
             if rest == [x] and 1 / FLOAT32_MAX < abs(gain) <= FLOAT32_MAX:
                 return activate("swish", x, alpha=gain)
-        curve, term = _beside_number(gate, "add")
+        curve, term = _split_number(gate, "add")
         if (number, term) == (0.5, 1):
             if _is_polynomial(_argument(curve, "erf"), x, [0, math.sqrt(0.5)]):
                 return activate("gelu", x)
-            if _is_polynomial(
-                _argument(curve, "tanh"), x, [0, _TANH_GAIN, 0, 0.044715 * _TANH_GAIN]
-            ):
+            if _is_polynomial(_argument(curve, "tanh"), x, _GELU_CUBIC):
                 return activate("gelu_tanh", x)
     return None
 
 
-def _mean_of_last_axes(value: Value | None) -> tuple[Value | None, int]:
-    """What is averaged, and the first of the axes."""
-    if value is None or not isinstance(op := value.node.op, ops.Reduce):
-        return None, 0
-    src = value.node.inputs["src"]
-    axes = sorted(op._folded_axes(src.info))
-    fits = op.kind == "mean" and op.keepdims and axes and axes == [*range(axes[0], src.ndim)]
-    return (src, axes[0]) if fits else (None, 0)
+def _reduction(value: Value | None, kind: str) -> tuple[Value | None, list[int]]:
+    """Returns the input and the axes, if ``value`` is a reduction of this kind with keepdims."""
+    if value is None or not (inputs := value.made_by(ops.Reduce, kind=kind, keepdims=True)):
+        return None, []
+    op: Any = value.node.op
+    return inputs["src"], sorted(op._folded_axes(inputs["src"].info))
 
 
-def _over_root(value: Value) -> tuple[Value | None, Value | None]:
+def _match_division_by_root(value: Value) -> tuple[Value | None, Value | None]:
     """``a`` and ``b``, if the value is ``a / sqrt(b)``."""
     if operands := _operands(value, "div"):
         return operands[0], _argument(operands[1], "sqrt")
     operands = _operands(value, "mul")
     for top, factor in zip(operands, operands[::-1], strict=True):
-        if under := _argument(factor, "rsqrt") or _argument(
-            _argument(factor, "reciprocal"), "sqrt"
-        ):
+        reciprocal = _argument(factor, "reciprocal")
+        if under := _argument(factor, "rsqrt") or _argument(reciprocal, "sqrt"):
             return top, under
     return None, None
 
 
-def recognise_layer_norm(value: Value, is_sole: IsSole) -> Value | None:
+def recognise_layer_norm(value: Value, used_once: UsedOnce) -> Value | None:
     """``d / sqrt(mean(d^2) + epsilon)``, where ``d`` may be ``x - mean(x)``."""
-    deviation, under_root = _over_root(value)
-    variance, epsilon = _beside_number(under_root, "add")
-    squares, axis = _mean_of_last_axes(variance)
+    deviation, under_root = _match_division_by_root(value)
+    variance, epsilon = _split_number(under_root, "add")
+    squares, axes = _reduction(variance, "mean")
     if deviation is None or squares is None or deviation.info != value.info:
         return None
-    is_square = _argument(squares, "square") == deviation or _factors(squares) == (
-        1,
-        [deviation] * 2,
-    )
-    if not is_square or not 0 < epsilon < math.inf:
+    if not axes or axes != [*range(axis := axes[0], squares.ndim)] or not 0 < epsilon < math.inf:
+        return None
+    if _argument(squares, "square") != deviation and _factors(squares) != (1, [deviation] * 2):
         return None
     x, mean = _operands(deviation, "sub") or (deviation, None)
-    centers = _mean_of_last_axes(mean) == (x, axis)
+    centers = _reduction(mean, "mean") == (x, axes)
     return apply(ops.LayerNorm(axis, epsilon=epsilon, center=centers), x if centers else deviation)
 
 
-def _along_one_axis(value: Value | None, kind: str) -> tuple[Value | None, int]:
-    """What is reduced, and along which axis."""
-    if value is None or not (inputs := value.made_by(ops.Reduce, kind=kind, keepdims=True)):
-        return None, 0
-    op: Any = value.node.op
-    axes = op._folded_axes(inputs["src"].info)
-    return (inputs["src"], min(axes)) if len(axes) == 1 else (None, 0)
-
-
-def recognise_softmax(value: Value, is_sole: IsSole) -> Value | None:
+def recognise_softmax(value: Value, used_once: UsedOnce) -> Value | None:
     """With ``d = x - max(x)``: ``exp(d) / sum(exp(d))``, or ``d - log(sum(exp(d)))``."""
     is_log = bool(_operands(value, "sub"))
     if not (operands := _operands(value, "sub" if is_log else "div")):
         return None
     first, second = operands
-    weights, axis = _along_one_axis(_argument(second, "log") if is_log else second, "sum")
+    weights, axes = _reduction(_argument(second, "log") if is_log else second, "sum")
     shifted = _argument(weights, "exp")
-    if shifted is None or first != (shifted if is_log else weights):
+    if shifted is None or len(axes) != 1 or first != (shifted if is_log else weights):
         return None
     x, peak = _operands(shifted, "sub") or (shifted, None)
-    return (
-        apply(ops.Softmax(axis, log=is_log), x)
-        if _along_one_axis(peak, "max") == (x, axis)
-        else None
-    )
+    is_shifted = _reduction(peak, "max") == (x, axes)
+    return apply(ops.Softmax(axes[0], log=is_log), x) if is_shifted else None
 
 
-def recognise_group_norm(value: Value, is_sole: IsSole) -> Value | None:
+def recognise_group_norm(value: Value, used_once: UsedOnce) -> Value | None:
     """PyTorch writes it as an instance norm of images reshaped to (images, groups, the rest)."""
     norm = value.made_by(ops.Reshape).get("src")
     inputs = norm.made_by(ops.GroupNorm, groups=None, layout="nchw") if norm else {}
@@ -195,8 +175,7 @@ def recognise_group_norm(value: Value, is_sole: IsSole) -> Value | None:
         return None
     if x.shape[1] % groups:
         return None
-    vectors = {
-        slot: repeated(v, x.shape[1] // groups) for slot, v in inputs.items() if slot != "src"
-    }
+    channels = x.shape[1] // groups
+    vectors = {slot: repeated(v, channels) for slot, v in inputs.items() if slot != "src"}
     op = replace(norm.node.op, groups=groups, layout="nhwc")  # type: ignore[type-var]
     return through_nhwc(partial(apply, op, **vectors), x)  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from opslib._core.tensor_info import INT32, is_per_channel, scales
 from opslib._errors import ConfigError
 from opslib.ops.elementwise import clamp_range
 from .._ir.values import Value, apply, constant, request_for
-from .rewriting import IsSole
+from .rewriting import UsedOnce
 
 _MOVING = ops.Pad, ops.Permute, ops.Reshape, ops.Slice
 _COMPUTING = (
@@ -47,7 +47,7 @@ def _integer_bias(bias: Value, result: Value, src: Value, weights: Value) -> Val
     return constant(steps, INT32) if (is_near & (np.abs(steps) < 2**30)).all() else None
 
 
-def absorb_quantization(value: Value, is_sole: IsSole) -> Value | None:
+def absorb_quantization(value: Value, used_once: UsedOnce) -> Value | None:
     real = value.made_by(ops.Quantize).get("src")
     if real is None or is_per_channel(value.info):
         return None
@@ -56,25 +56,24 @@ def absorb_quantization(value: Value, is_sole: IsSole) -> Value | None:
         if codes := _codes(real):
             same = codes.info == value.info
             return codes if same else apply(ops.Quantize(), codes, dst=request_for(value.info))
-        return _quantized_layer(real, value, is_sole)
+        return _quantized_layer(real, value, used_once)
     return None
 
 
-def _quantized_layer(real: Value, result: Value, is_sole: IsSole) -> Value | None:
+def _quantized_layer(real: Value, result: Value, used_once: UsedOnce) -> Value | None:
     op, inputs = real.node.op, dict(real.node.inputs)
-    if isinstance(op, ops.Activation) and clamp_range(op) and is_sole(real):
+    if isinstance(op, ops.Activation) and clamp_range(op) and used_once(real):
         real, clamp = inputs["src"], op
         op, inputs = real.node.op, dict(real.node.inputs)
         if getattr(op, "activation", clamp) is not None:
             return None
         # A fused clamp rounds a bound that lies between two codes away from zero, not to even.
         with np.errstate(all="ignore"):
-            if (
-                np.abs(np.array(clamp_range(clamp), np.float32) / scales(result.info)) % 2 == 0.5
-            ).any():
+            bounds = np.array(clamp_range(clamp), np.float32) / scales(result.info)
+            if (np.abs(bounds) % 2 == 0.5).any():
                 return None
         op = replace(op, activation=clamp)  # type: ignore[type-var]
-    if not isinstance(op, _COMPUTING) or not is_sole(real):
+    if not isinstance(op, _COMPUTING) or not used_once(real):
         return None
     bias = inputs.pop("bias", None)
     codes = {slot: found for slot, x in inputs.items() if (found := _codes(x))}

@@ -9,9 +9,9 @@ from opslib._core.operator import Operator
 from .._ir.values import Node, Value, apply_all, assign_name, in_order, request_for
 
 # Whether nothing else reads a value. If something does, absorbing it would compute it twice.
-IsSole = Callable[[Value], bool]
+UsedOnce = Callable[[Value], bool]
 # Gives what is to replace a node's outputs, or None to keep them.
-Rule = Callable[[Value, IsSole], Value | list[Value] | None]
+Rule = Callable[[Value, UsedOnce], Value | list[Value] | None]
 
 
 def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
@@ -24,8 +24,8 @@ def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
         node.inputs = {slot: replaced.get(x, x) for slot, x in node.inputs.items()}
         if (results := rule(node.outputs[0], lambda value: readers[value] <= 1)) is None:
             continue
-        news = results if isinstance(results, list) else [results]
-        for old, new in zip(node.outputs, news, strict=True):
+        new_values = results if isinstance(results, list) else [results]
+        for old, new in zip(node.outputs, new_values, strict=True):
             assert old.info == new.info
             replaced[old] = new
             readers[new] += readers[old]
@@ -58,7 +58,7 @@ def merging_duplicates() -> Rule:
     """A rule that computes once what the same operator makes twice of the same inputs."""
     known: dict[object, Node] = {}
 
-    def merge(value: Value, is_sole: IsSole) -> list[Value] | None:
+    def merge(value: Value, used_once: UsedOnce) -> list[Value] | None:
         node = value.node
         op = node.op, *_signs_of_zeros(node.op)
         first = known.setdefault((op, *node.inputs.items(), *(x.info for x in node.outputs)), node)

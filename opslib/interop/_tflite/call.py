@@ -1,7 +1,7 @@
 """One operator of a TFLite model, as a converter sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import tflite
@@ -10,9 +10,8 @@ from opslib._core.operator import Operator
 from opslib._core.tensor_info import INT16, INT32, QUANTIZED, DType, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
 from .._ir.forms import AS_STORED, cast, quantized_as
-from .._ir.operands import Operands
 from .._ir.values import Value, apply
-from .._source import supported
+from .._source import Operands, supported
 from .tables import CustomOptions, Table
 
 # The schema also has TANH and SIGN_BIT, which LiteRT's kernels skip.
@@ -48,16 +47,11 @@ class Call(Operands):
     options: Table | CustomOptions
     declared: list[Tensor | None]
     outputs: list[Tensor]
-    _read: set[int] = field(default_factory=set)
-
-    def optional(self, position: int) -> Value | None:
-        self._read.add(position)
-        return super().optional(position)
 
     def require_all_read(self) -> None:
         self.options.require_all_read()
         for position, value in enumerate(self.inputs):
-            if value is not None and position not in self._read:
+            if value is not None and position not in self.read:
                 raise ModelError(f"input {position} is not supported")
 
     def ranked(self, position: int, rank: int) -> Value:
@@ -87,7 +81,7 @@ class Call(Operands):
     def scaling(self, position: int) -> QuantizationInfo | None:
         return tensor.scaling if (tensor := self.declared[position]) else None
 
-    def copied(self, position: int) -> Value:
+    def as_output(self, position: int) -> Value:
         """An input whose codes LiteRT takes for the output's, whatever scale they were given."""
         return quantized_as(self[position], self.dst.quantization)
 
@@ -106,6 +100,15 @@ class Call(Operands):
         return _FUSED[code]
 
     @property
+    def window(self) -> dict[str, Any]:
+        """The parameters that convolutions and pools share."""
+        return {
+            "stride": (self.options["stride_h"], self.options["stride_w"]),
+            "padding": self.choice("padding", ("same", "valid")),
+            "activation": self.activation,
+        }
+
+    @property
     def dst(self) -> OutputInfo:
         return OutputInfo(self.outputs[0].dtype, self.outputs[0].quantization)
 
@@ -115,7 +118,7 @@ class Call(Operands):
 
     def on_codes(self, op: Operator) -> Value:
         """For an operator that keeps the scale of input 0, and so takes plain integers too."""
-        x = self.copied(0)
+        x = self.as_output(0)
         is_plain = x.dtype in QUANTIZED and not x.info.quantization
         return apply(op, quantized_as(x, AS_STORED) if is_plain else x)
 

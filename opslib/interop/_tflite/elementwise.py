@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT16, FLOAT32
+from opslib._core.tensor_info import FLOAT32
 from opslib._errors import ModelError
-from .._ir.forms import activate, along, cast, combine_all, compare, quantized_as, wrapping_cast
+from .._ir import forms
+from .._ir.forms import activate, cast, combine_all, compare, quantized_as, widened
 from .._ir.values import Value, apply
 from .call import Call, Converter
 
@@ -16,13 +17,6 @@ _SAME_NAMES = (
     "abs ceil cos elu exp floor hard_swish log logistic relu relu6 round rsqrt sign sin sqrt "
     "square tanh"
 )
-_KINDS = {
-    "LOGICAL_AND": "and",
-    "LOGICAL_OR": "or",
-    "POW": "pow",
-    "PRELU": "prelu",
-    "SQUARED_DIFFERENCE": "squared_difference",
-}
 _RELATIONS = "equal", "greater", "greater_equal", "less", "less_equal", "not_equal"
 
 
@@ -50,8 +44,8 @@ def _arithmetic(kind: str, call: Call) -> Value:
     return _binary("trunc_div" if truncates else kind, call, call.activation)
 
 
-def _extreme(kind: str, call: Call) -> Value:
-    return call.copied(0).combined(kind, call.copied(1))
+def _min_or_max(kind: str, call: Call) -> Value:
+    return call.as_output(0).combined(kind, call.as_output(1))
 
 
 def _codes(call: Call) -> tuple[Value, Value]:
@@ -66,26 +60,21 @@ def _unscaled(convert: Converter, call: Call) -> Any:
     return convert(call)
 
 
-def _widened(x: Value) -> Value:
-    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
-
-
 def _sum(call: Call) -> Value:
     dtype = call[0].dtype
-    return cast(combine_all("add", [*map(_widened, call.operands)]), dtype)
+    return cast(combine_all("add", [*map(widened, call.operands)]), dtype)
 
 
 def _floor_divide(call: Call) -> Value:
-    lhs, rhs = _widened(call[0]), _widened(call[1])
+    lhs, rhs = widened(call[0]), widened(call[1])
     _require_defined("div", rhs)
     quotient = lhs / rhs
     if quotient.dtype.kind != "f":
         return quotient
     # A quotient just below a whole number is rounded up to it. The exact remainder shows when.
     floor, fraction = activate("floor", quotient), lhs.combined("mod", rhs) / rhs
-    rounded_up = compare("equal", floor, quotient).combined(
-        "and", compare("greater", fraction, 0.5)
-    )
+    is_whole = compare("equal", floor, quotient)
+    rounded_up = is_whole.combined("and", compare("greater", fraction, 0.5))
     return cast(floor - cast(rounded_up, FLOAT32), call[0].dtype)
 
 
@@ -97,7 +86,7 @@ def _right_shift(call: Call) -> Value:
 def _cast(call: Call) -> Value:
     call.require_type("in_data_type", call[0].dtype)
     call.require_type("out_data_type", call.outputs[0].dtype)
-    return wrapping_cast(quantized_as(call[0], None), call.outputs[0].dtype)
+    return forms.wrapping_cast(quantized_as(call[0], None), call.outputs[0].dtype)
 
 
 def _comparison(relation: str, call: Call) -> Value:
@@ -105,14 +94,15 @@ def _comparison(relation: str, call: Call) -> Value:
 
 
 def _select(call: Call, *, by_rows: bool) -> Value:
-    condition = along(call[0], 0, call[1].ndim) if by_rows and call[0].ndim == 1 else call[0]
-    return apply(ops.Select(), condition=condition, lhs=call.copied(1), rhs=call.copied(2))
+    condition = forms.along(call[0], 0, call[1].ndim) if by_rows and call[0].ndim == 1 else call[0]
+    return apply(ops.Select(), condition=condition, lhs=call.as_output(1), rhs=call.as_output(2))
 
 
 CONVERTERS: dict[str, Converter] = {
     **{name.upper(): partial(_activation, name) for name in _SAME_NAMES.split()},
     **{kind.upper(): partial(_arithmetic, kind) for kind in ("add", "sub", "mul", "div")},
-    **{name: partial(_binary, kind) for name, kind in _KINDS.items()},
+    **{kind.upper(): partial(_binary, kind) for kind in ("pow", "prelu", "squared_difference")},
+    **{f"LOGICAL_{kind.upper()}": partial(_binary, kind) for kind in ("and", "or")},
     **{relation.upper(): partial(_comparison, relation) for relation in _RELATIONS},
     "ADD_N": _sum,
     "BITWISE_XOR": lambda call: combine_all("xor", _codes(call)),
@@ -122,8 +112,8 @@ CONVERTERS: dict[str, Converter] = {
     "GELU": lambda call: _activation("gelu_tanh" if call.options["approximate"] else "gelu", call),
     "LEAKY_RELU": lambda call: _activation("leaky_relu", call, alpha=call.options["alpha"]),
     "LOGICAL_NOT": lambda call: call[0].combined("xor", True),
-    "MAXIMUM": partial(_extreme, "max"),
-    "MINIMUM": partial(_extreme, "min"),
+    "MAXIMUM": partial(_min_or_max, "max"),
+    "MINIMUM": partial(_min_or_max, "min"),
     "NEG": partial(_unscaled, partial(_activation, "neg")),
     "RELU_0_TO_1": partial(_activation, "clamp", min=0, max=1),
     "RELU_N1_TO_1": partial(_activation, "relu1"),

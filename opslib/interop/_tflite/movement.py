@@ -4,7 +4,6 @@ import math
 from fractions import Fraction
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,7 @@ from .._ir.forms import permute, reshape
 from .._ir.values import Value, apply, constant, request_for
 from .._source import supported
 from .call import Call, Converter
-from .quantization import dequantized, real_weights
-
-# LiteRT fails on an index beyond either end. A negative one does not count from the back.
-_CHECKED: dict[str, Any] = {"out_of_range": "error", "allow_negative": False}
+from .quantization import dequantized
 
 
 def _reshape(call: Call) -> Value:
@@ -30,16 +26,12 @@ def _reshape(call: Call) -> Value:
     return reshape(call[0], [] if sizes == [0] else sizes)
 
 
-def _squeeze(call: Call) -> Value:
-    return forms.squeeze(call[0], call.options["squeeze_dims"].tolist() or None)
-
-
 def _pad(call: Call) -> Value:
-    x = call.copied(0)
+    x = call.as_output(0)
     widths = call.pairs(1, x.ndim)
     if call.optional(2) is None:
         return apply(ops.Pad(widths), x)
-    fill = reshape(call.copied(2), ())
+    fill = reshape(call.as_output(2), ())
     supported("the type of the padding", fill.dtype.name, [x.dtype.name])
     if fill.is_constant and x.dtype.kind != "c":
         real = apply(ops.Dequantize(), fill) if fill.info.quantization else fill
@@ -57,7 +49,7 @@ def _parts(call: Call) -> list[Value]:
     """Those of a concatenation. LiteRT requantizes only uint8."""
     if call[0].dtype == UINT8 and all(x.info.quantization for x in call.operands):
         return call.operands
-    return [call.copied(position) for position in range(len(call.inputs))]
+    return [call.as_output(position) for position in range(len(call.inputs))]
 
 
 def _concatenation(call: Call) -> Value:
@@ -78,9 +70,8 @@ def _output_count(call: Call, name: str) -> int:
 
 def _unpack(call: Call) -> list[Value]:
     axis = call.options["axis"]
-    return [
-        forms.squeeze(x, [axis]) for x in forms.split(call[0], _output_count(call, "num"), axis)
-    ]
+    parts = forms.split(call[0], _output_count(call, "num"), axis)
+    return [forms.squeeze(x, [axis]) for x in parts]
 
 
 def _split(call: Call) -> list[Value]:
@@ -106,10 +97,8 @@ def _slice(call: Call) -> Value:
 
 def _strided_slice(call: Call) -> Value:
     names = "begin", "end", "ellipsis", "new_axis", "shrink_axis"
-    masks, is_length = (
-        {name: call.options[f"{name}_mask"] for name in names},
-        call.options["offset"],
-    )
+    masks = {name: call.options[f"{name}_mask"] for name in names}
+    is_length = call.options["offset"]
 
     def is_set(mask: str, position: int) -> bool:
         return bool(masks[mask] >> position & 1)
@@ -135,15 +124,13 @@ def _strided_slice(call: Call) -> Value:
             slices[axis], axis = slice(first, first + 1 or None), axis + 1
         else:
             cells = range(x.shape[axis])
-            part = slice(
-                None if is_set("begin", n) else start, None if is_set("end", n) else stop, step
-            )
+            has_end = not is_set("end", n)
+            part = slice(None if is_set("begin", n) else start, stop if has_end else None, step)
             if is_length:
                 # The length counts from where the slice begins, once that is wrapped and clamped.
                 first = cells[part].start
-                part = slice(
-                    part.start, None if is_set("end", n) or first + stop < 0 else first + stop, step
-                )
+                end = first + stop if has_end and first + stop >= 0 else None
+                part = slice(part.start, end, step)
                 if len(cells[part]) != len(range(0, stop, step)):
                     raise ModelError(
                         f"{stop} elements from {first} do not lie in an axis of {len(cells)}"
@@ -163,7 +150,7 @@ def _block_shape(call: Call) -> list[int]:
 def _space_to_batch(call: Call) -> Value:
     count = len(blocks := _block_shape(call))
     widths = [(0, 0), *call.pairs(2, count), *[(0, 0)] * (call[0].ndim - count - 1)]
-    x = apply(ops.Pad(widths), call.copied(0))
+    x = apply(ops.Pad(widths), call.as_output(0))
     if any(size % block for size, block in zip(x.shape[1:], blocks, strict=False)):
         raise ModelError(f"blocks of {blocks} do not divide the padded shape {x.shape}")
     sizes = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
@@ -183,30 +170,6 @@ def _batch_to_space(call: Call) -> Value:
     if any(min(ends) < 0 or sum(ends) > whole.shape[n] for n, ends in crops):
         raise ModelError(f"the crops {call.pairs(2, count)} do not fit the shape {whole.shape}")
     return forms.sliced(whole, {n: slice(before, -after or None) for n, (before, after) in crops})
-
-
-def _gather(call: Call) -> Value:
-    op = ops.Gather(call.options["axis"], batch_dims=call.options["batch_dims"], **_CHECKED)
-    return apply(op, call[0], indices=call.indices(1))
-
-
-def _gather_nd(call: Call) -> Value:
-    return apply(ops.GatherNd(**_CHECKED), call[0], indices=call.indices(1))
-
-
-def _embedding(call: Call) -> Value:
-    table, dtype = call[1], call.outputs[0].dtype
-    if dtype != table.dtype and dtype in (FLOAT32, FLOAT16):
-        table = forms.cast(real_weights(table), dtype)
-    return apply(ops.Gather(**_CHECKED), table, indices=call.indices(0))
-
-
-def _one_hot(call: Call) -> Value:
-    indices, depth = call.indices(0), call.integer(1)
-    supported("the type of the indices", indices.dtype.name, ("int32", "int64"))
-    supported("the depth", depth, range(2**31))
-    on, off = (reshape(call.copied(position), ()) for position in (2, 3))
-    return forms.one_hot(indices, depth, on, off, call.options["axis"])
 
 
 def _range(call: Call) -> Value:
@@ -239,10 +202,6 @@ def _shape(call: Call) -> Value:
     return forms.cast(constant(call[0].shape, INT64), dtype)
 
 
-def _rank(call: Call) -> Value:
-    return constant(call[0].ndim, INT32)
-
-
 def _zeros_like(call: Call) -> Value:
     """A quantized zero is its zero point."""
     zero = zero_points(TensorInfo((), call.outputs[0].dtype, call.dst.quantization))
@@ -258,18 +217,14 @@ CONVERTERS: dict[str, Converter] = {
     "BROADCAST_TO": lambda call: apply(ops.BroadcastTo(call.integers(1)), call[0]),
     "CONCATENATION": _concatenation,
     "DEPTH_TO_SPACE": partial(_blocks, ops.DepthToSpace),
-    "EMBEDDING_LOOKUP": _embedding,
     "EXPAND_DIMS": lambda call: forms.unsqueeze(call[0], [call.integer(1)]),
     "FILL": lambda call: forms.filled(call.integers(0), call[1]),
-    "GATHER": _gather,
-    "GATHER_ND": _gather_nd,
     "MIRROR_PAD": _mirror_pad,
-    "ONE_HOT": _one_hot,
     "PACK": _pack,
     "PAD": _pad,
     "PADV2": _pad,
     "RANGE": _range,
-    "RANK": _rank,
+    "RANK": lambda call: constant(call[0].ndim, INT32),
     "RESHAPE": _reshape,
     "REVERSE_V2": lambda call: forms.sliced(
         call[0], dict.fromkeys(call.integers(1), slice(None, None, -1))
@@ -280,7 +235,7 @@ CONVERTERS: dict[str, Converter] = {
     "SPACE_TO_DEPTH": partial(_blocks, ops.SpaceToDepth),
     "SPLIT": _split,
     "SPLIT_V": _split_by_sizes,
-    "SQUEEZE": _squeeze,
+    "SQUEEZE": lambda call: forms.squeeze(call[0], call.options["squeeze_dims"].tolist() or None),
     "STRIDED_SLICE": _strided_slice,
     "TILE": lambda call: apply(ops.Tile(call.integers(1)), call[0]),
     "TRANSPOSE": lambda call: permute(call[0], call.integers(1)),

@@ -14,7 +14,6 @@ from .._ir.forms import AS_STORED, cast, permute, quantized_as, reshape
 from .._ir.values import Value, apply
 from .._source import supported
 from .call import TYPE_NAMES, Call, Converter
-from .layers import window
 from .quantization import per_tensor, real_weights, requantized
 
 
@@ -81,7 +80,7 @@ def _convolve(call: Call, order: tuple[int, ...]) -> Value:
     weights = permute(_weights(x, call.ranked(1, 4)), order)
     dilation = call.options["dilation_h_factor"], call.options["dilation_w_factor"]
     groups = max(x.shape[3] // max(weights.shape[3], 1), 1)
-    op = ops.Conv2d(dilation=dilation, groups=groups, **window(call))
+    op = ops.Conv2d(dilation=dilation, groups=groups, **call.window)
     return _product(call, op, x, weights, _bias(call, 2, x, checks_scale=x.dtype == UINT8))
 
 
@@ -97,13 +96,8 @@ def _depthwise_convolution(call: Call) -> Value:
 
 def _transposed_convolution(call: Call) -> Value:
     _require_exact_sums(call)
-    x, shape, settings, padding, extra = (
-        call.ranked(2, 4),
-        call.integers(0, 4),
-        window(call),
-        [],
-        [],
-    )
+    x, shape, settings = call.ranked(2, 4), call.integers(0, 4), call.window
+    padding, extra = [], []
     weights = _weights(x, call.ranked(1, 4))
     for axis, step in enumerate(settings["stride"], 1):
         supported("the stride", step, range(1, 2**31))

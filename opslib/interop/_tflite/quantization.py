@@ -43,9 +43,8 @@ def requantized(x: Value, scale: ArrayLike, output: Tensor) -> Value:
     bits = 8 * output.dtype.itemsize
     ratio, shift = np.minimum(np.asarray(scale, np.float64) / step, 2.0**bits), 61 - bits
     limit = np.ceil(np.minimum(2.0**bits / ratio, 2.0**62))
-    fixed = cast(x, INT64).combined("min", limit).combined("max", -limit) * np.rint(
-        ratio * 2**shift
-    )
+    clamped = cast(x, INT64).combined("min", limit).combined("max", -limit)
+    fixed = clamped * np.rint(ratio * 2**shift)
     codes = (fixed + 2 ** (shift - 1)).combined("shift_right", shift) + zero_point
     return quantized_as(cast(codes, output.dtype), output.quantization)
 

@@ -12,17 +12,12 @@ from opslib._core.tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo,
 from opslib._errors import ModelError
 from .._ir.forms import quantized_as
 from .._ir.values import Value, assign_name, constant
-from .._source import Port, reading, require_operators, supported
-from . import elementwise, layers, movement, products, quantization
-from .call import TYPE_NAMES, Call, Tensor, names_in
+from .._source import Port, converters_in, reading, require_operators, supported
+from .call import TYPE_NAMES, Call, Converter, Tensor, names_in
 from .schema import NEWEST_VERSIONS, options_of
 from .tables import CustomOptions, Table, damaged, span
 
-CONVERTERS = {
-    name: converter
-    for family in (elementwise, layers, movement, products, quantization)
-    for name, converter in family.CONVERTERS.items()
-}
+CONVERTERS: dict[str, Converter] = converters_in("opslib.interop._tflite.{}")
 
 _OPERATORS, _OPTIONS = names_in(tflite.BuiltinOperator), names_in(tflite.BuiltinOptions)
 _BUILTINS = set(_OPERATORS.values())

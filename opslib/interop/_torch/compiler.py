@@ -31,7 +31,7 @@ from .partition import has_effects, partitioned
 _SHAPES_KEPT = 8
 
 # Entering a mode saves and sets flags that all threads share, so only one may do so at a time.
-_faking = threading.RLock()
+_fake_mode_lock = threading.RLock()
 
 
 class _RerunError(Exception):
@@ -100,7 +100,7 @@ def compile_graph(
 
 def _lowered(module: GraphModule, example_inputs: Sequence[Any], backend: Any) -> _Lowered | None:
     """The compiled graph, unless it is useless or unsafe."""
-    dropouts = tracing.idle_dropouts(module.graph)
+    dropouts = tracing.inactive_dropouts(module.graph)
     if not tracing.is_traceable(module.graph, example_inputs):
         return None
     aliases = tracing.written_aliases(module.graph)
@@ -210,7 +210,7 @@ def _with_known_sizes(module: GraphModule, arguments: Sequence[Any]) -> GraphMod
     fixed = GraphModule(module, graph)
     walk = Interpreter(fixed, garbage_collect_values=False)
     fakes = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-    with _faking, fakes, torch.no_grad():
+    with _fake_mode_lock, fakes, torch.no_grad():
         walk.run(*map(_fake, arguments))
 
     def known(node: Node) -> Any:

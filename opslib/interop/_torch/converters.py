@@ -90,14 +90,10 @@ def _softmax(args: Arguments, log: bool) -> Value:
     return apply(ops.Softmax(args.dim, log=log), args.self)
 
 
-def _matmul(lhs: Value, rhs: Value) -> Value:
-    return apply(ops.MatMul(), lhs=lhs, rhs=rhs)
-
-
 def _addmm(args: Arguments) -> Value:
     term, lhs, rhs = args.self, args.mat1, args.mat2
     if term.shape != rhs.shape[1:] or not rhs.is_constant:
-        return _matmul(lhs, rhs).combined("add", term)
+        return forms.matmul(lhs, rhs).combined("add", term)
     return apply(ops.FullyConnected(), lhs, weights=permute(rhs, (1, 0)), bias=term)
 
 
@@ -213,7 +209,7 @@ CONVERTERS: dict[str, Converter] = {
     "addmm": _addmm,
     "amax": partial(_reduce, "max"),
     "avg_pool2d": lambda args: _pool("avg", args, exclude_padding=not args.count_include_pad),
-    "bmm": lambda args: _matmul(args.self, args.mat2),
+    "bmm": lambda args: forms.matmul(args.self, args.mat2),
     "cat": lambda args: forms.concat(args.tensors, args.dim),
     "clamp": lambda args: _activation("clamp", args, min=args.min, max=args.max),
     "clone": _clone,
@@ -231,7 +227,7 @@ CONVERTERS: dict[str, Converter] = {
     "maximum": partial(_binary, "max"),
     "mean.dim": partial(_reduce, "mean"),
     "minimum": partial(_binary, "min"),
-    "mm": lambda args: _matmul(args.self, args.mat2),
+    "mm": lambda args: forms.matmul(args.self, args.mat2),
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
     "sum.dim_IntList": partial(_reduce, "sum"),

@@ -74,9 +74,8 @@ def converted(node: Node, value_of: Callable[[Node], Value]) -> Value:
 def _converts(node: Node) -> bool:
     if name_of(node) not in CONVERTERS and not is_view(node):
         return False
-    if not isinstance(node.meta["val"], torch.Tensor) and not all(
-        map(_is_first_result, node.users)
-    ):
+    is_single = isinstance(node.meta["val"], torch.Tensor)
+    if not is_single and not all(map(_is_first_result, node.users)):
         return False
     try:
         info, operands = info_of(node), {x: info_of(x) for x in node.all_input_nodes}

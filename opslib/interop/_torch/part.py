@@ -27,7 +27,7 @@ _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 # A weight that has changed on this many calls in a row is state, and is no longer prepared.
-_CHANGES_OF_STATE = 3
+_MAX_CHANGES = 3
 
 
 class _Layouts(NamedTuple):
@@ -44,13 +44,13 @@ class _Binding(NamedTuple):
     watchers: list[Any]
 
 
-def _holds(tensor: Any, layout: Layout, copy: Array) -> bool:
+def _is_unchanged(tensor: Any, layout: Layout, copy: Array) -> bool:
     # A tensor's version counter misses writes through `.data` and through NumPy.
     dense = layout.densified(tensor)
     return not _memcmp(dense.data_ptr(), address_of(copy), copy.nbytes)
 
 
-class _Rehearsal(Interpreter):  # type: ignore[misc]
+class _TrialRun(Interpreter):  # type: ignore[misc]
     """PyTorch's own run of a part, which raises what eager mode raises and shows its strides.
 
     Fake tensors cannot serve for this: they skip some checks, and get some strides wrong.
@@ -80,16 +80,16 @@ class Part(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: GraphModule, weights: Collection[int], backend: Any) -> None:
         super().__init__()
         self._module, self._weights, self._backend = module, weights, backend
-        self._is_rehearsed = False
+        self._had_trial_run = False
         self._layouts: _Layouts | None = None
         # By the storages of the parameters, since all the modules of one class share a graph.
         self._bindings: dict[object, _Binding] = {}
         self._changes_in_a_row: Counter[int] = Counter()
 
     def forward(self, *tensors: Any) -> Any:
-        if not self._is_rehearsed and all(Layout.of(x).describes(x) for x in tensors):
-            self._layouts = _Rehearsal(self._module).layouts(tensors)
-            self._is_rehearsed = True
+        if not self._had_trial_run and all(Layout.of(x).describes(x) for x in tensors):
+            self._layouts = _TrialRun(self._module).layouts(tensors)
+            self._had_trial_run = True
         layouts = self._layouts
         if layouts is None or not all(map(Layout.describes, layouts.inputs, tensors)):
             return self._module.forward(*tensors)
@@ -115,13 +115,15 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         key = tuple([(x.untyped_storage()._cdata, x.storage_offset()) for x in parameters])
         inputs = layouts.inputs
         if (known := self._bindings.get(key)) is not None:
-            changed = [n for n, x in known.copies.items() if not _holds(tensors[n], inputs[n], x)]
+            changed = [
+                n for n, x in known.copies.items() if not _is_unchanged(tensors[n], inputs[n], x)
+            ]
             self._changes_in_a_row = Counter({n: self._changes_in_a_row[n] + 1 for n in changed})
             if not changed:
                 return known
-        restless = {n for n, count in self._changes_in_a_row.items() if count >= _CHANGES_OF_STATE}
-        restless |= set() if known is None else set(self._weights) - known.copies.keys()
-        copies = {n: inputs[n].array_of(tensors[n]).copy() for n in set(self._weights) - restless}
+        changing = {n for n, count in self._changes_in_a_row.items() if count >= _MAX_CHANGES}
+        changing |= set() if known is None else set(self._weights) - known.copies.keys()
+        copies = {n: inputs[n].array_of(tensors[n]).copy() for n in set(self._weights) - changing}
         bindings = self._bindings
         watchers = [ref(x.untyped_storage(), lambda _: bindings.pop(key, None)) for x in parameters]
         model = attempt(lambda: self._bind(layouts, copies))

@@ -65,7 +65,7 @@ def is_traceable(graph: Graph, inputs: Sequence[Any]) -> bool:
     return True
 
 
-def idle_dropouts(graph: Graph) -> dict[Node, Node]:
+def inactive_dropouts(graph: Graph) -> dict[Node, Node]:
     """Outside training, dropout returns its very input, but it is traced as a copy.
 
     Gives the input of each such node, and counts a write to the result as a write to that input.

@@ -14,6 +14,7 @@ from opslib._core.arguments import refusal
 from opslib._errors import ConfigError, ModelError, PackError, listing
 from .._ir.values import NotConstantError, constant, in_order
 from .._model import BoundModel, Model, require_backend
+from .._source import reading
 from ._reader import OnnxSource
 
 
@@ -83,8 +84,8 @@ class Backend(base.Backend):
         if not isinstance(model, onnx.ModelProto):
             raise refusal("prepare", "model", "a ModelProto (onnx.load reads one)", type(model))
         require_backend("prepare", backend := options.get("backend", cpu))
-        source = OnnxSource.of(model)
-        return Prepared(Model(source, model.graph.name or "model"), backend)
+        with reading(name := model.graph.name or "model"):
+            return Prepared(Model(OnnxSource(model), name), backend)
 
     @classmethod
     def run_node(
@@ -101,10 +102,7 @@ class Backend(base.Backend):
             for name, x in arrays.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opset = helper.make_opsetid(
-            "", options.get("opset_version", onnx.defs.onnx_opset_version())
-        )
+        version = options.get("opset_version", onnx.defs.onnx_opset_version())
         graph = helper.make_graph([node], node.op_type, ports, results)
-        return cls.prepare(helper.make_model(graph, opset_imports=[opset]), device, **options).run(
-            arrays
-        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", version)])
+        return cls.prepare(model, device, **options).run(arrays)

@@ -5,16 +5,14 @@ other is given, so a converter that overlooks one cannot give a wrong answer.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from opslib._core.tensor_info import FLOAT16, FLOAT32
 from opslib._errors import ModelError
 from opslib.ops._checks import broadcast
-from .._ir.forms import axis_in, cast
-from .._ir.operands import Operands
+from .._ir.forms import axis_in, cast, widened
 from .._ir.values import Value
-from .._source import supported
+from .._source import Operands, supported
 
 
 @dataclass
@@ -25,14 +23,8 @@ class Call(Operands):
     defaults: dict[str, Any]
     # For each output of the node, whether it is asked for.
     outputs: list[bool]
-    # Names of attributes, and positions of inputs.
-    read: set[str | int] = field(default_factory=set)
     # Whether an index that is below zero counts from the end. If not, it is an error.
     allows_negative: bool = True
-
-    def optional(self, position: int) -> Value | None:
-        self.read.add(position)
-        return super().optional(position)
 
     def ranked(self, position: int, least: int, most: int | None = None) -> Value:
         x = self[position]
@@ -83,10 +75,6 @@ class Call(Operands):
 
 # None leaves the node to the function that ONNX defines it by.
 Converter = Callable[[Call], Value | Sequence[Value] | None]
-
-
-def widened(x: Value) -> Value:
-    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
 
 
 def in_float32(convert: Callable[[Call], Value], call: Call) -> Value:

@@ -12,19 +12,19 @@ from opslib import ops
 from opslib._core.tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
 from .._ir.forms import permute, quantized_as
 from .._ir.values import Value, apply
-from . import _elementwise, _layers, _movement, _quantized, _reductions
+from . import _elementwise, _movement, _normalization, _pooling, _quantization
 from ._call import Call, Converter
-from ._quantized import has_one_zero_point, linear_operands, quantization_of, rescaled_product
+from ._quantization import has_one_zero_point, linear_operands, quantization_of, rescaled_product
 from ._schemas import Attribute, Input, Schema, standard_schema
 
 DOMAIN = "com.microsoft"
 
 _STANDARD = (
-    _elementwise.CONVERTERS | _layers.CONVERTERS | _movement.CONVERTERS | _reductions.CONVERTERS
+    _elementwise.CONVERTERS | _movement.CONVERTERS | _normalization.CONVERTERS | _pooling.CONVERTERS
 )
 
 
-def _real(call: Call, position: int) -> Value:
+def _dequantized(call: Call, position: int) -> Value:
     """Of the codes at ``position``, whose scale and zero point follow them."""
     quantization = quantization_of(call[position + 1], call.optional(position + 2), 1)
     return apply(ops.Dequantize(), quantized_as(call[position], quantization))
@@ -41,15 +41,17 @@ def _standard(name: str, call: Call, operands: list[Value | None], scale: int, c
 
 
 def _linear(name: str, count: int, call: Call) -> Value:
-    return _standard(name, call, [_real(call, 3 * n) for n in range(count)], 3 * count, 0)
+    return _standard(name, call, [_dequantized(call, 3 * n) for n in range(count)], 3 * count, 0)
 
 
 def _concat(call: Call) -> Value:
-    return _standard("Concat", call, [_real(call, n) for n in range(2, len(call.inputs), 3)], 0, 2)
+    return _standard(
+        "Concat", call, [_dequantized(call, n) for n in range(2, len(call.inputs), 3)], 0, 2
+    )
 
 
 def _where(call: Call) -> Value:
-    return _standard("Where", call, [call[0], _real(call, 1), _real(call, 4)], 7, 1)
+    return _standard("Where", call, [call[0], _dequantized(call, 1), _dequantized(call, 4)], 7, 1)
 
 
 def _gemm(call: Call) -> Value:
@@ -80,18 +82,26 @@ def _integer(default: int | None = None) -> Attribute:
     return Attribute(AttributeProto.INT, default, is_required=default is None)
 
 
-def _unary(**attributes: Attribute) -> Schema:
-    return Schema([*_codes("X"), *_scaling("Y")], attributes)
-
-
+# The attributes of each operator that QLinear<name> applies to a single input.
+_UNARY = {
+    "AveragePool": {**standard_schema("AveragePool", 19).attributes, "channels_last": _integer(0)},
+    "GlobalAveragePool": {"channels_last": _integer(0)},
+    "LeakyRelu": standard_schema("LeakyRelu", 16).attributes,
+    "Sigmoid": {},
+    "Softmax": {"axis": _integer(-1), "opset": _integer()},
+}
 _BINARY = Schema([*_codes("A"), *_codes("B"), *_scaling("C")], {})
 _SCALE = Input("scale", "F", FLOATS)
 _ZERO_POINT = Input("zero_point", "T", (*QUANTIZED, INT32), is_optional=True)
 
 # The onnx package has no schemas of this domain. These follow ONNX Runtime's.
 _OPERATORS: dict[str, tuple[Converter, Schema]] = {
+    **{
+        f"QLinear{name}": (partial(_linear, name, 1), Schema([*_codes("X"), *_scaling("Y")], given))
+        for name, given in _UNARY.items()
+    },
     "DequantizeLinear": (
-        _quantized.CONVERTERS["DequantizeLinear"],
+        _quantization.CONVERTERS["DequantizeLinear"],
         Schema([Input("x", "T", _ZERO_POINT.dtypes), _SCALE, _ZERO_POINT], {"axis": _integer(1)}),
     ),
     "QGemm": (
@@ -107,31 +117,17 @@ _OPERATORS: dict[str, tuple[Converter, Schema]] = {
         ),
     ),
     "QLinearAdd": (partial(_linear, "Add", 2), _BINARY),
-    "QLinearAveragePool": (
-        partial(_linear, "AveragePool", 1),
-        _unary(**standard_schema("AveragePool", 19).attributes, channels_last=_integer(0)),
-    ),
     "QLinearConcat": (
         _concat,
         Schema([*_scaling("Y"), *_codes("X")], {"axis": _integer()}, repeated=3),
     ),
-    "QLinearGlobalAveragePool": (
-        partial(_linear, "GlobalAveragePool", 1),
-        _unary(channels_last=_integer(0)),
-    ),
-    "QLinearLeakyRelu": (
-        partial(_linear, "LeakyRelu", 1),
-        _unary(**standard_schema("LeakyRelu", 16).attributes),
-    ),
     "QLinearMul": (partial(_linear, "Mul", 2), _BINARY),
-    "QLinearSigmoid": (partial(_linear, "Sigmoid", 1), _unary()),
-    "QLinearSoftmax": (partial(_linear, "Softmax", 1), _unary(axis=_integer(-1), opset=_integer())),
     "QLinearWhere": (
         _where,
         Schema([Input("condition", "B", [BOOL]), *_codes("X"), *_codes("Y"), *_scaling("Z")], {}),
     ),
     "QuantizeLinear": (
-        _quantized.CONVERTERS["QuantizeLinear"],
+        _quantization.CONVERTERS["QuantizeLinear"],
         Schema([Input("x", "F", FLOATS), _SCALE, _ZERO_POINT], {"axis": _integer(1)}),
     ),
 }

@@ -8,50 +8,28 @@ import numpy as np
 
 from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64
 from opslib._errors import ModelError
+from .._ir import forms
 from .._ir.forms import activate, cast, combine_all, compare, filled, reshape, select, wrapping_cast
 from .._ir.values import Value, constant
 from . import _integers
 from ._call import Call, Converter, in_float32
 from ._tensors import dtype_of
 
+# opslib knows most of these operators by the same name in lower case.
+_SAME_NAMES = "Ceil Cos Elu Erf Exp Expm1 Floor Log Log1p Reciprocal Relu Round Sign Sin Sqrt Tanh"
 _FUNCTIONS = {
-    "Ceil": "ceil",
-    "Cos": "cos",
-    "Elu": "elu",
-    "Erf": "erf",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Floor": "floor",
+    **{name: name.lower() for name in _SAME_NAMES.split()},
     "HardSigmoid": "hard_sigmoid",
     "HardSwish": "hard_swish",
     "LeakyRelu": "leaky_relu",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Reciprocal": "reciprocal",
-    "Relu": "relu",
-    "Round": "round",
     "Sigmoid": "logistic",
-    "Sign": "sign",
-    "Sin": "sin",
     "Softplus": "softplus",
-    "Sqrt": "sqrt",
     "Swish": "swish",
-    "Tanh": "tanh",
 }
 
 _KINDS = {
-    "Add": "add",
-    "And": "and",
-    "BitwiseAnd": "and",
-    "BitwiseOr": "or",
-    "BitwiseXor": "xor",
-    "Max": "max",
-    "Min": "min",
-    "Mul": "mul",
-    "Or": "or",
-    "PRelu": "prelu",
-    "Sub": "sub",
-    "Xor": "xor",
+    **{name: name.lower() for name in ("Add", "Max", "Min", "Mul", "PRelu", "Sub")},
+    **{prefix + name: name.lower() for prefix in ("", "Bitwise") for name in ("And", "Or", "Xor")},
 }
 
 _RELATIONS = {
@@ -139,8 +117,8 @@ def _shrink(call: Call) -> Value | None:
             "on integers, uint64, a negative lambd and huge settings are not supported"
         )
     wide, has_fraction = cast(x, INT64), constant(bias % 1 > 0)
-    below = _integers.toward_zero(wide + math.floor(bias), has_fraction)
-    above = _integers.toward_zero(wide + math.floor(-bias), has_fraction)
+    below = forms.toward_zero(wide + math.floor(bias), has_fraction)
+    above = forms.toward_zero(wide + math.floor(-bias), has_fraction)
     result = select(compare("greater", wide, int(threshold)), above, 0)
     return cast(select(compare("less", wide, -int(threshold)), below, result), x.dtype)
 

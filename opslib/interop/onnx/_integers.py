@@ -1,4 +1,4 @@
-"""Means, roots, logarithms and powers of integers, without rounding them to float32.
+"""Roots, logarithms and powers of integers, without rounding them to float32.
 
 Each result is the exact one with its fraction dropped.
 """
@@ -12,41 +12,37 @@ import numpy as np
 from opslib import ops
 from opslib._core.tensor_info import FLOAT32, INT32, INT64
 from opslib._errors import ModelError
-from .._ir.forms import activate, cast, compare, reshape, select, unsqueeze, wrapping_cast
+from .._ir.forms import (
+    activate,
+    cast,
+    compare,
+    reshape,
+    select,
+    toward_zero,
+    unsqueeze,
+    wrapping_cast,
+)
 from .._ir.values import Value, apply, constant
 
-# Applies a kind of reduction along the node's axes.
-Fold = Callable[[str, Value], Value]
+# A function that sums a tensor along the axes of the node that is being converted.
+Sum = Callable[[Value], Value]
 
 # A sum whose float32 estimate is below this fits int64.
 _SAFE_SUM = 0.99 * 2**63
 
 
-def _only_if(is_exact: Value, x: Value, what: str) -> Value:
-    """``x``, or an error where it would be wrong: at bind time, or else from a checked gather."""
-    failures = cast(is_exact.combined("xor", True), INT32)
-    if not failures.is_constant:
-        return x + apply(ops.Gather(out_of_range="error"), constant([0], x.dtype), indices=failures)
-    if failures.data.any():
-        raise ModelError(f"{what} is not supported")
-    return x
-
-
-def toward_zero(floor: Value, has_fraction: Value) -> Value:
-    return floor + cast(compare("less", floor, 0).combined("and", has_fraction), floor.dtype)
-
-
-def mean(x: Value, fold: Fold) -> Value:
-    total = fold("sum", cast(x, INT64))
-    count = max(x.info.size // max(total.info.size, 1), 1)
-    if x.dtype.itemsize < 8:
-        return cast(total.combined("trunc_div", count), x.dtype)
-    # The sum of 64-bit numbers may not fit, but those of their quotients and remainders do.
-    wholes, rests = (
-        fold("sum", wrapping_cast(y, INT64)) for y in (x / count, x.combined("mod", count))
-    )
-    floor = wrapping_cast(wholes + rests / count, x.dtype)
-    return toward_zero(floor, compare("not_equal", rests.combined("mod", count), 0))
+def _checked(is_exact: Value, x: Value, cause: str) -> Value:
+    """Returns ``x``, but fails with ``cause`` if any element of ``is_exact`` is false."""
+    failures, message = cast(is_exact.combined("xor", True), INT32), f"{cause} is not supported"
+    if failures.is_constant:
+        if failures.data.any():
+            raise ModelError(message)
+        return x
+    # Only a gather can fail at run time, so a failure becomes index 1 of a table with one entry.
+    # The gather's error quotes the name of its output, which is how the user learns the cause.
+    zero = apply(ops.Gather(out_of_range="error"), constant([0], x.dtype), indices=failures)
+    zero.node.name = f"an error, because {message}"
+    return x + zero
 
 
 def _square_root(x: Value) -> Value:
@@ -56,30 +52,30 @@ def _square_root(x: Value) -> Value:
     return root - cast(compare("greater", root, x / root.combined("max", 1)), INT64)
 
 
-def norm(x: Value, fold: Fold) -> Value:
+def norm(x: Value, add_up: Sum) -> Value:
     wide = cast(x, INT64)
-    root = _square_root(fold("sum", wide * wide))
-    fits = compare("less", fold("sum_squares", cast(x, FLOAT32)), _SAFE_SUM)
+    root = _square_root(add_up(wide * wide))
+    fits = compare("less", add_up(activate("square", cast(x, FLOAT32))), _SAFE_SUM)
     if x.dtype == INT32:
         return select(fits, cast(root, INT32), np.iinfo(INT32).max)
-    return cast(_only_if(fits, root, "a sum of squares beyond int64"), x.dtype)
+    return cast(_checked(fits, root, "a sum of squares beyond int64 in ReduceL2"), x.dtype)
 
 
-def log_sum(x: Value, fold: Fold) -> Value:
+def log_sum(x: Value, add_up: Sum) -> Value:
     """The logarithm is the number of powers of e that the sum has reached."""
-    total = fold("sum", cast(x, INT64))
+    total = add_up(cast(x, INT64))
     if x.dtype.itemsize == 8:
-        fits = compare("less", activate("abs", fold("sum", cast(x, FLOAT32))), _SAFE_SUM)
-        total = _only_if(fits, total, "a sum beyond int64")
+        fits = compare("less", activate("abs", add_up(cast(x, FLOAT32))), _SAFE_SUM)
+        total = _checked(fits, total, "a sum beyond int64 in ReduceLogSum")
     powers = constant([math.ceil(Decimal(n).exp()) for n in range(1, 44)], INT64)
     reached = cast(compare("greater_equal", unsqueeze(total, [-1]), powers), INT32)
     return cast(apply(ops.Reduce("sum", axes=-1), reached), x.dtype)
 
 
-def log_sum_exp(x: Value, peak: Value, fold: Fold) -> Value:
+def log_sum_exp(x: Value, peak: Value, add_up: Sum) -> Value:
     # A gap that is beyond a signed type wraps, and its bits are then right as an unsigned number.
     gaps = cast(wrapping_cast(peak - x, f"uint{8 * x.dtype.itemsize}"), FLOAT32)
-    excess = activate("log", fold("sum", activate("exp", activate("neg", gaps))))
+    excess = activate("log", add_up(activate("exp", activate("neg", gaps))))
     floor = reshape(peak, excess.shape) + cast(excess, x.dtype)
     return toward_zero(floor, constant(x.info.size > peak.info.size))
 
@@ -106,4 +102,4 @@ def power(base: Value, exponent: Value) -> Value:
         return select(is_whole, result, cast(real, base.dtype))
     result = select(is_whole, result, cast(_square_root(cast(base, INT64)), base.dtype))
     is_exact = is_whole.combined("or", compare("equal", exponent, 0.5))
-    return _only_if(is_exact, result, "a fractional power of integers, other than 0.5,")
+    return _checked(is_exact, result, "a fractional power of integers, other than 0.5,")

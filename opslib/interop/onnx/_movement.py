@@ -1,7 +1,6 @@
 """ONNX's operators that make constants, or move elements."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +11,6 @@ from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import FLOAT32, INT64, TensorInfo
 from opslib._errors import ModelError
 from opslib.ops._checks import broadcast
-from opslib.ops.indexing import Indexing
 from .._ir import forms
 from .._ir.forms import axis_in, reshape
 from .._ir.values import Value, apply, constant
@@ -126,39 +124,14 @@ def _triangle(call: Call) -> Value:
     return forms.select(constant(kept), x, 0)
 
 
-def _one_hot(call: Call) -> Value:
-    if not 1 <= call.number(1) < 2**31:
-        raise ModelError(f"the depth must be from 1 to 2**31 - 1, got {call.number(1)}")
-    indices, depth = forms.cast(call[0], INT64), math.trunc(call.number(1))
-    off, on = (reshape(value, ()) for value in forms.split(call[2], 2, 0))
-    wrapped = forms.select(forms.compare("less", indices, 0), indices + depth, indices)
-    return forms.one_hot(wrapped, depth, on, off, call.get("axis", -1))
-
-
 def _range(call: Call) -> Value:
     # The elements are worked out in float64, and rounded once.
     call.ignore("stash_type")
-    return forms.counting(*call.operands)
-
-
-def gathered(op: Indexing, src: Value, indices: Value, allows_negative: bool) -> Value:
-    """An index out of range is an error. Constant indices are checked now, and not on each run."""
-    checked = replace(op, out_of_range="error", allow_negative=allows_negative)
-    result = apply(checked, src, indices=indices)
-    if not indices.is_constant:
-        return result
-    if isinstance(op, ops.GatherNd):
-        sizes = np.array(src.shape[op.batch_dims :][: indices.shape[-1]])
-    else:
-        sizes = np.array(src.shape[op.axis])  # type: ignore[attr-defined]
-    given = indices.data
-    if (outside := given[(given >= sizes) | (given < -sizes * allows_negative)]).size:
-        raise ModelError(f"the index {outside[0]} is out of range for the size {sizes}")
-    return apply(op, src, indices=indices)
-
-
-def _gather(kind: Any, attribute: str, call: Call) -> Value:
-    return gathered(kind(call.get(attribute, 0)), call[0], call[1], call.allows_negative)
+    first, end, gap = (reshape(x, ()).data.item() for x in call.operands)
+    if not gap or not abs((end - first) / gap) < 2**40:
+        raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
+    count = -((first - end) // gap) if call[0].dtype.kind != "f" else math.ceil((end - first) / gap)
+    return constant(first + gap * np.arange(max(count, 0)), call[0].dtype)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -171,10 +144,6 @@ CONVERTERS: dict[str, Converter] = {
     "Flatten": lambda call: reshape(
         call[0], apply(ops.Flatten(call.get("axis", 1)), call[0]).shape
     ),
-    "Gather": partial(_gather, ops.Gather, "axis"),
-    "GatherElements": partial(_gather, ops.GatherElements, "axis"),
-    "GatherND": partial(_gather, ops.GatherNd, "batch_dims"),
-    "OneHot": _one_hot,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

@@ -10,10 +10,11 @@ from google.protobuf.message import DecodeError
 
 from opslib._errors import ModelError, as_out_of_memory
 from opslib.ops.graph import MAX_NODES
+from .._ir.forms import widened
 from .._ir.values import Value, assign_name
-from .._source import Port, reading, require_operators, supported
-from . import _contrib, _elementwise, _layers, _movement, _quantized, _reductions, _resizing
-from ._call import Call, Converter, counted, widened
+from .._source import Port, converters_in, reading, require_operators, supported
+from . import _contrib
+from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
 from ._schemas import by_name, plain, standard_schema
@@ -23,11 +24,7 @@ FIRST_OPSET = 7
 # Functions and branches are walked by recursion, which must stay within Python's limit.
 _MAX_NESTING = 100
 
-CONVERTERS: dict[str, Converter] = {
-    name: converter
-    for family in (_contrib, _elementwise, _layers, _movement, _quantized, _reductions, _resizing)
-    for name, converter in family.CONVERTERS.items()
-}
+CONVERTERS: dict[str, Converter] = converters_in("opslib.interop.onnx._{}") | _contrib.CONVERTERS
 
 _STANDARD = ("", "ai.onnx")
 
@@ -59,7 +56,7 @@ class OnnxSource:
             raise ModelError("two of its functions have the same name")
         bodies = (node for function in self._functions.values() for node in function.node)
         require_operators(self._missing([*self._nodes, *bodies]))
-        if self._extent(self._nodes, {}, 0)[0] > MAX_NODES:
+        if self._size_and_depth(self._nodes, {}, 0)[0] > MAX_NODES:
             raise ModelError(f"with its functions written out, it has more than {MAX_NODES} nodes")
         self._opset = _opset_in(model.opset_import, 0)
         supported("the IR version", model.ir_version, range(onnx.IR_VERSION + 1))
@@ -70,11 +67,6 @@ class OnnxSource:
         self._output_types = [x.type.tensor_type.elem_type for x in graph.output]
 
     @staticmethod
-    def of(model: onnx.ModelProto) -> "OnnxSource":
-        with reading(model.graph.name or "model"):
-            return OnnxSource(model)
-
-    @staticmethod
     def read(file: Path) -> "OnnxSource":
         try:
             model = onnx.load(file, format="protobuf", load_external_data=False)
@@ -82,7 +74,7 @@ class OnnxSource:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
         return OnnxSource(model, file.absolute().parent)
 
-    def _extent(
+    def _size_and_depth(
         self, nodes: Iterable[onnx.NodeProto], known: dict[object, tuple[int, int]], depth: int
     ) -> tuple[int, int]:
         """How many nodes there are with functions and branches written out, and how deep."""
@@ -90,13 +82,13 @@ class OnnxSource:
         for node in nodes if depth <= _MAX_NESTING else ():
             name = node.domain, node.op_type, node.overload
             graphs = [x.g for x in node.attribute if x.HasField("g")]
-            inner = [self._extent(x.node, known, depth + 1) for x in graphs]
+            inner = [self._size_and_depth(x.node, known, depth + 1) for x in graphs]
             if function := self._functions.get(name):
                 # A graph that a function passes on could be run inside itself without end.
                 if graphs or any(x.HasField("g") for x in function.attribute_proto):
                     raise ModelError("a graph as the attribute of a function is not supported")
                 if name not in known:
-                    known[name] = self._extent(function.node, known, depth + 1)
+                    known[name] = self._size_and_depth(function.node, known, depth + 1)
                 inner.append(known[name])
             total += 1 + sum(count for count, _ in inner)
             height = max([height, *(1 + below for _, below in inner)])
@@ -108,11 +100,8 @@ class OnnxSource:
         for node in nodes:
             if (node.domain, node.op_type, node.overload) in self._functions:
                 continue
-            if (
-                (name := _full_name(node)) not in CONVERTERS
-                and name != "If"
-                and not has_definition(name)
-            ):
+            name = _full_name(node)
+            if name not in CONVERTERS and name != "If" and not has_definition(name):
                 yield name
             supported(f"{name}: the overload", node.overload, [""])
             for attribute in node.attribute:

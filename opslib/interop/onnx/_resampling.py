@@ -13,7 +13,7 @@ from opslib.ops.resampling import MAX_SIDE, Coordinates, Nearest
 from .._ir.forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
 from .._ir.values import Value, apply
 from ._call import Call, Converter, counted, distinct_axes
-from ._layers import in_plane
+from ._windows import in_plane
 
 
 def _resize(call: Call) -> Value:
@@ -21,9 +21,8 @@ def _resize(call: Call) -> Value:
     is_linear = call.choice("mode", ("nearest", "linear", "bilinear")) != "nearest"
     # Only cubic and antialiased kernels reach far enough outside the image for these to matter.
     call.ignore("cubic_coeff_a", "exclude_outside")
-    coordinates = call.choice(
-        "coordinate_transformation_mode", ("asymmetric", *get_args(Coordinates))
-    )
+    grids = "asymmetric", *get_args(Coordinates)
+    coordinates = call.choice("coordinate_transformation_mode", grids)
     rounding, fill = call.choice("nearest_mode", get_args(Nearest)), call.get("extrapolation_value")
     axes = distinct_axes(call.get("axes") or range(x.ndim), x.ndim)
     spans = _spans(call, axes, coordinates == "tf_crop_and_resize")
@@ -45,11 +44,8 @@ def _resize(call: Call) -> Value:
             return quantized_as(apply(op, quantized_as(images, AS_STORED)), None)
         return apply(op, images)
 
-    changed = sorted(
-        n
-        for n in axes
-        if (sizes[n], scales.get(n, 1), spans.get(n, (0, 1))) != (x.shape[n], 1, (0, 1))
-    )
+    settings = {n: (sizes[n], scales.get(n, 1), spans.get(n, (0, 1))) for n in axes}
+    changed = sorted(n for n in axes if settings[n] != (x.shape[n], 1, (0, 1)))
     if x.ndim == 4 and changed == [2, 3] and (is_linear or roundings[2] == roundings[3]):
         return through_nhwc(partial(layer, changed), x)
     # Both modes are separable, so any other axes can go one at a time, if nothing rounds between.

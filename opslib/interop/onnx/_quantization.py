@@ -1,6 +1,5 @@
 """ONNX's quantized operators. Its tensors are plain integers, with their scales beside them."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -23,7 +22,7 @@ from .._ir.forms import activate, axis_in, cast, quantized_as
 from .._ir.values import Value, apply, constant
 from .._source import supported
 from ._call import Call, Converter, require_broadcast
-from ._layers import convolve
+from ._products import convolve
 from ._tensors import dtype_of
 
 
@@ -34,7 +33,7 @@ def quantization_of(scale: Value, zero_point: Value | None, axis: int) -> Quanti
     return QuantizationInfo(np.squeeze(scale.data).astype(FLOAT32), zeros, axis)
 
 
-def _fixed_quantization(call: Call) -> QuantizationInfo | None:
+def _static_quantization(call: Call) -> QuantizationInfo | None:
     """None if the scales are blocked, computed or out of the ordinary."""
     scale, zero_point, axis = call[1], call.optional(2), call.get("axis", 1)
     if call.get("block_size") or not all(x.is_constant for x in (scale, zero_point) if x):
@@ -44,7 +43,7 @@ def _fixed_quantization(call: Call) -> QuantizationInfo | None:
     return quantization_of(scale, zero_point, axis)
 
 
-def _spread(parameter: Value, call: Call) -> Value:
+def _broadcastable(parameter: Value, call: Call) -> Value:
     """A scale or a zero point, shaped to meet each element."""
     x, axis = call[0], call.get("axis", 1)
     if not (block := call.get("block_size")):
@@ -74,23 +73,25 @@ def _quantize(call: Call) -> Value:
         raise ModelError(f"quantizing to {dtype} is not supported")
     precision = dtype_of(call.get("precision")) if call.get("precision") else FLOAT32
     supported("precision", precision.name, (FLOAT32.name, FLOAT16.name))
-    if (quantization := _fixed_quantization(call)) and precision == FLOAT32:
+    if (quantization := _static_quantization(call)) and precision == FLOAT32:
         codes = apply(ops.Quantize(), cast(x, FLOAT32), dst=OutputInfo(dtype, quantization))
         return quantized_as(codes, None)
-    scale = cast(_spread(call[1], call), precision)
+    scale = cast(_broadcastable(call[1], call), precision)
     steps = cast(activate("round", cast(x, precision) / scale), FLOAT32)
-    return cast(steps + cast(_spread(zero_point, call), FLOAT32) if zero_point else steps, dtype)
+    return cast(
+        steps + cast(_broadcastable(zero_point, call), FLOAT32) if zero_point else steps, dtype
+    )
 
 
 def _dequantize(call: Call) -> Value:
     x, zero_point, code = call[0], call.optional(2), call.get("output_dtype")
     dtype = dtype_of(code) if code else call[1].dtype
     supported("the output type", dtype.name, (FLOAT32.name, FLOAT16.name))
-    if x.dtype in (*QUANTIZED, INT32) and (quantization := _fixed_quantization(call)):
+    if x.dtype in (*QUANTIZED, INT32) and (quantization := _static_quantization(call)):
         return cast(apply(ops.Dequantize(), quantized_as(x, quantization)), dtype)
     wide = INT64 if x.dtype == INT32 else INT32
-    steps = cast(x, wide) - cast(_spread(zero_point, call), wide) if zero_point else x
-    return cast(cast(steps, FLOAT32) * cast(_spread(call[1], call), FLOAT32), dtype)
+    steps = cast(x, wide) - cast(_broadcastable(zero_point, call), wide) if zero_point else x
+    return cast(cast(steps, FLOAT32) * cast(_broadcastable(call[1], call), FLOAT32), dtype)
 
 
 def _dynamic_quantize(call: Call) -> list[Value]:
@@ -101,10 +102,6 @@ def _dynamic_quantize(call: Call) -> list[Value]:
     return [cast(activate("round", x / scale) + zero_point, UINT8), scale, cast(zero_point, UINT8)]
 
 
-def _matrix_product(lhs: Value, rhs: Value, dst: OutputInfo | None = None) -> Value:
-    return apply(ops.MatMul(), lhs=lhs, rhs=rhs, dst=dst)
-
-
 def _integer_sums(
     x: Value, weights: Value, x_zero: Value | None, weights_zero: Value | None, layer: Call | None
 ) -> Value:
@@ -112,9 +109,7 @@ def _integer_sums(
 
     It is the convolution that ``layer`` describes, or else a matrix product.
     """
-    product: Callable[[Value, Value], Value] = (
-        partial(convolve, layer, bias=None) if layer else _matrix_product
-    )
+    product = partial(convolve, layer, bias=None) if layer else forms.matmul
 
     def ones(like: Value) -> Value:
         return forms.filled(like.shape, constant(1, like.dtype))
@@ -123,14 +118,13 @@ def _integer_sums(
         if weights_zero is None or (weights_zero.is_constant and not weights_zero.data.any()):
             return product(lhs, weights)
         if weights_zero.is_constant and weights_zero.info.size == 1:
-            return product(
-                lhs, quantized_as(weights, QuantizationInfo(1, weights_zero.data.item()))
-            )
+            quantization = QuantizationInfo(1, weights_zero.data.item())
+            return product(lhs, quantized_as(weights, quantization))
         sums = product(lhs, weights)
         zeros = _per_channel(weights_zero, sums, 1) if layer else weights_zero
-        return less(sums, product(lhs, ones(weights)), zeros)
+        return minus_offset(sums, product(lhs, ones(weights)), zeros)
 
-    def less(sums: Value, totals: Value, zeros: Value) -> Value:
+    def minus_offset(sums: Value, totals: Value, zeros: Value) -> Value:
         zeros = forms.reshape(zeros, ()) if zeros.info.size == 1 else zeros
         require_broadcast(zeros, sums.shape)
         return sums - totals * cast(zeros, INT32)
@@ -139,10 +133,10 @@ def _integer_sums(
     if x_zero is None:
         return sums
     if layer or min(x.ndim, weights.ndim) < 2:
-        return less(sums, centered_by_weights(ones(x)), forms.reshape(x_zero, ()))
+        return minus_offset(sums, centered_by_weights(ones(x)), forms.reshape(x_zero, ()))
     zeros = forms.reshape(x_zero, (-1, 1)) if x_zero.ndim == 1 else x_zero
     one_row = forms.filled((1, x.shape[-1]), constant(1, x.dtype))
-    return less(sums, centered_by_weights(one_row), zeros)
+    return minus_offset(sums, centered_by_weights(one_row), zeros)
 
 
 def _integer_product(is_convolution: bool, call: Call) -> Value:
@@ -176,9 +170,8 @@ def rescaled_product(
     sums = _integer_sums(*operands, call[2], call[5], call if is_convolution else None)
     axis = 1 if is_convolution else -1
     if bias is not None:
-        require_broadcast(
-            bias := _per_channel(bias, sums, 1) if is_convolution else bias, sums.shape
-        )
+        bias = _per_channel(bias, sums, 1) if is_convolution else bias
+        require_broadcast(bias, sums.shape)
         sums = cast(sums, INT64) + cast(bias, INT64)
     with np.errstate(all="ignore"):
         unit = call[4].data.astype(np.float64) * call.number(1) * gain / call.number(scale, "", 1)
@@ -198,7 +191,7 @@ def _linear_convolution(call: Call) -> Value:
 def _linear_product(call: Call) -> Value:
     if not has_one_zero_point(call):
         return rescaled_product(call, (call[0], call[3]), None, 6)
-    return quantized_as(_matrix_product(*linear_operands(call, -1, 6)), None)
+    return quantized_as(forms.matmul(*linear_operands(call, -1, 6)), None)
 
 
 CONVERTERS: dict[str, Converter] = {
