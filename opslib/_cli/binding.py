@@ -28,7 +28,7 @@ def backend_for(options: argparse.Namespace) -> Any:
 
 
 def bind(model: Model, backend: Any, shapes: Shapes) -> BoundModel:
-    """The bar shows on a terminal only, and only if compiling takes a while."""
+    """Binds the model, with a progress bar if this is a terminal and compiling takes a while."""
     watcher.set(partial(tqdm, desc="Compiling", unit="step", delay=0.5, leave=False, disable=None))
     return model.bind(backend, shapes)
 
@@ -61,7 +61,7 @@ def _read(file: Path) -> Array:
 
 
 def _fitted(array: Array, port: Port, file: Path) -> Array:
-    """In the input's dtype if that keeps the meaning, and with a batch axis if it lacks one."""
+    """Converts an array to the input's dtype if that is safe, and adds a missing batch axis."""
     declared = port.shape or ()
     if array.ndim == len(declared) - 1 and (declared[0] == 1 or isinstance(declared[0], str)):
         array = array[np.newaxis]
@@ -85,7 +85,7 @@ def _fitted(array: Array, port: Port, file: Path) -> Array:
 
 
 def _changed(before: Array, after: Array) -> Array:
-    """A float may be rounded to a float, but not to zero or infinity. All else must be exact."""
+    """Marks the elements that a cast changed. Floats may round, but not to zero or infinity."""
     if before.dtype.kind == after.dtype.kind == "f":
         return np.asarray((np.isinf(before) != np.isinf(after)) | ((before == 0) != (after == 0)))
     # NumPy compares an int64 with a float as float64, which rounds. Python's numbers do not.

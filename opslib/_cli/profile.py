@@ -73,7 +73,7 @@ def _without_index_checks(model: BoundModel, backend: Any) -> BoundModel:
 
 
 def _sample(info: TensorInfo) -> Array:
-    """Plain integers are mostly indices and masks, for which ones are likely to be valid."""
+    """Makes up an input. Plain integers are often indices or masks, so they are all ones."""
     generator = np.random.default_rng(0)
     if info.dtype.kind == "f":
         return np.asarray(generator.random(info.shape), info.dtype)
@@ -83,7 +83,7 @@ def _sample(info: TensorInfo) -> Array:
 
 
 def _median_seconds(runs: Sequence[Callable[[], object]]) -> list[float]:
-    """They run in turn, so that each finds the caches as it would in the whole model."""
+    """Times the functions in turn, so that each finds the caches as it would in the whole model."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + _SECONDS
     while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < deadline:

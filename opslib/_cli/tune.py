@@ -8,7 +8,7 @@ from opslib._core.operator import resolve
 from opslib.interop import load
 from .binding import given_shapes
 
-# The cost model's favourites. Each takes a compilation.
+# How many of the cost model's best tilings are timed for a layer. Each takes a compilation.
 _CUTS_TRIED = 10
 
 

@@ -36,7 +36,7 @@ class _HasGraph:
 
     @property
     def graph(self) -> ops.Graph:
-        """Its input slots are the model's inputs and `constants`."""
+        """The model as one operator, whose input slots are the model's inputs and `constants`."""
         return self._network.graph
 
     @property
@@ -45,7 +45,7 @@ class _HasGraph:
 
     @property
     def infos(self) -> Mapping[str, TensorInfo]:
-        """What to configure `graph` with."""
+        """The infos of the graph's input slots, which `configure` takes."""
         return MappingProxyType(self._network.infos)
 
 
@@ -112,19 +112,19 @@ def rebound(kernel: Kernel, constants: dict[str, Array], inputs: tuple[str, ...]
 
 
 def _batches(network: Network) -> Iterator[list[str]]:
-    """The constants, a few at a time, so that no more than those exist in a third copy."""
+    """Groups the constants' slots, so that preparing them copies only a few weights at a time."""
     slots = list(network.constants)
     ends = accumulate(network.infos[slot].nbytes for slot in slots)
     numbers = {slot: end // _BATCH_BYTES for slot, end in zip(slots, ends, strict=True)}
     return (list(batch) for _, batch in groupby(slots, key=numbers.get))
 
 
-# An input's position, its buffer, and the shape and dtype of that.
+# An input's position, the buffer that it is copied to, and that buffer's shape and dtype.
 _Staged = tuple[int, Array, tuple[int, ...], DType]
 
 
 class BoundModel(_HasGraph):
-    """Called with the inputs in order, it returns a tuple of outputs. Threads may share it.
+    """A compiled model: called with the inputs in order, it returns a tuple. It is thread-safe.
 
     To run on buffers of your own, use ``kernel.run_op(prepared, ...)``.
     """
@@ -149,7 +149,7 @@ class BoundModel(_HasGraph):
         return self.kernel.outputs
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        # A small model takes about as long as these lines do, so they avoid calls.
+        # A small model runs in about the time that this method takes, so it avoids function calls.
         if len(inputs) != len(self._network.inputs):
             wanted = f"{len(self.inputs)} inputs, {listing(self.inputs)}"
             raise PackError(f"the model takes {wanted}, got {len(inputs)}")

@@ -11,7 +11,7 @@ Shapes = Mapping[str, Sequence[int]] | None
 
 
 def input_infos(ports: Sequence[Port], shapes: Shapes) -> list[TensorInfo]:
-    """A named size that one input is given also holds for the others."""
+    """Returns the inputs' infos. A symbolic size given for one input holds for the others too."""
     if shapes is not None and not isinstance(shapes, Mapping):
         raise ModelError(f"shapes must map input names to shapes, got {shapes!r}")
     names = [port.name for port in ports]

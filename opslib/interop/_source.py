@@ -1,4 +1,4 @@
-"""What the reader of a model format provides, and how its failures are reported."""
+"""What the readers of model formats provide and share, and how their failures are reported."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,18 +10,19 @@ from opslib._core.tensor_info import DType, QuantizationInfo
 from opslib._errors import DeviceError, ModelError, OpslibError
 from ._ir.values import Value
 
+# Each format has a module of converters for every operator family, and one for quantization.
 _FAMILIES = """elementwise movement indexing products pooling reductions normalization resampling
     detection quantization"""
 
 
 class Port(NamedTuple):
-    """An input as the file declares it. A text stands for a size that is left open."""
+    """An input as the file declares it. A string in its shape is a symbolic size."""
 
     name: str
     shape: tuple[int | str, ...] | None
     dtype: DType
     quantization: QuantizationInfo | None = None
-    # Whether the sizes that it does give are the only ones allowed.
+    # Whether a caller must keep the declared sizes that are numbers.
     is_strict: bool = True
 
 
@@ -30,7 +31,7 @@ class Source(Protocol):
     outputs: list[str]
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
-        """The outputs in terms of these inputs."""
+        """Converts the model's operators, and returns its outputs as computed from ``inputs``."""
 
 
 @dataclass
@@ -63,7 +64,7 @@ def converters_in(modules: str) -> dict[str, Any]:
 
 @contextmanager
 def reading(place: str) -> Iterator[None]:
-    """Reports a refusal inside as a fault of the model, at ``place``.
+    """Turns opslib's errors in the block into a `ModelError` that starts with ``place``.
 
     Any other exception is a fault of the machine or of opslib, and passes through as it is.
     """

@@ -1,4 +1,4 @@
-"""Short forms of the operators, for importers and passes. They leave out what changes nothing."""
+"""Shorthands that apply operators to values. Many skip an operator that would change nothing."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -13,7 +13,7 @@ from opslib._errors import ModelError
 from .values import Operand, Value, apply, apply_all, constant, like
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-# Lets plain integers through an operator that takes only quantized ones.
+# Scale 1 and zero point 0, which let plain integers into operators that need quantized ones.
 AS_STORED = QuantizationInfo(1)
 
 
@@ -37,14 +37,14 @@ def squeeze(x: Value, axes: Sequence[int] | None) -> Value:
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
-    """``axes`` are positions in the result."""
+    """Inserts axes of size one at the positions ``axes`` of the result."""
     rank, sizes = x.ndim + len(axes), iter(x.shape)
     added = {axis_in(axis, rank) for axis in axes}
     return reshape(x, [1 if axis in added else next(sizes, 1) for axis in range(rank)])
 
 
 def along(x: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along an axis of a tensor."""
+    """Reshapes a vector to broadcast along one axis of a tensor of this rank."""
     return reshape(x, [x.info.size] + [1] * (rank - 1 - axis_in(axis, rank)))
 
 
@@ -53,7 +53,7 @@ def permute(x: Value, order: Sequence[int]) -> Value:
 
 
 def sliced(x: Value, slices: dict[int, slice]) -> Value:
-    """``slices`` are by axis."""
+    """Slices each axis that is a key of ``slices``, and keeps the others whole."""
     given = {axis_in(axis, x.ndim): part for axis, part in slices.items()}
     op = ops.Slice([given.get(axis, slice(None)) for axis in range(x.ndim)])
     return x if op._ranges(x.info) == [*map(range, x.shape)] else apply(op, x)
@@ -93,7 +93,7 @@ def filled(shape: Sequence[int], element: Value) -> Value:
 
 
 def repeated(vector: Value, times: int) -> Value:
-    """Each element that many times."""
+    """Repeats each element of a vector, as ``numpy.repeat`` does."""
     return reshape(apply(ops.Tile((1, times)), reshape(vector, (-1, 1))), (-1,))
 
 
@@ -103,7 +103,7 @@ def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Val
 
 
 def cast(x: Value, dtype: DTypeLike) -> Value:
-    """Saturating, as opslib's own."""
+    """Casts as `ops.Cast` does: a value that does not fit saturates."""
     return x if x.dtype == dtype else apply(ops.Cast(dtype), x)
 
 
@@ -112,7 +112,7 @@ def widened(x: Value) -> Value:
 
 
 def wrapping_cast(x: Value, dtype: DTypeLike) -> Value:
-    """As in C: between integer types, bits that do not fit are dropped."""
+    """Casts as C does: between integer types, bits that do not fit are dropped."""
     target = np.dtype(dtype)
     if x.dtype.kind not in "iu" or target.kind not in "iu" or np.can_cast(x.dtype, target):
         return cast(x, target)
@@ -139,7 +139,7 @@ def integer_mean(x: Value, add_up: Callable[[Value], Value]) -> Value:
 
 
 def quantized_as(x: Value, quantization: QuantizationInfo | None) -> Value:
-    """The same stored integers, with another meaning."""
+    """Reinterprets the stored integers with another quantization, without changing them."""
     if (origin := x.made_by(ops.Cast).get("src")) and origin.dtype == x.dtype:
         x = origin
     if x.info.quantization == quantization:
@@ -148,19 +148,19 @@ def quantized_as(x: Value, quantization: QuantizationInfo | None) -> Value:
 
 
 def as_planes(weights: Value) -> Value:
-    """Those of a convolution over rows become one cell high."""
+    """Gives the weights of a 1-D convolution a height of 1, so that a 2-D one can use them."""
     return unsqueeze(weights, [2]) if weights.ndim == 3 else weights
 
 
 def filters_first(planes: Value, groups: int) -> Value:
-    """A transposed convolution's weights, from (channels, filters of a group, *taps) to OHWI."""
+    """Reorders a transposed convolution's weights from (in, out / groups, H, W) to OHWI."""
     channels, each, *taps = planes.shape
     by_group = permute(reshape(planes, (groups, -1, each, *taps)), (0, 2, 3, 4, 1))
     return reshape(by_group, (groups * each, *taps, channels // groups))
 
 
 def through_nhwc(layer: Callable[[Value], Value], x: Value) -> Value:
-    """Applies an NHWC layer to channels-first images, or to rows as images one cell high."""
+    """Applies an NHWC layer to an NCHW tensor, or to an NCW one as images of height 1."""
     if x.ndim == 3:
         return squeeze(through_nhwc(layer, unsqueeze(x, [2])), [2])
     if x.ndim != 4:

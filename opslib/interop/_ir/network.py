@@ -1,4 +1,4 @@
-"""From values to a graph, with a name for each tensor."""
+"""Turns an imported model's values into an `ops.Graph`, with a unique name for each tensor."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
@@ -14,7 +14,7 @@ from .values import Value, in_order, request_for
 
 
 class Constants(Mapping[str, Array]):
-    """Worked out from the model's own weights whenever they are read, to keep no second copy."""
+    """A graph's constants, recomputed from the model's weights on each read to save memory."""
 
     def __init__(self, values: dict[str, Value]) -> None:
         self._values = values
@@ -34,7 +34,7 @@ class Constants(Mapping[str, Array]):
 class Network(NamedTuple):
     graph: ops.Graph
     constants: Constants
-    # Of the graph's input slots, constants included.
+    # The infos of the graph's input slots, constants included.
     infos: Infos
     # The slot of each of the model's inputs. One that no output needs is not in the graph.
     inputs: tuple[str, ...]

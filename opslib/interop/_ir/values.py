@@ -1,4 +1,4 @@
-"""A model on its way to a graph: tensors that know their info and what computes them."""
+"""The importers' intermediate representation: tensors that know their info and their producer."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ class Value:
 
     @property
     def data(self) -> Array:
-        """A constant's elements. They are worked out only now, so passes can see their origin."""
+        """A constant's elements. They are computed lazily, so passes can see their origin."""
         if not self.is_constant:
             raise NotConstantError(self)
         results: dict[Node, Mapping[str, Array]] = {}
@@ -73,14 +73,14 @@ class Value:
                 inputs = {slot: results[x.node][x.slot] for slot, x in node.inputs.items()}
                 with as_out_of_memory("a constant of the model"):
                     results[node] = evaluate(node.op, node.infos, inputs)
-                # Shapes are asked for again and again. Weights are too large to keep twice.
+                # Small results, such as shapes, are cached. Weights are too large to keep twice.
                 if all(array.size <= 4096 for array in results[node].values()):
                     node.results = results[node]
             results.setdefault(node, node.results)
         return results[self.node][self.slot]
 
     def made_by(self, family: Any, **parameters: object) -> dict[str, "Value"]:
-        """The inputs of its operator, if that is of this class and has these parameters."""
+        """Returns the producer's inputs if it has this class and these parameters, else {}."""
         op = self.node.op
         matches = isinstance(op, family) and all(getattr(op, k) == v for k, v in parameters.items())
         return self.node.inputs if matches else {}
@@ -117,7 +117,7 @@ def constant(
 
 
 def like(operand: Operand, model: Value) -> Value:
-    """Numbers take the dtype of the value that they meet."""
+    """Turns a number or an array into a constant with the dtype of ``model``."""
     return operand if isinstance(operand, Value) else constant(operand, model.dtype)
 
 
@@ -133,7 +133,7 @@ def apply(op: Operator, src: Value | None = None, /, **slots: Value | OutputInfo
 
 
 def assign_name(value: Value, name: str) -> None:
-    """Names what computes the value, back to what has a name already."""
+    """Names the node that computes ``value``, and the unnamed nodes that lead up to it."""
     for node in in_order([value], into=lambda node: not node.name and not node.is_constant):
         node.name = node.name or name
 
@@ -145,7 +145,7 @@ def request_for(info: TensorInfo) -> OutputInfo:
 def in_order(
     values: Iterable[Value], into: Callable[[Node], bool] = lambda node: True
 ) -> list[Node]:
-    """The nodes behind some values, each after its inputs. Only those of ``into`` are visited."""
+    """Sorts the values' nodes topologically. It follows a node's inputs only if ``into(node)``."""
     done: dict[Node, None] = {}
     stack = [(value.node, False) for value in reversed(list(values))]
     while stack:

@@ -1,4 +1,4 @@
-"""Rewrites that need to know a model's constants. Those that do not are in `_lowering`."""
+"""Rewrites of an imported model that need its constants' values. Others are in `_lowering`."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ PASSES = (
     patterns.recognise_gated_activation,
     folding.expand_batch_norm,
     layout.sink_permutes,
-    # A norm over channels is over the last axis only now.
+    # With the permutes moved, a norm over channels is over the last axis, so look again.
     patterns.recognise_layer_norm,
     quantized.absorb_quantization,
     folding.fold_affine,

@@ -17,7 +17,7 @@ from .rewriting import UsedOnce, remade
 _SMALLEST_NORMAL = float(np.finfo(FLOAT32).smallest_normal)
 # Folding grows no weight beyond this, or products could overflow where the layer's own did not.
 _LARGEST_WEIGHT = 2.0**20
-# A mean of more deviations than this must be subtracted first, or the product's rounding shows.
+# A mean of more standard deviations than this is not folded, as x * factor would round badly.
 _LARGEST_MEAN = 2.0**10
 
 
@@ -31,7 +31,7 @@ def _stays_in_range(before: Array, factors: Array, most: float = FLOAT32_MAX) ->
 
 
 def expand_batch_norm(value: Value, used_once: UsedOnce) -> Value | None:
-    """With constant statistics it is a product and a sum, which the other passes know."""
+    """Turns a batch norm with constant statistics into ``x * a + b``, for other passes to fold."""
     op, inputs = value.node.op, dict(value.node.inputs)
     if not isinstance(op, ops.BatchNorm) or op.activation is not None:
         return None
@@ -52,7 +52,7 @@ def expand_batch_norm(value: Value, used_once: UsedOnce) -> Value | None:
 
 
 def fold_affine(value: Value, used_once: UsedOnce) -> Value | None:
-    """A constant factor or term for each channel joins the weights and the bias before it."""
+    """Folds a constant per-channel factor or term into the preceding layer's weights and bias."""
     op = value.node.op
     if not isinstance(op, ops.Binary) or op.kind not in ("add", "sub", "mul", "div"):
         return None
@@ -103,7 +103,7 @@ def _is_foldable(layer: Value) -> bool:
 
 
 def fold_padding(value: Value, used_once: UsedOnce) -> Value | None:
-    """Zeros around an image become the padding of the convolution that reads it."""
+    """Folds a Pad with zeros into the padding of the convolution that reads it."""
     op, inputs = value.node.op, value.node.inputs
     if not isinstance(op, ops.Conv2d) or op.layout != "nhwc":
         return None

@@ -30,7 +30,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 
 def _permuted(value: Value, order: Sequence[int]) -> Value:
-    """As one permute, if the value is the result of another."""
+    """Permutes ``value``, merging the two permutes if it is the result of another."""
     if (first := _order(value)) is None:
         return permute(value, order)
     return permute(value.node.inputs["src"], [first[axis] for axis in order])
@@ -55,7 +55,7 @@ def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | No
         return None
     if any(x.ndim > len(order) for x in node.inputs.values()):
         return None
-    # Permuting another operand instead must be the smaller job, or one that its other reader has.
+    # Moving the permute adds one to each other operand, which must be smaller or shared.
     others = (x for x in node.inputs.values() if _order(x) != order and not x.is_constant)
     if any(x.info.size == largest.info.size and used_once(x) for x in others):
         return None
@@ -73,7 +73,7 @@ def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | No
 
 
 def _on_source_axes(node: Node, src: Value, order: Sequence[int]) -> Operator | None:
-    """The operator that does the same before the permute."""
+    """Returns the node's operator with its axes renumbered to run before the permute, if it can."""
     op, inverse = node.op, _inverse(order)
     match op:
         case ops.Concat() | ops.Split() | ops.Softmax() | ops.L2Normalize() | ops.CumSum():
@@ -92,7 +92,7 @@ def _on_source_axes(node: Node, src: Value, order: Sequence[int]) -> Operator | 
 
 
 def _reshaped_first(src: Value, order: Sequence[int], shape: Sequence[int]) -> Value | None:
-    """A reshape of ``src.transpose(order)``, done before the permute.
+    """Rewrites a reshape of ``src.transpose(order)`` so that it comes before the permute.
 
     That is possible if it only splits axes, and merges those that are neighbours in ``src``.
     """
@@ -116,7 +116,7 @@ def _reshaped_first(src: Value, order: Sequence[int], shape: Sequence[int]) -> V
 
 
 def _permuted_first(merged: Value, order: Sequence[int]) -> Value | None:
-    """Permute, merge axes, permute, as in a channel shuffle: one permute, and then the merging."""
+    """Turns permute, reshape, permute (as in a channel shuffle) into one permute and a reshape."""
     src = merged.made_by(ops.Reshape).get("src")
     if src is None or _order(src) is None or not src.info.size:
         return None
@@ -133,7 +133,7 @@ def _permuted_first(merged: Value, order: Sequence[int]) -> Value | None:
 
 
 def drop_trivial_permutes(value: Value, used_once: UsedOnce) -> Value | None:
-    """One that moves only axes of size one is a reshape."""
+    """Replaces a permute that moves only axes of size one with a reshape."""
     if (order := _order(value)) is None or is_per_channel(value.info):
         return None
     src = value.node.inputs["src"]
@@ -141,7 +141,7 @@ def drop_trivial_permutes(value: Value, used_once: UsedOnce) -> Value | None:
 
 
 def fold_transposes(value: Value, used_once: UsedOnce) -> Value | None:
-    """A product reads a transposed right-hand side as it is."""
+    """Folds a transpose of a MatMul's right operand into its ``transpose_rhs``."""
     op = value.node.op
     if not isinstance(op, ops.MatMul) or (order := _order(rhs := value.node.inputs["rhs"])) is None:
         return None

@@ -1,4 +1,4 @@
-"""Functions that exporters write out in elementary operators, recognised again."""
+"""Recognises functions, such as GELU, that exporters write out in elementary operators."""
 
 import math
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def _argument(value: Value | None, function: str) -> Value | None:
 
 
 def _split_number(value: Value | None, kind: str) -> tuple[Value | None, float]:
-    """The two operands, in either order, if one is a number."""
+    """Returns (other operand, number) if ``value`` is this Binary with a constant scalar."""
     operands = _operands(value, kind) if value else []
     for other, candidate in zip(operands, operands[::-1], strict=True):
         if (number := _number(candidate)) is not None:
@@ -58,7 +58,7 @@ def simplify_power(value: Value, used_once: UsedOnce) -> Value | None:
 
 
 def _factors(value: Value, depth: int = _MAX_DEPTH) -> tuple[float, list[Value]]:
-    """A product as a number and the factors that are not numbers."""
+    """Splits a product into a constant coefficient and its other factors."""
     if (number := _number(value)) is not None:
         return number, []
     if depth and (operands := _operands(value, "mul")):
@@ -71,7 +71,7 @@ def _factors(value: Value, depth: int = _MAX_DEPTH) -> tuple[float, list[Value]]
 
 
 def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
-    """``value`` in terms of ``x``. Whatever else it depends on shows as NaN."""
+    """Expresses ``value`` as a polynomial in ``x``. If it is not one, coefficients are NaN."""
     if value == x or not depth:
         return Polynomial([0, 1] if value == x else [math.nan])
     if base := _argument(value, "square"):
@@ -93,7 +93,7 @@ def _is_polynomial(value: Value | None, x: Value, coefficients: Sequence[float])
 
 
 def recognise_gated_activation(value: Value, used_once: UsedOnce) -> Value | None:
-    """GELU in both forms, and swish: ``x`` times a function of it, in any order of factors."""
+    """Recognises both GELUs and swish: ``x`` times a function of ``x``, in any order."""
     number, factors = _factors(value)
     if len(factors) != 2:
         return None
@@ -122,7 +122,7 @@ def _reduction(value: Value | None, kind: str) -> tuple[Value | None, list[int]]
 
 
 def _match_division_by_root(value: Value) -> tuple[Value | None, Value | None]:
-    """``a`` and ``b``, if the value is ``a / sqrt(b)``."""
+    """Returns ``a`` and ``b`` if the value is ``a / sqrt(b)``."""
     if operands := _operands(value, "div"):
         return operands[0], _argument(operands[1], "sqrt")
     operands = _operands(value, "mul")
@@ -134,7 +134,7 @@ def _match_division_by_root(value: Value) -> tuple[Value | None, Value | None]:
 
 
 def recognise_layer_norm(value: Value, used_once: UsedOnce) -> Value | None:
-    """``d / sqrt(mean(d^2) + epsilon)``, where ``d`` may be ``x - mean(x)``."""
+    """Recognises ``d / sqrt(mean(d^2) + epsilon)``, where ``d`` may be ``x - mean(x)``."""
     deviation, under_root = _match_division_by_root(value)
     variance, epsilon = _split_number(under_root, "add")
     squares, axes = _reduction(variance, "mean")
@@ -150,7 +150,7 @@ def recognise_layer_norm(value: Value, used_once: UsedOnce) -> Value | None:
 
 
 def recognise_softmax(value: Value, used_once: UsedOnce) -> Value | None:
-    """With ``d = x - max(x)``: ``exp(d) / sum(exp(d))``, or ``d - log(sum(exp(d)))``."""
+    """Recognises ``exp(d) / sum(exp(d))`` and ``d - log(sum(exp(d)))``, for ``d = x - max(x)``."""
     is_log = bool(_operands(value, "sub"))
     if not (operands := _operands(value, "sub" if is_log else "div")):
         return None
@@ -165,7 +165,7 @@ def recognise_softmax(value: Value, used_once: UsedOnce) -> Value | None:
 
 
 def recognise_group_norm(value: Value, used_once: UsedOnce) -> Value | None:
-    """PyTorch writes it as an instance norm of images reshaped to (images, groups, the rest)."""
+    """Recognises PyTorch's group norm: an instance norm of a reshape to (batch, groups, rest)."""
     norm = value.made_by(ops.Reshape).get("src")
     inputs = norm.made_by(ops.GroupNorm, groups=None, layout="nchw") if norm else {}
     if not norm or not inputs or (x := inputs["src"].made_by(ops.Reshape).get("src")) is None:

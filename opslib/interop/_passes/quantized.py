@@ -27,7 +27,7 @@ _COMPUTING = (
 
 
 def _codes(value: Value) -> Value | None:
-    """The quantized tensor whose real values these are."""
+    """Returns the quantized tensor that ``value`` was dequantized from, if there is one."""
     op, src = value.node.op, value.node.inputs.get("src")
     if isinstance(op, ops.Dequantize):
         return src
@@ -38,7 +38,7 @@ def _codes(value: Value) -> Value | None:
 
 
 def _integer_bias(bias: Value, result: Value, src: Value, weights: Value) -> Value | None:
-    """In units of the sums, unless rounding it to those would show in the result."""
+    """Quantizes a bias to the accumulator's scale, unless the rounding would show in the result."""
     if is_per_channel(weights.info) and scales(weights.info).ndim != weights.ndim:
         return None
     unit = scales(weights.info).ravel().astype(np.float64) * float(scales(src.info))

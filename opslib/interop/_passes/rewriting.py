@@ -10,12 +10,12 @@ from .._ir.values import Node, Value, apply_all, assign_name, in_order, request_
 
 # Whether nothing else reads a value. If something does, absorbing it would compute it twice.
 UsedOnce = Callable[[Value], bool]
-# Gives what is to replace a node's outputs, or None to keep them.
+# A rule returns the values that replace a node's outputs, or None to keep them.
 Rule = Callable[[Value, UsedOnce], Value | list[Value] | None]
 
 
 def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
-    """The rule gets each node's first output, once all that the node reads has been rewritten."""
+    """Calls ``rule`` on each node's first output, after the node's inputs have been rewritten."""
     nodes = in_order(outputs, into=lambda node: not node.is_constant)
     nodes = [node for node in nodes if node.op is not None and not node.is_constant]
     readers = Counter([*outputs, *(x for node in nodes for x in node.inputs.values())])
@@ -34,7 +34,7 @@ def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
 
 
 def remade(node: Node, op: Operator | None = None, /, **inputs: Value | None) -> list[Value]:
-    """The node's outputs with another operator or some other inputs, in the same types."""
+    """Rebuilds a node with another operator or some other inputs, keeping its output types."""
     chosen = op or node.op
     assert chosen is not None
     requests = {x.slot: request_for(x.info) for x in node.outputs}
@@ -55,7 +55,7 @@ def _signs_of_zeros(parameter: object) -> Iterator[float]:
 
 
 def merging_duplicates() -> Rule:
-    """A rule that computes once what the same operator makes twice of the same inputs."""
+    """Returns a rule that merges nodes with the same operator and the same inputs."""
     known: dict[object, Node] = {}
 
     def merge(value: Value, used_once: UsedOnce) -> list[Value] | None:

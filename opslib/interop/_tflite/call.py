@@ -26,12 +26,12 @@ TYPE_NAMES = names_in(tflite.TensorType)
 
 
 class Tensor(NamedTuple):
-    """As the file declares it."""
+    """A tensor as the file declares it."""
 
     name: str
     shape: tuple[int, ...]
     dtype: DType
-    # That of an int32 tensor too, although most operators take those for plain integers.
+    # The declared scale and zero point. An int32 tensor may have them, but few operators care.
     scaling: QuantizationInfo | None
     data: Value | None
 
@@ -42,7 +42,7 @@ class Tensor(NamedTuple):
 
 @dataclass
 class Call(Operands):
-    """Whatever option or input a converter does not ask for is refused afterwards."""
+    """Records what a converter reads, so that any other option or input can be refused."""
 
     options: Table | CustomOptions
     declared: list[Tensor | None]
@@ -70,7 +70,7 @@ class Call(Operands):
         return self.integers(position, 1)[0]
 
     def pairs(self, position: int, count: int) -> list[tuple[int, int]]:
-        """A (before, after) pair for each of that many axes."""
+        """Reads a constant input as a (before, after) pair for each of ``count`` axes."""
         ends = self.integers(position, 2 * count)
         return list(zip(ends[::2], ends[1::2], strict=True))
 
@@ -82,7 +82,7 @@ class Call(Operands):
         return tensor.scaling if (tensor := self.declared[position]) else None
 
     def as_output(self, position: int) -> Value:
-        """An input whose codes LiteRT takes for the output's, whatever scale they were given."""
+        """Gives an input the output's quantization, for operators where LiteRT copies codes."""
         return quantized_as(self[position], self.dst.quantization)
 
     def choice(self, name: str, meanings: Sequence[Any]) -> Any:
@@ -113,11 +113,11 @@ class Call(Operands):
         return OutputInfo(self.outputs[0].dtype, self.outputs[0].quantization)
 
     def apply(self, op: Operator, src: Value | None = None, /, **inputs: Value | None) -> Value:
-        """With the output quantized as the model says."""
+        """Applies ``op``, with its output quantized as the model declares."""
         return apply(op, src, **inputs, dst=self.dst if self.dst.quantization else None)
 
     def on_codes(self, op: Operator) -> Value:
-        """For an operator that keeps the scale of input 0, and so takes plain integers too."""
+        """Applies an operator that keeps its input's scale, so plain integers work as well."""
         x = self.as_output(0)
         is_plain = x.dtype in QUANTIZED and not x.info.quantization
         return apply(op, quantized_as(x, AS_STORED) if is_plain else x)

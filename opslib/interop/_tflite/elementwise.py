@@ -25,7 +25,7 @@ def _activation(function: Any, call: Call, **settings: float) -> Value:
 
 
 def _require_defined(kind: str, rhs: Value) -> None:
-    """LiteRT fails on these integers."""
+    """Refuses a constant integer divisor of 0 or negative exponent, as LiteRT fails on them."""
     if rhs.is_constant and rhs.dtype.kind in "iu" and not rhs.info.quantization:
         if kind == "pow" and (rhs.data < 0).any():
             raise ModelError("an integer exponent is negative")
@@ -71,7 +71,7 @@ def _floor_divide(call: Call) -> Value:
     quotient = lhs / rhs
     if quotient.dtype.kind != "f":
         return quotient
-    # A quotient just below a whole number is rounded up to it. The exact remainder shows when.
+    # Division may round a quotient up to a whole number. The exact remainder reveals that.
     floor, fraction = activate("floor", quotient), lhs.combined("mod", rhs) / rhs
     is_whole = compare("equal", floor, quotient)
     rounded_up = is_whole.combined("and", compare("greater", fraction, 0.5))

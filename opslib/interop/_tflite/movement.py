@@ -46,7 +46,7 @@ def _mirror_pad(call: Call) -> Value:
 
 
 def _parts(call: Call) -> list[Value]:
-    """Those of a concatenation. LiteRT requantizes only uint8."""
+    """Returns the inputs of a concatenation. LiteRT requantizes uint8, and copies other types."""
     if call[0].dtype == UINT8 and all(x.info.quantization for x in call.operands):
         return call.operands
     return [call.as_output(position) for position in range(len(call.inputs))]
@@ -203,7 +203,7 @@ def _shape(call: Call) -> Value:
 
 
 def _zeros_like(call: Call) -> Value:
-    """A quantized zero is its zero point."""
+    """Fills with real zeros, which in a quantized tensor are stored as the zero point."""
     zero = zero_points(TensorInfo((), call.outputs[0].dtype, call.dst.quantization))
     return forms.filled(call[0].shape, constant(zero, call[0].dtype))
 

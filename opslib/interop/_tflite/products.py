@@ -18,14 +18,14 @@ from .quantization import per_tensor, real_weights, requantized
 
 
 def _weights(x: Value, weights: Value) -> Value:
-    """Dynamic-range weights meet float inputs, which stay unquantized here."""
+    """Dequantizes the weights if the input is float, as it is in a dynamic-range model."""
     if x.dtype.kind != "f" or weights.dtype == x.dtype:
         return weights
     return real_weights(weights)
 
 
 def _bias(call: Call, position: int, x: Value, *, checks_scale: bool) -> Value | None:
-    """A quantized bias is always taken at the scale of the sums, and LiteRT checks some."""
+    """Returns the bias. Its scale must be the input's times the weights' where LiteRT checks."""
     if (bias := call.optional(position)) is None:
         return None
     src, dst = x.info.quantization, call.dst.quantization
@@ -38,13 +38,13 @@ def _bias(call: Call, position: int, x: Value, *, checks_scale: bool) -> Value |
 
 
 def _require_exact_sums(call: Call) -> None:
-    """The option asks for accumulators of this type. Either holds the exact sums."""
+    """Checks the accumulator type that the model asks for. opslib's sums are exact for each."""
     code = call.options["quantized_bias_type"]
     supported("quantized_bias_type", TYPE_NAMES.get(code, code), ("FLOAT32", "INT32", "INT64"))
 
 
 def _integer_sums(x: Value, product: Callable[[Value], Value]) -> Value:
-    """opslib multiplies bytes, so int16 goes through as its high and its low ones."""
+    """Computes a product's exact sums. opslib multiplies bytes, so int16 is split into two."""
     if x.dtype != INT16:
         return cast(product(x), INT64)
     supported("the zero point of int16", per_tensor(x.info.quantization, "the input")[1], [0])

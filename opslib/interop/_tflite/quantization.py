@@ -36,9 +36,9 @@ def per_tensor(scaling: QuantizationInfo | None, what: str) -> tuple[float, int]
 
 
 def requantized(x: Value, scale: ArrayLike, output: Tensor) -> Value:
-    """The codes of ``x * scale``, for integers that are too wide for float32 to hold."""
+    """Quantizes ``x * scale`` for ``output``, where ``x`` holds integers too wide for float32."""
     step, zero_point = per_tensor(output.scaling, "the output")
-    # In fixed point, with as many fraction bits as int64 has room for. Whatever the limit cuts
+    # This is fixed point, with as many fraction bits as int64 allows. Whatever the limit cuts
     # off would saturate the output anyway.
     bits = 8 * output.dtype.itemsize
     ratio, shift = np.minimum(np.asarray(scale, np.float64) / step, 2.0**bits), 61 - bits

@@ -35,7 +35,7 @@ class Operation(NamedTuple):
 
 
 class TfliteSource:
-    """The first subgraph, which is the model itself."""
+    """Reads a TFLite file's first subgraph, which is the model itself."""
 
     def __init__(self, file: bytes) -> None:
         model = Table("Model", file, 0)
@@ -150,7 +150,7 @@ def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes) -> Tensor:
         # As in LiteRT, a scale on any other type means nothing.
         scaling = _quantization(tensor["quantization"], dtype in (*QUANTIZED, INT32))
         shape, data = TensorInfo(tensor["shape"].tolist(), dtype).shape, None
-        # Buffer 0 stands for none.
+        # Buffer 0 means that the tensor has no stored data.
         number = tensor["buffer"]
         raw = _contents(_item(buffers, number, "buffer"), file) if number else np.empty(0, "B")
         if raw.size or 0 in shape:

@@ -15,7 +15,7 @@ from .call import Call, Converter
 
 
 def _nearest_from_centers(x: Value, size: list[int]) -> Value:
-    """With the corners aligned as well, which is none of the grids of `ops.Resize`."""
+    """Resizes with both half_pixel_centers and align_corners, a grid that `ops.Resize` lacks."""
     for axis, count in enumerate(size, 1):
         supported("the size", count, range(1, MAX_SIDE + 1))
         cells = x.shape[axis]

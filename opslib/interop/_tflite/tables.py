@@ -33,7 +33,7 @@ def _target(file: bytes, position: int) -> int:
 
 
 class Table:
-    """``table[name]`` is a number, a text, an array, a table, None for none, or a list of them."""
+    """``table[name]`` is a number, a string, an array, a list of tables, or a table or None."""
 
     def __init__(self, kind: str, file: bytes = b"", pointer: int | None = None) -> None:
         """``pointer`` is where the table's offset is stored. Without it, every field is absent."""
@@ -56,7 +56,7 @@ class Table:
         return self._read[name]
 
     def union(self, name: str, kind: str) -> "Table":
-        """The member of a union, as a table of this kind. The caller must check what it reads."""
+        """Returns a union's member as a table of this kind, for the caller to check."""
         self._read[name] = None
         return Table(kind, self._file, self._positions.get(self._fields[name].slot))
 
@@ -65,11 +65,11 @@ class Table:
         return not self._positions
 
     def unread(self) -> "Table":
-        """The same table, of which nothing has been read yet."""
+        """Returns a copy of the table with no field marked as read."""
         return Table(self.kind, self._file, self._pointer)
 
     def require_all_read(self) -> None:
-        """Of this table, and of those that were reached through it."""
+        """Refuses unread fields that are not at their defaults, here and in nested tables."""
         names = list(self._fields)
         for slot in self._positions:
             if slot >= len(names):
@@ -82,7 +82,7 @@ class Table:
                 raise ModelError(f"{self.kind}.{name}{value} is not supported")
         for child in self._read.values():
             for table in child if isinstance(child, list) else [child]:
-                # Nothing refers to a table of a list that was never read, such as a spare buffer.
+                # A list's element that was never read is unused, like a spare buffer, so skip it.
                 if isinstance(table, Table) and (table._read or table is child):
                     table.require_all_read()
 
@@ -111,7 +111,7 @@ class Table:
 
 
 class CustomOptions:
-    """A custom operator's flexbuffer map of numbers, under the same rule as a `Table`."""
+    """A custom operator's flexbuffer map of numbers. Like a `Table`, it refuses unread keys."""
 
     def __init__(self, data: bytes) -> None:
         self._data, self._read = data, set[str]()

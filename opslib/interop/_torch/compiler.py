@@ -1,4 +1,4 @@
-"""From Dynamo's graph to a function in which opslib kernels stand for the parts that it has."""
+"""Compiles Dynamo's graph into a function that runs the supported parts as opslib kernels."""
 
 import threading
 import traceback
@@ -30,7 +30,7 @@ from .partition import has_effects, partitioned
 
 _SHAPES_KEPT = 8
 
-# Entering a mode saves and sets flags that all threads share, so only one may do so at a time.
+# Entering a FakeTensorMode sets flags that all threads share, so only one may do so at a time.
 _fake_mode_lock = threading.RLock()
 
 
@@ -40,15 +40,15 @@ class _RerunError(Exception):
 
 class _Lowered(NamedTuple):
     run: Callable[..., Any]
-    # The positions of the inputs that it writes.
+    # The positions of the inputs that the graph writes to.
     written: Collection[int]
-    # Whether it has no other effect.
+    # Whether those writes are the graph's only side effects.
     is_pure: bool
     # Whether the nodes of Dynamo's graph that touch written tensors were traced as views.
     aliases: Mapping[Node, bool]
 
     def takes(self, inputs: Sequence[Any]) -> bool:
-        """Dynamo does not compile again for tangents, nor for inputs that have come to overlap."""
+        """Checks what Dynamo's guards miss: forward AD, functorch, and overlapping inputs."""
         if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
             return False
         return not self.written or tracing.can_defer_writes(inputs, self.written)
@@ -61,7 +61,7 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: object = None,
 ) -> Any:
-    """``options`` may have a ``"backend"``. By default it has as many threads as PyTorch has.
+    """``options`` may name a ``"backend"``. The default is the CPU, with PyTorch's thread count.
 
     A ``mode`` is meant for PyTorch's own compiler, and changes nothing here.
     """
@@ -76,7 +76,7 @@ def compile_graph(
         raise
     except Exception:
         log.info("PyTorch runs a graph that could not be traced", exc_info=True)
-    # A graph with effects cannot be run more often than the program runs it.
+    # The check against eager mode runs the graph again, so a graph with side effects skips it.
     is_checked = lowered is None or not lowered.is_pure
 
     def run(*inputs: Any) -> Any:
@@ -99,7 +99,7 @@ def compile_graph(
 
 
 def _lowered(module: GraphModule, example_inputs: Sequence[Any], backend: Any) -> _Lowered | None:
-    """The compiled graph, unless it is useless or unsafe."""
+    """Compiles the graph, or returns None if opslib would run none of it or change its meaning."""
     dropouts = tracing.inactive_dropouts(module.graph)
     if not tracing.is_traceable(module.graph, example_inputs):
         return None
@@ -158,7 +158,7 @@ def _by_shape(module: GraphModule, weights: Collection[int], backend: Any) -> Ca
     variants: Callable[[object], list[GraphModule]] = lru_cache(_SHAPES_KEPT)(lambda key: [])
 
     def run(*arguments: Any) -> Any:
-        # As numbers, 0.0 and -0.0 would be the same key, and NaN never the same.
+        # Numbers are keyed by repr, because 0.0 equals -0.0 and NaN does not equal itself.
         key = [
             (x.shape, x.stride(), reads_offsets and x.storage_offset())
             if isinstance(x, torch.Tensor)
@@ -194,7 +194,7 @@ def _specialised(
 
 
 def _fake(x: Any) -> Any:
-    """Made from numbers alone, as a weak reference would stop `torch.utils.swap_tensors`."""
+    """Builds a fake of ``x`` from its sizes, as a weak reference would break `swap_tensors`."""
     if not isinstance(x, torch.Tensor):
         return x
     size = x.storage_offset() + extent(x.shape, x.stride())
@@ -204,7 +204,7 @@ def _fake(x: Any) -> Any:
 
 
 def _with_known_sizes(module: GraphModule, arguments: Sequence[Any]) -> GraphModule:
-    """A copy without the sizes that Dynamo left open. Tracing again would disturb other threads."""
+    """Copies the graph with symbolic sizes filled in. Retracing would disturb other threads."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     fixed = GraphModule(module, graph)

@@ -23,7 +23,7 @@ Converter = Callable[[Arguments], Value]
 
 
 def _plane(sizes: Sequence[int], x: Value, default: int) -> tuple[int, ...]:
-    """For two axes. One size stands for both, but a row is an image one cell high."""
+    """Returns (height, width). One size serves for both, except that 1-D data has ``default``."""
     return (default, sizes[0]) if x.ndim == 3 else (sizes[0], sizes[-1])
 
 
@@ -98,7 +98,7 @@ def _addmm(args: Arguments) -> Value:
 
 
 def _operand(x: Value | float) -> Value:
-    """Either operand may be a number. PyTorch too rounds it to float32, even to infinity."""
+    """Makes a value of a number. Like PyTorch, it rounds to float32, even to infinity."""
     with np.errstate(over="ignore"):
         return x if isinstance(x, Value) else constant(np.asarray(x).astype(FLOAT32))
 
@@ -108,7 +108,7 @@ def _binary(kind: str, args: Arguments) -> Value:
 
 
 def _scaled_binary(kind: str, args: Arguments) -> Value:
-    """``self ± alpha * other``, which PyTorch rounds once, as a fused multiply-add."""
+    """Converts ``self ± alpha * other``, which PyTorch rounds once, as a fused multiply-add."""
     if (alpha := args.alpha) == 1:
         return _binary(kind, args)
     # Only a product with a power of two is exact. Where it overflows, the sum may still fit.
@@ -193,7 +193,7 @@ VIEWS: dict[str, Converter] = {
     "view": lambda args: reshape(args.self, args.size),
 }
 
-# Those with several results give only the first.
+# For an operator with several results, the converter gives only the first.
 CONVERTERS: dict[str, Converter] = {
     **VIEWS,
     **{name: partial(_activation, function) for name, function in _PLAIN_ACTIVATIONS.items()},

@@ -15,7 +15,7 @@ def _autocast_depth() -> int:
 
 
 def run_eagerly(function: Callable[..., Any], *inputs: Any) -> Any:
-    """A ``with`` block is two calls in the graph, so an error between them skips its exit."""
+    """Calls ``function``. An error skips the graph's ``with`` exits, so this restores the modes."""
     has_gradients, depth = torch.is_grad_enabled(), _autocast_depth()
     casts, dtype = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     try:
@@ -52,7 +52,7 @@ def _copy(x: Any) -> Any:
 def _layouts(
     function: Callable[..., Any], inputs: Sequence[Any], written: Collection[int]
 ) -> object:
-    """All about a call's results but their values. It writes only to copies of the inputs."""
+    """Returns the aliasing, dtypes and strides of a call's results. It writes only to copies."""
     copies = [_copy(x) if n in written else x for n, x in enumerate(inputs)]
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         tensors = [x for x in (*copies, *function(*copies)) if torch.is_tensor(x)]
@@ -68,7 +68,7 @@ def agrees_with_eager(
     written: Collection[int],
     aliases: Mapping[Node, bool],
 ) -> bool:
-    """Whether both give their results the same dtypes, strides and aliasing.
+    """Whether the compiled graph and eager mode give results the same dtypes, strides and aliasing.
 
     Tracing decides by fake strides whether `reshape` and `contiguous` copy, and those can be wrong.
     ``aliases`` says for some nodes whether they were traced as sharing an operand's memory.

@@ -56,7 +56,7 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     extent: int
-    # The axes by falling stride. Permuted so, a channels-last tensor is C-contiguous.
+    # The axes by decreasing stride. In this order, a channels-last tensor is C-contiguous.
     order: tuple[int, ...]
     permuted_shape: tuple[int, ...]
     is_dense: bool
@@ -72,7 +72,7 @@ class Layout(NamedTuple):
         return Layout(shape, strides, size, tuple(order), permuted, is_dense)
 
     def describes(self, x: Any) -> bool:
-        """Also checks that the memory is there, since a storage can be shrunk under a tensor."""
+        """Whether ``x`` has this layout and all its memory, as a storage can be shrunk."""
         return bool(
             x.dtype is torch.float32
             and x.shape == self.shape

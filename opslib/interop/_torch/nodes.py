@@ -19,7 +19,7 @@ _MAX_EXPANDED_SIZE = 2**26
 
 
 def example_of(node: Node) -> Any:
-    """A tensor without data, like the node's first result."""
+    """Returns a fake tensor with the shape, strides and dtype of the node's first result."""
     value = node.meta.get("val")
     return value[0] if isinstance(value, tuple | list) and value else value
 
@@ -49,7 +49,7 @@ def is_view(node: Node) -> bool:
 def only_restrides(node: Node, x: Any) -> bool:
     """Whether the node is an `as_strided` that leaves each element of ``x`` where it is.
 
-    PyTorch marks a tensor as channels-last so, by the strides of its axes of size one.
+    PyTorch uses that to mark a tensor as channels-last, by the strides of its axes of size one.
     """
     if name_of(node) != "as_strided" or len(node.args) != 3 or node.kwargs:
         return False

@@ -26,7 +26,7 @@ from .nodes import converted, name_of, only_restrides
 _memcmp = ctypes.CDLL(None).memcmp
 _memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
-# A weight that has changed on this many calls in a row is state, and is no longer prepared.
+# A weight that changes on this many calls in a row is treated as an ordinary input from then on.
 _MAX_CHANGES = 3
 
 
@@ -40,7 +40,7 @@ class _Binding(NamedTuple):
     model: BoundModel | None
     # The weights as they were prepared, by position.
     copies: dict[int, Array]
-    # These drop the binding when a parameter's memory goes.
+    # Weak references that drop the binding when a parameter's storage is freed.
     watchers: list[Any]
 
 
@@ -72,7 +72,7 @@ class _TrialRun(Interpreter):  # type: ignore[misc]
 
 
 class Part(torch.nn.Module):  # type: ignore[misc]
-    """``weights`` are the positions of the inputs that are worth preparing.
+    """Runs ``module`` as one kernel. ``weights`` are the positions of the inputs to prepare.
 
     PyTorch runs ``module`` itself on tensors that the kernel cannot take.
     """
@@ -82,7 +82,7 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         self._module, self._weights, self._backend = module, weights, backend
         self._had_trial_run = False
         self._layouts: _Layouts | None = None
-        # By the storages of the parameters, since all the modules of one class share a graph.
+        # Keyed by the parameters' storages, since all the modules of one class share a graph.
         self._bindings: dict[object, _Binding] = {}
         self._changes_in_a_row: Counter[int] = Counter()
 

@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .nodes import is_view, supported_nodes
 
-# Gets a part's graph, and the nodes of the whole graph that are its inputs.
+# Builds a part's module from its graph and the nodes of the whole graph that are its inputs.
 MakePart = Callable[[GraphModule, Sequence[Node]], torch.nn.Module]
 
 

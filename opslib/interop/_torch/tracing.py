@@ -38,7 +38,7 @@ def _is_alias(node: Node) -> bool:
 
 
 def _hints(sizes: Iterable[Any]) -> list[int]:
-    """The sizes in the call that is being compiled. Two stands for one that depends on data."""
+    """Returns the sizes in the call being compiled, with 2 for any that depends on data."""
     hints = (size if isinstance(size, int) else size.node.hint for size in sizes)
     return [2 if hint is None else hint for hint in hints]
 
@@ -56,7 +56,7 @@ def is_traceable(graph: Graph, inputs: Sequence[Any]) -> bool:
             # AOTAutograd's backward pass cannot be differentiated again.
             if not is_plain(x) or (torch.is_grad_enabled() and x.grad_fn is not None):
                 return False
-            # A write becomes a new tensor, which is right only if elements stand for addresses.
+            # Tracing turns a write into a new tensor, which is wrong if elements can alias.
             if _is_written(x) and (
                 "as_strided" in str(node.target)
                 or overlaps_itself(_hints(x.shape), _hints(x.stride()))
@@ -66,7 +66,7 @@ def is_traceable(graph: Graph, inputs: Sequence[Any]) -> bool:
 
 
 def inactive_dropouts(graph: Graph) -> dict[Node, Node]:
-    """Outside training, dropout returns its very input, but it is traced as a copy.
+    """Finds the dropouts that return their input itself, which tracing would turn into a copy.
 
     Gives the input of each such node, and counts a write to the result as a write to that input.
     """
@@ -90,14 +90,14 @@ def _is_discarded(node: Node) -> bool:
 
 
 def return_discarded_results(graph: Graph) -> None:
-    """An operator whose result is not returned would be dropped, and its errors with it."""
+    """Adds unused results to the outputs, or tracing would drop their operators' errors too."""
     kept = [next(iter(node.users), node) for node in graph.nodes if _is_discarded(node)]
     end = graph.output_node()
     end.args = ((*end.args[0], *(x for x in kept if torch.is_tensor(x.meta.get("example_value")))),)
 
 
 def keeps_strides(graph: Graph, aten_outputs: Sequence[Any]) -> bool:
-    """A tensor keeps its strides when it is written, but the new tensor in its place may not."""
+    """Whether the outputs keep their strides when tracing replaces writes with new tensors."""
     if not any(_is_written(x) for node in graph.nodes for x in _tensors_of(node)):
         return True
     for node, traced in zip(graph.output_node().args[0], aten_outputs, strict=False):
@@ -115,7 +115,7 @@ def written_aliases(graph: Graph) -> dict[Node, bool]:
 
 
 def can_defer_writes(inputs: Sequence[Any], written: Collection[int]) -> bool:
-    """The inputs are written only at the end, so no other element may show the writes before."""
+    """Whether writes to inputs can wait until the end, because no other element aliases them."""
     return not share_memory(inputs, written) and not any(
         overlaps_itself(inputs[n].shape, inputs[n].stride()) for n in written
     )

@@ -19,7 +19,7 @@ from ._reader import OnnxSource
 
 
 class Prepared(base.BackendRep):
-    """Binds the model for each new set of shapes, and of inputs that decide shapes or settings."""
+    """Binds the model anew when input shapes change, or inputs that must be constants do."""
 
     def __init__(self, model: Model, backend: Any) -> None:
         self._model, self._backend = model, backend

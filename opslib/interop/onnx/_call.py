@@ -19,11 +19,11 @@ from .._source import Operands, supported
 class Call(Operands):
     opset: int
     attributes: dict[str, Any]
-    # The schema's default for each attribute, or None.
+    # The schema's default for each attribute, or None if it has none.
     defaults: dict[str, Any]
     # For each output of the node, whether it is asked for.
     outputs: list[bool]
-    # Whether an index that is below zero counts from the end. If not, it is an error.
+    # Whether a gather's negative index counts from the end. If not, it is an error.
     allows_negative: bool = True
 
     def ranked(self, position: int, least: int, most: int | None = None) -> Value:
@@ -34,13 +34,13 @@ class Call(Operands):
         return x
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute. ``default`` stands in where this opset has no default of its own."""
+        """Returns an attribute, else the schema's default for it, else ``default``."""
         self.read.add(name)
         value = self.attributes.get(name, self.defaults.get(name))
         return default if value is None else value
 
     def choice(self, name: str, options: Sequence[Any]) -> Any:
-        """An attribute that must be one of ``options``, of which the first stands in."""
+        """Returns an attribute that must be one of ``options``. The first is the default."""
         supported(name, value := self.get(name, options[0]), options)
         return value
 
@@ -52,7 +52,7 @@ class Call(Operands):
         self.read.update(keys)
 
     def setting(self, position: int, name: str = "", default: Any = None) -> Any:
-        """A constant input as a list of numbers. Older opsets have it as the attribute ``name``."""
+        """Returns a constant input as a list, or the attribute ``name`` of older opsets."""
         if self.optional(position) is None:
             return self.get(name, default)
         return self.ranked(position, 0, 1).data.ravel().tolist()
@@ -73,12 +73,12 @@ class Call(Operands):
                 raise ModelError(f"input {position} is not supported here")
 
 
-# None leaves the node to the function that ONNX defines it by.
+# A converter returns None to have the node replaced by the function that ONNX defines it by.
 Converter = Callable[[Call], Value | Sequence[Value] | None]
 
 
 def in_float32(convert: Callable[[Call], Value], call: Call) -> Value:
-    """For a conversion in several steps: float16 is rounded once, as the first input's type."""
+    """Runs a converter in float32, so that float16 is rounded once and not at every step."""
     wide = replace(call, inputs=[x and widened(x) for x in call.inputs])
     return cast(convert(wide), call[0].dtype)
 

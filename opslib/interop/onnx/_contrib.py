@@ -25,13 +25,13 @@ _STANDARD = (
 
 
 def _dequantized(call: Call, position: int) -> Value:
-    """Of the codes at ``position``, whose scale and zero point follow them."""
+    """Dequantizes the input at ``position``. The next two are its scale and zero point."""
     quantization = quantization_of(call[position + 1], call.optional(position + 2), 1)
     return apply(ops.Dequantize(), quantized_as(call[position], quantization))
 
 
 def _standard(name: str, call: Call, operands: list[Value | None], scale: int, codes: int) -> Value:
-    """The result's scale is the input ``scale``, and its type that of the input ``codes``."""
+    """Applies a standard operator, and quantizes with input ``scale`` to input ``codes``' type."""
     inner = replace(call, inputs=operands, opset=call.get("opset", call.opset), read=set())
     real = _STANDARD[name](inner)
     assert isinstance(real, Value)

@@ -10,7 +10,7 @@ from opslib._errors import ModelError
 from .._ir.forms import cast
 from .._ir.values import Value
 
-# Their definitions gather by class, position or group, none of which counts from the end.
+# These operators gather by class, position or group, so a negative index is an error.
 WITHOUT_NEGATIVE_INDICES = (
     "GroupedMatMul",
     "NegativeLogLikelihoodLoss",
@@ -62,7 +62,7 @@ def definition(
 def narrowed(
     op_type: str, opset: int, inputs: Sequence[Value | None], results: Sequence[Value | None]
 ) -> list[Value | None]:
-    """Results that were worked out in float32, as float16 where the inputs' types call for that."""
+    """Casts float32 results back to float16 where the schema ties them to a float16 input."""
     schema = onnx.defs.get_schema(op_type, opset)
     given = zip(schema.inputs, inputs, strict=False)
     halves = {formal.type_str for formal, x in given if x and x.dtype == FLOAT16}

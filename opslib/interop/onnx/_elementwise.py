@@ -69,7 +69,7 @@ def _absolute(x: Value) -> Value:
 
 
 def _cast(call: Call) -> Value:
-    # These two concern only the 8-bit floats.
+    # These two attributes concern only the 8-bit floats, which are not supported.
     call.ignore("saturate", "round_mode")
     like = call.optional(1)
     return wrapping_cast(call[0], like.dtype if like else dtype_of(call.get("to")))
@@ -108,7 +108,7 @@ def _power(call: Call) -> Value:
 
 
 def _shrink(call: Call) -> Value | None:
-    """On integers. ONNX's definition would cast both settings to their type."""
+    """Converts Shrink of integers, for which ONNX's definition would truncate bias and lambd."""
     x, bias, threshold = call[0], call.get("bias"), call.get("lambd")
     if x.dtype.kind == "f":
         return None

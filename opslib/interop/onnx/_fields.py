@@ -26,7 +26,7 @@ _READ = {
     "ValueInfoProto": "name type",
 }
 
-# These describe a model, or say where to run it. None can change what it computes.
+# These fields describe a model or say where to run it. None can change what it computes.
 _DESCRIPTIVE = {
     "configuration",
     "denotation",
@@ -66,7 +66,7 @@ def check_fields(message: Any) -> None:
 
 @cache
 def _fields_to_check(descriptor: Any) -> list[tuple[Any, bool]]:
-    """Each with whether it is read. Numbers and bytes that are read need no look: they are data."""
+    """Lists the fields that may be unsupported or damaged, each with whether it is supported."""
     read = _READ[descriptor.name].split()
     return [
         (field, field.name in read)

@@ -27,7 +27,7 @@ def _one_hot(call: Call) -> Value:
 
 
 def gathered(op: Indexing, src: Value, indices: Value, allows_negative: bool) -> Value:
-    """An index out of range is an error. Constant indices are checked now, and not on each run."""
+    """Gathers, refusing indices out of range. Constant ones are checked now, not on each run."""
     checked = replace(op, out_of_range="error", allow_negative=allows_negative)
     result = apply(checked, src, indices=indices)
     if not indices.is_constant:
@@ -47,7 +47,7 @@ def _gather(kind: Any, attribute: str, call: Call) -> Value:
 
 
 def _top_k(call: Call) -> list[Value]:
-    # The order is free if it is not sorted.
+    # sorted=0 allows any order, so sorted results are right for it too.
     call.ignore("sorted")
     op = ops.TopK(call.number(1, "k"), axis=call.get("axis", -1), largest=call.get("largest", 1))
     values, indices = apply_all(op, src=call[0])

@@ -46,7 +46,7 @@ def _checked(is_exact: Value, x: Value, cause: str) -> Value:
 
 
 def _square_root(x: Value) -> Value:
-    """Of int64. One Newton step from the float32 root lands on the result, or just above it."""
+    """Takes the root of int64: one Newton step from the float32 root is exact or just above."""
     guess = cast(activate("sqrt", cast(x, FLOAT32)), INT64).combined("max", 1)
     root = (guess + x / guess) / 2
     return root - cast(compare("greater", root, x / root.combined("max", 1)), INT64)
@@ -62,7 +62,7 @@ def norm(x: Value, add_up: Sum) -> Value:
 
 
 def log_sum(x: Value, add_up: Sum) -> Value:
-    """The logarithm is the number of powers of e that the sum has reached."""
+    """Finds the logarithm of a sum exactly, by counting the powers of e that the sum reaches."""
     total = add_up(cast(x, INT64))
     if x.dtype.itemsize == 8:
         fits = compare("less", activate("abs", add_up(cast(x, FLOAT32))), _SAFE_SUM)
@@ -73,7 +73,7 @@ def log_sum(x: Value, add_up: Sum) -> Value:
 
 
 def log_sum_exp(x: Value, peak: Value, add_up: Sum) -> Value:
-    # A gap that is beyond a signed type wraps, and its bits are then right as an unsigned number.
+    # peak - x may overflow a signed type, but its bits are still right as an unsigned number.
     gaps = cast(wrapping_cast(peak - x, f"uint{8 * x.dtype.itemsize}"), FLOAT32)
     excess = activate("log", add_up(activate("exp", activate("neg", gaps))))
     floor = reshape(peak, excess.shape) + cast(excess, x.dtype)
@@ -81,16 +81,16 @@ def log_sum_exp(x: Value, peak: Value, add_up: Sum) -> Value:
 
 
 def power(base: Value, exponent: Value) -> Value:
-    """Of an integer base."""
+    """Raises an integer base to an exponent of any type."""
     if exponent.dtype == base.dtype:
         return base.combined("pow", exponent)
     if exponent.dtype.kind != "f":
-        # An exponent that saturates keeps its parity, which decides the powers of -1.
+        # The cast may saturate the exponent, so its parity is restored: it decides a power of -1.
         parity = cast(exponent.combined("and", 1), base.dtype)
         even = cast(exponent, base.dtype).combined("and", -2)
         return base.combined("pow", even.combined("or", parity))
     exponent = cast(exponent, FLOAT32)
-    # From 2**24 on every float32 is even, as this bound is.
+    # Clamping keeps the parity, because the bound and every float32 beyond 2**24 are even.
     bounded = activate("clamp", exponent, min=-(2**30), max=2**30)
     result = base.combined("pow", cast(bounded, base.dtype))
     is_whole = compare("equal", activate("floor", exponent), exponent)

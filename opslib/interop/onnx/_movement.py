@@ -72,7 +72,7 @@ def _slice(call: Call) -> Value:
     axes = distinct_axes(counted("axes", call.setting(3, "axes", range(count)), count), x.ndim)
     steps = counted("steps", call.setting(4, "", [1] * count), count)
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
-        # Going down from before the first element, NumPy gives nothing and ONNX that element.
+        # With a negative step from before the start, NumPy gives nothing but ONNX element 0.
         size = x.shape[axis]
         slices[axis] = slice(max(start, -size), max(stop, -size - 1), max(step, -size - 1))
     return forms.sliced(x, slices)
@@ -93,7 +93,7 @@ def _pad(call: Call) -> Value:
     axes = distinct_axes(call.setting(3, "", range(x.ndim)), x.ndim)
     pads = counted("pads", call.setting(1, "pads"), 2 * len(axes))
     ends = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
-    # This refuses a result with a negative size, or one too large to index.
+    # Constructing the info refuses a result with a negative size, or one too large to index.
     TensorInfo([size + sum(ends.get(axis, ())) for axis, size in enumerate(x.shape)], x.dtype)
     crops = {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in ends.items()}
     widths = [[max(width, 0) for width in ends.get(axis, (0, 0))] for axis in range(x.ndim)]
@@ -125,7 +125,7 @@ def _triangle(call: Call) -> Value:
 
 
 def _range(call: Call) -> Value:
-    # The elements are worked out in float64, and rounded once.
+    # stash_type is not needed: the elements are computed in float64, and rounded once.
     call.ignore("stash_type")
     first, end, gap = (reshape(x, ()).data.item() for x in call.operands)
     if not gap or not abs((end - first) / gap) < 2**40:

@@ -15,7 +15,7 @@ from ._reductions import reduced
 
 
 def _along_axis(function: Callable[[Value, int], Value], call: Call) -> Value:
-    """Before opset 13, all axes from ``axis`` on counted as one."""
+    """Applies ``function`` along the axis. Before opset 13, later axes were merged into it."""
     x, axis = call[0], axis_in(call.get("axis"), call[0].ndim)
     if call.opset >= 13 or axis == x.ndim - 1:
         return function(x, axis)

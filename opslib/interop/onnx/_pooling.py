@@ -13,7 +13,7 @@ from ._windows import in_plane, padded_window, pads_to_same
 
 
 def _pool(kind: Any, call: Call) -> Value:
-    # It orders MaxPool's indices, an output that is refused.
+    # storage_order affects only MaxPool's second output, the indices, which is not supported.
     call.ignore("storage_order")
 
     def layer(images: Value) -> Value:

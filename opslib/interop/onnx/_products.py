@@ -41,7 +41,7 @@ def _transposed_convolution(call: Call) -> Value:
         window, extents = explicit_window(call, call[1].shape[2:])
         extra = list(in_plane(per_axis(call, "output_padding", 0), 0))
         if (shape := call.get("output_shape")) or pads_to_same(call):
-            # The shape may come with the batch and the channels before it.
+            # output_shape may start with the batch size and the channels, which are skipped.
             sizes = shape and counted("output_shape", shape[2 * (len(shape) == rank) :], rank - 2)
             if sizes and min(sizes) < 1:
                 raise ModelError(f"output_shape must be positive, got {shape}")

@@ -34,7 +34,7 @@ def quantization_of(scale: Value, zero_point: Value | None, axis: int) -> Quanti
 
 
 def _static_quantization(call: Call) -> QuantizationInfo | None:
-    """None if the scales are blocked, computed or out of the ordinary."""
+    """Returns None unless the scales are constant, positive float32, per tensor or per axis."""
     scale, zero_point, axis = call[1], call.optional(2), call.get("axis", 1)
     if call.get("block_size") or not all(x.is_constant for x in (scale, zero_point) if x):
         return None
@@ -44,7 +44,7 @@ def _static_quantization(call: Call) -> QuantizationInfo | None:
 
 
 def _broadcastable(parameter: Value, call: Call) -> Value:
-    """A scale or a zero point, shaped to meet each element."""
+    """Shapes a scale or a zero point so that it broadcasts against the node's first input."""
     x, axis = call[0], call.get("axis", 1)
     if not (block := call.get("block_size")):
         return _per_channel(parameter, x, axis)
@@ -63,7 +63,7 @@ def _per_channel(parameter: Value, x: Value, axis: int) -> Value:
 
 
 def _quantize(call: Call) -> Value:
-    # It concerns only the 8-bit floats.
+    # saturate concerns only the 8-bit floats, which are not supported.
     call.ignore("saturate")
     x, zero_point, code = call[0], call.optional(2), call.get("output_dtype")
     dtype = dtype_of(code) if code else zero_point.dtype if zero_point else UINT8
@@ -105,9 +105,9 @@ def _dynamic_quantize(call: Call) -> list[Value]:
 def _integer_sums(
     x: Value, weights: Value, x_zero: Value | None, weights_zero: Value | None, layer: Call | None
 ) -> Value:
-    """``(x - a) (w - b)``, multiplied out so that zero points may be computed or per channel.
+    """Expands ``(x - x_zero) (weights - weights_zero)``, to allow any form of zero point.
 
-    It is the convolution that ``layer`` describes, or else a matrix product.
+    The product is the convolution that ``layer`` describes, or else a matrix product.
     """
     product = partial(convolve, layer, bias=None) if layer else forms.matmul
 
@@ -145,12 +145,12 @@ def _integer_product(is_convolution: bool, call: Call) -> Value:
 
 
 def has_one_zero_point(call: Call) -> bool:
-    """Whether all channels of the weights share theirs, as the quantized operators require."""
+    """Whether all channels of the weights share a zero point, as opslib's products require."""
     return np.unique(call[5].data).size == 1
 
 
 def linear_operands(call: Call, weights_axis: int, scale: int) -> tuple[Value, Value, OutputInfo]:
-    """Each operand is followed by its scale and zero point. ``scale`` is where the result's is."""
+    """Returns a QLinear node's quantized operands, and its output, scaled by input ``scale``."""
     src = quantized_as(call[0], quantization_of(call[1], call[2], 1))
     weights = quantized_as(call[3], quantization_of(call[4], call[5], weights_axis))
     zero_point = call[scale + 1]
@@ -166,7 +166,7 @@ def rescaled_product(
     is_convolution: bool = False,
     gain: float = 1,
 ) -> Value:
-    """A quantized layer in steps, from its exact sums. Without a scale, the result is real."""
+    """Computes exact integer sums, then rescales them: to floats if input ``scale`` is absent."""
     sums = _integer_sums(*operands, call[2], call[5], call if is_convolution else None)
     axis = 1 if is_convolution else -1
     if bias is not None:

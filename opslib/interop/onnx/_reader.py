@@ -33,7 +33,7 @@ class _Scope(NamedTuple):
     # An input that a function's caller left out has a name, but no value.
     values: ChainMap[str, Value | None]
     opset: int
-    # Those of the node whose function this is.
+    # The attributes of the node that called the current function, which its body may refer to.
     attributes: Mapping[str, onnx.AttributeProto]
     allows_negative: bool = True
 
@@ -49,7 +49,7 @@ class OnnxSource:
             raise ModelError("an attribute refers to that of a function, outside any function")
         if folder is not None:
             load_external_data(model, folder)
-        # Parts of a message keep all of it in memory, weights included, so these are copies.
+        # A part of a protobuf message keeps the whole in memory, weights included, so copy them.
         self._nodes = [*map(_copied, graph.node)]
         self._functions = {(f.domain, f.name, f.overload): _copied(f) for f in model.functions}
         if len(self._functions) < len(model.functions):
@@ -77,14 +77,14 @@ class OnnxSource:
     def _size_and_depth(
         self, nodes: Iterable[onnx.NodeProto], known: dict[object, tuple[int, int]], depth: int
     ) -> tuple[int, int]:
-        """How many nodes there are with functions and branches written out, and how deep."""
+        """Returns the node count and nesting depth once functions and branches are inlined."""
         total = height = 0
         for node in nodes if depth <= _MAX_NESTING else ():
             name = node.domain, node.op_type, node.overload
             graphs = [x.g for x in node.attribute if x.HasField("g")]
             inner = [self._size_and_depth(x.node, known, depth + 1) for x in graphs]
             if function := self._functions.get(name):
-                # A graph that a function passes on could be run inside itself without end.
+                # A graph passed to a function could be made to run inside itself forever.
                 if graphs or any(x.HasField("g") for x in function.attribute_proto):
                     raise ModelError("a graph as the attribute of a function is not supported")
                 if name not in known:
@@ -169,7 +169,7 @@ class OnnxSource:
             call.require_all_read()
             return [results] if isinstance(results, Value) else results
 
-        # A definition takes many steps, and float16 would be rounded or overflow after each.
+        # ONNX defines the operator in many steps, and float16 would round or overflow in each.
         wide = [x and widened(x) for x in inputs]
         function = definition(node, scope.opset, wide, attributes)
         inner = scope._replace(allows_negative=name not in WITHOUT_NEGATIVE_INDICES)

@@ -27,7 +27,7 @@ def _resize(call: Call) -> Value:
     axes = distinct_axes(call.get("axes") or range(x.ndim), x.ndim)
     spans = _spans(call, axes, coordinates == "tf_crop_and_resize")
     sizes, scales = _resized_sizes(call, axes, call.setting(1 if is_old else 2, "scales"), spans)
-    # Before opset 11, the nearest cell is the one above along an axis that shrinks.
+    # Before opset 11, "nearest" rounds up along an axis that shrinks, and down otherwise.
     roundings = {n: ("ceil" if scales[n] < 1 else "floor") if is_old else rounding for n in axes}
 
     def layer(plane: list[int], images: Value) -> Value:
@@ -48,7 +48,7 @@ def _resize(call: Call) -> Value:
     changed = sorted(n for n in axes if settings[n] != (x.shape[n], 1, (0, 1)))
     if x.ndim == 4 and changed == [2, 3] and (is_linear or roundings[2] == roundings[3]):
         return through_nhwc(partial(layer, changed), x)
-    # Both modes are separable, so any other axes can go one at a time, if nothing rounds between.
+    # Both modes are separable, so axes are resized one by one, in float32 to round only once.
     is_widened = is_linear and len(changed) > 1 and x.dtype in (FLOAT16, *QUANTIZED)
     y = cast(x, FLOAT32) if is_widened else x
     for axis in changed:
@@ -59,7 +59,7 @@ def _resize(call: Call) -> Value:
 
 
 def _spans(call: Call, axes: list[int], is_cropped: bool) -> dict[int, tuple[float, ...]]:
-    """By axis, where the region of interest starts and ends, as fractions of the image."""
+    """Maps each axis to the start and end of the region of interest, as fractions of its size."""
     call.ignore(1)
     if not is_cropped or not (region := call.setting(1)):
         return {}
@@ -70,7 +70,7 @@ def _spans(call: Call, axes: list[int], is_cropped: bool) -> dict[int, tuple[flo
 def _resized_sizes(
     call: Call, axes: list[int], factors: list[float] | None, spans: dict[int, tuple[float, ...]]
 ) -> tuple[dict[int, int], dict[int, float]]:
-    """By axis. There are no scales if they are just the ratios of the sizes."""
+    """Returns output sizes and scales by axis. Scales are omitted if the sizes imply them."""
     shape = call[0].shape
     policy = call.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     if factors or call.opset < 11:

@@ -74,7 +74,7 @@ def standard_schema(op_type: str, opset: int) -> Schema:
         raise ModelError(f"it is not an operator of opset {opset}")
     schema: Any = onnx.defs.get_schema(op_type, opset)
     inputs = [
-        # A fixed type stands where a variable would, which ties nothing more together.
+        # An input of a fixed type has that type's name as its variable, which is harmless.
         Input(x.name, x.type_str, _dtypes_in(x.types), x.option.name == "Optional")
         for x in schema.inputs
     ]

@@ -25,7 +25,7 @@ def dtype_of(code: int) -> DType:
 
 
 def constant_of(tensor: onnx.TensorProto, dtype: DType | None = None) -> Value:
-    """The tensor in its own type, or widened to ``dtype``."""
+    """Returns a stored tensor as a constant of its own type, or widened to ``dtype``."""
     with reading(f"tensor {tensor.name!r}"):
         info = TensorInfo(list(tensor.dims), dtype or dtype_of(tensor.data_type))
         if onnx.external_data_helper.uses_external_data(tensor):

@@ -10,12 +10,12 @@ from ._call import Call, counted
 
 
 def in_plane(values: Sequence[Any] | None, default: Any) -> tuple[Any, ...]:
-    """One value for each of two axes. A row is an image one cell high."""
+    """Extends per-axis values to (height, width), treating 1-D data as an image of height 1."""
     return (default, default, *(values or ()))[-2:]
 
 
 def per_axis(call: Call, name: str, default: int, each: int = 1) -> Sequence[int]:
-    """An attribute with ``each`` numbers for each spatial axis, none below ``default``."""
+    """Returns an attribute with ``each`` numbers per spatial axis, none below ``default``."""
     count = each * (call.ranked(0, 3).ndim - 2)
     values = counted(name, call.get(name) or [default] * count, count)
     if min(values) < default:
@@ -34,7 +34,7 @@ def split_padding(total: int, call: Call) -> tuple[int, int]:
 
 
 def explicit_window(call: Call, taps: Sequence[int]) -> tuple[dict[str, Any], list[int]]:
-    """The stride, dilation and explicit padding of a window, and how far it extents."""
+    """Returns a window's stride, dilation and stated padding, and its size once dilated."""
     stride, dilation = (in_plane(per_axis(call, name, 1), 1) for name in ("strides", "dilations"))
     if list(taps) != (stated := call.get("kernel_shape") or list(taps)):
         raise ModelError(f"kernel_shape is {stated}, but the weights have {list(taps)}")
