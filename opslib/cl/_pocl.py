@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pyopencl
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _LEAST_FREE_BYTES = 2**24
 # PoCL asserts that the names of its files, which add some 200 bytes to this, stay below 1024.
 _LONGEST_FOLDER = 700
@@ -90,7 +90,7 @@ def _error_of(*command: str) -> str | None:
     """The end of what the command complained of, or None if it succeeded."""
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)

@@ -32,6 +32,15 @@ def names(dtypes: Sequence[DType]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
+def is_exact(info: TensorInfo) -> bool:
+    """Whether the elements are bools, or integers without a quantization."""
+    return info.dtype.kind != "f" and info.quantization is None
+
+
+def stored_alike(*infos: TensorInfo) -> bool:
+    return len({(info.dtype, info.quantization) for info in infos}) == 1
+
+
 def require_type(
     op: Operator,
     slot: str,
@@ -113,6 +122,10 @@ def broadcast(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | 
     if any(a != b and 1 not in (a, b) for a, b in pairs):
         return None
     return tuple(b if a == 1 else a for a, b in pairs)
+
+
+def channel_axis_of(layout: str) -> int:
+    return -1 if layout == "nhwc" else 1
 
 
 def channels_last(shape: Sequence[int], layout: str) -> tuple[int, ...]:

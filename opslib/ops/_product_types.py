@@ -16,7 +16,6 @@ from opslib._core.tensor_info import (
     zero_points,
 )
 from ._checks import channels_last, names, quantized_result, require_rank, require_type
-from .elementwise import Fused
 
 # With fewer channels or filters than this, no backend uses Winograd's algorithm.
 WINOGRAD_CHANNELS = 16
@@ -49,11 +48,9 @@ def product_result(
     weights: TensorInfo,
     bias: TensorInfo | None,
     dst: OutputInfo,
-    *,
     shape: Sequence[int],
     terms: int,
-    channel_axis: int | None,
-    activation: Fused = None,
+    channel_axis: int | None = 0,
 ) -> TensorInfo:
     """The output of ``terms`` products a sum; ``channel_axis`` is the weights' output axis."""
     src_slot, weights_slot = op._slots.inputs[:2]
@@ -72,7 +69,7 @@ def product_result(
 
     plain = src.quantization is None or weights.quantization is None
     if dst.dtype == INT32 or (plain and dst == OutputInfo()):
-        if activation is not None:
+        if (activation := getattr(op, "activation", None)) is not None:
             raise op._error("activation", expected="None for an int32 dst", got=activation)
         return TensorInfo(shape, INT32)
     if plain:

@@ -46,7 +46,7 @@ from ._checks import (
 from ._sliding import Pair, pair
 from .elementwise import Cast, Dequantize, Quantize
 from .graph import Graph, GraphBuilder
-from .movement import Permute, Reshape
+from .movement import Permute, Reshape, Slice
 
 __all__ = [
     "BoxNms",
@@ -58,7 +58,6 @@ __all__ = [
     "RoiPool",
 ]
 
-Method = Literal["hard", "linear", "gaussian", "original"]
 
 cell_counts = several(non_negative, 2)
 
@@ -125,6 +124,9 @@ class BoxTransform(Operator):
             if rows and not image_sizes.size:
                 raise self._error("image_sizes", expected="for an image or more", got=image_sizes)
         return {"dst": box_result(self, "dst", deltas.shape, dst, boxes)}
+
+
+Method = Literal["hard", "linear", "gaussian", "original"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -221,22 +223,6 @@ class RoiAlign(Operator):
         return {"dst": binned_result(self, src, rois, dst, self.size, self.layout)}
 
 
-def binned_result(
-    op: Operator, src: TensorInfo, rois: TensorInfo, dst: OutputInfo, size: Pair, layout: Layout
-) -> TensorInfo:
-    """Checks a feature map and its rois, and gives ``size`` bins for each roi."""
-    require_rank(op, "src", src, 4, layout.upper())
-    require_type(op, "src", src, quantized=BYTES)
-    require_boxes(op, "rois", rois, (5,), "(rois, 5): batch index, x1, y1, x2, y2")
-    images, height, width, channels = channels_last(src.shape, layout)
-    if not (0 < height < MAX_COORDINATE and 0 < width < MAX_COORDINATE):
-        expected = f"from 1 to {MAX_COORDINATE - 1:.0f} cells high and wide"
-        raise op._error("src", expected=expected, got=src)
-    require_indexable(op, "src", images, rois)
-    shape = in_layout((rois.shape[0], *pair(size), channels), layout)
-    return result_like(op, src, dst, shape, src.quantization)
-
-
 @dataclass(frozen=True, repr=False)
 class RoiPool(Operator):
     """Cuts each of ``rois``, (batch index, x1, y1, x2, y2), into ``size`` bins of ``src``.
@@ -254,6 +240,22 @@ class RoiPool(Operator):
 
     def _infer(self, src: TensorInfo, rois: TensorInfo, dst: OutputInfo) -> Infos:
         return {"dst": binned_result(self, src, rois, dst, self.size, self.layout)}
+
+
+def binned_result(
+    op: Operator, src: TensorInfo, rois: TensorInfo, dst: OutputInfo, size: Pair, layout: Layout
+) -> TensorInfo:
+    """Checks a feature map and its rois, and gives ``size`` bins for each roi."""
+    require_rank(op, "src", src, 4, layout.upper())
+    require_type(op, "src", src, quantized=BYTES)
+    require_boxes(op, "rois", rois, (5,), "(rois, 5): batch index, x1, y1, x2, y2")
+    images, height, width, channels = channels_last(src.shape, layout)
+    if not (0 < height < MAX_COORDINATE and 0 < width < MAX_COORDINATE):
+        expected = f"from 1 to {MAX_COORDINATE - 1:.0f} cells high and wide"
+        raise op._error("src", expected=expected, got=src)
+    require_indexable(op, "src", images, rois)
+    shape = in_layout((rois.shape[0], *pair(size), channels), layout)
+    return result_like(op, src, dst, shape, src.quantization)
 
 
 Selection = Literal["fast", "regular"]
@@ -402,7 +404,7 @@ class GenerateProposals(Operator):
         # The anchors are in the scaled image's pixels already: its scale is for min_size alone.
         sizes = "image_sizes"
         if infos[sizes].shape[1] == 3:
-            sizes = graph.add(FirstColumns(2), src=sizes)
+            sizes = graph.add(Slice([slice(None), slice(2)]), src=sizes)
         decode = BoxTransform(self.convention)
         boxes = graph.add(decode, boxes=boxes, deltas=deltas, image_sizes=sizes)
         if is_quantized and GEOMETRIES[self.convention].rounds_early:
@@ -446,15 +448,3 @@ class BestAnchors(Operator):
             "rois": TensorInfo((rows, 5), anchors.dtype),
             "batch_splits": TensorInfo((images,), INT32),
         }
-
-
-@dataclass(frozen=True, repr=False)
-class FirstColumns(Operator):
-    """Private: ``src[:, :count]``."""
-
-    count: int = parameter(positive)
-
-    _slots = Slots()
-
-    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
-        return {"dst": TensorInfo((src.shape[0], self.count), src.dtype, src.quantization)}

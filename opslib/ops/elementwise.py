@@ -22,7 +22,7 @@ from opslib._core.tensor_info import (
     element_type,
     set_fields,
 )
-from ._checks import broadcast, names, require_type, result_like
+from ._checks import broadcast, names, require_type, result_like, stored_alike
 from ._tracing import Traced, traced
 
 __all__ = ["Activation", "Binary", "Cast", "Compare", "Dequantize", "Quantize", "Select"]
@@ -275,8 +275,8 @@ class Select(Operator):
         if (shape := broadcast(condition.shape, paired_shape(self, lhs, rhs))) is None:
             expected = f"of a shape that broadcasts with {lhs} and {rhs}"
             raise self._error("condition", expected=expected, got=condition)
-        alike = (lhs.dtype, lhs.quantization) == (rhs.dtype, rhs.quantization)
-        return {"dst": result_like(self, lhs, dst, shape, lhs.quantization if alike else None)}
+        natural = lhs.quantization if stored_alike(lhs, rhs) else None
+        return {"dst": result_like(self, lhs, dst, shape, natural)}
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,9 +15,8 @@ from opslib._core.tensor_info import (
     UINT64,
     OutputInfo,
     TensorInfo,
-    is_per_channel,
 )
-from ._checks import require_axis, require_type
+from ._checks import require_axis, require_movable, require_type
 
 __all__ = ["Gather", "GatherElements", "GatherNd", "TopK"]
 
@@ -48,8 +47,7 @@ def _require_batch(op: Operator, src: TensorInfo, indices: TensorInfo, batch_dim
 
 
 def _fetched(op: Operator, src: TensorInfo, indices: TensorInfo, shape: Sequence[int]) -> Infos:
-    if is_per_channel(src):
-        raise op._error("src", expected="plain, or quantized per tensor", got=src)
+    require_movable(op, "src", src)
     require_type(op, "indices", indices, plain=(INT32, INT64), quantized=())
     if len(shape) > MAX_RANK:
         expected = f"of a rank that gives a result of at most {MAX_RANK} axes"

@@ -32,6 +32,7 @@ from ._checks import (
     require_storable,
     require_type,
     result_like,
+    stored_alike,
 )
 
 __all__ = [
@@ -236,8 +237,8 @@ class Concat(Operator):
                 expected = f"of the shape of src0, {first.shape}, on all axes but {self.axis}"
                 raise self._error(slot, expected=expected, got=info)
         shape = *before, sum(info.shape[axis] for info in sources.values()), *after
-        agree = len({(info.dtype, info.quantization) for info in sources.values()}) == 1
-        return {"dst": result_like(self, first, dst, shape, first.quantization if agree else None)}
+        natural = first.quantization if stored_alike(*sources.values()) else None
+        return {"dst": result_like(self, first, dst, shape, natural)}
 
 
 def _parts(value: Any) -> int | tuple[int, ...]:

@@ -60,18 +60,9 @@ class Conv2d(Operator):
         require_filters(self, src, weights, self.layout, self.groups)
         filters, height, width, depth = channels_last(weights.shape, self.layout)
         rows, columns = self._axes(src, weights)
-        result = product_result(
-            self,
-            src,
-            weights,
-            bias,
-            dst,
-            shape=in_layout((src.shape[0], rows.outputs, columns.outputs, filters), self.layout),
-            terms=height * width * depth,
-            channel_axis=0,
-            activation=self.activation,
-        )
-        return {"dst": result}
+        shape = in_layout((src.shape[0], rows.outputs, columns.outputs, filters), self.layout)
+        terms = height * width * depth
+        return {"dst": product_result(self, src, weights, bias, dst, shape, terms)}
 
 
 # Kernels keep a table of the output's rows, and one of its columns.
@@ -146,18 +137,9 @@ class ConvTranspose2d(Operator):
             raise self._error("src", expected="at least one cell high and wide", got=src)
         filters, *_, depth = channels_last(weights.shape, self.layout)
         rows, columns = self._axes(src, weights)
-        result = product_result(
-            self,
-            src,
-            weights,
-            bias,
-            dst,
-            shape=in_layout((src.shape[0], rows.outputs, columns.outputs, filters), self.layout),
-            terms=depth * math.prod(ceil_div(x.taps, x.period) for x in (rows, columns)),
-            channel_axis=0,
-            activation=self.activation,
-        )
-        return {"dst": result}
+        shape = in_layout((src.shape[0], rows.outputs, columns.outputs, filters), self.layout)
+        terms = depth * math.prod(ceil_div(x.taps, x.period) for x in (rows, columns))
+        return {"dst": product_result(self, src, weights, bias, dst, shape, terms)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,18 +160,8 @@ class FullyConnected(Operator):
         if src.ndim < 2 or math.prod(src.shape[1:]) != depth:
             expected = f"(rows, ...) with {depth} elements a row, as weights are {weights.shape}"
             raise self._error("src", expected=expected, got=src)
-        result = product_result(
-            self,
-            src,
-            weights,
-            bias,
-            dst,
-            shape=(src.shape[0], outputs),
-            terms=depth,
-            channel_axis=0,
-            activation=self.activation,
-        )
-        return {"dst": result}
+        shape = src.shape[0], outputs
+        return {"dst": product_result(self, src, weights, bias, dst, shape, depth)}
 
 
 class Matrices(NamedTuple):
@@ -221,9 +193,8 @@ class MatMul(Operator):
             outer, depth = info.shape[-2:] if depth_is_last else info.shape[:-3:-1]
             return Matrices(info.shape[:-2], outer, depth, depth_is_last)
 
-        return matrices("lhs", lhs, not self.transpose_lhs), matrices(
-            "rhs", rhs, self.transpose_rhs
-        )
+        left = matrices("lhs", lhs, not self.transpose_lhs)
+        return left, matrices("rhs", rhs, self.transpose_rhs)
 
     def _infer(self, lhs: TensorInfo, rhs: TensorInfo, dst: OutputInfo) -> Infos:
         left, right = self._operands(lhs, rhs)
@@ -239,7 +210,4 @@ class MatMul(Operator):
                 require_type(self, slot, info, plain=(INT32,), quantized=())
             return {"dst": TensorInfo(shape, INT32)}
         channel_axis = rhs.ndim - 1 - self.transpose_rhs if rhs.ndim > 1 else None
-        result = product_result(
-            self, lhs, rhs, None, dst, shape=shape, terms=left.depth, channel_axis=channel_axis
-        )
-        return {"dst": result}
+        return {"dst": product_result(self, lhs, rhs, None, dst, shape, left.depth, channel_axis)}

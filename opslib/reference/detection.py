@@ -8,11 +8,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import FLOAT32, TensorInfo
 from ._values import Value, reference_for, round_away, store
-
-
-def _plain(array: Array) -> Value:
-    stored = array.astype(FLOAT32)
-    return Value(stored, TensorInfo.of(stored))
+from ._windows import to_nhwc
 
 
 @reference_for(ops.ComputeAnchors)
@@ -145,6 +141,11 @@ def box_nms(
     return stored_rois, store(table[:, 5], roi_scores), *integers
 
 
+def _plain(array: Array) -> Value:
+    stored = array.astype(FLOAT32)
+    return Value(stored, TensorInfo.of(stored))
+
+
 @reference_for(ops.GenerateProposals)
 def generate_proposals(
     op: ops.GenerateProposals,
@@ -156,11 +157,10 @@ def generate_proposals(
     roi_scores: TensorInfo,
     count: TensorInfo,
 ) -> tuple[Array, ...]:
-    order = (0, 2, 3, 1) if op.layout == "nchw" else (0, 1, 2, 3)
-    images, height, width, per_cell = scores.stored.transpose(order).shape
+    images, height, width, per_cell = to_nhwc(scores.stored, op.layout).shape
     total = height * width * per_cell
-    all_scores = scores.real.transpose(order).reshape(images, total)
-    all_deltas = deltas.real.transpose(order).reshape(images, total, 4)
+    all_scores = to_nhwc(scores.real, op.layout).reshape(images, total)
+    all_deltas = to_nhwc(deltas.real, op.layout).reshape(images, total, 4)
     spread = ops.ComputeAnchors((height, width), spatial_scale=op.spatial_scale)
     all_anchors = compute_anchors(spread, anchors, TensorInfo((total, 4), FLOAT32))
 
@@ -213,11 +213,9 @@ def _weights(positions: Array, extent: int) -> Array:
 @reference_for(ops.RoiAlign)
 def roi_align(op: ops.RoiAlign, src: Value, rois: Value, dst: TensorInfo) -> Array:
     result = np.zeros(dst.shape)
-    order = (0, 2, 3, 1) if op.layout == "nchw" else (0, 1, 2, 3)
-    maps, boxes = src.real.transpose(order), rois.real[:, 1:]
-    for out, box, image in zip(
-        result.transpose(order), boxes, images_of(rois, len(maps)), strict=True
-    ):
+    maps, bins = to_nhwc(src.real, op.layout), to_nhwc(result, op.layout)
+    boxes = rois.real[:, 1:]
+    for out, box, image in zip(bins, boxes, images_of(rois, len(maps)), strict=True):
         if image < 0:
             continue
         down, across = (_weights(sample_positions(op, box, n), maps.shape[1 + n]) for n in (0, 1))
@@ -241,13 +239,10 @@ def _bins(ends: Array, count: int) -> list[slice]:
 @reference_for(ops.RoiPool)
 def roi_pool(op: ops.RoiPool, src: Value, rois: Value, dst: TensorInfo) -> Array:
     result = np.zeros(dst.shape)
-    order = (0, 2, 3, 1) if op.layout == "nchw" else (0, 1, 2, 3)
-    maps = src.real.transpose(order)
+    maps, bins = to_nhwc(src.real, op.layout), to_nhwc(result, op.layout)
     scales = np.array(op.spatial_scale)[[1, 0, 1, 0]]
     boxes = (rois.real[:, 1:] * scales).astype(FLOAT32).astype(np.float64)
-    for out, box, image in zip(
-        result.transpose(order), boxes, images_of(rois, len(maps)), strict=True
-    ):
+    for out, box, image in zip(bins, boxes, images_of(rois, len(maps)), strict=True):
         if image < 0 or not (np.abs(box) < 2**24).all():
             continue
         down, across = _bins(box[1::2], out.shape[0]), _bins(box[::2], out.shape[1])

@@ -9,6 +9,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import TensorInfo
+from opslib.ops._checks import is_exact
 from opslib.ops._tracing import ARITHMETIC, RELATIONS, Traced
 from opslib.ops.elementwise import Fused, clamp_range, fused_form, settings_of
 from ._values import Value, reference_for, saturate, store
@@ -84,10 +85,6 @@ def narrow(codes: Array, info: TensorInfo, clamping: Fused) -> Array:
     return np.asarray(np.clip(codes, low, high))
 
 
-def _is_exact(info: TensorInfo) -> bool:
-    return info.dtype.kind != "f" and info.quantization is None
-
-
 def _activate_integers(x: Array, fused: Fused) -> Array:
     """In Python's integers, which neither round nor overflow."""
     if fused_form(fused) is None:
@@ -103,7 +100,7 @@ def _activate_integers(x: Array, fused: Fused) -> Array:
 
 @reference_for(ops.Activation)
 def activation(op: ops.Activation, src: Value, dst: TensorInfo) -> Array:
-    if _is_exact(dst):
+    if is_exact(dst):
         return _activate_integers(src.stored, op)
     return store(activate(src.real, op), dst, ties_away=True)
 
@@ -144,7 +141,7 @@ _INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = _BINARY | {
 
 @reference_for(ops.Binary)
 def binary(op: ops.Binary, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
-    if _is_exact(dst):
+    if is_exact(dst):
         result = _INTEGER_BINARY[op.kind](lhs.stored, rhs.stored)
         return _activate_integers(np.asarray(result), op.activation)
     # The activation sees a float32, which a power may well have overflowed.

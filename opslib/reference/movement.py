@@ -7,6 +7,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import TensorInfo
+from opslib.ops._checks import stored_alike
 from ._values import Value, reference_for, store
 from ._windows import to_nhwc
 
@@ -43,8 +44,7 @@ def slice_of(op: ops.Slice, src: Value, dst: TensorInfo) -> Array:
 @reference_for(ops.Concat)
 def concat(op: ops.Concat, dst: TensorInfo, **sources: Value) -> Array:
     def converted(part: Value) -> Array:
-        agrees = (part.info.dtype, part.info.quantization) == (dst.dtype, dst.quantization)
-        return part.stored if agrees else store(part.real, dst)
+        return part.stored if stored_alike(part.info, dst) else store(part.real, dst)
 
     return np.concatenate([converted(part) for part in sources.values()], op.axis)
 

@@ -5,6 +5,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import TensorInfo, scales
+from opslib.ops._checks import channel_axis_of
 from ._values import Value, reference_for, store
 from .elementwise import activate
 
@@ -20,10 +21,6 @@ def _weighted(x: Array, scale: Value | None = None, bias: Value | None = None) -
     return np.asarray(x * (scale.real if scale else 1) + (bias.real if bias else 0))
 
 
-def _channel_axis(layout: str) -> int:
-    return 1 if layout == "nchw" else -1
-
-
 @reference_for(ops.LayerNorm)
 def layer_norm(op: ops.LayerNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
     axes = tuple(range(dst.ndim))[op.axis :]
@@ -32,21 +29,21 @@ def layer_norm(op: ops.LayerNorm, src: Value, dst: TensorInfo, **weights: Value)
 
 @reference_for(ops.GroupNorm)
 def group_norm(op: ops.GroupNorm, src: Value, dst: TensorInfo, **weights: Value) -> Array:
-    x = np.moveaxis(src.real, _channel_axis(op.layout), -1)
+    x = np.moveaxis(src.real, channel_axis_of(op.layout), -1)
     if x.size:
         groups = op.groups or x.shape[-1]
         grouped = x.reshape(len(x), -1, groups, x.shape[-1] // groups)
         x = _standardized(grouped, (1, 3), op.epsilon).reshape(x.shape)
-    return store(np.moveaxis(_weighted(x, **weights), -1, _channel_axis(op.layout)), dst)
+    return store(np.moveaxis(_weighted(x, **weights), -1, channel_axis_of(op.layout)), dst)
 
 
 @reference_for(ops.BatchNorm)
 def batch_norm(
     op: ops.BatchNorm, src: Value, mean: Value, variance: Value, dst: TensorInfo, **weights: Value
 ) -> Array:
-    x = np.moveaxis(src.real, _channel_axis(op.layout), -1)
+    x = np.moveaxis(src.real, channel_axis_of(op.layout), -1)
     x = _weighted((x - mean.real) / np.sqrt(variance.real + op.epsilon), **weights)
-    return store(np.moveaxis(activate(x, op.activation), -1, _channel_axis(op.layout)), dst)
+    return store(np.moveaxis(activate(x, op.activation), -1, channel_axis_of(op.layout)), dst)
 
 
 @reference_for(ops.L2Normalize)
@@ -58,13 +55,13 @@ def l2_normalize(op: ops.L2Normalize, src: Value, dst: TensorInfo) -> Array:
 
 @reference_for(ops.LocalResponseNorm)
 def local_response_norm(op: ops.LocalResponseNorm, src: Value, dst: TensorInfo) -> Array:
-    x = np.moveaxis(src.real, _channel_axis(op.layout), 0)
+    x = np.moveaxis(src.real, channel_axis_of(op.layout), 0)
     squares = np.empty_like(x)
     for channel in range(len(x)):
         first = channel - (op.size - 1) // 2
         squares[channel] = np.sum(x[max(first, 0) : first + op.size] ** 2, axis=0)
     result = x / (op.bias + op.alpha / op.size * squares) ** op.beta
-    return store(np.moveaxis(result, 0, _channel_axis(op.layout)), dst)
+    return store(np.moveaxis(result, 0, channel_axis_of(op.layout)), dst)
 
 
 @reference_for(ops.Softmax)

@@ -29,6 +29,28 @@ def conv(
     return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)
 
 
+@reference_for(ops.ConvTranspose2d)
+def conv_transpose(
+    op: ops.ConvTranspose2d, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
+) -> Array:
+    rows, columns = op._axes(src.info, weights.info)
+    x, w = to_nhwc(src.centered, op.layout), to_nhwc(weights.centered, op.layout)
+    filters, depth = len(w), w.shape[-1]
+    by_group = x.reshape(*x.shape[:3], op.groups, depth)
+    # A last row and column take what falls outside.
+    sums = np.zeros((len(x), rows.outputs + 1, columns.outputs + 1, filters), x.dtype)
+    for corner in np.ndindex(rows.taps, columns.taps):
+        matrices = w[:, corner[0], corner[1]].reshape(op.groups, filters // op.groups, depth)
+        products = np.einsum("nhwgc,goc->nhwgo", by_group, matrices)
+        targets = []
+        for axis, tap in zip((rows, columns), corner, strict=True):
+            cells = np.arange(axis.size) * axis.stride - axis.before + tap * axis.dilation
+            targets.append(np.where((cells >= 0) & (cells < axis.outputs), cells, -1))
+        sums[:, targets[0][:, None], targets[1]] += products.reshape(*x.shape[:3], filters)
+    sums = sums[:, :-1, :-1] + (0 if bias is None else bias.centered)
+    return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)
+
+
 @reference_for(ops.FullyConnected)
 def fully_connected(
     op: ops.FullyConnected, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
@@ -80,25 +102,3 @@ def _rescale(total: int, multiplier: float, rounding: str) -> int:
     high = (product + (1 << 30)) >> 31
     magnitude = (2 * abs(high) + (1 << shift)) >> shift + 1
     return magnitude if high >= 0 else -magnitude
-
-
-@reference_for(ops.ConvTranspose2d)
-def conv_transpose(
-    op: ops.ConvTranspose2d, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
-) -> Array:
-    rows, columns = op._axes(src.info, weights.info)
-    x, w = to_nhwc(src.centered, op.layout), to_nhwc(weights.centered, op.layout)
-    filters, depth = len(w), w.shape[-1]
-    by_group = x.reshape(*x.shape[:3], op.groups, depth)
-    # A last row and column take what falls outside.
-    sums = np.zeros((len(x), rows.outputs + 1, columns.outputs + 1, filters), x.dtype)
-    for corner in np.ndindex(rows.taps, columns.taps):
-        matrices = w[:, corner[0], corner[1]].reshape(op.groups, filters // op.groups, depth)
-        products = np.einsum("nhwgc,goc->nhwgo", by_group, matrices)
-        targets = []
-        for axis, tap in zip((rows, columns), corner, strict=True):
-            cells = np.arange(axis.size) * axis.stride - axis.before + tap * axis.dilation
-            targets.append(np.where((cells >= 0) & (cells < axis.outputs), cells, -1))
-        sums[:, targets[0][:, None], targets[1]] += products.reshape(*x.shape[:3], filters)
-    sums = sums[:, :-1, :-1] + (0 if bias is None else bias.centered)
-    return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)

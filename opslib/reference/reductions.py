@@ -8,6 +8,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import INT32, INT64, TensorInfo, scales, zero_points
+from opslib.ops._checks import stored_alike
 from ._values import Value, reference_for, saturate, store
 
 _OF_ROWS: dict[str, Callable[[Array], Array]] = {
@@ -27,10 +28,7 @@ def reduce(op: ops.Reduce, src: Value, dst: TensorInfo) -> Array:
 
     if op.kind not in _OF_ROWS:
         picked = Value(getattr(rows.stored, op.kind)(axis=1).reshape(dst.shape), src.info)
-        as_stored = dst.quantization is None or (dst.dtype, dst.quantization) == (
-            src.info.dtype,
-            src.info.quantization,
-        )
+        as_stored = dst.quantization is None or stored_alike(src.info, dst)
         return picked.stored.astype(dst.dtype) if as_stored else store(picked.real, dst)
 
     if dst.dtype == INT64:

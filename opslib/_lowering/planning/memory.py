@@ -11,7 +11,7 @@ from opslib._core.arrays import CACHE_LINE, round_up
 from ..ir.plan import Plan
 from ..ir.tensors import Buffer
 
-_MEETINGS_A_BLOCK = 1000
+_MAX_PAIRS_PER_BLOCK = 1000
 
 
 @dataclass
@@ -65,7 +65,7 @@ def _is_crowded(blocks: Sequence[_Block]) -> bool:
     for block in blocks:
         changes[block.first] += 1
         changes[block.last + 1] -= 1
-    return bool((changes.cumsum() ** 2).sum() > _MEETINGS_A_BLOCK * len(blocks))
+    return bool((changes.cumsum() ** 2).sum() > _MAX_PAIRS_PER_BLOCK * len(blocks))
 
 
 def _pack_in_order(blocks: Sequence[_Block]) -> int:
@@ -90,17 +90,17 @@ def _pack(blocks: Sequence[_Block]) -> int:
     alive: dict[int, list[_Block]] = {}
     for block in sorted(blocks, key=lambda block: -block.nbytes):
         lifetime = range(block.first, block.last + 1)
-        rivals = {id(rival): rival for step in lifetime for rival in alive.get(step, ())}
-        block.offset = _lowest_gap(block.nbytes, rivals.values())
+        overlapping = {id(other): other for step in lifetime for other in alive.get(step, ())}
+        block.offset = _lowest_gap(block.nbytes, overlapping.values())
         for step in lifetime:
             alive.setdefault(step, []).append(block)
     return max((block.offset + block.nbytes for block in blocks), default=0)
 
 
-def _lowest_gap(nbytes: int, rivals: Iterable[_Block]) -> int:
+def _lowest_gap(nbytes: int, overlapping: Iterable[_Block]) -> int:
     offset = 0
-    for rival in sorted(rivals, key=lambda block: block.offset):
-        if offset + nbytes <= rival.offset:
+    for other in sorted(overlapping, key=lambda block: block.offset):
+        if offset + nbytes <= other.offset:
             break
-        offset = max(offset, rival.offset + rival.nbytes)
+        offset = max(offset, other.offset + other.nbytes)
     return offset

@@ -18,6 +18,7 @@ from opslib._core.tensor_info import (
     scales,
     zero_points,
 )
+from opslib.ops._checks import is_exact, stored_alike
 from ..ir.formulas import integers
 from ..ir.formulas.activations import activate
 from ..ir.formulas.quantization import (
@@ -38,16 +39,12 @@ from ..ir.tensors import Tensor
 from .dispatch import rule_for
 
 
-def _is_exact(tensor: Tensor) -> bool:
-    return tensor.dtype.kind != "f" and tensor.info.quantization is None
-
-
 @rule_for(ops.Activation)
 def lower_activation(plan: Plan[Any], op: ops.Activation, src: Tensor, dst: Tensor) -> None:
     if op.function == "identity" and src.info == dst.info:
         plan.add(Copy.of_bytes(src, dst))
         return
-    if _is_exact(src):
+    if is_exact(src.info):
         formula = trace(lambda x: integers.activate(x, op), src.dtype)
     elif src.dtype in BYTES and dst.dtype in BYTES:
         formula = tabulate(lambda x: activate(x, op), src.info, dst.info)
@@ -86,7 +83,7 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 @rule_for(ops.Binary)
 def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
     def formula(a: Expr, b: Expr) -> Expr:
-        if _is_exact(dst):
+        if is_exact(dst.info):
             return integers.activate((_BINARY | integers.BINARY)[op.kind](a, b), op.activation)
         result = _BINARY[op.kind](real_value(a, lhs.info), real_value(b, rhs.info))
         return stored_value(result, dst.info, op.activation)
@@ -94,14 +91,10 @@ def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst:
     plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
 
 
-def _stored_alike(*tensors: Tensor) -> bool:
-    return len({(tensor.dtype, tensor.info.quantization) for tensor in tensors}) == 1
-
-
 @rule_for(ops.Compare)
 def lower_compare(plan: Plan[Any], op: ops.Compare, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
     def formula(a: Expr, b: Expr) -> Expr:
-        if lhs.dtype.kind == "f" or not _stored_alike(lhs, rhs):
+        if lhs.dtype.kind == "f" or not stored_alike(lhs.info, rhs.info):
             a, b = real_value(a, lhs.info), real_value(b, rhs.info)
         return RELATIONS[op.relation](a, b)
 
@@ -116,7 +109,7 @@ def lower_select(
         real = where(is_lhs, real_value(a, lhs.info), real_value(b, rhs.info))
         return stored_value(real, dst.info)
 
-    if _stored_alike(lhs, rhs, dst):
+    if stored_alike(lhs.info, rhs.info, dst.info):
         # Only bits move, so types of one width share code, and float64 needs no such device.
         bits = np.dtype(f"u{dst.dtype.itemsize}")
         lhs, rhs, dst = (tensor.viewed(tensor.shape, bits) for tensor in (lhs, rhs, dst))

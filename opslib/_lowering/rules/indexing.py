@@ -15,7 +15,7 @@ from ..ir.formulas.folds import rank_of
 from ..ir.formulas.quantization import real_value
 from ..ir.formulas.tracing import Expr, setting, trace, where
 from ..ir.plan import BoundsCheck, Plan
-from ..ir.strides import Dim, collapse, dense_strides
+from ..ir.strides import Dim, as_lines, collapse, dense_strides
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.indexing import Gather, Ranking
 from ..ir.tasks.movement import Copy
@@ -144,9 +144,8 @@ def fill(plan: Plan[Any], dst: Tensor, value: Array | int) -> None:
 def lower_top_k(
     plan: Plan[Any], op: ops.TopK, src: Tensor, values: Tensor, indices: Tensor
 ) -> None:
-    axis = op.axis % src.info.ndim
-    outer, inner = math.prod(src.shape[:axis]), math.prod(src.shape[axis + 1 :])
-    src, indices = (x.viewed((outer, x.shape[axis], inner)) for x in (src, indices))
+    outer, _, inner = as_lines(src.shape, op.axis)
+    src, indices = (x.viewed((outer, x.shape[op.axis], inner)) for x in (src, indices))
     rows = permuted(plan, src, (0, 2, 1)).viewed((outer * inner, src.shape[1]))
     if 1 in (inner, op.k):
         _rank(plan, rows, indices.viewed((outer * inner, op.k)), op.largest)

@@ -36,21 +36,6 @@ def lower_permute(plan: Plan[Any], op: ops.Permute, src: Tensor, dst: Tensor) ->
     _permute(plan, src, dst, op.order)
 
 
-@rule_for(ops.Pad)
-def lower_pad(plan: Plan[Any], op: ops.Pad, src: Tensor, dst: Tensor) -> None:
-    if src.shape == dst.shape:
-        plan.add(Copy.of_bytes(src, dst))
-    else:
-        before = tuple(ends[0] for ends in op.widths)
-        plan.add(Border(src, dst, before, op.mode, _stored(op.value, dst.info)))
-
-
-def _stored(real: float, info: TensorInfo) -> Array:
-    with np.errstate(over="ignore"):
-        stored = np.array(real, np.float32 if info.quantization else info.dtype)
-    return quantize_even(stored, info) if info.quantization else stored
-
-
 def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:
     strides = dense_strides(src.shape)
     plan.add(Copy(src, dst, tuple(strides[axis] for axis in order)))
@@ -85,6 +70,21 @@ def written_as_nhwc(plan: Plan[Any], dst: Tensor, layout: str) -> Iterator[Tenso
     nhwc = temporary(TensorInfo(shape, dst.dtype))
     yield nhwc
     _permute(plan, nhwc, dst, (0, 3, 1, 2))
+
+
+@rule_for(ops.Pad)
+def lower_pad(plan: Plan[Any], op: ops.Pad, src: Tensor, dst: Tensor) -> None:
+    if src.shape == dst.shape:
+        plan.add(Copy.of_bytes(src, dst))
+    else:
+        before = tuple(ends[0] for ends in op.widths)
+        plan.add(Border(src, dst, before, op.mode, _stored(op.value, dst.info)))
+
+
+def _stored(real: float, info: TensorInfo) -> Array:
+    with np.errstate(over="ignore"):
+        stored = np.array(real, np.float32 if info.quantization else info.dtype)
+    return quantize_even(stored, info) if info.quantization else stored
 
 
 @rule_for(ops.Slice)

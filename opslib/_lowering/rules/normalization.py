@@ -9,7 +9,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arguments import FLOAT32_MAX
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, INT64, TensorInfo, scales
-from opslib.ops._checks import channels_last
+from opslib.ops._checks import channel_axis_of, channels_last
 from opslib.ops.elementwise import Fused
 from ..ir.formulas.quantization import centered, stored_value
 from ..ir.formulas.tracing import Expr, at_least, clamp, literal, setting, trace, where
@@ -20,31 +20,22 @@ from ..ir.tasks.normalization import (
     Coefficients,
     GroupStatistics,
     Response,
+    Softmax,
     Standardization,
     Statistics,
     unit_of,
 )
-from ..ir.tasks.normalization import Softmax as Normalization
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 
 
 @rule_for(ops.Softmax)
 def lower_softmax(plan: Plan[Any], op: ops.Softmax, src: Tensor, dst: Tensor) -> None:
-    axis = op.axis % src.info.ndim
-    shape = math.prod(src.shape[:axis]), src.shape[axis], math.prod(src.shape[axis + 1 :])
+    shape = as_lines(src.shape, op.axis)
     # Only differences of codes matter, so a zero point drops out and a scale joins beta.
     beta = float(np.clip(op.beta * float(scales(src.info)), 2.0**-126, FLOAT32_MAX))
     finish = trace(lambda result: stored_value(result, dst.info), FLOAT32)
-    plan.add(Normalization(src.viewed(shape), dst.viewed(shape), beta, op.log, finish))
-
-
-# A longer group would leave the cache between two passes, and is better shared among threads.
-_LONGEST_FUSED_GROUP = 2**16
-
-
-def _channel_axis(layout: str) -> int:
-    return -1 if layout == "nhwc" else 1
+    plan.add(Softmax(src.viewed(shape), dst.viewed(shape), beta, op.log, finish))
 
 
 def _widened(plan: Plan[Any], weights: Tensor, shape: Sequence[int]) -> Tensor:
@@ -112,6 +103,10 @@ def lower_l2_normalize(plan: Plan[Any], op: ops.L2Normalize, src: Tensor, dst: T
     _standardize(plan, src, dst, as_lines(src.shape, op.axis), statistics, {})
 
 
+# A longer group would leave the cache between two passes, and is better shared among threads.
+_LONGEST_FUSED_GROUP = 2**16
+
+
 @rule_for(ops.GroupNorm)
 def lower_group_norm(
     plan: Plan[Any], op: ops.GroupNorm, src: Tensor, dst: Tensor, **weights: Tensor
@@ -139,7 +134,7 @@ def lower_group_norm(
 def lower_batch_norm(
     plan: Plan[Any], op: ops.BatchNorm, src: Tensor, dst: Tensor, mean: Tensor, **weights: Tensor
 ) -> None:
-    lines = as_lines(src.shape, _channel_axis(op.layout))
+    lines = as_lines(src.shape, channel_axis_of(op.layout))
     column = lines[1], 1
 
     def coefficient(row: Expr, mean: Expr, variance: Expr, scale: Expr | None = None) -> Expr:
@@ -188,7 +183,7 @@ def lower_local_response_norm(
         base = squares * setting(op.alpha / op.size, FLOAT64) + setting(op.bias, FLOAT64)
         return (x.to(FLOAT64) / _wide_power(base, op.beta)).to(FLOAT32).to(dst.dtype)
 
-    lines = as_lines(src.shape, _channel_axis(op.layout))
+    lines = as_lines(src.shape, channel_axis_of(op.layout))
     before, after = (min(reach, lines[1] - 1) for reach in ((op.size - 1) // 2, op.size // 2))
     quick, wide = trace(finish, FLOAT32, FLOAT32), trace(wide_finish, FLOAT32, FLOAT64)
     src, dst = src.viewed(lines), dst.viewed(lines)

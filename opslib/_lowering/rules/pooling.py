@@ -17,7 +17,7 @@ from .dispatch import rule_for
 from .movement import as_nhwc, written_as_nhwc
 
 # Rows with fewer outputs would leave most of a vector idle.
-_WIDE_ENOUGH = 6
+_MIN_PLANAR_WIDTH = 6
 _MOST_FLOAT32_TERMS = 64
 # Scaling both the cells and their count by this leaves an average as it is, and its sum finite.
 HEADROOM = 1 / _MOST_FLOAT32_TERMS
@@ -28,13 +28,13 @@ def may_overflow(task: Pool) -> bool:
     return task.fold == "sum" and task.src.dtype == task.load.dtype == FLOAT32
 
 
-def _covers(*axes: Axis) -> bool:
+def _is_whole_plane(*axes: Axis) -> bool:
     return all(x.taps == x.size and x.outputs == 1 and not x.leaves_input for x in axes)
 
 
 def is_global_average(task: Pool) -> bool:
     """Whether `global_average` can stand in for the task. No such task has an activation."""
-    return may_overflow(task) and _covers(task.rows, task.columns) and task.pitch is None
+    return may_overflow(task) and _is_whole_plane(task.rows, task.columns) and task.pitch is None
 
 
 def global_average(task: Pool, total: DType) -> Reduction:
@@ -50,13 +50,15 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
     rows, columns = op._axes(src.info)
     cells = rows.taps * columns.taps
     kind = {"max": "max", "avg": "sum", "l2": "sum_squares"}[op.kind]
-    is_global = _covers(rows, columns)
-    is_narrow = cells <= _MOST_FLOAT32_TERMS
+    is_global = _is_whole_plane(rows, columns)
+    sums_in_float32 = cells <= _MOST_FLOAT32_TERMS
     can_overflow = op.kind == "avg" and src.dtype == FLOAT32
     # A global average is checked for overflow by its results, in which an activation would hide it.
     if is_global and can_overflow and op.activation is not None:
-        is_narrow = False
-    way = accumulation(kind, src.info, cells, float_sums=FLOAT32 if is_narrow else FLOAT64)
+        sums_in_float32 = False
+    accumulator = accumulation(
+        kind, src.info, cells, float_sums=FLOAT32 if sums_in_float32 else FLOAT64
+    )
 
     def finish(total: Expr, count: Expr) -> Expr:
         if op.kind == "l2":
@@ -67,21 +69,23 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
             return store_selected(total, src.info, dst.info, op.activation)
         return store_mean(total, count, src.info, dst.info, op.activation)
 
-    if is_global and not (can_overflow and is_narrow):
+    if is_global and not (can_overflow and sums_in_float32):
         plane = frozenset(channels_last(range(4), op.layout)[1:3])
         whole = reduction_formulas(
-            way, src.info, cells, lambda total: finish(total, setting(cells, FLOAT64))
+            accumulator, src.info, cells, lambda total: finish(total, setting(cells, FLOAT64))
         )
         plan.add(Reduction(src, dst, plane, *whole))
         return
-    load = trace(way.load, src.dtype)
+    load = trace(accumulator.load, src.dtype)
     formulas = load, trace(finish, load.dtype, FLOAT32)
 
     def pool(images: Tensor, out: Tensor) -> None:
-        plan.add(Pool(images, out, rows, columns, way.fold, *formulas, not op.exclude_padding))
+        plan.add(
+            Pool(images, out, rows, columns, accumulator.fold, *formulas, not op.exclude_padding)
+        )
 
     if op.layout == "nchw" and (
-        is_global or (columns.outputs >= _WIDE_ENOUGH and columns.stride <= 4)
+        is_global or (columns.outputs >= _MIN_PLANAR_WIDTH and columns.stride <= 4)
     ):
         # Each channel is an image of its own.
         pool(*(x.viewed((x.shape[0] * x.shape[1], *x.shape[2:], 1)) for x in (src, dst)))

@@ -32,8 +32,7 @@ from ..ir.formulas.tracing import Expr, Formula, literal, setting, trace
 from ..ir.plan import Plan
 from ..ir.strides import as_lines
 from ..ir.tasks.elementwise import Map
-from ..ir.tasks.reductions import ArgCompare as Contest
-from ..ir.tasks.reductions import Reduction, Scan
+from ..ir.tasks.reductions import ArgCompare, Reduction, Scan
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 
@@ -45,7 +44,7 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
     if op.kind in ("argmax", "argmin"):
         kind: str = op.kind
         if src.dtype == INT64:
-            src, kind = _best_marked(plan, op, src), "argmax"
+            src, kind = _mark_extremes(plan, op, src), "argmax"
         plan.add(
             Reduction(src, dst, axes, *_arg_formulas(kind, src.info), _arg_compare(kind, src.dtype))
         )
@@ -65,7 +64,7 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         plan.add(Reduction(src, dst, axes, fold, load, finish))
 
 
-def _best_marked(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
+def _mark_extremes(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
     """True where an element is the best of its fold: int64 leaves a key no room for a position."""
     extreme = ops.Reduce("max" if op.kind == "argmax" else "min", axes=op.axes, keepdims=True)
     best = temporary(extreme._infer(src.info, OutputInfo())["dst"])
@@ -73,6 +72,35 @@ def _best_marked(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
     lower_reduce(plan, extreme, src, best)
     plan.add(Map(trace(Expr.eq, INT64, INT64), (src, best), marks))
     return marks
+
+
+def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:
+    """The largest of keys that hold a rank above, and the complement of a position below."""
+
+    def rank(x: Expr) -> Expr:
+        if kind == "argmax":
+            return rank_of(x)
+        return rank_of(-x.to(FLOAT32)) if src.dtype in FLOATS else rank_of(x) ^ -1
+
+    def key(x: Expr, position: Expr) -> Expr:
+        return rank(x).to(INT64) << 32 | (literal(2**31 - 1, INT32) - position).to(INT64)
+
+    def position_in(best: Expr) -> Expr:
+        return literal(2**31 - 1, INT32) - best.to(INT32)
+
+    return "max", trace(key, src.dtype, INT32), trace(position_in, INT64)
+
+
+def _arg_compare(kind: str, dtype: DType) -> ArgCompare:
+    def beats(later: Expr, earlier: Expr) -> Expr:
+        if dtype not in FLOATS:
+            return later > earlier if kind == "argmax" else later < earlier
+        new, old = later.to(FLOAT32), earlier.to(FLOAT32)
+        lesser, greater = (new, old) if kind == "argmax" else (old, new)
+        return ~((lesser < greater) | lesser.eq(greater)) & old.eq(old)
+
+    worst = identity(kind.removeprefix("arg"), UINT8 if dtype == BOOL else dtype)
+    return ArgCompare(trace(beats, dtype, dtype), worst)
 
 
 def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo) -> Expr:
@@ -91,35 +119,6 @@ def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo)
     if dst.quantization:
         return code_of(zero_if_nan(result), dst)
     return result.to(dst.dtype) if dst.dtype in FLOATS else saturate(result.apply("round"), INT32)
-
-
-def _arg_compare(kind: str, dtype: DType) -> Contest:
-    def beats(later: Expr, earlier: Expr) -> Expr:
-        if dtype not in FLOATS:
-            return later > earlier if kind == "argmax" else later < earlier
-        new, old = later.to(FLOAT32), earlier.to(FLOAT32)
-        lesser, greater = (new, old) if kind == "argmax" else (old, new)
-        return ~((lesser < greater) | lesser.eq(greater)) & old.eq(old)
-
-    worst = identity(kind.removeprefix("arg"), UINT8 if dtype == BOOL else dtype)
-    return Contest(trace(beats, dtype, dtype), worst)
-
-
-def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:
-    """The largest of keys that hold a rank above, and the complement of a position below."""
-
-    def rank(x: Expr) -> Expr:
-        if kind == "argmax":
-            return rank_of(x)
-        return rank_of(-x.to(FLOAT32)) if src.dtype in FLOATS else rank_of(x) ^ -1
-
-    def key(x: Expr, position: Expr) -> Expr:
-        return rank(x).to(INT64) << 32 | (literal(2**31 - 1, INT32) - position).to(INT64)
-
-    def position_in(best: Expr) -> Expr:
-        return literal(2**31 - 1, INT32) - best.to(INT32)
-
-    return "max", trace(key, src.dtype, INT32), trace(position_in, INT64)
 
 
 @rule_for(ops.CumSum)

@@ -8,7 +8,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo, scales, zero_points
-from opslib.ops._checks import channels_last, in_layout
+from opslib.ops._checks import channels_last, in_layout, stored_alike
 from ..ir.formulas.quantization import code_of, round_to_code
 from ..ir.formulas.tracing import Expr, literal, setting, trace
 from ..ir.plan import Plan
@@ -53,7 +53,7 @@ def _resample(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *positi
         plan.add(Resampling(planes(source), planes(target), rows, columns, None))
 
     # Requantizing is done on the smaller side.
-    if _same_type(src.info, dst.info):
+    if stored_alike(src.info, dst.info):
         select(src, dst)
     elif src.info.size <= dst.info.size:
         converted = temporary(replace(dst.info, shape=src.shape))
@@ -63,10 +63,6 @@ def _resample(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *positi
         selected = temporary(replace(src.info, shape=dst.shape))
         select(src, selected)
         lower_quantization(plan, ops.Quantize(), selected, dst)
-
-
-def _same_type(src: TensorInfo, dst: TensorInfo) -> bool:
-    return (src.dtype, src.quantization) == (dst.dtype, dst.quantization)
 
 
 def _nearest(positions: Array, rounding: str) -> Taps:
@@ -97,7 +93,7 @@ def _mixing(src: TensorInfo, dst: TensorInfo) -> Mixing:
     def finish(mixed: Expr) -> Expr:
         if src.quantization is None:
             return mixed.to(dst.dtype)
-        if _same_type(src, dst):
+        if stored_alike(src, dst):
             return round_to_code(mixed, literal(0, INT32), dst.dtype)
         # An infinite ratio would turn a real zero into NaN.
         ratio = min(float(scales(src)) / float(scales(dst)), 2.0**64)

@@ -98,7 +98,7 @@ class ClKernel(Kernel):
             if any(view.context is None for slot, view in views.items() if slot != WORKSPACE):
                 return self._run_and_wait(queue, schedule, views, places, waits)
             run = self._bound(schedule, views, places)
-            self._remember(packs, key, (run, _watchers(packs, key)))
+            self._remember(packs, key, (run, _eviction_hooks(packs, key)))
             return run.enqueue(queue, lane, waits)
         except pyopencl.Error as error:
             raise DeviceError(f"{name_of(self.op)}: {error}") from error
@@ -239,7 +239,7 @@ class ClKernel(Kernel):
         return Snapshot(frozenset(constants), layout, views)
 
 
-def _watchers(packs: tuple[Any, ...], key: Hashable) -> list[object]:
+def _eviction_hooks(packs: tuple[Any, ...], key: Hashable) -> list[object]:
     """A remembered run holds the buffers of all its packs, so it must go when any of them does."""
     if not all(isinstance(pack, TensorPack) for pack in packs):
         return []

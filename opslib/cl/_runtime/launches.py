@@ -133,7 +133,7 @@ class Run:
         if self._runs == 2 and len(self._launches) > 1:
             self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
 
-    def _move_to(self, scratch: pyopencl.Buffer | None) -> None:
+    def _use_scratch(self, scratch: pyopencl.Buffer | None) -> None:
         """New serial numbers make every kernel take its arguments again."""
         self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
         self._scratch = scratch
@@ -142,7 +142,7 @@ class Run:
         """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
         with enqueuing:
             if _runs_in_progress:
-                event, readings = self._run_aside(queue, waits)
+                event, readings = self._run_reentrantly(queue, waits)
             else:
                 try:
                     _runs_in_progress.append(self)
@@ -159,7 +159,9 @@ class Run:
                 raise OutOfRangeError(check.message)
         return event
 
-    def _run_aside(self, queue: pyopencl.CommandQueue, waits: list[pyopencl.Event]) -> _Enqueued:
+    def _run_reentrantly(
+        self, queue: pyopencl.CommandQueue, waits: list[pyopencl.Event]
+    ) -> _Enqueued:
         """Shares no kernel object and no scratch with the run that it has interrupted."""
         twin = copy.copy(self)
         twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
@@ -188,7 +190,7 @@ class Run:
         if self._runs < 2:
             self._count_run()
         if scratch is not self._scratch:
-            self._move_to(scratch)
+            self._use_scratch(scratch)
         for program, work, group, arguments, checked, serial in self._launches:
             kernel = program.kernel
             if program.arguments != serial:

@@ -17,7 +17,18 @@ layouts = st.sampled_from(get_args(Layout))
 
 
 # Steps, poles and waves turn the last bit of their argument into any number of quantized steps.
-_TOUCHY = ("floor", "ceil", "round", "sign", "reciprocal", "rsqrt", "log", "log1p", "sin", "cos")
+_ILL_CONDITIONED = (
+    "floor",
+    "ceil",
+    "round",
+    "sign",
+    "reciprocal",
+    "rsqrt",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+)
 
 
 @st.composite
@@ -31,7 +42,9 @@ def activations(draw: st.DrawFn, without: Sequence[str] = ()) -> ops.Activation:
 
 
 fused_clamps: st.SearchStrategy[Any] = st.sampled_from([None, "relu", "relu6"])
-fused_activations: st.SearchStrategy[Any] = st.one_of(fused_clamps, activations(without=_TOUCHY))
+fused_activations: st.SearchStrategy[Any] = st.one_of(
+    fused_clamps, activations(without=_ILL_CONDITIONED)
+)
 
 
 def numeric(draw: st.DrawFn, dtype: DType, shape: Any = None) -> TensorInfo:

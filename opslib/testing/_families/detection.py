@@ -34,14 +34,12 @@ from .intervals import (
     FUNCTION_ERROR,
     NEGLIGIBLE,
     Interval,
+    float_tolerance_for,
     is_float,
     magnitude,
-    one_step_if_quantized,
     real_magnitude,
     within,
 )
-
-_SPECIAL = (math.nan, math.inf, -math.inf)
 
 
 def _one_of(draw: st.DrawFn, *options: Any) -> Any:
@@ -61,13 +59,12 @@ def _stored(real: Array, dtype: DType, quantization: QuantizationInfo | None = E
     return Value(store(real, info), info)
 
 
-def _spoil(draw: st.DrawFn, value: Value) -> Value:
+def _add_nonfinite(draw: st.DrawFn, value: Value) -> Value:
     """Plants a few values that are not finite, if the type has them."""
     if value.stored.size and value.info.dtype in FLOATS:
         for _ in range(_one_of(draw, 0, 0, 1, 3)):
-            value.stored.flat[draw(st.integers(0, value.stored.size - 1))] = _one_of(
-                draw, *_SPECIAL
-            )
+            special = _one_of(draw, math.nan, math.inf, -math.inf)
+            value.stored.flat[draw(st.integers(0, value.stored.size - 1))] = special
     return value
 
 
@@ -112,7 +109,12 @@ def compute_anchors(draw: st.DrawFn, dtype: DType) -> Case:
     size = _count(draw, st.integers(1, 9)), draw(sizes)
     op = ops.ComputeAnchors(size, spatial_scale=_spatial_scale(draw, 1, 1 / 16, 0.3, 1 / 64))
     anchors = _rng(draw).normal(0, 60, (_count(draw, st.integers(1, 18)), 4))
-    return _case(op, {"src": _spoil(draw, _stored(anchors, dtype))})
+    return _case(op, {"src": _add_nonfinite(draw, _stored(anchors, dtype))})
+
+
+@float_tolerance_for(ops.ComputeAnchors)
+def anchors_tolerance(case: Case, slot: str) -> Interval | None:
+    return within(case, slot, 2 * EPSILON * float(magnitude(case.expected[slot]).max(initial=0)))
 
 
 @strategy_for(ops.BoxTransform, (*FLOATS, UINT16))
@@ -131,16 +133,34 @@ def box_transform(draw: st.DrawFn, dtype: DType) -> Case:
         "boxes": _rois(draw, boxes, images, dtype) if images > 1 else _stored(boxes, dtype),
         "deltas": _stored(deltas, delta_type, QuantizationInfo(0.05, 100)),
     }
-    values = {slot: _spoil(draw, value) for slot, value in values.items()}
+    values = {slot: _add_nonfinite(draw, value) for slot, value in values.items()}
     if draw(st.booleans()):
         values["image_sizes"] = _image_sizes(draw, images, dtype)
     return _case(op, values, dst=OutputInfo(_one_of(draw, None, None, FLOAT32, UINT16)))
 
 
+@tolerance_for(ops.BoxTransform)
+def box_transform_tolerance(case: Case, slot: str) -> Interval | None:
+    """A corner is a difference of larger numbers, so its error goes by the box before clipping."""
+    assert isinstance(case.op, ops.BoxTransform)
+    boxes, deltas = (Value(case.inputs[s], case.infos[s]).real for s in ("boxes", "deltas"))
+    plain = {"boxes": boxes.astype(np.float32), "deltas": deltas.astype(np.float32)}
+    unclipped = magnitude(reference.run(case.op, plain)["dst"]).astype(np.float64)
+    reach = np.repeat(unclipped.reshape(-1, 4).max(axis=1), 4).reshape(unclipped.shape)
+    reach += magnitude(boxes[:, -4:]).max(axis=1, keepdims=True) + 1
+    if "image_sizes" in case.inputs and case.infos["image_sizes"].shape[1] == 3:
+        zooms = real_magnitude(case, "image_sizes")[:, 2]
+        reach /= zooms[zooms > 0].min(initial=1)
+    error = 32 * EPSILON * reach
+    return within(case, slot, error if is_float(case) else 1 + np.floor(8 * error))
+
+
 def _scores(draw: st.DrawFn, shape: tuple[int, ...], dtype: DType, levels: int) -> Value:
     """Scores from -0.25 to 1. Few levels give many ties."""
     real = _rng(draw).integers(-levels // 4, levels, shape) / levels
-    return _spoil(draw, _stored(real, dtype, QuantizationInfo(0.005, 50 - 128 * (dtype == "int8"))))
+    return _add_nonfinite(
+        draw, _stored(real, dtype, QuantizationInfo(0.005, 50 - 128 * (dtype == "int8")))
+    )
 
 
 @strategy_for(ops.BoxNms, FLOATS + BYTES)
@@ -162,7 +182,7 @@ def box_nms(draw: st.DrawFn, dtype: DType) -> Case:
         "scores": _scores(
             draw, (rows, classes), dtype, 2**20 if decays else _one_of(draw, 8, 2**20)
         ),
-        "boxes": _spoil(draw, _stored(boxes, _box_type(dtype))),
+        "boxes": _add_nonfinite(draw, _stored(boxes, _box_type(dtype))),
     }
     if draw(st.booleans()):
         images = _count(draw, st.integers(1, 4))
@@ -170,14 +190,14 @@ def box_nms(draw: st.DrawFn, dtype: DType) -> Case:
         values["batch_splits"] = Value(splits, TensorInfo.of(splits))
     if draw(st.booleans()):
         values["image_sizes"] = _image_sizes(draw, images, _box_type(dtype))
-    while decays and not _is_clear(op, values):
+    while decays and not _is_stable(op, values):
         # Scores that do not decay are exact, and one selection leaves none that does.
         op = replace(op, limit=min(op.limit or rows, rows) // 2 or 1)
         decays = op.limit != 1
     return _case(op, values, rois=OutputInfo(_one_of(draw, None, None, FLOAT32, UINT16)))
 
 
-def _is_clear(op: ops.BoxNms, values: dict[str, Value]) -> bool:
+def _is_stable(op: ops.BoxNms, values: dict[str, Value]) -> bool:
     """Whether the same boxes are kept when any two scores are nudged past each other."""
     scores = values["scores"].real
     _, levels = np.unique(scores, return_inverse=True)
@@ -193,6 +213,16 @@ def _is_clear(op: ops.BoxNms, values: dict[str, Value]) -> bool:
     trials = (1e-5, op.sigma * 1.0001), (-1e-5, op.sigma * 0.9999)
     expected = kept(0, op.sigma)
     return all(kept(*trial) == expected for trial in trials)
+
+
+@tolerance_for(ops.BoxNms)
+def box_nms_tolerance(case: Case, slot: str) -> Interval | None:
+    """Only scores that decay are computed. All else is copied or counted."""
+    assert isinstance(case.op, ops.BoxNms)
+    if slot != "roi_scores" or case.op.method not in ("linear", "gaussian"):
+        return None
+    error = FUNCTION_ERROR * magnitude(case.expected[slot].astype(np.float64)) + NEGLIGIBLE
+    return within(case, slot, 1 if case.infos[slot].quantization else error)
 
 
 @strategy_for(ops.GenerateProposals, FLOATS + BYTES)
@@ -218,11 +248,21 @@ def generate_proposals(draw: st.DrawFn, dtype: DType) -> Case:
     steps = QuantizationInfo(1 / 32, 20 - 128 * (dtype == "int8"))
     values = {
         "scores": _scores(draw, shape, dtype, _one_of(draw, 2**20, 8)),
-        "deltas": _spoil(draw, _stored(deltas, dtype, steps)),
+        "deltas": _add_nonfinite(draw, _stored(deltas, dtype, steps)),
         "anchors": _stored(anchors, dtype if dtype in FLOATS else INT16),
         "image_sizes": _image_sizes(draw, images, _box_type(dtype)),
     }
     return _case(op, values)
+
+
+@tolerance_for(ops.GenerateProposals)
+def proposals_tolerance(case: Case, slot: str) -> Interval | None:
+    if slot != "rois":
+        return None
+    error = 32 * EPSILON * float(real_magnitude(case, "image_sizes").max(initial=0))
+    low, high, _ = within(case, slot, 1 if case.infos[slot].quantization else error)
+    low[:, 0] = high[:, 0] = case.expected[slot][:, 0]
+    return Interval(low, high)
 
 
 @strategy_for(ops.RoiAlign, FLOATS + BYTES)
@@ -238,7 +278,7 @@ def roi_align(draw: st.DrawFn, dtype: DType) -> Case:
     plane = draw(st.integers(1, 12)), draw(st.integers(1, 12))
     src = numeric(draw, dtype, in_layout((images, *plane, draw(sizes)), op.layout))
     boxes = _boxes(rng, _count(draw, st.integers(1, 9)), reach=24) - 5.875
-    rois = _spoil(draw, _rois(draw, boxes, images, _box_type(dtype)))
+    rois = _add_nonfinite(draw, _rois(draw, boxes, images, _box_type(dtype)))
     for roi, box in zip(rois.stored, rois.real[:, 1:], strict=True):
         # A sample stops counting abruptly, one cell outside the image.
         for axis, extent in enumerate(plane):
@@ -248,6 +288,17 @@ def roi_align(draw: st.DrawFn, dtype: DType) -> Case:
     # Whether a cell has no weight or a tiny one hangs on rounding, so all cells are finite.
     values = {"src": Value(draw(tensors(src, extremes=dtype not in FLOATS)), src), "rois": rois}
     return _case(op, values, dst=requantized(draw, src))
+
+
+@tolerance_for(ops.RoiAlign)
+def roi_align_tolerance(case: Case, slot: str) -> Interval | None:
+    """A sample's position is rounded, which moves it along the slope between two cells."""
+    assert isinstance(case.op, ops.RoiAlign)
+    cells = max(channels_last(case.infos["src"].shape, case.op.layout)[1:3])
+    error = (32 + 8 * cells) * EPSILON * float(real_magnitude(case, "src").max(initial=0))
+    if is_float(case):
+        return within(case, slot, error)
+    return within(case, slot, 1 + math.floor(error / float(scales(case.infos[slot]))))
 
 
 @strategy_for(ops.RoiPool, FLOATS + BYTES)
@@ -260,7 +311,7 @@ def roi_pool(draw: st.DrawFn, dtype: DType) -> Case:
     images, plane = _count(draw, st.integers(1, 3)), [draw(st.integers(1, 12)) for _ in range(2)]
     src = numeric(draw, dtype, in_layout((images, *plane, draw(sizes)), op.layout))
     boxes = _boxes(_rng(draw), _count(draw, st.integers(1, 9)), reach=24) - 6
-    rois = _spoil(draw, _rois(draw, boxes, images, _box_type(dtype)))
+    rois = _add_nonfinite(draw, _rois(draw, boxes, images, _box_type(dtype)))
     values = {"src": Value(draw(tensors(src)), src), "rois": rois}
     return _case(op, values, dst=requantized(draw, src))
 
@@ -286,7 +337,7 @@ def detection_postprocess(draw: st.DrawFn, dtype: DType) -> Case:
     steps = QuantizationInfo(0.05, 100)
     values = {
         "scores": _scores(draw, (images, rows, classes), dtype, _one_of(draw, 2**20, 8)),
-        "deltas": _spoil(draw, _stored(deltas, dtype, steps)),
+        "deltas": _add_nonfinite(draw, _stored(deltas, dtype, steps)),
         "anchors": _stored(anchors, _one_of(draw, dtype, FLOAT32), QuantizationInfo(0.5, 2)),
     }
     stricter, laxer = (
@@ -299,49 +350,6 @@ def detection_postprocess(draw: st.DrawFn, dtype: DType) -> Case:
     return _case(op, values)
 
 
-@tolerance_for(ops.ComputeAnchors)
-def anchors_tolerance(case: Case, slot: str) -> Interval | None:
-    if not is_float(case):
-        return one_step_if_quantized(case)
-    return within(case, slot, 2 * EPSILON * float(magnitude(case.expected[slot]).max(initial=0)))
-
-
-@tolerance_for(ops.BoxTransform)
-def box_transform_tolerance(case: Case, slot: str) -> Interval | None:
-    """A corner is a difference of larger numbers, so its error goes by the box before clipping."""
-    assert isinstance(case.op, ops.BoxTransform)
-    boxes, deltas = (Value(case.inputs[s], case.infos[s]).real for s in ("boxes", "deltas"))
-    plain = {"boxes": boxes.astype(np.float32), "deltas": deltas.astype(np.float32)}
-    unclipped = magnitude(reference.run(case.op, plain)["dst"]).astype(np.float64)
-    reach = np.repeat(unclipped.reshape(-1, 4).max(axis=1), 4).reshape(unclipped.shape)
-    reach += magnitude(boxes[:, -4:]).max(axis=1, keepdims=True) + 1
-    if "image_sizes" in case.inputs and case.infos["image_sizes"].shape[1] == 3:
-        zooms = real_magnitude(case, "image_sizes")[:, 2]
-        reach /= zooms[zooms > 0].min(initial=1)
-    error = 32 * EPSILON * reach
-    return within(case, slot, error if is_float(case) else 1 + np.floor(8 * error))
-
-
-@tolerance_for(ops.BoxNms)
-def box_nms_tolerance(case: Case, slot: str) -> Interval | None:
-    """Only scores that decay are computed. All else is copied or counted."""
-    assert isinstance(case.op, ops.BoxNms)
-    if slot != "roi_scores" or case.op.method not in ("linear", "gaussian"):
-        return None
-    error = FUNCTION_ERROR * magnitude(case.expected[slot].astype(np.float64)) + NEGLIGIBLE
-    return within(case, slot, 1 if case.infos[slot].quantization else error)
-
-
-@tolerance_for(ops.GenerateProposals)
-def proposals_tolerance(case: Case, slot: str) -> Interval | None:
-    if slot != "rois":
-        return None
-    error = 32 * EPSILON * float(real_magnitude(case, "image_sizes").max(initial=0))
-    low, high, _ = within(case, slot, 1 if case.infos[slot].quantization else error)
-    low[:, 0] = high[:, 0] = case.expected[slot][:, 0]
-    return Interval(low, high)
-
-
 @tolerance_for(ops.DetectionPostprocess)
 def postprocess_tolerance(case: Case, slot: str) -> Interval | None:
     """Only boxes are computed. A corner's error goes by its box, and by the anchor it came from."""
@@ -351,14 +359,3 @@ def postprocess_tolerance(case: Case, slot: str) -> Interval | None:
     is_found = np.arange(reach.shape[1]) < case.expected["count"][:, None]
     reach += real_magnitude(case, "anchors").max(initial=0) * is_found[..., None]
     return within(case, slot, 32 * EPSILON * reach)
-
-
-@tolerance_for(ops.RoiAlign)
-def roi_align_tolerance(case: Case, slot: str) -> Interval | None:
-    """A sample's position is rounded, which moves it along the slope between two cells."""
-    assert isinstance(case.op, ops.RoiAlign)
-    cells = max(channels_last(case.infos["src"].shape, case.op.layout)[1:3])
-    error = (32 + 8 * cells) * EPSILON * float(real_magnitude(case, "src").max(initial=0))
-    if is_float(case):
-        return within(case, slot, error)
-    return within(case, slot, 1 + math.floor(error / float(scales(case.infos[slot]))))

@@ -20,6 +20,7 @@ from opslib._core.tensor_info import (
     QuantizationInfo,
     TensorInfo,
 )
+from opslib.ops._checks import is_exact
 from opslib.ops.elementwise import (
     BOOL_KINDS,
     INTEGER_FUNCTIONS,
@@ -28,26 +29,14 @@ from opslib.ops.elementwise import (
     Kind,
     Relation,
 )
-from .._case import Case, strategy_for, tolerance_for
+from .._case import Case, strategy_for
 from .._strategies import quantizations, shapes, tensor_infos, tensors
 from .common import activations, fused_activations, fused_clamps, numeric, requantized
-from .intervals import (
-    EPSILON,
-    NEGLIGIBLE,
-    Interval,
-    activated,
-    in_float32,
-    is_float,
-    one_step_if_quantized,
-)
+from .intervals import EPSILON, NEGLIGIBLE, Interval, activated, float_tolerance_for, in_float32
 
 
 def _plain_or_quantized(draw: st.DrawFn, dtype: DType) -> TensorInfo:
     return draw(tensor_infos([dtype], quantized=draw(st.sampled_from([True, True, False]))))
-
-
-def _is_exact(info: TensorInfo) -> bool:
-    return info.dtype.kind != "f" and info.quantization is None
 
 
 @st.composite
@@ -62,8 +51,14 @@ def activation(draw: st.DrawFn, dtype: DType) -> Case:
     src = _plain_or_quantized(draw, dtype)
     functions: list[Any] = [*INTEGER_FUNCTIONS, "relu", "relu1", "relu6", "identity"]
     of_integers = st.one_of(st.sampled_from(functions).map(ops.Activation), _integer_clamps())
-    op = draw(of_integers if _is_exact(src) else activations())
+    op = draw(of_integers if is_exact(src) else activations())
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
+
+
+@float_tolerance_for(ops.Activation)
+def activation_tolerance(case: Case, slot: str) -> Interval | None:
+    assert isinstance(case.op, ops.Activation)
+    return activated(case.inputs["src"].astype(np.float64), 0, case.op, case)
 
 
 def _broadcast_to(draw: st.DrawFn, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -89,7 +84,7 @@ def binary(draw: st.DrawFn, dtype: DType) -> Case:
     kinds: Sequence[Any] = get_args(Kind)
     if dtype == BOOL:
         kinds, fused = BOOL_KINDS, None
-    elif _is_exact(like):
+    elif is_exact(like):
         fused = draw(st.one_of(fused_clamps, _integer_clamps()))
     else:
         kinds, fused = [k for k in kinds if k not in INTEGER_KINDS], draw(fused_activations)
@@ -104,6 +99,16 @@ def binary(draw: st.DrawFn, dtype: DType) -> Case:
 
 def _whole_below(x: Array, limit: int) -> Array:
     return np.asarray(np.fmod(np.nan_to_num(x, posinf=0, neginf=0), limit) // 1, x.dtype)
+
+
+@float_tolerance_for(ops.Binary)
+def binary_tolerance(case: Case, slot: str) -> Interval | None:
+    assert isinstance(case.op, ops.Binary)
+    exact = in_float32(case)
+    # OpenCL allows its pow 16 units in the last place.
+    units = {"pow": 16, "mod": 0, "fmod": 0}.get(case.op.kind, 3)
+    error = units * EPSILON * np.abs(exact) + NEGLIGIBLE * (case.op.kind == "pow")
+    return activated(exact, error, case.op.activation, case)
 
 
 @strategy_for(ops.Compare, (*FLOATS, *INTEGERS, BOOL))
@@ -154,23 +159,3 @@ def dequantize(draw: st.DrawFn, dtype: DType) -> Case:
 def cast(draw: st.DrawFn, dtype: DType) -> Case:
     src = draw(tensor_infos([dtype]))
     return Case(ops.Cast(draw(st.sampled_from(REALS))), {"src": draw(tensors(src))}, src=src)
-
-
-@tolerance_for(ops.Activation)
-def activation_tolerance(case: Case, slot: str) -> Interval | None:
-    assert isinstance(case.op, ops.Activation)
-    if not is_float(case):
-        return one_step_if_quantized(case)
-    return activated(case.inputs["src"].astype(np.float64), 0, case.op, case)
-
-
-@tolerance_for(ops.Binary)
-def binary_tolerance(case: Case, slot: str) -> Interval | None:
-    assert isinstance(case.op, ops.Binary)
-    if not is_float(case):
-        return one_step_if_quantized(case)
-    exact = in_float32(case)
-    # OpenCL allows its pow 16 units in the last place.
-    units = {"pow": 16, "mod": 0, "fmod": 0}.get(case.op.kind, 3)
-    error = units * EPSILON * np.abs(exact) + NEGLIGIBLE * (case.op.kind == "pow")
-    return activated(exact, error, case.op.activation, case)

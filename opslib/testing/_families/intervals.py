@@ -15,7 +15,7 @@ from opslib._core.arrays import Array
 from opslib.ops.elementwise import Fused, clamp_range, fused_form
 from opslib.reference._values import Value
 from opslib.reference.elementwise import activate
-from .._case import Case
+from .._case import Case, tolerance_for
 
 EPSILON = 2.0**-23
 FUNCTION_ERROR = 2e-5
@@ -96,3 +96,19 @@ def is_float(case: Case) -> bool:
 
 def one_step_if_quantized(case: Case) -> Interval | None:
     return within(case, "dst", 1) if case.infos["dst"].quantization else None
+
+
+Tolerance = Callable[[Case, str], Interval | None]
+
+
+def float_tolerance_for(*kinds: type[ops.Operator]) -> Callable[[Tolerance], Tolerance]:
+    """As `tolerance_for`, for a float ``dst``. A quantized one may be off by one step."""
+
+    def register(of_floats: Tolerance) -> Tolerance:
+        @tolerance_for(*kinds)
+        def tolerance(case: Case, slot: str) -> Interval | None:
+            return of_floats(case, slot) if is_float(case) else one_step_if_quantized(case)
+
+        return tolerance
+
+    return register

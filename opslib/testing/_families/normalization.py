@@ -18,26 +18,23 @@ from .intervals import (
     NEGLIGIBLE,
     Interval,
     activated,
+    float_tolerance_for,
     in_float32,
-    is_float,
     magnitude,
-    one_step_if_quantized,
 )
 
 
 @strategy_for(ops.Softmax, FLOATS + BYTES)
 def softmax(draw: st.DrawFn, dtype: DType) -> Case:
     src = numeric(draw, dtype, shapes(1))
-    axis = draw(st.one_of(st.just(-1), st.integers(-src.ndim, src.ndim - 1)))
+    axis = any_axis(draw, src.ndim)
     op = ops.Softmax(axis, beta=draw(st.sampled_from([1, 0.3, 4])), log=draw(st.booleans()))
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
 
 
-@tolerance_for(ops.Softmax)
+@float_tolerance_for(ops.Softmax)
 def softmax_tolerance(case: Case, slot: str) -> Interval | None:
     assert isinstance(case.op, ops.Softmax)
-    if not is_float(case):
-        return one_step_if_quantized(case)
     exact = in_float32(case)
     error = FUNCTION_ERROR * (np.abs(exact) + case.op.log) + NEGLIGIBLE
     return activated(exact, error, None, case)
@@ -89,6 +86,25 @@ def group_norm(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, {"src": src, **weights})
 
 
+def _weight_magnitudes(case: Case, slot: str, default: float) -> Array | float:
+    """The magnitudes of some weights, in a shape that broadcasts against the output."""
+    if slot not in case.inputs:
+        return default
+    sizes = magnitude(case.inputs[slot].astype(np.float64))
+    is_planar = getattr(case.op, "layout", None) == "nchw"
+    return sizes.reshape(sizes.shape + (1,) * (case.infos["src"].ndim - 2)) if is_planar else sizes
+
+
+@tolerance_for(ops.GroupNorm, ops.LayerNorm)
+def standardized_tolerance(case: Case, slot: str) -> Interval | None:
+    """The mean is off by a fraction of the deviation, which the scale turns into its own size."""
+    assert isinstance(case.op, ops.LayerNorm | ops.GroupNorm)
+    exact, bias = in_float32(case), _weight_magnitudes(case, "bias", 0)
+    shift = _weight_magnitudes(case, "scale", 1) * getattr(case.op, "center", True)
+    error = FUNCTION_ERROR * (magnitude(exact) + bias + shift) + NEGLIGIBLE
+    return activated(exact, error, None, case)
+
+
 @strategy_for(ops.BatchNorm, FLOATS)
 def batch_norm(draw: st.DrawFn, dtype: DType) -> Case:
     shape = line_shape(draw, 2)
@@ -101,11 +117,25 @@ def batch_norm(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, inputs | {s: _weights(draw, shape[-1:], dtype) for s in _some_slots(draw)})
 
 
+@tolerance_for(ops.BatchNorm)
+def batch_norm_tolerance(case: Case, slot: str) -> Interval | None:
+    assert isinstance(case.op, ops.BatchNorm)
+    exact = in_float32(case)
+    error = 8 * EPSILON * (magnitude(exact) + _weight_magnitudes(case, "bias", 0)) + NEGLIGIBLE
+    return activated(exact, error, case.op.activation, case)
+
+
 @strategy_for(ops.L2Normalize, FLOATS + BYTES)
 def l2_normalize(draw: st.DrawFn, dtype: DType) -> Case:
     src = numeric(draw, dtype, line_shape(draw, 1))
     op = ops.L2Normalize(any_axis(draw, src.ndim), epsilon=draw(st.sampled_from([1e-6, 0.0, 2.0])))
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
+
+
+@float_tolerance_for(ops.L2Normalize)
+def l2_normalize_tolerance(case: Case, slot: str) -> Interval | None:
+    exact = in_float32(case)
+    return activated(exact, 32 * EPSILON * magnitude(exact) + NEGLIGIBLE, None, case)
 
 
 @strategy_for(ops.LocalResponseNorm, FLOATS)
@@ -119,41 +149,6 @@ def local_response_norm(draw: st.DrawFn, dtype: DType) -> Case:
     )
     shape = in_layout(draw(shapes(2, 5)), op.layout)
     return Case(op, {"src": draw(tensors(TensorInfo(shape, dtype)))})
-
-
-def _size_of(case: Case, slot: str, default: float) -> Array | float:
-    """The magnitudes of some weights, in a shape that broadcasts against the output."""
-    if slot not in case.inputs:
-        return default
-    sizes = magnitude(case.inputs[slot].astype(np.float64))
-    is_planar = getattr(case.op, "layout", None) == "nchw"
-    return sizes.reshape(sizes.shape + (1,) * (case.infos["src"].ndim - 2)) if is_planar else sizes
-
-
-@tolerance_for(ops.GroupNorm, ops.LayerNorm)
-def standardized_tolerance(case: Case, slot: str) -> Interval | None:
-    """The mean is off by a fraction of the deviation, which the scale turns into its own size."""
-    assert isinstance(case.op, ops.LayerNorm | ops.GroupNorm)
-    exact, bias = in_float32(case), _size_of(case, "bias", 0)
-    shift = _size_of(case, "scale", 1) * getattr(case.op, "center", True)
-    error = FUNCTION_ERROR * (magnitude(exact) + bias + shift) + NEGLIGIBLE
-    return activated(exact, error, None, case)
-
-
-@tolerance_for(ops.BatchNorm)
-def batch_norm_tolerance(case: Case, slot: str) -> Interval | None:
-    assert isinstance(case.op, ops.BatchNorm)
-    exact = in_float32(case)
-    error = 8 * EPSILON * (magnitude(exact) + _size_of(case, "bias", 0)) + NEGLIGIBLE
-    return activated(exact, error, case.op.activation, case)
-
-
-@tolerance_for(ops.L2Normalize)
-def l2_normalize_tolerance(case: Case, slot: str) -> Interval | None:
-    if not is_float(case):
-        return one_step_if_quantized(case)
-    exact = in_float32(case)
-    return activated(exact, 32 * EPSILON * magnitude(exact) + NEGLIGIBLE, None, case)
 
 
 @tolerance_for(ops.LocalResponseNorm)

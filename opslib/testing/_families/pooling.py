@@ -7,18 +7,10 @@ from hypothesis import strategies as st
 from opslib import ops
 from opslib._core.tensor_info import FLOATS, QUANTIZED, DType
 from opslib.ops._checks import in_layout
-from .._case import Case, strategy_for, tolerance_for
+from .._case import Case, strategy_for
 from .._strategies import sizes, tensors
 from .common import fused_activations, layouts, numeric, requantized
-from .intervals import (
-    EPSILON,
-    Interval,
-    activated,
-    in_float32,
-    is_float,
-    magnitude,
-    one_step_if_quantized,
-)
+from .intervals import EPSILON, Interval, activated, float_tolerance_for, in_float32, magnitude
 from .products import window_geometry
 
 
@@ -41,10 +33,8 @@ def pool(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
 
 
-@tolerance_for(ops.Pool2d)
+@float_tolerance_for(ops.Pool2d)
 def pool_tolerance(case: Case, slot: str) -> Interval | None:
     assert isinstance(case.op, ops.Pool2d)
-    if not is_float(case):
-        return one_step_if_quantized(case)
     error = 0 if case.op.kind == "max" else 32 * EPSILON * in_float32(case, magnitude)
     return activated(in_float32(case), error, case.op.activation, case)

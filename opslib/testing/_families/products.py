@@ -87,11 +87,8 @@ def window_geometry(draw: st.DrawFn, *, pooling: bool = False) -> tuple[Any, Any
         stride.append(draw(st.sampled_from([1, 1, 2, 3])))
         dilation.append(spacing)
         padding.append(ends)
-    return (
-        plane,
-        window,
-        {"stride": stride, "dilation": dilation, "padding": "same" if same else padding},
-    )
+    geometry = {"stride": stride, "dilation": dilation, "padding": "same" if same else padding}
+    return plane, window, geometry
 
 
 @strategy_for(ops.Conv2d, FLOATS + BYTES)
@@ -111,12 +108,44 @@ def conv(draw: st.DrawFn, dtype: DType) -> Case:
         groups = draw(st.integers(2, 3)) if style == "grouped" else 1
         depth, each = min(any_size(draw), 300 // (window[0] * window[1]) + 1), any_size(draw)
     layout = draw(layouts)
-    images = 0 if rarely(draw) and draw(st.booleans()) else draw(st.integers(1, 2))
-    src = in_layout((images, *plane, groups * depth), layout)
+    src = in_layout((image_count(draw), *plane, groups * depth), layout)
     weights = in_layout((groups * each, *window, depth), layout)
     return product_case(
         draw, ops.Conv2d(groups=groups, layout=layout, **geometry), dtype, src, weights, 0
     )
+
+
+@strategy_for(ops.ConvTranspose2d, FLOATS + BYTES)
+def conv_transpose(draw: st.DrawFn, dtype: DType) -> Case:
+    plane, window, stride, dilation, extra, padding = [], [], [], [], [], []
+    for longest in (5, 17):
+        plane.append(draw(st.integers(1, longest)))
+        stride.append(draw(st.sampled_from([2, 2, 1, 3, 4])))
+        window.append(draw(st.sampled_from([stride[-1], 3, 2 * stride[-1], 1, 2, 5])))
+        dilation.append(draw(st.sampled_from([1, 1, 1, 2, 3, 9])))
+        extra.append(draw(st.sampled_from([0, 0, 0, 1, 6])))
+        reach = dilation[-1] * (window[-1] - 1) + 1
+        spare = (plane[-1] - 1) * stride[-1] + reach + extra[-1] - 1
+        before = draw(st.integers(0, min(spare, reach + 2)))
+        padding.append((before, draw(st.integers(0, min(spare - before, reach + 2)))))
+
+    style = draw(st.sampled_from(["dense", "dense", "depthwise", "grouped"]))
+    if style == "depthwise":
+        groups, depth, each = min(draw(sizes), 33), 1, draw(st.sampled_from([1, 1, 2, 3]))
+    else:
+        groups = draw(st.integers(2, 3)) if style == "grouped" else 1
+        depth, each = min(any_size(draw), 33), min(any_size(draw), 33)
+    layout = draw(layouts)
+    op = ops.ConvTranspose2d(
+        stride,
+        padding=draw(st.sampled_from([padding, padding, "same", "valid"])),
+        output_padding=extra,
+        dilation=dilation,
+        groups=groups,
+        layout=layout,
+    )
+    src = in_layout((image_count(draw), *plane, groups * depth), layout)
+    return product_case(draw, op, dtype, src, in_layout((groups * each, *window, depth), layout), 0)
 
 
 @strategy_for(ops.FullyConnected, FLOATS + BYTES)
@@ -177,36 +206,3 @@ def _largest_in_a_patch(values: Array, case: Case) -> Array:
     assert isinstance(case.op, ops.Conv2d)
     nearby = ops.Pool2d("max", size=7, stride=1, padding=3, layout=case.op.layout)
     return reference.run(nearby, {"src": values.astype(np.float32)})["dst"]
-
-
-@strategy_for(ops.ConvTranspose2d, FLOATS + BYTES)
-def conv_transpose(draw: st.DrawFn, dtype: DType) -> Case:
-    plane, window, stride, dilation, extra, padding = [], [], [], [], [], []
-    for longest in (5, 17):
-        plane.append(draw(st.integers(1, longest)))
-        stride.append(draw(st.sampled_from([2, 2, 1, 3, 4])))
-        window.append(draw(st.sampled_from([stride[-1], 3, 2 * stride[-1], 1, 2, 5])))
-        dilation.append(draw(st.sampled_from([1, 1, 1, 2, 3, 9])))
-        extra.append(draw(st.sampled_from([0, 0, 0, 1, 6])))
-        reach = dilation[-1] * (window[-1] - 1) + 1
-        spare = (plane[-1] - 1) * stride[-1] + reach + extra[-1] - 1
-        before = draw(st.integers(0, min(spare, reach + 2)))
-        padding.append((before, draw(st.integers(0, min(spare - before, reach + 2)))))
-
-    style = draw(st.sampled_from(["dense", "dense", "depthwise", "grouped"]))
-    if style == "depthwise":
-        groups, depth, each = min(draw(sizes), 33), 1, draw(st.sampled_from([1, 1, 2, 3]))
-    else:
-        groups = draw(st.integers(2, 3)) if style == "grouped" else 1
-        depth, each = min(any_size(draw), 33), min(any_size(draw), 33)
-    layout = draw(layouts)
-    op = ops.ConvTranspose2d(
-        stride,
-        padding=draw(st.sampled_from([padding, padding, "same", "valid"])),
-        output_padding=extra,
-        dilation=dilation,
-        groups=groups,
-        layout=layout,
-    )
-    src = in_layout((image_count(draw), *plane, groups * depth), layout)
-    return product_case(draw, op, dtype, src, in_layout((groups * each, *window, depth), layout), 0)

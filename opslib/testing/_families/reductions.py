@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from opslib import ops
 from opslib._core.tensor_info import BOOL, FLOATS, INT32, INT64, QUANTIZED, DType, TensorInfo
-from .._case import Case, strategy_for, tolerance_for
+from .._case import Case, strategy_for
 from .._strategies import rarely, shapes, tensors
 from .common import any_axis, line_shape, numeric, requantized
 from .intervals import (
@@ -15,10 +15,9 @@ from .intervals import (
     NEGLIGIBLE,
     Interval,
     activated,
+    float_tolerance_for,
     in_float32,
-    is_float,
     magnitude,
-    one_step_if_quantized,
 )
 
 
@@ -41,15 +40,6 @@ def reduce(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=dst)
 
 
-@tolerance_for(ops.Reduce)
-def reduce_tolerance(case: Case, slot: str) -> Interval | None:
-    assert isinstance(case.op, ops.Reduce)
-    if not is_float(case) or case.op.kind in ("max", "min"):
-        return one_step_if_quantized(case)
-    error = 32 * EPSILON * in_float32(case, magnitude) + NEGLIGIBLE
-    return activated(in_float32(case), error, None, case)
-
-
 @strategy_for(ops.CumSum, (*FLOATS, INT32, INT64))
 def cumsum(draw: st.DrawFn, dtype: DType) -> Case:
     shape = line_shape(draw, 1)
@@ -60,9 +50,9 @@ def cumsum(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, {"src": draw(tensors(TensorInfo(shape, dtype)))})
 
 
-@tolerance_for(ops.CumSum)
-def cumsum_tolerance(case: Case, slot: str) -> Interval | None:
-    if not is_float(case):
+@float_tolerance_for(ops.CumSum, ops.Reduce)
+def fold_tolerance(case: Case, slot: str) -> Interval | None:
+    if isinstance(case.op, ops.Reduce) and case.op.kind in ("max", "min"):
         return None
     error = 32 * EPSILON * in_float32(case, magnitude) + NEGLIGIBLE
     return activated(in_float32(case), error, None, case)

@@ -20,6 +20,7 @@ from opslib._core.tensor_info import (
     scales,
     zero_points,
 )
+from opslib.ops._checks import stored_alike
 from opslib.ops.elementwise import Fused, clamp_range
 from .quantization import centered, code_of, code_range, real_value, stored_value
 from .tracing import Expr, Formula, clamp, setting, trace, where
@@ -63,15 +64,15 @@ def accumulation(
 
 
 def reduction_formulas(
-    way: Accumulation, src: TensorInfo, terms: int, finish: Callable[[Expr], Expr]
+    accumulator: Accumulation, src: TensorInfo, terms: int, finish: Callable[[Expr], Expr]
 ) -> tuple[Fold, Formula, Formula]:
     """What a `Reduction` needs to fold ``terms`` elements at a time."""
-    load = trace(lambda x, position: way.load(x), src.dtype, INT32)
-    if way.zero_point is None:
-        return way.fold, load, trace(finish, load.dtype)
-    excess = setting(terms * way.zero_point, load.dtype)
+    load = trace(lambda x, position: accumulator.load(x), src.dtype, INT32)
+    if accumulator.zero_point is None:
+        return accumulator.fold, load, trace(finish, load.dtype)
+    excess = setting(terms * accumulator.zero_point, load.dtype)
     widen = trace(lambda x, position: x.to(load.dtype), src.dtype, INT32)
-    return way.fold, widen, trace(lambda total: finish(total - excess), load.dtype)
+    return accumulator.fold, widen, trace(lambda total: finish(total - excess), load.dtype)
 
 
 def identity(fold: str, dtype: DType) -> float:
@@ -103,7 +104,7 @@ def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused =
     """Stores an element that was picked from ``src``, as it is if both sides agree."""
     if src.quantization is None:
         return stored_value(value, dst, fused) if src.dtype in FLOATS else value.to(dst.dtype)
-    if (src.dtype, src.quantization) != (dst.dtype, dst.quantization) or clamp_range(fused) is None:
+    if not stored_alike(src, dst) or clamp_range(fused) is None:
         return stored_value(real_value(value, src), dst, fused)
     return clamp(value, *(setting(code, dst.dtype) for code in code_range(dst, fused)))
 

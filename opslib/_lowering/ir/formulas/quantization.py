@@ -104,14 +104,18 @@ def _quantize(real: Array, info: TensorInfo, rounded: Callable[[Array], Array]) 
     return np.asarray(codes, info.dtype)
 
 
+def plus_half_away(x: Expr) -> Expr:
+    """Moves a float32 away from zero, so that truncating it rounds ties away from zero."""
+    # Just under a half: adding 0.5 itself would carry 0.49999997 up to 1.
+    return x + setting(0.5 - 2**-25, FLOAT32).apply("copy_sign", x)
+
+
 def stored_value_away(real: Expr, info: TensorInfo) -> Expr:
     """`quantize_away` as a formula."""
-    steps = zero_if_nan(real / setting(scales(info), FLOAT32))
-    # Just under a half: adding 0.5 itself would carry 0.49999997 up to 1.
-    nudge = setting(np.nextafter(np.float32(0.5), 0).item(), FLOAT32).apply("copy_sign", steps)
+    steps = plus_half_away(zero_if_nan(real / setting(scales(info), FLOAT32)))
     zero_point = int(zero_points(info))
     bounds = (setting(code - zero_point, FLOAT32) for code in code_range(info))
-    return (clamp(steps + nudge, *bounds).to(INT32) + setting(zero_point, INT32)).to(info.dtype)
+    return (clamp(steps, *bounds).to(INT32) + setting(zero_point, INT32)).to(info.dtype)
 
 
 def saturate(x: Expr, dtype: DType) -> Expr:

@@ -81,8 +81,9 @@ def requantization(src: TensorInfo, dst: TensorInfo) -> Formula:
         reals = (codes - zero_points(src)).astype(np.float32) * scales(src)
         table = quantize_even(reals, dst)
     ratio = float(scales(src)) / float(scales(dst))
-    line = ratio < 4 and (_narrow_line(codes, table, ratio) or _wide_line(codes, table, ratio))
-    return trace(line or (lambda stored: _look_up(stored, codes, table)), src.dtype)
+    fits = (fit(codes, table, ratio) for fit in (_linear_in_16_bits, _linear_in_32_bits))
+    linear = next(filter(None, fits), None) if ratio < 4 else None
+    return trace(linear or (lambda stored: _look_up(stored, codes, table)), src.dtype)
 
 
 def _look_up(stored: Expr, codes: Array, table: Array) -> Expr:
@@ -101,7 +102,7 @@ def _intercepts(x: Array, table: Array, slope: int, bits: int) -> range:
     return range(at_least, ((y + 1 << bits) - rise)[y < highest].min(initial=limit))
 
 
-def _wide_line(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
+def _linear_in_32_bits(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
     slope = round(ratio * 2**_FRACTION_BITS)
     if not (intercepts := _intercepts(codes, table, slope, _FRACTION_BITS)):
         return None
@@ -109,8 +110,8 @@ def _wide_line(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Exp
     return lambda x: saturate((x.to(INT32) * factor + term) >> _FRACTION_BITS, table.dtype)
 
 
-def _narrow_line(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
-    """As `_wide_line` in 16-bit arithmetic, which is twice as fast and suits most ratios."""
+def _linear_in_16_bits(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
+    """As `_linear_in_32_bits`, but twice as fast. Most ratios have such a form."""
     shift = min(8 - math.frexp(ratio)[1], 15)
     nearest, lowest = round(ratio * 2 ** (8 + shift)), code_limits(codes.dtype)[0]
     # A code becomes the upper byte of a word. The lower byte fine-tunes the intercept.

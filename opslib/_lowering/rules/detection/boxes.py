@@ -20,10 +20,10 @@ from opslib._lowering.ir.formulas.tracing import (
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.tasks.detection import BoxDecoding
 from opslib._lowering.ir.tasks.elementwise import Map
-from opslib._lowering.ir.tasks.movement import Border, Copy
+from opslib._lowering.ir.tasks.movement import Border
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.ops._boxes import GEOMETRIES, scale_pair
-from opslib.ops.detection import BestAnchors, FirstColumns, cell_counts
+from opslib.ops.detection import BestAnchors, cell_counts
 from ..dispatch import lower, rule_for
 from ..indexing import fill, rank_scores, take_rows
 
@@ -55,11 +55,6 @@ def lower_anchors(plan: Plan[Any], op: ops.ComputeAnchors, src: Tensor, dst: Ten
 
     formula = trace(moved, src.dtype, FLOAT32, FLOAT32)
     plan.add(Map(formula, (src, down, across), dst.viewed((height, width, *src.shape))))
-
-
-@rule_for(FirstColumns)
-def lower_first_columns(plan: Plan[Any], op: FirstColumns, src: Tensor, dst: Tensor) -> None:
-    plan.add(Copy(src, dst, (src.shape[1], 1)))
 
 
 @rule_for(BestAnchors)

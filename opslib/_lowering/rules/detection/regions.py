@@ -8,7 +8,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.tensor_info import FLOAT32, INT32, zero_points
 from opslib._lowering.ir.formulas.folds import accumulation, store_selected
-from opslib._lowering.ir.formulas.quantization import real_value, stored_value
+from opslib._lowering.ir.formulas.quantization import plus_half_away, real_value, stored_value
 from opslib._lowering.ir.formulas.tracing import Expr, at_least, clamp, setting, trace, where
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.tasks.detection import Bins, Cells, RoiPooling, RoiSampling
@@ -59,10 +59,6 @@ def _bins(op: ops.RoiAlign, rois: Tensor, axis: int) -> Bins:
     return Bins(*(trace(part, rois.dtype, rois.dtype) for part in (start, size, samples)))
 
 
-# Adding 0.5 itself would carry 0.49999997 up to 1.
-_UNDER_A_HALF = 0.5 - 2**-25
-
-
 @rule_for(ops.RoiPool)
 def lower_roi_pool(
     plan: Plan[Any], op: ops.RoiPool, src: Tensor, rois: Tensor, dst: Tensor
@@ -80,12 +76,12 @@ def lower_roi_pool(
 
 def _cells(op: ops.RoiPool, rois: Tensor, axis: int, extent: int) -> Cells:
     scale = setting(scale_pair(op.spatial_scale)[axis], FLOAT32)
-    bins, nudge = setting(pair(op.size)[axis], FLOAT32), setting(_UNDER_A_HALF, FLOAT32)
+    bins = setting(pair(op.size)[axis], FLOAT32)
 
     def edge(number: Expr, *stored: Expr, rounds_up: bool) -> Expr:
         ends = [real_value(end, rois.info) * scale for end in stored]
         is_near = (abs(ends[0]) < MAX_COORDINATE) & (abs(ends[1]) < MAX_COORDINATE)
-        low, high = (where(is_near, x + nudge.apply("copy_sign", x), 0).to(INT32) for x in ends)
+        low, high = (where(is_near, plus_half_away(x), 0).to(INT32) for x in ends)
         offset = number.to(FLOAT32) * (at_least(high - low + 1, 1).to(FLOAT32) / bins)
         cells = -(-offset).apply("floor") if rounds_up else offset
         return where(is_near, clamp(low + cells.to(INT32), 0, setting(extent, INT32)), 0)

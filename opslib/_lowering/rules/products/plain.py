@@ -59,10 +59,9 @@ def _bounded_bias(
         return None
     bounded = temporary(TensorInfo(bias.shape, INT32))
     bounds = setting(-limit, INT32), setting(limit, INT32)
+    formula = trace(lambda x: clamp(x, *bounds), INT32)
     with plan.packing():
-        plan.add(
-            Map(trace(lambda x: clamp(x, *bounds), INT32), (bias.viewed(bias.shape),), bounded)
-        )
+        plan.add(Map(formula, (bias.viewed(bias.shape),), bounded))
     return bounded
 
 

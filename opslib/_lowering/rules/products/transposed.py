@@ -102,7 +102,7 @@ def lower_conv_transpose(
     bias: Tensor | None = None,
 ) -> None:
     rows, columns = map(_split, op._axes(src.info, weights.info))
-    nhwc = _typed(as_nhwc(plan, src, op.layout), src.info)
+    nhwc = _typed_like(as_nhwc(plan, src, op.layout), src.info)
     convolutions = _Convolutions(plan, op, nhwc, weights, bias, dst.info)
     with written_as_nhwc(plan, dst, op.layout) as out:
         (down, *_), (across, *_) = rows.parts, columns.parts
@@ -110,7 +110,7 @@ def lower_conv_transpose(
             convolutions.write_whole(down, across, out)
             return
         has_gaps = None in rows.parts + columns.parts
-        only_bias = convolutions.of_nothing() if has_gaps else out
+        only_bias = convolutions.bias_only_pixel() if has_gaps else out
         sources = tuple(
             convolutions.by_phase(down, across) if down and across else only_bias
             for down in rows.parts
@@ -135,7 +135,7 @@ def _interleaving(
     return Interleaving(sources, dst, strides[:, 0], down, across)
 
 
-def _typed(tensor: Tensor, like: TensorInfo) -> Tensor:
+def _typed_like(tensor: Tensor, like: TensorInfo) -> Tensor:
     """A view, with the quantization that it lost."""
     return replace(tensor, info=replace(like, shape=tensor.shape))
 
@@ -154,7 +154,7 @@ class _Convolutions:
     def write_whole(self, down: _Part, across: _Part, out: Tensor) -> None:
         """For parts that make up the output with nothing left over."""
         if len(down.phases) == len(across.phases) == 1:
-            self._convolve(down, across, _typed(out, self.dst))
+            self._convolve(down, across, _typed_like(out, self.dst))
             return
         source, order = self.by_phase(down, across), (0, 1, 3, 2, 4, 5)
         shape, strides = (
@@ -172,12 +172,12 @@ class _Convolutions:
         grouped = sums.viewed((math.prod(plane), groups, math.prod(phases), filters // groups))
         return permuted(self.plan, grouped, (0, 2, 1, 3)).viewed((*plane, *phases, filters))
 
-    def of_nothing(self) -> Tensor:
+    def bias_only_pixel(self) -> Tensor:
         """The pixel that a sum of no products gives."""
         filters = self.weights.shape[0]
         pixel = temporary(replace(self.dst, shape=(1, 1, 1, filters)))
-        src = _typed(self.src.viewed((1, 1, 1, 0)), self.src.info)
-        weights = _typed(self.weights.viewed((filters, 1, 1, 0)), self.weights.info)
+        src = _typed_like(self.src.viewed((1, 1, 1, 0)), self.src.info)
+        weights = _typed_like(self.weights.viewed((filters, 1, 1, 0)), self.weights.info)
         op = ops.Conv2d(activation=self.op.activation, rounding=self.op.rounding)
         lower_conv(self.plan, op, src, weights, pixel, self.bias)
         return pixel

@@ -34,37 +34,6 @@ Pairs = tuple[float, ...]
 # By the side of a patch. These lose less accuracy than 1 and 2, and are as exact in binary.
 PAIRS: dict[int, Pairs] = {2: (1.0,), 4: (0.625, 1.5)}
 
-# With no larger a peak and no smaller a gain, nothing overflows inside the transforms.
-MAX_PEAK, _MIN_GAIN = 2.0**96, 2.0**-20
-# A filter of a single weight is the most sensitive: a peak of 56 levels moves its outputs by up to
-# 7e-5 of their windows' summed magnitudes. Filters of n equal weights bear sqrt(n) times as much.
-_LEAST_ALLOWANCE, _MOST_ALLOWANCE = 56.0, 256.0
-
-
-def plan_guard(plan: Plan[Any], task: Product, side: int) -> tuple[Tensor, Tensor | None]:
-    """The gain of each channel, and how many levels a peak may reach, if that is limited."""
-
-    def reduced(src: Tensor, axis: int, fold: Fold, least: float = 0) -> Tensor:
-        dst = temporary(TensorInfo((src.shape[1 - axis],), FLOAT32))
-        load = trace(lambda x, position: abs(x.to(FLOAT32)), src.dtype, INT32)
-        finish = trace(lambda x: at_least(x, setting(least, FLOAT32)), FLOAT32)
-        plan.add(Reduction(src, dst, frozenset({axis}), fold, load, finish))
-        return dst
-
-    def allowance(total: Expr, largest: Expr) -> Expr:
-        bearable = (total / largest).apply("sqrt") * _LEAST_ALLOWANCE
-        return where(bearable < _MOST_ALLOWANCE, bearable, _MOST_ALLOWANCE)
-
-    filters, channels = task.dst.shape[-1], task.src.shape[-1]
-    gains = reduced(task.weights.viewed((9 * filters, channels)), 0, "max", _MIN_GAIN)
-    if side == 2:
-        return gains, None
-    by_filter = task.weights.viewed((filters, 9 * channels))
-    norms = reduced(by_filter, 1, "sum"), reduced(by_filter, 1, "max")
-    each = temporary(norms[0].info)
-    plan.add(Map(trace(allowance, FLOAT32, FLOAT32), norms, each))
-    return gains, reduced(each.viewed((1, filters)), 1, "min")
-
 
 def is_eligible(task: Product) -> bool:
     plain = all((x.taps, x.stride, x.dilation) == (3, 1, 1) for x in (task.rows, task.columns))
@@ -107,3 +76,35 @@ def taps_matrix(side: int) -> Array:
 
 def outputs_matrix(side: int) -> Array:
     return powers(PAIRS[side], side).T
+
+
+# With no larger a peak and no smaller a gain, nothing overflows inside the transforms.
+MAX_PEAK, _MIN_GAIN = 2.0**96, 2.0**-20
+# A filter of a single weight is the most sensitive: a peak of 56 levels moves its outputs by up to
+# 7e-5 of their windows' summed magnitudes. Filters of n equal weights bear sqrt(n) times as much.
+_LEAST_ALLOWANCE, _MOST_ALLOWANCE = 56.0, 256.0
+
+
+def plan_guard(plan: Plan[Any], task: Product, side: int) -> tuple[Tensor, Tensor | None]:
+    """The gain of each channel, and how many levels a peak may reach, if that is limited."""
+
+    def reduced(src: Tensor, axis: int, fold: Fold, least: float = 0) -> Tensor:
+        dst = temporary(TensorInfo((src.shape[1 - axis],), FLOAT32))
+        load = trace(lambda x, position: abs(x.to(FLOAT32)), src.dtype, INT32)
+        finish = trace(lambda x: at_least(x, setting(least, FLOAT32)), FLOAT32)
+        plan.add(Reduction(src, dst, frozenset({axis}), fold, load, finish))
+        return dst
+
+    def allowance(total: Expr, largest: Expr) -> Expr:
+        bearable = (total / largest).apply("sqrt") * _LEAST_ALLOWANCE
+        return where(bearable < _MOST_ALLOWANCE, bearable, _MOST_ALLOWANCE)
+
+    filters, channels = task.dst.shape[-1], task.src.shape[-1]
+    gains = reduced(task.weights.viewed((9 * filters, channels)), 0, "max", _MIN_GAIN)
+    if side == 2:
+        return gains, None
+    by_filter = task.weights.viewed((filters, 9 * channels))
+    norms = reduced(by_filter, 1, "sum"), reduced(by_filter, 1, "max")
+    each = temporary(norms[0].info)
+    plan.add(Map(trace(allowance, FLOAT32, FLOAT32), norms, each))
+    return gains, reduced(each.viewed((1, filters)), 1, "min")

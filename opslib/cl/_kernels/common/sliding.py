@@ -6,7 +6,7 @@ from opslib._lowering.ir.tasks.products import Product
 from opslib.cl._plan import ClPlan, Size
 from opslib.ops._sliding import Axis
 
-LANES_AN_ITEM = 4
+LANES_PER_ITEM = 4
 MAX_UNROLLED_TAPS = 7
 
 
@@ -30,7 +30,7 @@ def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dic
     }
 
 
-def rows_a_run(plan: ClPlan, task: Pool | Product) -> int:
+def rows_per_item(plan: ClPlan, task: Pool | Product) -> int:
     """Windows one below the other share most of their rows, if there is work to spare for that."""
     plenty = task.dst.info.size >= 2**13 * plan.device.compute_units
     if not plenty or not plan.specialises(task.dst.info.size):

@@ -4,9 +4,6 @@ from opslib._core.arrays import ceil_div
 from opslib._lowering.ir.tensors import Tensor
 from opslib.cl._plan import ClPlan
 
-GROUPS_TO_FILL_A_UNIT = 16
-# The elements that a member may keep in its registers.
-MOST_HELD = 64
 # Work-items that should read neighbouring elements, for a load to use whole memory segments.
 _COALESCED = 32
 
@@ -18,9 +15,6 @@ def team_size(plan: ClPlan, terms: int, each: int, side_by_side: int) -> int:
     if side_by_side == 1:
         wanted = max(wanted, ceil_div(min(terms, _COALESCED), 4))
     return max(1, min(most, 1 << (wanted - 1).bit_length()))
-
-
-TERMS_AN_ITEM = 16
 
 
 def groups_of_teams(plan: ClPlan, teams: int, team: int) -> int:

@@ -31,7 +31,7 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
     }
     plan.step(
         "suppression",
-        "box_common suppression",
+        "sort_keys boxes suppression",
         groups=images * classes,
         tensors={
             **inputs,
@@ -54,7 +54,7 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
     outputs = zip(("rois", "roi_scores", "labels", "indices", "counts"), task.dst, strict=True)
     plan.step(
         "detections",
-        "box_common detections",
+        "sort_keys boxes detections",
         groups=images,
         tensors={**inputs, **kept, **{name: Written(tensor) for name, tensor in outputs}},
         formulas={
@@ -79,7 +79,7 @@ def plan_box_decoding(plan: ClPlan, task: BoxDecoding) -> None:
     items = task.dst.info.size
     plan.step(
         "box decoding",
-        "box_common box_decoding",
+        "boxes box_decoding",
         groups=plan.groups_for(items),
         tensors={
             "boxes": task.boxes,

@@ -9,6 +9,7 @@ from opslib._lowering.ir.tasks.indexing import Gather, Ranking
 from opslib._lowering.ir.tensors import Written, temporary
 from opslib.cl._plan import ClPlan, kernel_for
 
+# The sorted runs that one pass of the merge sort joins.
 _WAYS = 16
 
 
@@ -21,14 +22,13 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
         dst = task.dst if is_last else temporary(TensorInfo((rows, width), UINT64))
         plan.step(
             "ranking",
-            "box_common ranking",
+            "sort_keys ranking",
             groups=plan.groups_for(rows * width),
             tensors={"src": src, "dst": Written(dst)},
             formulas={"load": task.load if run == 1 else None},
             sizes={"ITEMS": rows * width, "WIDTH": width, "RUN": run, "WANTED": wanted},
             WAYS=_WAYS,
             IS_LAST=int(is_last),
-            SIZE_WIDTH=0,
         )
         src, run = dst, run * _WAYS
 

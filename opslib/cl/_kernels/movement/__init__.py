@@ -22,6 +22,11 @@ def _as_words(tensor: Tensor) -> Tensor:
     return tensor.viewed((tensor.info.size, tensor.dtype.itemsize // word.itemsize), word)
 
 
+def as_bits(tensor: Tensor) -> Tensor:
+    """Copies of all the dtypes of one width share a program, and need no float64."""
+    return tensor.viewed(tensor.shape, np.dtype(f"u{tensor.dtype.itemsize}"))
+
+
 @kernel_for(Copy)
 def plan_copy(plan: ClPlan, task: Copy) -> None:
     src, dst = _as_words(task.src.viewed(task.src.shape, task.dst.dtype)), _as_words(task.dst)
@@ -98,8 +103,3 @@ def plan_border(plan: ClPlan, task: Border) -> None:
         },
         LANES=lanes,
     )
-
-
-def as_bits(tensor: Tensor) -> Tensor:
-    """Copies of all the dtypes of one width share a program, and need no float64."""
-    return tensor.viewed(tensor.shape, np.dtype(f"u{tensor.dtype.itemsize}"))

@@ -3,43 +3,40 @@
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
 from opslib._lowering.ir.formulas.tracing import setting, trace
-from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Response, Standardization
-from opslib._lowering.ir.tasks.normalization import Softmax as Normalization
+from opslib._lowering.ir.tasks.normalization import (
+    UNIT,
+    GroupStatistics,
+    Response,
+    Softmax,
+    Standardization,
+)
 from opslib._lowering.ir.tensors import Written, temporary
 from opslib.cl._plan import ClPlan, kernel_for
-from ..common.teams import MOST_HELD, groups_of_teams, line_sizes, team_size
+from ..common.teams import groups_of_teams, line_sizes, team_size
+
+# The most elements that a work-item keeps in its registers between passes.
+_MAX_HELD = 64
 
 
-@kernel_for(Normalization)
-def plan_softmax(plan: ClPlan, task: Normalization) -> None:
+@kernel_for(Softmax)
+def plan_softmax(plan: ClPlan, task: Softmax) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
     team = team_size(plan, length, 8 if large else 4, inner)
     plan.step(
         "softmax by teams",
         "teams softmax",
-        groups=ceil_div(outer * inner, plan.device.group // team),
+        groups=groups_of_teams(plan, outer * inner, team),
         tensors={"src": task.src, "dst": Written(task.dst)},
         formulas={
             "load": trace(lambda x: x.to(FLOAT32), task.src.dtype),
             "scaled": trace(lambda x: x * setting(task.beta, FLOAT32), FLOAT32),
             "finish": task.finish,
         },
-        sizes={
-            "LINES": outer * inner,
-            "LENGTH": length,
-            "INNER": inner,
-            "TEAM": team,
-            "MEMBERS_ADJOIN": int(inner == 1),
-            "IS_LOG": int(task.log),
-        },
+        sizes=line_sizes(task.src, team, length) | {"IS_LOG": int(task.log)},
         BATCH=32 if large else 1,
-        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
+        HELD=ceil_div(length, team) if large and length <= _MAX_HELD * team else 4,
     )
-
-
-# A member's share of a part whose moments are stored.
-_MOMENTS_AN_ITEM = 32
 
 
 @kernel_for(Standardization)
@@ -59,15 +56,19 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         formulas={"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish},
         sizes=line_sizes(task.src, team, length)
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
-        HELD=ceil_div(length, team) if large and length <= MOST_HELD * team else 4,
+        HELD=ceil_div(length, team) if large and length <= _MAX_HELD * team else 4,
     )
+
+
+# Lines are cut into parts, whose moments are merged later. A work-item sums this much of a part.
+_TERMS_PER_ITEM = 32
 
 
 @kernel_for(GroupStatistics)
 def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
     outer, length, inner = task.src.shape
-    team = team_size(plan, length, _MOMENTS_AN_ITEM, inner)
-    share = team * _MOMENTS_AN_ITEM
+    team = team_size(plan, length, _TERMS_PER_ITEM, inner)
+    share = team * _TERMS_PER_ITEM
     lines, parts = outer * inner, ceil_div(length, share)
     partials = temporary(TensorInfo((lines, parts, 4), FLOAT64))
     load, center, factor = task.statistics
@@ -79,7 +80,7 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
         formulas={"load": load},
         sizes=line_sizes(task.src, team, share),
         CENTER=int(center),
-        HELD=_MOMENTS_AN_ITEM if plan.specialises(task.src.info.size) else 1,
+        HELD=_TERMS_PER_ITEM if plan.specialises(task.src.info.size) else 1,
     )
     team = team_size(plan, task.width * parts, 4, 1)
     written = {name: Written(tensor) for name, tensor in task.dst._asdict().items()}

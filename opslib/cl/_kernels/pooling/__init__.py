@@ -8,7 +8,7 @@ from opslib._lowering.ir.tensors import Written
 from opslib._lowering.rules.pooling import HEADROOM, global_average, is_global_average, may_overflow
 from opslib.cl._formulas import c_literal
 from opslib.cl._plan import ClPlan, kernel_for
-from ..common.sliding import LANES_AN_ITEM, MAX_UNROLLED_TAPS, rows_a_run, sliding_layout
+from ..common.sliding import LANES_PER_ITEM, MAX_UNROLLED_TAPS, rows_per_item, sliding_layout
 
 
 @kernel_for(Pool)
@@ -21,15 +21,15 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
         counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
     total = task.load.dtype
     is_mostly_padding = any(axis.taps > max(axis.size, MAX_UNROLLED_TAPS) for axis in axes)
-    run = 1 if is_mostly_padding else rows_a_run(plan, task)
-    items, sizes = sliding_layout(task, LANES_AN_ITEM, run)
+    run = 1 if is_mostly_padding else rows_per_item(plan, task)
+    items, sizes = sliding_layout(task, LANES_PER_ITEM, run)
     headroom = trace(lambda: literal(HEADROOM, total)) if may_overflow(task) else None
     plan.step(
         f"sliding {task.fold}",
         "sliding",
         groups=plan.groups_for(items),
         sizes=sizes | {"COUNTED": counted},
-        LANES=LANES_AN_ITEM,
+        LANES=LANES_PER_ITEM,
         IS_MOSTLY_PADDING=int(is_mostly_padding),
         RUN=run,
         tensors={"src": task.src, "dst": Written(task.dst)},

@@ -1,5 +1,7 @@
 """The arguments of a step that `epilogue.cl` needs, and sums that are finished by a later step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -41,20 +43,24 @@ def epilogue_arguments(
     }
 
 
-def in_parts(task: Product, parts: int) -> Product:
-    """The task that leaves its sums unfinished, in one matrix for each part of the depth."""
+@contextmanager
+def split_k(plan: ClPlan, task: Product, parts: int) -> Iterator[Product]:
+    """Yields the task that a GEMM should run when its depth is cut into ``parts``.
+
+    With several parts, it stores a matrix of raw sums for each, and a last step adds them up.
+    """
+    if parts == 1:
+        yield task
+        return
     total, filters = task.epilogue.formula.inputs[0], task.dst.shape[-1]
-    sums = temporary(TensorInfo((parts, task.dst.info.size // filters, filters), total))
-    return replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)), pitch=None)
-
-
-def plan_sum_of_parts(plan: ClPlan, task: Product, unfinished: Product) -> None:
-    parts, pixels, filters = unfinished.dst.shape
+    pixels = task.dst.info.size // filters
+    sums = temporary(TensorInfo((parts, pixels, filters), total))
+    yield replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)), pitch=None)
     sizes: dict[str, Size] = {"PARTS": parts, "PIXELS": pixels}
     plan.step(
         f"sum of {parts} parts",
         "epilogue parts",
         groups=plan.groups_for(pixels * ceil_div(filters, 4)),
-        **epilogue_arguments(replace(task, bias=None), sizes, src=unfinished.dst),
+        **epilogue_arguments(replace(task, bias=None), sizes, src=sums),
         RUN_FILTERS=4,
     )

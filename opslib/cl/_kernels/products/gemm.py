@@ -35,14 +35,14 @@ class Gemm(NamedTuple):
         across = self.groups * ceil_div(self.filters, wide)
         return self.matrices * ceil_div(self.pixels, high) * across
 
-    def depth_a_part(self, parts: int, step: int) -> int:
+    def depth_per_part(self, parts: int, step: int) -> int:
         return round_up(ceil_div(max(self.depth, 1), parts), step)
 
     def splits(self, tiles: int, compute_units: int, step: int) -> Iterator[int]:
         """The numbers of parts worth cutting the depth into, which is done in whole steps."""
         yield 1
         for parts in range(2, min(_MAX_PARTS, 4 * compute_units // tiles) + 1):
-            each = self.depth_a_part(parts, step)
+            each = self.depth_per_part(parts, step)
             if each >= 4 * step and ceil_div(self.depth, each) == parts:
                 yield parts
 
@@ -60,7 +60,7 @@ class Gemm(NamedTuple):
             "GROUP_CHANNELS": channels // self.groups,
             "GROUPS": self.groups,
             "GROUP_FILTERS": self.filters,
-            "DEPTH_A_PART": self.depth_a_part(parts, step),
+            "PART_DEPTH": self.depth_per_part(parts, step),
             "RANK": len(self.batch),
             "SIZE": [axis.size for axis in self.batch],
             "SRC_STRIDE": [axis.src_stride * image for axis in self.batch],

@@ -11,7 +11,7 @@ from opslib._lowering.ir.tensors import temporary
 from opslib.cl._plan import ClPlan, kernel_for
 from . import winograd
 from .depthwise import has_narrow_groups, plan_narrow_groups
-from .epilogue import epilogue_arguments, in_parts, plan_sum_of_parts
+from .epilogue import epilogue_arguments, split_k
 from .gemm import Gemm, signature
 from .nvidia.tensor_cores import plan_tensor_cores, suits_tensor_cores
 
@@ -60,26 +60,20 @@ def plan_product(plan: ClPlan, task: Product) -> None:
     gemm = Gemm.of(task)
     tile, parts = plan.choose(signature("portable", task), task, _cuts(plan, task, gemm))
     high, wide = tile.shape(plan.device.group)
-    summing = in_parts(task, parts) if parts > 1 else task
     sizes = gemm.sizes(task, parts, _K_BLOCK)
-    plan.step(
-        f"implicit GEMM, {high}x{wide} tiles",
-        "epilogue windows product",
-        groups=gemm.tiles(high, wide) * parts,
-        **epilogue_arguments(summing, sizes, src=task.src, weights=task.weights),
-        ROWS=tile.rows,
-        COLUMNS=tile.columns,
-        ACROSS=min(tile.across, plan.device.group),
-        RUN_FILTERS=4,
-        # On a CPU device, unrolling costs much compile time and gains nothing.
-        K_BLOCK_UNROLLING=f'_Pragma("unroll {_K_BLOCK if plan.device.is_gpu else 1}")',
-    )
-    if parts > 1:
-        plan_sum_of_parts(plan, task, summing)
-
-
-def _k_block_bytes(high: int, wide: int) -> int:
-    return 4 * _K_BLOCK * (high + wide + 4)
+    with split_k(plan, task, parts) as summing:
+        plan.step(
+            f"implicit GEMM, {high}x{wide} tiles",
+            "epilogue windows product",
+            groups=gemm.tiles(high, wide) * parts,
+            **epilogue_arguments(summing, sizes, src=task.src, weights=task.weights),
+            ROWS=tile.rows,
+            COLUMNS=tile.columns,
+            ACROSS=min(tile.across, plan.device.group),
+            RUN_FILTERS=4,
+            # On a CPU device, unrolling costs much compile time and gains nothing.
+            K_BLOCK_UNROLLING=f'_Pragma("unroll {_K_BLOCK if plan.device.is_gpu else 1}")',
+        )
 
 
 def _depth_first(plan: ClPlan, task: Product) -> Product:
@@ -91,6 +85,10 @@ def _depth_first(plan: ClPlan, task: Product) -> Product:
     with plan.packing():
         plan.add(Copy(task.weights, packed, (filters * depth, 1, depth)))
     return replace(task, weights=packed, depth_is_last=False)
+
+
+def _k_block_bytes(high: int, wide: int) -> int:
+    return 4 * _K_BLOCK * (high + wide + 4)
 
 
 def _cuts(plan: ClPlan, task: Product, gemm: Gemm) -> list[tuple[Tile, int]]:
@@ -105,7 +103,7 @@ def _cuts(plan: ClPlan, task: Product, gemm: Gemm) -> list[tuple[Tile, int]]:
         # One work-group alone cannot hide its own latency.
         share = (rounds + 0.25) * high * wide / (100 * TILES[tile])
         summing = gemm.summing_cycles(parts, device.compute_units)
-        return share * (gemm.depth_a_part(parts, _K_BLOCK) + _K_BLOCK) + summing
+        return share * (gemm.depth_per_part(parts, _K_BLOCK) + _K_BLOCK) + summing
 
     cuts = [
         (tile, parts)

@@ -60,7 +60,7 @@ KERNEL {
     const Share mine = share_of(params, TILE_PIXELS, TILE_FILTERS);
     const index_t first_filter = mine.first_filter, first_pixel = mine.first_pixel;
     const index_t group = mine.group, matrix = mine.matrix, part = mine.part;
-    const index_t first_step = part * DEPTH_A_PART, end = min(first_step + DEPTH_A_PART, DEPTH);
+    const index_t first_step = part * PART_DEPTH, end = min(first_step + PART_DEPTH, DEPTH);
     FOR_AXES(matrix, RANK, SIZE, {
         src += at * SRC_STRIDE(d);
         weights += at * SET_STRIDE(d) * DEPTH * FILTERS;

@@ -18,7 +18,7 @@ from .epilogue import epilogue_arguments
 
 _LANES = 2
 # What a compute unit does in a cycle, and what one more launch costs it.
-_PRODUCTS_A_CYCLE, _BYTES_A_CYCLE, _LAUNCH_CYCLES = 80, 16, 8_000
+_PRODUCTS_PER_CYCLE, _BYTES_PER_CYCLE, _LAUNCH_CYCLES = 80, 16, 8_000
 _FULL_TILE = 64
 
 
@@ -35,7 +35,7 @@ def choose_side(plan: ClPlan, task: Product) -> int | None:
         transformed = 4 * positions * (count * (channels + filters) + channels * filters)
         if side and transformed > plan.device.allocation_bytes // 8:
             return math.inf
-        work = products / _PRODUCTS_A_CYCLE + bool(side) * 2 * transformed / _BYTES_A_CYCLE
+        work = products / _PRODUCTS_PER_CYCLE + bool(side) * 2 * transformed / _BYTES_PER_CYCLE
         return work / plan.device.compute_units + bool(side) * 3 * _LAUNCH_CYCLES
 
     return min(plan.device.winograd_sides, key=cycles)
@@ -47,14 +47,19 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
     with plan.packing():
         # A filter is an image of one patch.
         taps, whole = task.weights.viewed((filters, 3, 3, channels)), Axis(3, 1)
-        weights = _spread(plan, taps, whole, whole, side, winograd.taps_matrix(side))
+        weights = _transform(plan, taps, whole, whole, side, winograd.taps_matrix(side))
         gains, allowance = winograd.plan_guard(plan, task, side)
-    cells = _spread(plan, task.src, task.rows, task.columns, side, winograd.cells_matrix(side))
+    cells = _transform(plan, task.src, task.rows, task.columns, side, winograd.cells_matrix(side))
     sums = temporary(TensorInfo((positions, 1, count, filters), FLOAT32))
     plan.add(
         Product(
-            *(cells.viewed((positions, 1, count, channels)), weights, None, sums),
-            *(Epilogue(trace(lambda x: x, FLOAT32)), Axis(1, 1), Axis(count, count)),
+            src=cells.viewed((positions, 1, count, channels)),
+            weights=weights,
+            bias=None,
+            dst=sums,
+            epilogue=Epilogue(trace(lambda x: x, FLOAT32)),
+            rows=Axis(1, 1),
+            columns=Axis(count, count),
             batch=(BatchAxis(positions, 1, 1),),
         )
     )
@@ -80,7 +85,7 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
     )
 
 
-def _spread(
+def _transform(
     plan: ClPlan, src: Tensor, rows: Axis, columns: Axis, side: int, matrix: Array
 ) -> Tensor:
     """Transforms each patch of the images, into (positions, patches, channels)."""

@@ -11,13 +11,11 @@ from opslib._lowering.ir.tasks.reductions import Reduction, Scan
 from opslib._lowering.ir.tensors import Written, temporary
 from opslib.cl._formulas import c_literal
 from opslib.cl._plan import Argument, ClPlan, kernel_for
-from ..common.teams import (
-    GROUPS_TO_FILL_A_UNIT,
-    TERMS_AN_ITEM,
-    groups_of_teams,
-    line_sizes,
-    team_size,
-)
+from ..common.teams import groups_of_teams, line_sizes, team_size
+
+# The work-groups that it takes to keep one compute unit busy.
+_GROUPS_PER_UNIT = 16
+_TERMS_PER_ITEM = 16
 
 
 def _is_wide_sum_of_floats(task: Reduction) -> bool:
@@ -33,13 +31,13 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
     kept, folded = ([dim for dim in dims if bool(dim.strides[1]) == k] for k in (True, False))
     outputs, terms = count(kept), count(folded)
     side_by_side = dims[-1].size if dims and dims[-1].strides[1] else 1
-    team = team_size(plan, terms, TERMS_AN_ITEM, side_by_side)
-    blocks = ceil_div(outputs, plan.device.group // team)
+    team = team_size(plan, terms, _TERMS_PER_ITEM, side_by_side)
+    blocks = groups_of_teams(plan, outputs, team)
 
     # Few results of many terms would leave the device idle, so those are found in parts.
-    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // blocks
-    parts = max(1, min(wanted, terms // (4 * TERMS_AN_ITEM * team)))
-    terms_a_part = round_up(ceil_div(terms, parts), team)
+    wanted = _GROUPS_PER_UNIT * plan.device.compute_units // blocks
+    parts = max(1, min(wanted, terms // (4 * _TERMS_PER_ITEM * team)))
+    part_terms = round_up(ceil_div(terms, parts), team)
     total, dst, finish = task.load.dtype, task.dst, task.finish
     if parts > 1:
         dst, finish = temporary(TensorInfo((parts, outputs), total)), trace(lambda x: x, total)
@@ -59,7 +57,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
         sizes={
             "OUTPUTS": outputs,
             "TERMS": terms,
-            "TERMS_A_PART": terms_a_part,
+            "PART_TERMS": part_terms,
             "TEAM": team,
             "MEMBERS_ADJOIN": int(side_by_side == 1),
             "KEPT_RANK": len(kept),
@@ -77,7 +75,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
 
 
 _SCANNED_AT_ONCE = 4
-_LEAST_ROUNDS_A_PART = 4
+_MIN_ROUNDS = 4
 
 
 @kernel_for(Scan)
@@ -86,9 +84,9 @@ def plan_scan(plan: ClPlan, task: Scan) -> None:
     lines, team = outer * inner, team_size(plan, length, _SCANNED_AT_ONCE, inner)
     # A few long lines would leave the device idle. Those are cut into parts, which are summed
     # first, so that each knows what it starts from.
-    wanted = GROUPS_TO_FILL_A_UNIT * plan.device.compute_units // groups_of_teams(plan, lines, team)
-    a_round = team * _SCANNED_AT_ONCE
-    share = max(round_up(ceil_div(length, max(wanted, 1)), a_round), _LEAST_ROUNDS_A_PART * a_round)
+    wanted = _GROUPS_PER_UNIT * plan.device.compute_units // groups_of_teams(plan, lines, team)
+    per_round = team * _SCANNED_AT_ONCE
+    share = max(round_up(ceil_div(length, max(wanted, 1)), per_round), _MIN_ROUNDS * per_round)
     share = min(share, length)
     parts = ceil_div(length, share)
 

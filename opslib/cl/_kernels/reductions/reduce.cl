@@ -40,8 +40,8 @@ KERNEL {
     load_t total = IDENTITY;
     if (output < OUTPUTS) {
         FOR_AXES(output, KEPT_RANK, KEPT_SIZE, src += at * KEPT_STRIDE(d));
-        const index_t end = min((part + 1) * TERMS_A_PART, TERMS);
-        index_t position = part * TERMS_A_PART + member;
+        const index_t end = min((part + 1) * PART_TERMS, TERMS);
+        index_t position = part * PART_TERMS + member;
 #if IS_COMPENSATED
         if (add_as_floats(params, src, position, end, &total)) position = end;
 #endif

@@ -7,9 +7,9 @@
 #define PIECE ((int)(PIECE_BYTES / sizeof(src_t)))
 #define CHUNK ((int)(CHUNK_BYTES / sizeof(src_t)))
 #define PIECES (CHUNK_BYTES / PIECE_BYTES)
-#define ROWS_A_ROUND (GROUP / PIECES)
-#define PIXEL_ROUNDS CEIL_DIV(TILE_PIXELS, ROWS_A_ROUND)
-#define FILTER_ROUNDS CEIL_DIV(TILE_FILTERS, ROWS_A_ROUND)
+#define ROUND_ROWS (GROUP / PIECES)
+#define PIXEL_ROUNDS CEIL_DIV(TILE_PIXELS, ROUND_ROWS)
+#define FILTER_ROUNDS CEIL_DIV(TILE_FILTERS, ROUND_ROWS)
 #define STAGE_BYTES ((TILE_PIXELS + TILE_FILTERS) * CHUNK_BYTES)
 #define DEPTH (TAPS_DOWN * TAPS_ACROSS * GROUP_CHANNELS)
 
@@ -43,10 +43,10 @@ KERNEL {
     const int me = get_local_id(0), piece = me % PIECES, first_row = me / PIECES;
     Window windows[PIXEL_ROUNDS];
     UNROLLED(r, PIXEL_ROUNDS)
-        windows[r] = window_of(params, min(first_pixel + r * ROWS_A_ROUND + first_row, PIXELS - 1));
+        windows[r] = window_of(params, min(first_pixel + r * ROUND_ROWS + first_row, PIXELS - 1));
     const bool is_aligned = ((size_t)src | (size_t)weights) % PIECE_BYTES == 0;
-    const index_t first_step = part * DEPTH_A_PART;
-    const index_t chunks = CEIL_DIV(min(DEPTH - first_step, DEPTH_A_PART), CHUNK);
+    const index_t first_step = part * PART_DEPTH;
+    const index_t chunks = CEIL_DIV(min(DEPTH - first_step, PART_DEPTH), CHUNK);
 
 // One of `shares` of the copies of a chunk.
 #define COPY_PIECES(COPY, chunk, buffer, share, shares) { \
@@ -56,20 +56,20 @@ KERNEL {
     const bool is_due = is_aligned & (chunk) < chunks; \
     const Tap tap = tap_of(params, k); \
     UNROLLED(r, PIXEL_ROUNDS) if (r % (shares) == (share)) { \
-        const int row = r * ROWS_A_ROUND + first_row; \
+        const int row = r * ROUND_ROWS + first_row; \
         const bool exists = PIXELS % TILE_PIXELS == 0 || first_pixel + row < PIXELS; \
         const bool inside = is_real & exists & is_inside(params, windows[r], tap); \
         __local uchar *to = stage + place_of(row, piece * PIECE_BYTES); \
-        if (TILE_PIXELS % ROWS_A_ROUND == 0 || row < TILE_PIXELS) { \
+        if (TILE_PIXELS % ROUND_ROWS == 0 || row < TILE_PIXELS) { \
             COPY(PAST_L1, to, src + (windows[r].start + tap.offset), inside, PADDING); \
         } \
     } \
     UNROLLED(r, FILTER_ROUNDS) if ((r + PIXEL_ROUNDS) % (shares) == (share)) { \
-        const int row = r * ROWS_A_ROUND + first_row; \
+        const int row = r * ROUND_ROWS + first_row; \
         const index_t filter = first_filter + filter_staged_in(row); \
         const bool exists = GROUP_FILTERS % TILE_FILTERS == 0 || filter < GROUP_FILTERS; \
         __local uchar *to = stage + place_of(TILE_PIXELS + row, piece * PIECE_BYTES); \
-        if (TILE_FILTERS % ROWS_A_ROUND == 0 || row < TILE_FILTERS) { \
+        if (TILE_FILTERS % ROUND_ROWS == 0 || row < TILE_FILTERS) { \
             COPY(WEIGHTS_ROUTE, to, weights + (filter * DEPTH + k), is_real & exists, 0); \
         } \
     } \

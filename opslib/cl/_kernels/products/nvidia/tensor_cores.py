@@ -15,7 +15,7 @@ from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.cl._plan import ClPlan
-from ..epilogue import epilogue_arguments, in_parts, plan_sum_of_parts
+from ..epilogue import epilogue_arguments, split_k
 from ..gemm import Gemm, signature
 
 _INSTRUCTIONS = {
@@ -25,7 +25,7 @@ _INSTRUCTIONS = {
     UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
 }
 # Weights that every work-group would otherwise fetch from the same few lines of the L2 cache.
-_HOT_BYTES = 64 * 1024
+_MAX_L1_WEIGHT_BYTES = 64 * 1024
 
 
 class Tile(NamedTuple):
@@ -94,40 +94,40 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
         zero_point_sums = _zero_point_sums(plan, task)
     tile, parts = plan.choose(signature("tensor cores", task), task, cuts)
 
-    chunks = gemm.depth_a_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
+    chunks = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
     stages = min(4, plan.device.local_bytes // tile.stage_bytes)
-    summing = in_parts(task, parts) if parts > 1 else task
-    plan.step(
-        f"tensor cores, {tile.pixels}x{tile.filters} tiles",
-        "epilogue windows ptx tensor_cores",
-        groups=gemm.tiles(*tile[:2]) * parts,
-        **epilogue_arguments(
-            summing,
-            gemm.sizes(task, parts, tile.chunk_bytes // itemsize),
-            src=task.src,
-            weights=task.weights,
-            zero_point_sums=zero_point_sums,
-        ),
-        local_bytes=min(stages, chunks) * tile.stage_bytes,
-        PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
-        total_t="widen_src_t",
-        MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
-        INTERLEAVES=int(tile in _LARGEST),
-        IS_TF32=int(task.src.dtype == FLOAT32),
-        TILE_PIXELS=tile.pixels,
-        TILE_FILTERS=tile.filters,
-        WARP_PIXELS=tile.warp_pixels,
-        WARP_FILTERS=tile.warp_filters,
-        RUN_FILTERS=tile.warp_filters // 4,
-        CHUNK_BYTES=tile.chunk_bytes,
-        PIECE_BYTES=math.gcd(16, task.src.shape[-1] // task.groups * itemsize),
-        WEIGHTS_ROUTE="THROUGH_L1" if task.weights.info.nbytes <= _HOT_BYTES else "PAST_L1",
-        STAGES=stages,
-        LATER_STAGES=stages - 2,
-        BUFFERS=min(stages, chunks),
-    )
-    if parts > 1:
-        plan_sum_of_parts(plan, task, summing)
+    with split_k(plan, task, parts) as summing:
+        plan.step(
+            f"tensor cores, {tile.pixels}x{tile.filters} tiles",
+            "epilogue windows ptx tensor_cores",
+            groups=gemm.tiles(*tile[:2]) * parts,
+            **epilogue_arguments(
+                summing,
+                gemm.sizes(task, parts, tile.chunk_bytes // itemsize),
+                src=task.src,
+                weights=task.weights,
+                zero_point_sums=zero_point_sums,
+            ),
+            local_bytes=min(stages, chunks) * tile.stage_bytes,
+            PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
+            total_t="widen_src_t",
+            MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
+            INTERLEAVES=int(tile in _LARGEST),
+            IS_TF32=int(task.src.dtype == FLOAT32),
+            TILE_PIXELS=tile.pixels,
+            TILE_FILTERS=tile.filters,
+            WARP_PIXELS=tile.warp_pixels,
+            WARP_FILTERS=tile.warp_filters,
+            RUN_FILTERS=tile.warp_filters // 4,
+            CHUNK_BYTES=tile.chunk_bytes,
+            PIECE_BYTES=math.gcd(16, task.src.shape[-1] // task.groups * itemsize),
+            WEIGHTS_ROUTE="THROUGH_L1"
+            if task.weights.info.nbytes <= _MAX_L1_WEIGHT_BYTES
+            else "PAST_L1",
+            STAGES=stages,
+            LATER_STAGES=stages - 2,
+            BUFFERS=min(stages, chunks),
+        )
 
 
 def _fitting_tiles(plan: ClPlan) -> list[Tile]:
@@ -138,7 +138,7 @@ def _fitting_tiles(plan: ClPlan) -> list[Tile]:
 def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
     """Until the busiest compute unit is done. The constants are a fit to timings on an H200."""
     tile, parts = cut
-    depth_bytes = gemm.depth_a_part(parts, tile.chunk_bytes // itemsize) * itemsize
+    depth_bytes = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize
     chunks, sums = depth_bytes // tile.chunk_bytes, tile.pixels * tile.filters
     rounds = ceil_div(gemm.tiles(*tile[:2]) * parts, compute_units)
     multiplying, fetching = sums / 2300, (tile.pixels + tile.filters) / 53
@@ -153,12 +153,8 @@ def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
 
 def _in_whole_words(plan: ClPlan, task: Product) -> Product:
     """With signed weights along the depth, and channels that fill whole 32-bit words."""
-    src, weights, (sets, *_), filters = (
-        task.src,
-        task.weights,
-        task.weights.shape,
-        task.dst.shape[-1],
-    )
+    src, weights = task.src, task.weights
+    sets, filters = weights.shape[0], task.dst.shape[-1]
     channels, taps = src.shape[-1] // task.groups, task.rows.taps * task.columns.taps
     wanted = round_up(channels, 4 // src.dtype.itemsize)
 
@@ -171,10 +167,8 @@ def _in_whole_words(plan: ClPlan, task: Product) -> Product:
 
     with plan.packing():
         if not task.depth_is_last:
-            given, weights = (
-                weights,
-                temporary(TensorInfo((sets, filters, channels), weights.dtype)),
-            )
+            given = weights
+            weights = temporary(TensorInfo((sets, filters, channels), given.dtype))
             plan.add(Copy(given, weights, (filters * channels, 1, filters)))
         if weights.dtype == UINT8:
             given, weights = weights, temporary(TensorInfo(weights.shape, INT8))

@@ -1,4 +1,4 @@
-// What the ranking and detection kernels share.
+// How the detection kernels find an image's rows, its size, and the coordinates of a box.
 
 // The arguments that an image's row of image_sizes adds to a formula.
 #if SIZE_WIDTH == 3
@@ -9,19 +9,6 @@
 #else
 #define SIZE_OF(image)
 #endif
-
-// A key that is larger for a higher rank, and among equal ranks for a lower position. No key is 0.
-static inline ulong ranked_key(int rank, index_t position) {
-    return upsample((uint)rank ^ 0x80000000u, ~(uint)position);
-}
-
-// Adding zero makes -0 equal to 0.
-static inline ulong key_of(float score, index_t position) {
-    const int bits = as_int(score + 0.0f);
-    return ranked_key(bits < 0 ? bits ^ 0x7FFFFFFF : bits, position);
-}
-
-static inline index_t position_in(ulong key) { return ~(uint)key; }
 
 #define COORDINATE(row, label, n) \
     load_coordinate(params, boxes[(row) * ROW_STRIDE + (label) * CLASS_STRIDE + (n)])
