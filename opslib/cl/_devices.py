@@ -19,19 +19,19 @@ _INSTALL = (
     "If one is installed, OCL_ICD_VENDORS can name the folder of its .icd file"
 )
 _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
-# NVIDIA's driver reports half of this, but every device with tensor cores has it.
-# `Programs.grants` makes sure before any kernel relies on it.
+# Every NVIDIA GPU with tensor cores has this much local memory, though its driver reports half.
+# `Programs.grants` checks that with a trial launch before any kernel relies on it.
 _LOCAL_BYTES_WITH_TENSOR_CORES = 96 * 1024
 
 
 @dataclass(frozen=True)
 class Device:
-    """What kernels are planned for."""
+    """The properties of a device that decide how kernels are planned."""
 
     name: str
     is_gpu: bool
     compute_units: int
-    # The work-items of every work-group: a power of two.
+    # The size of every work-group, which is a power of two.
     group: int
     local_bytes: int
     allocation_bytes: int
@@ -40,7 +40,7 @@ class Device:
     has_tensor_cores: bool = False
     # On a GPU, sizes are compiled into the programs for tensors of this many elements or more.
     specialises_from: int = 2**16
-    # The sides of the Winograd patches that compete for a convolution. None is the plain GEMM.
+    # The Winograd patch sizes that a convolution chooses from. None stands for the plain GEMM.
     winograd_sides: tuple[int | None, ...] = (None, 2, 4)
 
     @property
@@ -113,7 +113,7 @@ def check_process() -> None:
 
 @contextmanager
 def driver(owner: str) -> Iterator[None]:
-    """Around calls into the driver."""
+    """Wraps calls into the driver: refuses after a fork, delays exit, and raises `DeviceError`."""
     check_process()
     try:
         with delaying_exit():

@@ -18,7 +18,7 @@ _PRIMITIVES = {
     "where": "{0} ? {1} : {2}",
     "multiply_add": "fma({0}, {1}, {2})",
     "divide": _DIVISION,
-    # Some drivers stop just short of 1.
+    # On some drivers, tanh of a large argument is slightly less than 1.
     "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
     "quotient": "{0} / {1}",
     "remainder": "fmod({0}, {1})",
@@ -51,10 +51,10 @@ _PRIMITIVES = {
     "look_up": "{0}[{1}]",
 }
 
-# Of float32. The functions are in division.cl, and start from the device's own results.
+# Correctly rounded float32 primitives, which division.cl builds on the device's own.
 _CORRECTLY_ROUNDED = {"divide": "exact_divide({0}, {1})", "sqrt": "exact_sqrt({0})"}
 
-# Of float64, on a device that lacks it. The functions are in float64.cl.
+# The float64 primitives for a device without that type. The functions are in float64.cl.
 _EMULATED = {
     "where": _PRIMITIVES["where"],
     "add": "wide_add({0}, {1})",

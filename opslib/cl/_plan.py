@@ -6,8 +6,8 @@
     sizes={"WIDTH": 3}            ``WIDTH``, an ``index_t``; for a list, ``WIDTH(n)``
     LANES=4                       ``LANES``, a constant
 
-Sizes are passed as data, so that many shapes share one program. For large work on a GPU they are
-compiled in instead, which turns divisions into multiplications.
+Sizes are passed as data, so that many shapes share one program: a build can take PoCL seconds. For
+large tensors on a GPU they are compiled in instead, which turns divisions into multiplications.
 """
 
 from collections.abc import Mapping, Sequence
@@ -66,7 +66,7 @@ def _texts() -> dict[str, str]:
 
 
 class Choice(NamedTuple):
-    """The ways to cut up a product, likeliest first, and where its steps begin."""
+    """A product's candidate cuts (tile and split of the depth), best first, and its first step."""
 
     signature: str
     task: Product
@@ -87,7 +87,7 @@ class ClPlan(Plan[Step]):
     choices: list[Choice] = field(default_factory=list)
 
     def choose(self, signature: str, task: Product, cuts: Sequence[T]) -> T:
-        """The cut that was measured to be best, or else the first."""
+        """The cut that ``opslib tune`` stored for this signature, or else the first."""
         self.choices.append(Choice(signature, task, cuts, len(self.steps)))
         if signature not in self.tuned:
             return cuts[0]
@@ -97,6 +97,7 @@ class ClPlan(Plan[Step]):
         return ceil_div(items, self.device.group)
 
     def specialises(self, elements: int) -> bool:
+        """Whether a tensor this large gets a program of its own, with its sizes compiled in."""
         return self.device.is_gpu and elements >= self.device.specialises_from
 
     def add(self, task: object) -> None:
@@ -115,7 +116,7 @@ class ClPlan(Plan[Step]):
         local_bytes: int = 0,
         **defines: object,
     ) -> None:
-        """``files`` names the ``.cl`` files to join, of which the last has the kernel."""
+        """Appends a launch. ``files`` names the ``.cl`` files to join; the last has the kernel."""
         written = {name: x.tensor for name, x in tensors.items() if isinstance(x, Written)}
         read = {name: x for name, x in tensors.items() if isinstance(x, Tensor)}
         arrays = {name: x for name, x in tensors.items() if isinstance(x, np.ndarray)}
@@ -186,7 +187,7 @@ def _sizes(
         if isinstance(size, Sequence):
             choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(size))
             macro, constant, member = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
-            # Lists of every length share a program. The longest has an axis for a complex number.
+            # Lists are padded to share a program. The extra axis is for a complex number's halves.
             value = np.array([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
         else:
             macro, constant, member, value = name, str(size), name.lower(), np.array(size, index)

@@ -1,4 +1,4 @@
-"""Whether PoCL can launch kernels here. Where it cannot, it ends the process and reports nothing.
+"""Checks that PoCL can launch kernels here, because a failed launch aborts the process.
 
 At a kernel's first launch, PoCL's CPU devices link it with the system's ``ld`` into a library in
 their cache folder, and load that. A quick rehearsal of those steps passes on most systems. If it
@@ -87,7 +87,7 @@ def _can_link(linker: str | None, folder: str) -> bool:
 
 
 def _error_of(*command: str) -> str | None:
-    """The end of what the command complained of, or None if it succeeded."""
+    """The last lines of the command's error output, or None if it succeeded."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS

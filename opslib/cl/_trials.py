@@ -1,4 +1,4 @@
-"""Timing the ways to cut up a product, for ``opslib tune``."""
+"""Times a product's candidate cuts (tile and split of the depth), for ``opslib tune``."""
 
 from collections.abc import Sequence
 
@@ -13,12 +13,12 @@ from ._runtime.programs import Programs
 from ._tuning import as_stored
 
 _ROUNDS = 8
-# Any byte will do that makes an ordinary number in every type.
+# Inputs are filled with this byte, which makes a normal, finite number in every dtype.
 _FILLING = np.uint8(0x31)
 
 
 def steps_of(backend: Backend, choice: Choice, cut: object) -> list[Step]:
-    """Those that depend on the cut."""
+    """The steps of the product that depend on the cut, planned with ``cut``."""
     tuned = {choice.signature: as_stored(cut)}
     plan = ClPlan(device=backend._device, allow_tf32=backend.allow_tf32, tuned=tuned)
     plan.add(choice.task)

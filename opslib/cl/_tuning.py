@@ -10,7 +10,7 @@ from opslib._core.files import cache_folder, write_whole
 
 VERSION = 1
 
-# By the signature of a product: the cut that was quickest, as JSON has it.
+# Maps a product's signature to its fastest cut (tile and split of the depth), in JSON form.
 Choices = Mapping[str, Any]
 
 
@@ -23,7 +23,7 @@ def as_stored(cut: object) -> Any:
 
 
 def read(device: str) -> dict[str, Any]:
-    """Nothing, if the file is missing, damaged or from a later release. Defaults are good too."""
+    """The stored choices. A missing, damaged or newer file gives none, so the defaults apply."""
     try:
         stored = json.loads(file_for(device).read_bytes())
         return dict(stored["choices"]) if stored["version"] == VERSION else {}

@@ -26,16 +26,16 @@ convention_name = choice(get_args(Convention))
 scale_pair = several(positive_finite, 2)
 
 _BOX_TYPES = "float32, float16, or uint16 with QuantizationInfo(0.125)"
-# A batch index is stored among the coordinates, where only so many integers are exact.
+# A batch index has the coordinates' dtype, which holds only this many integers exactly.
 _MAX_IMAGES = {FLOAT32: 2**24, FLOAT16: 2**11, UINT16: 2**16}
 
 
 class Geometry(NamedTuple):
-    """All that the conventions disagree about."""
+    """The details in which the box conventions differ."""
 
     # Whether x2 names a box's last pixel, so that its width is x2 - x1 + 1.
     counts_pixels: bool
-    # What is taken off a decoded x2 and y2.
+    # Subtracted from a decoded x2 and y2.
     corner_correction: int
     max_size_delta: float
     # Whether an IoU of exactly the threshold, or a side of exactly min_size, removes a box.
@@ -73,7 +73,7 @@ def _holds_boxes(info: TensorInfo | OutputInfo) -> bool:
 def require_boxes(
     op: Operator, slot: str, info: TensorInfo, widths: Sequence[int], axes: str
 ) -> None:
-    """``info`` is a matrix of pixel coordinates, of one of the ``widths``."""
+    """Requires a matrix of pixel coordinates, whose width is one of ``widths``."""
     if info.ndim != 2 or info.shape[1] not in widths:
         raise op._error(slot, expected=f"of shape {axes}", got=info)
     if not _holds_boxes(info):

@@ -49,7 +49,7 @@ def require_type(
     plain: Sequence[DType] = FLOATS,
     quantized: Sequence[DType] = QUANTIZED,
 ) -> None:
-    """``info`` has a ``plain`` dtype, or a ``quantized`` one and a single scale."""
+    """Requires a ``plain`` dtype, or a ``quantized`` one with a single scale."""
     if info.dtype in (quantized if info.quantization else plain) and not is_per_channel(info):
         return
     kinds = [names(plain)] if plain else []
@@ -59,7 +59,7 @@ def require_type(
 
 
 def require_movable(op: Operator, slot: str, info: TensorInfo) -> None:
-    """Any element of ``info`` keeps its meaning in another place."""
+    """Refuses per-channel quantization, under which a moved element would change its value."""
     if is_per_channel(info):
         raise op._error(slot, expected="plain, or quantized per tensor", got=info)
 
@@ -95,7 +95,7 @@ def result_like(
     shape: Sequence[int],
     natural: QuantizationInfo | None,
 ) -> TensorInfo:
-    """A result of ``src``'s kind. If quantized, it is so as requested, or else as ``natural``."""
+    """A result of ``src``'s dtype. If quantized, it follows ``dst``, or defaults to ``natural``."""
     if src.quantization is None:
         return TensorInfo(shape, src.dtype)
     dtype = src.dtype if dst.dtype is None else dst.dtype

@@ -24,7 +24,7 @@ WINOGRAD_CHANNELS = 16
 def require_filters(
     op: Operator, src: TensorInfo, weights: TensorInfo, layout: str, groups: int
 ) -> None:
-    """The shapes are those of images, and of filters for their channels."""
+    """Requires ``src`` to be images, and ``weights`` to be filters that match their channels."""
     order = "OHWI" if layout == "nhwc" else "OIHW"
     require_rank(op, "src", src, 4, layout.upper())
     require_rank(op, "weights", weights, 4, order)
@@ -52,7 +52,10 @@ def product_result(
     terms: int,
     channel_axis: int | None = 0,
 ) -> TensorInfo:
-    """The output of ``terms`` products a sum; ``channel_axis`` is the weights' output axis."""
+    """Checks the types and gives the output's info. Each output is a sum of ``terms`` products.
+
+    ``channel_axis`` is the axis of ``weights`` along which they may be quantized per channel.
+    """
     src_slot, weights_slot = op._slots.inputs[:2]
     require_type(op, src_slot, src, plain=FLOATS + BYTES, quantized=BYTES)
     if bias is not None:
@@ -106,7 +109,7 @@ def _check_bias(op: Operator, src: TensorInfo, weights: TensorInfo, bias: Tensor
 
 
 def largest_product(src: TensorInfo, weights: TensorInfo) -> int:
-    """Of two integers, each less its zero point."""
+    """The largest magnitude of an input times a weight, each less its zero point."""
     return _largest_magnitude(src) * _largest_magnitude(weights)
 
 

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 MAX_STEPS = 256
 
-# What is done, and the positions of the steps that it is done to. It is an activation, or a name
-# from the tables below. The first step is the element, and a number is its text.
+# An operation and the positions of its operands. The operation is an activation, a name from the
+# tables below, or the text of a constant. The first step is the element itself.
 Step = tuple[Any, tuple[int, ...]]
 
 _ACTIVATIONS = {
@@ -38,7 +38,7 @@ _LOGIC = {
 
 @dataclass(frozen=True, repr=False)
 class Traced:
-    """Two are equal if they take the same steps. It holds nothing of the Python function."""
+    """A recorded function. It keeps only the steps, and equals any other with the same steps."""
 
     steps: tuple[Step, ...]
     name: str = field(compare=False)
@@ -99,7 +99,7 @@ class _Recording:
 
 
 class Element(np.lib.mixins.NDArrayOperatorsMixin):
-    """What the user's function gets. Python's operators and NumPy's functions record a step."""
+    """The stand-in that a user's function is called with. Each operation on it records a step."""
 
     __slots__ = ("_is_condition", "_position", "_recording")
 
@@ -174,7 +174,7 @@ class Element(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _stored_in(out: Any, result: Element) -> Element:
-    """An element changes in place as an array would, under every name that it has."""
+    """Implements ``out=`` and ``+=``, which change an element in place as they would an array."""
     if out is None:
         return result
     if not isinstance(out, Element):
@@ -194,7 +194,7 @@ def _refuse(name: str) -> NoReturn:
 
 
 def traced(function: Callable[[Any], Any], activation: Callable[[Any], Any]) -> Traced:
-    """``activation`` gives the canonical form of what `Element.apply` is given."""
+    """Records ``function``. ``activation`` parses the arguments of `Element.apply`."""
     recording = _Recording(activation)
     try:
         with np.errstate(over="ignore"):

@@ -381,7 +381,7 @@ class GenerateProposals(Operator):
         return min(math.prod(scores.shape[1:]), self.pre_nms_limit or MAX_BOXES)
 
     def _expanded(self, infos: Infos) -> Graph:
-        """Boxes are float32 on the way, and only the best anchors are decoded."""
+        """This operator as a graph of others. It decodes only the best anchors, in float32."""
         images, height, width, per_cell = channels_last(infos["scores"].shape, self.layout)
         is_quantized = infos["scores"].quantization is not None
         graph = GraphBuilder()

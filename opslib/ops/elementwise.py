@@ -64,7 +64,7 @@ Function = Literal[
 ]
 
 INTEGERS = tuple(dtype for dtype in REALS if dtype.kind in "iu")
-# What plain integers take, besides the clamps.
+# The activations that plain integers support, besides the clamps.
 INTEGER_FUNCTIONS = ("abs", "square", "neg", "sign")
 
 # The parameters that each function takes, with their defaults.
@@ -98,7 +98,7 @@ def _function(value: Any) -> str | Traced:
 
 
 def _limit(value: Any) -> float:
-    """As `bound`, but an integer that is no float32 stays exact, for integer tensors."""
+    """As `bound`, but an integer that float32 cannot hold stays exact, for integer tensors."""
     exact, rounded = number(value), bound(value)
     return exact if isinstance(exact, int) and exact != rounded else rounded
 
@@ -198,7 +198,7 @@ Kind = Literal[
     "shift_right",
 ]
 
-# The kinds that take no real numbers, and those that take bool.
+# The kinds that are only for integers, and those that also accept bool.
 INTEGER_KINDS = ("trunc_div", "and", "or", "xor", "shift_left", "shift_right")
 BOOL_KINDS = ("and", "or", "xor", "min", "max")
 
@@ -230,7 +230,7 @@ class Binary(Operator):
 
 
 def paired_shape(op: Operator, lhs: TensorInfo, rhs: TensorInfo) -> tuple[int, ...]:
-    """What both broadcast to. Either both are quantized, or they have the same dtype."""
+    """The shape that both broadcast to. Both must be quantized, or have the same dtype."""
     if lhs.quantization:
         require_type(op, "rhs", rhs, plain=())
     else:

@@ -97,7 +97,7 @@ class Graph(Operator):
 
     @cached_property
     def _extent(self) -> tuple[int, int]:
-        """The operators in this graph and those inside it, and how deep they nest."""
+        """The number of operators in this graph and its nested graphs, and the depth of nesting."""
         inner = [node.op._extent if isinstance(node.op, Graph) else (1, 0) for node in self.nodes]
         return sum(size for size, _ in inner), 1 + max(depth for _, depth in inner)
 
@@ -141,7 +141,7 @@ class Graph(Operator):
         return Slots(tuple(self._inputs_and_written[0]), tuple(slot for slot, _ in self.outputs))
 
     def _resolved(self, given: Mapping[str, Request]) -> Iterator[tuple[Node, Resolved]]:
-        """Each node with its infos. What is asked of an output slot is asked of its writer."""
+        """Each node with its infos. An output slot's request goes to the node that writes it."""
         known = {slot: given[slot] for slot in self._slots.inputs}
         asked = {name: given[slot] for slot, name in self.outputs if given[slot] != OutputInfo()}
         for node in reversed(self.nodes):

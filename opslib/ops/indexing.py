@@ -67,7 +67,7 @@ class Gather(Indexing):
     batch_dims: int = parameter(integer, 0)
 
     def _axes(self, src: TensorInfo, indices: TensorInfo) -> tuple[int, int]:
-        """``batch_dims``, which counts back from the rank of ``indices``, and ``axis``."""
+        """``batch_dims`` and ``axis``, made non-negative by the ranks of indices and of src."""
         return self.batch_dims + indices.ndim * (self.batch_dims < 0), self.axis % src.ndim
 
     def _infer(self, src: TensorInfo, indices: TensorInfo, dst: OutputInfo) -> Infos:

@@ -80,8 +80,9 @@ class Pool2d(Operator):
 
 
 def _has_empty_window(axis: Axis) -> bool:
-    # Taps can straddle the input only if it is narrower than the dilation, and then a window
-    # that does so shows up among the first few that start in the padding.
+    # A window's taps can skip over the input only if it is narrower than the dilation. If any
+    # window does that, one of the first few that start in the padding does, so only those are
+    # tried.
     straddling = min(ceil_div(axis.before, axis.stride), axis.size + 1, axis.outputs)
     suspects = range(straddling) if axis.size < axis.dilation else ()
     return not all(axis.real_taps(output) for output in (0, *suspects, axis.outputs - 1))

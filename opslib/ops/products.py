@@ -65,7 +65,7 @@ class Conv2d(Operator):
         return {"dst": product_result(self, src, weights, bias, dst, shape, terms)}
 
 
-# Kernels keep a table of the output's rows, and one of its columns.
+# The limit on a transposed convolution's output, since kernels tabulate its rows and columns.
 MAX_SIDE = 2**22
 
 _extra_cells = several(non_negative, 2)

@@ -63,7 +63,7 @@ def _region(value: Any) -> tuple[tuple[float, ...], ...]:
 
 
 class Samples(NamedTuple):
-    """One axis: the outputs that sample the input, and where, from 0 to its last cell."""
+    """Along one axis: the outputs that fall inside the input, and their positions in it."""
 
     outputs: range
     positions: Array
@@ -108,7 +108,7 @@ class Resize(Operator):
         return {"dst": result_like(self, src, dst, shape, src.quantization)}
 
     def _samples(self, src: TensorInfo) -> list[Samples]:
-        """Those of the vertical and of the horizontal axis."""
+        """The samples of the vertical axis and of the horizontal axis."""
         samples = []
         for axis, cells in enumerate(channels_last(src.shape, self.layout)[1:3]):
             with np.errstate(all="ignore"):
@@ -125,7 +125,7 @@ class Resize(Operator):
         return samples
 
     def _positions(self, axis: int, cells: int) -> Array:
-        """The order of these float32 operations matters: it is that of the two runtimes."""
+        """The input position of each output, rounded step by step as ONNX Runtime or TFLite do."""
         n, m = np.float32(cells), np.float32(size_pair(self.size)[axis])
         scale = m / n if self.scale is None else np.float32(np.array(self.scale)[axis])
         x: Array = np.arange(m, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""Between stored elements and the numbers that they mean."""
+"""The values that references work on, and the registry that they join."""
 
 from typing import NamedTuple
 

@@ -20,7 +20,7 @@ def compute_anchors(op: ops.ComputeAnchors, src: Value, dst: TensorInfo) -> Arra
 
 
 def images_of(rois: Value, images: int) -> Array:
-    """Each row's image, or -1."""
+    """The image index of each roi, or -1 if it is out of range."""
     index = rois.stored[:, 0].astype(np.float64)
     return np.where((index >= 0) & (index < images), index, -1).astype(np.int64)
 
@@ -48,7 +48,7 @@ def box_transform(
         cap = math.inf if is_nnapi else math.log(1000 / 16)
     sides = corners[..., 2:] - corners[..., :2] + (not is_nnapi)
     centers = corners[..., :2] + sides / 2 + changes[..., :2] * sides
-    # The factor overflows where float32 does.
+    # The exponential is rounded to float32, so that it overflows where a kernel's does.
     sides = sides * np.exp(np.minimum(changes[..., 2:], cap)).astype(FLOAT32)
     ends = centers - sides / 2, centers + sides / 2 - (op.convention == "caffe2")
     result = np.concatenate(ends, axis=-1)
@@ -63,7 +63,7 @@ def box_transform(
 
 
 def ious_of(box: Array, others: Array, extra: int) -> Array:
-    """In float32, which decides where areas overflow and which ratios equal a threshold."""
+    """The IoU of ``box`` with each other box, in float32 so that overflows and ties match."""
     low, high = np.maximum(box[:2], others[:, :2]), np.minimum(box[2:], others[:, 2:])
     shared = np.maximum(high - low + extra, 0).prod(axis=1)
     areas = (others[:, 2:] - others[:, :2] + extra).prod(axis=1)
@@ -228,7 +228,7 @@ def roi_align(op: ops.RoiAlign, src: Value, rois: Value, dst: TensorInfo) -> Arr
 
 
 def _bins(ends: Array, count: int) -> list[slice]:
-    """In float32, which decides on which side of a cell's border an edge falls."""
+    """The cells of each bin along one axis. Edges are found in float32, as kernels find them."""
     low, high = map(int, round_away(ends))
     size = np.float32(max(high - low + 1, 1)) / np.float32(count)
     edges = np.arange(count + 1).astype(FLOAT32) * size
@@ -255,7 +255,7 @@ def roi_pool(op: ops.RoiPool, src: Value, rois: Value, dst: TensorInfo) -> Array
 def decoded(op: ops.DetectionPostprocess, deltas: Value, anchors: Value) -> Array:
     changes, sides = deltas.real[..., :4] / op.weights, anchors.real[:, 2:]
     centers = anchors.real[:, :2] + changes[..., :2] * sides
-    # The factor overflows where float32 does.
+    # The exponential is rounded to float32, so that it overflows where a kernel's does.
     halves = np.exp(changes[..., 2:]).astype(FLOAT32) * sides / 2
     return np.concatenate([centers - halves, centers + halves], axis=-1).astype(FLOAT32)
 

@@ -86,7 +86,7 @@ def narrow(codes: Array, info: TensorInfo, clamping: Fused) -> Array:
 
 
 def _activate_integers(x: Array, fused: Fused) -> Array:
-    """In Python's integers, which neither round nor overflow."""
+    """Activates integers as Python ints, which neither round nor overflow, and then saturates."""
     if fused_form(fused) is None:
         return x
     exact = x.ravel().astype(object)

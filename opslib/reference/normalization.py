@@ -68,7 +68,7 @@ def local_response_norm(op: ops.LocalResponseNorm, src: Value, dst: TensorInfo) 
 def softmax(op: ops.Softmax, src: Value, dst: TensorInfo) -> Array:
     x = src.centered * float(scales(src.info))
     exponents = op.beta * (x - x.max(axis=op.axis, keepdims=True, initial=-np.inf))
-    # The sum less the 1 of a peak, beside which even float64 would lose small terms.
+    # One peak's term of 1 is left out of the sum, or even float64 would round small terms away.
     peaks = (exponents == 0).sum(axis=op.axis, keepdims=True)
     rest = np.where(exponents == 0, 0, np.exp(exponents)).sum(axis=op.axis, keepdims=True)
     rest += peaks - 1

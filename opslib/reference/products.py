@@ -37,7 +37,7 @@ def conv_transpose(
     x, w = to_nhwc(src.centered, op.layout), to_nhwc(weights.centered, op.layout)
     filters, depth = len(w), w.shape[-1]
     by_group = x.reshape(*x.shape[:3], op.groups, depth)
-    # A last row and column take what falls outside.
+    # An extra row and column collect the products that fall outside the output.
     sums = np.zeros((len(x), rows.outputs + 1, columns.outputs + 1, filters), x.dtype)
     for corner in np.ndindex(rows.taps, columns.taps):
         matrices = w[:, corner[0], corner[1]].reshape(op.groups, filters // op.groups, depth)

@@ -26,7 +26,7 @@ def resize(op: ops.Resize, src: Value, dst: TensorInfo) -> Array:
 
 
 def resized(op: ops.Resize, src: TensorInfo, values: Array, dst: TensorInfo) -> Array:
-    """The result for ``values`` in place of the input, in their own dtype."""
+    """Resizes ``values``, which have the shape of ``src``, without converting their dtype."""
     rows, columns = op._samples(src)
     x = to_nhwc(values, op.layout)
     for axis, samples in (1, rows), (2, columns):

@@ -17,7 +17,7 @@ class Step(Protocol):
 
     @property
     def recipe(self) -> object:
-        """All but the buffers that decides what the step writes, as something with a repr."""
+        """Everything but the buffers that decides the step's output. Its repr is hashed."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]: ...
@@ -30,14 +30,14 @@ StepT = TypeVar("StepT", bound=Step)
 
 
 class Reuse(NamedTuple):
-    """A temporary may take over ``source``'s memory, if no step from ``after`` on reads that."""
+    """A temporary may take the memory of ``source``, if no step from ``after`` on reads it."""
 
     source: Buffer
     after: int
 
 
 class Layer(NamedTuple):
-    """What the steps of one task of a graph are for, and how much they have to do."""
+    """The steps of one task of a graph, with the name and the work that a profile reports."""
 
     name: str
     steps: range
@@ -66,7 +66,7 @@ class Plan(ABC, Generic[StepT]):
     in_place: tuple[tuple[str, str], ...] = ()
     # While a graph is being lowered, the name of the tensor that its current node writes.
     layer: str | None = None
-    # By the position of the step after which each is decided.
+    # The bounds checks, by the position of the step after which each is made.
     checks: dict[int, BoundsCheck] = field(default_factory=dict)
 
     @property

@@ -40,7 +40,7 @@ def collapse(shape: Sequence[int], *strides: Sequence[int]) -> list[Dim]:
 
 
 def in_rows(dims: Sequence[Dim], tensors: int) -> list[Dim]:
-    """With a last axis that is dense in the last tensor, even if it must be one element long."""
+    """Adds an axis of size one, if needed, so that the last tensor's last axis has stride 1."""
     return [*dims] if dims and dims[-1].strides[-1] == 1 else [*dims, Dim(1, (1,) * tensors)]
 
 
@@ -49,5 +49,6 @@ def count(dims: Sequence[Dim]) -> int:
 
 
 def as_lines(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    """The shape as (outer, length, inner), where ``length`` is the size of ``axis``."""
     axis %= len(shape)
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])

@@ -37,7 +37,7 @@ class Tensor:
         return Tensor(self.buffer, info, self.offset)
 
     def shifted(self, elements: int) -> "Tensor":
-        """For a task that is given strides, or that keeps to a part of the buffer."""
+        """A view that starts ``elements`` later. The task must keep its accesses in the buffer."""
         return Tensor(self.buffer, self.info, self.offset + elements * self.dtype.itemsize)
 
 

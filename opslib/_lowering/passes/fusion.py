@@ -31,7 +31,7 @@ def fuse_maps(tasks: TaskList) -> None:
 
 
 def _producers(tasks: TaskList, consumer: Entry) -> list[Entry]:
-    """Those that serve nothing else. Maps come first, as fusing a product ends the chain."""
+    """The tasks that feed only ``consumer``. Maps come first, since a product ends the fusing."""
     producers = {
         writer
         for tensor in consumer.reads
@@ -110,7 +110,7 @@ def _into_map(first: Map, second: Map) -> Map | None:
 def _into_product(first: Product, second: Map) -> Product | None:
     shape = first.dst.shape
     later = _reshaped(_others(second, first.dst), second, shape)
-    # A table is looked up in whole registers of bytes, which a tile does not have.
+    # A table look-up needs whole vectors of bytes, but a product's tile holds 32-bit sums.
     if later is None or any(step.primitive == "look_up" for step in second.formula.code):
         return None
     if any(x.shape not in ((), shape[-1:], shape) for x in later):
@@ -132,7 +132,10 @@ def _others(task: Map, between: Tensor) -> list[Operand]:
 def _composed(
     first: Formula, earlier: Sequence[Operand], between: Tensor, second: Map, later: list[Operand]
 ) -> tuple[Formula, tuple[Operand, ...]] | None:
-    """``second`` of ``first``, and its operands. Inputs of ``first`` before its operands stay."""
+    """The formula ``second(first(...))`` and its operands, or None if it would be too large.
+
+    Inputs of ``first`` that are not operands, such as a product's sum, stay its leading inputs.
+    """
 
     def key(operand: Operand) -> object:
         return operand if isinstance(operand, Tensor) else id(operand)

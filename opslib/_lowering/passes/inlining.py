@@ -21,7 +21,7 @@ PASSES = read_through_copies, fuse_maps, write_into_concatenations
 def plan_graph(
     plan: Plan[Any], graph: ops.Graph, infos: Resolved, tensors: Mapping[str, Tensor]
 ) -> tuple[tuple[str, str], ...]:
-    """Gives the (input, output) slots that may share their memory."""
+    """Adds a graph's tasks to ``plan``. Returns the (input, output) slots that may share memory."""
     inputs = {slot: tensors[slot].buffer for slot in graph._slots.inputs}
     tasks = TaskList(tensor.buffer for tensor in tensors.values())
     _write_outputs(tasks, _inline(tasks, graph, infos, inputs), tensors)
@@ -36,7 +36,7 @@ def plan_graph(
 
 @rule_for(ops.Graph)
 def lower_expansion(plan: Plan[Any], graph: ops.Graph, /, **tensors: Tensor) -> None:
-    """For an operator whose rule is to expand into a graph."""
+    """Lowers the graph that another operator's rule has expanded into."""
     infos = resolve(graph, {slot: tensor.info for slot, tensor in tensors.items()})
     plan_graph(plan, graph, infos, tensors)
 
@@ -64,7 +64,7 @@ def _inline(
 def _write_outputs(
     tasks: TaskList, results: Mapping[str, Buffer], tensors: Mapping[str, Tensor]
 ) -> None:
-    """A temporary moves into its output slot. An input, or another output, is copied last."""
+    """Moves each result into its output slot, or copies it if it is another slot's buffer."""
     homes: dict[Buffer, Buffer] = {}
     for slot, buffer in results.items():
         src, dst = Tensor(homes.get(buffer, buffer), tensors[slot].info), tensors[slot]
@@ -90,7 +90,7 @@ def _drop_unused_nodes(tasks: TaskList) -> None:
 def _in_place_pairs(
     tasks: TaskList, graph: ops.Graph, tensors: Mapping[str, Tensor]
 ) -> Iterator[tuple[str, str]]:
-    """The inputs that are done with by the time that an output of their size is written."""
+    """The (input, output) slots of equal size where the input's last read precedes the write."""
 
     def extent(slot: str) -> tuple[int, int]:
         return tensors[slot].info.size, tensors[slot].dtype.itemsize

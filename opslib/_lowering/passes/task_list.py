@@ -116,7 +116,7 @@ class TaskList(Plan[Any]):
                 update(users[tensor.buffer], entry)
 
     def is_private(self, tensor: Tensor) -> bool:
-        """Whether it is the whole of a temporary that nothing outside this list knows."""
+        """Whether ``tensor`` is the whole of a temporary, so that a pass may move or drop it."""
         return tensor.buffer not in self.slots and _is_whole(tensor)
 
     def hand_to(self, plan: Plan[Any]) -> None:

@@ -1,4 +1,4 @@
-"""Copies that need not run, because their source or their target can move instead."""
+"""Removes copies, by letting other tasks read from their source or write to their target."""
 
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ def read_through_copies(tasks: TaskList) -> None:
 
 
 def write_into_concatenations(tasks: TaskList) -> None:
-    """What makes a part of a concatenation writes it in its final place."""
+    """The task that computes a part of a concatenation writes it straight into its final place."""
     for entry in reversed(_plain_copies(tasks)):
         copy = entry.task
         source, writers = copy.src.buffer, tasks.writers[copy.src.buffer]

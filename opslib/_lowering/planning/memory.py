@@ -29,7 +29,7 @@ def place_temporaries(
 ) -> tuple[dict[Buffer, int], int]:
     """Offsets in one workspace for the temporaries of some steps, and that workspace's size.
 
-    Buffers whose lifetimes do not meet share bytes. Those in ``outside`` have a home already.
+    Buffers whose lifetimes do not overlap share bytes. Those in ``outside`` are left out.
     """
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
@@ -60,7 +60,7 @@ def place_temporaries(
 
 
 def _is_crowded(blocks: Sequence[_Block]) -> bool:
-    """Whether `_pack`, which meets every pair that is alive at every step, would take too long."""
+    """Whether `_pack` would be too slow: at each step it compares every pair of live blocks."""
     changes = np.zeros(max((block.last for block in blocks), default=0) + 2)
     for block in blocks:
         changes[block.first] += 1
@@ -69,7 +69,7 @@ def _is_crowded(blocks: Sequence[_Block]) -> bool:
 
 
 def _pack_in_order(blocks: Sequence[_Block]) -> int:
-    """Gives each block, as its life begins, the smallest place that others have left."""
+    """Places blocks in order of first use, each in the smallest freed gap that fits it."""
     ending = sorted(blocks, key=lambda block: -block.last)
     places: list[tuple[int, int]] = []
     size = 0

@@ -1,4 +1,4 @@
-"""The variants of a plan that prepared constants give: what runs when, and on which memory."""
+"""Schedules: the steps of a plan that run in `prepare` or after it, and their memory."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -25,12 +25,12 @@ class Schedule:
 
     @property
     def workspace_size(self) -> int:
-        """With room to move a caller's workspace up to a cache line."""
+        """Includes slack for aligning a caller's workspace to a cache line."""
         return self.nbytes and self.nbytes + CACHE_LINE - 1
 
 
 class Preparation(NamedTuple):
-    """Of the ``kept`` buffers, the schedule computes the temporaries. Slots are to be copied."""
+    """What `prepare` does: ``schedule`` computes the ``kept`` temporaries, and slots are copied."""
 
     kept: tuple[Buffer, ...]
     schedule: Schedule
@@ -46,7 +46,7 @@ class Kept(NamedTuple):
 
 
 class Schedules:
-    """Worked out when first needed. That compiles nothing, and keeps nothing of any pack."""
+    """A plan's schedules, each worked out on first use. They hold no code and no pack's data."""
 
     def __init__(self, plan: Plan[Any], owner: str, place: str) -> None:
         """Snapshots serve only kernels of the same ``place``, such as a target or a context."""

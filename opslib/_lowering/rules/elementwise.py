@@ -110,7 +110,7 @@ def lower_select(
         return stored_value(real, dst.info)
 
     if stored_alike(lhs.info, rhs.info, dst.info):
-        # Only bits move, so types of one width share code, and float64 needs no such device.
+        # Selecting only moves bits, so dtypes of one width share code, and no float64 is needed.
         bits = np.dtype(f"u{dst.dtype.itemsize}")
         lhs, rhs, dst = (tensor.viewed(tensor.shape, bits) for tensor in (lhs, rhs, dst))
         formula = trace(where, BOOL, bits, bits)
@@ -133,7 +133,7 @@ def lower_quantization(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tens
 
 
 def _per_channel(src: Tensor, dst: Tensor) -> Map:
-    """The scales and zero points of both sides are sources, which broadcast."""
+    """A conversion whose scales and zero points are broadcast operands, not single settings."""
 
     def convert(x: Expr, scale: Expr, zero_point: Expr, dst_scale: Expr, dst_zero: Expr) -> Expr:
         if src.info.quantization:

@@ -68,7 +68,7 @@ def lower_gather_nd(
 
 
 def _check_range(plan: Plan[Any], op: Indexing, indices: Tensor, sizes: tuple[int, ...]) -> None:
-    """``sizes`` are those of the indexed axes. Consecutive indices take them in turn."""
+    """Adds a bounds check. ``sizes`` are the indexed axes, which consecutive indices cycle over."""
     if op.out_of_range != "error":
         return
 
@@ -118,7 +118,7 @@ def gather(
     walk: Sequence[Dim],
     axes: Sequence[tuple[int, int]],
 ) -> None:
-    """Plans a `Gather` of any dtype. Its elements become words, a complex number two of them."""
+    """Plans a `Gather` of any dtype, as unsigned words. A complex number is two words."""
     word = np.dtype(f"u{src.dtype.alignment}")
     words = src.dtype.itemsize // word.itemsize
     zero = zero_points(src.info).astype(word)
@@ -165,7 +165,7 @@ def _rank(plan: Plan[Any], src: Tensor, dst: Tensor, largest: bool) -> None:
     if src.dtype.itemsize <= 4:
         rank_by(rank_of, src, dst)
         return
-    # A ranking is stable, so one by the high halves may follow one by the low halves.
+    # Ranks have 32 bits. A ranking is stable, so sort by the low halves and then by the high ones.
     order, best = (temporary(TensorInfo(x.shape, INT32)) for x in (src, dst))
     ordered, high = temporary(src.info), UINT32 if src.dtype == UINT64 else INT32
     rank_by(lambda x: rank_of(x.to(UINT32)), src, order)

@@ -21,7 +21,7 @@ from .elementwise import lower_quantization
 
 
 def is_view(op: ops.Operator, infos: Mapping[str, TensorInfo]) -> bool:
-    """Whether the operator's output is the very bytes of its input."""
+    """Whether the operator's output has exactly the bytes of its input."""
     copies = op == ops.Activation() and infos["src"] == infos["dst"]
     return copies or isinstance(op, ops.Reshape | ops.Flatten)
 
@@ -138,7 +138,7 @@ def lower_tile(plan: Plan[Any], op: ops.Tile, src: Tensor, dst: Tensor) -> None:
 def lower_blocks(
     plan: Plan[Any], op: ops.DepthToSpace | ops.SpaceToDepth, src: Tensor, dst: Tensor
 ) -> None:
-    # Both sides have the same six axes. Those of a block are y and x.
+    # Both sides are permutations of six axes: n, h, w, c, and y and x within a block.
     spreads = isinstance(op, ops.DepthToSpace)
     images, height, width, depth = channels_last((src if spreads else dst).shape, op.layout)
     extents = images, height, width, depth // op.size**2, op.size, op.size

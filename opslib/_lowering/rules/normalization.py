@@ -32,7 +32,7 @@ from .dispatch import rule_for
 @rule_for(ops.Softmax)
 def lower_softmax(plan: Plan[Any], op: ops.Softmax, src: Tensor, dst: Tensor) -> None:
     shape = as_lines(src.shape, op.axis)
-    # Only differences of codes matter, so a zero point drops out and a scale joins beta.
+    # Softmax depends only on differences, so the zero point cancels and the scale joins beta.
     beta = float(np.clip(op.beta * float(scales(src.info)), 2.0**-126, FLOAT32_MAX))
     finish = trace(lambda result: stored_value(result, dst.info), FLOAT32)
     plan.add(Softmax(src.viewed(shape), dst.viewed(shape), beta, op.log, finish))
@@ -89,7 +89,7 @@ def lower_layer_norm(
 
 @rule_for(ops.L2Normalize)
 def lower_l2_normalize(plan: Plan[Any], op: ops.L2Normalize, src: Tensor, dst: Tensor) -> None:
-    # The scale of quantized elements cancels, except against epsilon.
+    # The quantization scale cancels in the quotient, so only epsilon has to be rescaled.
     def load(x: Expr) -> Expr:
         return (centered(x, src.info) if src.info.quantization else x).to(FLOAT32)
 
@@ -160,7 +160,7 @@ def lower_batch_norm(
 def _rescaling(
     src: Tensor, coefficients: Sequence[Tensor], dst: Tensor, fused: Fused = None
 ) -> Map:
-    # Folding the mean into the shift would save an operation, and cancel where the mean is large.
+    # Folding the mean into the shift would save an operation, but lose precision if it is large.
     def rescale(x: Expr, unit: Expr, origin: Expr, gain: Expr, shift: Expr | None = None) -> Expr:
         x = x.to(FLOAT32).apply("multiply_add", unit, origin)
         result = x * gain if shift is None else x.apply("multiply_add", gain, shift)
@@ -194,7 +194,7 @@ def _safe_squares(op: ops.LocalResponseNorm) -> tuple[float, float]:
     """The sums of squares for which the base and its power are normal float32 numbers."""
     alpha, bias, none = abs(op.alpha) / op.size, abs(op.bias), (math.inf, -1.0)
     largest = 2 ** (120 / max(abs(op.beta), 1))
-    # Beside a base of this size, squares that underflow do not matter.
+    # If the base is at least this large, squares that underflow do not affect it.
     least = max(1 / largest, 2.0**-100 * max(alpha, 1))
     if bias > largest or least > largest or 0 < alpha < 2.0**-126:
         return none

@@ -16,15 +16,16 @@ from ..ir.tensors import Tensor
 from .dispatch import rule_for
 from .movement import as_nhwc, written_as_nhwc
 
-# Rows with fewer outputs would leave most of a vector idle.
+# NCHW planes with fewer outputs in a row would leave most of a vector idle, so they go as NHWC.
 _MIN_PLANAR_WIDTH = 6
+# Larger windows are summed in float64.
 _MOST_FLOAT32_TERMS = 64
 # Scaling both the cells and their count by this leaves an average as it is, and its sum finite.
 HEADROOM = 1 / _MOST_FLOAT32_TERMS
 
 
 def may_overflow(task: Pool) -> bool:
-    """Whether the task is an average whose sums must be found again if they are not finite."""
+    """Whether the task is a float32 average, whose sums are redone, scaled, if they overflow."""
     return task.fold == "sum" and task.src.dtype == task.load.dtype == FLOAT32
 
 
@@ -33,7 +34,7 @@ def _is_whole_plane(*axes: Axis) -> bool:
 
 
 def is_global_average(task: Pool) -> bool:
-    """Whether `global_average` can stand in for the task. No such task has an activation."""
+    """Whether `global_average` can replace the task. Such a task never has an activation."""
     return may_overflow(task) and _is_whole_plane(task.rows, task.columns) and task.pitch is None
 
 
@@ -53,7 +54,7 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
     is_global = _is_whole_plane(rows, columns)
     sums_in_float32 = cells <= _MOST_FLOAT32_TERMS
     can_overflow = op.kind == "avg" and src.dtype == FLOAT32
-    # A global average is checked for overflow by its results, in which an activation would hide it.
+    # Overflow in a global average is detected from its result, and an activation would hide it.
     if is_global and can_overflow and op.activation is not None:
         sums_in_float32 = False
     accumulator = accumulation(

@@ -65,7 +65,7 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
 
 
 def _mark_extremes(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
-    """True where an element is the best of its fold: int64 leaves a key no room for a position."""
+    """Marks the extreme elements, since an int64 value and its position do not fit in one key."""
     extreme = ops.Reduce("max" if op.kind == "argmax" else "min", axes=op.axes, keepdims=True)
     best = temporary(extreme._infer(src.info, OutputInfo())["dst"])
     marks = temporary(TensorInfo(src.shape, BOOL))
@@ -75,7 +75,7 @@ def _mark_extremes(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
 
 
 def _arg_formulas(kind: str, src: TensorInfo) -> tuple[Fold, Formula, Formula]:
-    """The largest of keys that hold a rank above, and the complement of a position below."""
+    """An argmax as the maximum of int64 keys: the rank above, and the inverted position below."""
 
     def rank(x: Expr) -> Expr:
         if kind == "argmax":
@@ -114,7 +114,7 @@ def _store(kind: str, total: Expr, terms: int, src: TensorInfo, dst: TensorInfo)
         power = {"prod": 0, "sum_squares": 2}.get(kind, 1)
         result = result * setting(float(scales(src)) ** power / float(scales(dst)), FLOAT64)
     if kind == "mean":
-        # A reciprocal would break ties the wrong way.
+        # Multiplying by a reciprocal would round some ties the wrong way.
         result = result / setting(terms, FLOAT64)
     if dst.quantization:
         return code_of(zero_if_nan(result), dst)

@@ -52,7 +52,7 @@ def _resample(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *positi
     def select(source: Tensor, target: Tensor) -> None:
         plan.add(Resampling(planes(source), planes(target), rows, columns, None))
 
-    # Requantizing is done on the smaller side.
+    # Requantize whichever is smaller, the input or the output.
     if stored_alike(src.info, dst.info):
         select(src, dst)
     elif src.info.size <= dst.info.size:
@@ -77,7 +77,7 @@ def _nearest(positions: Array, rounding: str) -> Taps:
 
 
 def _neighbours(positions: Array) -> Taps:
-    # A cell that is hit exactly is two halves of itself: a weight of zero would turn inf into NaN.
+    # An exact hit blends the cell with itself, because a weight of zero would turn inf into NaN.
     fractions, wholes = np.modf(positions)
     cells = np.stack([wholes, np.ceil(positions)], axis=1).astype(np.int32)
     return Taps(cells, np.where(fractions > 0, fractions, np.float32(0.5)))
@@ -87,7 +87,7 @@ def _mixing(src: TensorInfo, dst: TensorInfo) -> Mixing:
     def blend(first: Expr, second: Expr, weight: Expr) -> Expr:
         if src.quantization is None:
             return second.apply("multiply_add", weight, first * (1 - weight))
-        # Unfused, so that codes are the same with and without FMA.
+        # No multiply-add here, so that quantized results are the same with and without FMA.
         return first + (second - first) * weight
 
     def finish(mixed: Expr) -> Expr:

@@ -106,7 +106,7 @@ class ClKernel(Kernel):
     def _bound(
         self, schedule: Schedule, views: Mapping[str, TensorView], places: dict[Buffer, Place]
     ) -> Run:
-        """``places`` has the buffers that ``views`` do not have on the device."""
+        """Binds a schedule to the device's ``views``. ``places`` locates every other buffer."""
         on_device = {slot: view for slot, view in views.items() if view.context is not None}
         given = {slot: (view.memory, view.offset) for slot, view in on_device.items()}
         places |= {b: given[slot] for slot, b in self._slot_buffers.items() if slot in given}
@@ -240,7 +240,7 @@ class ClKernel(Kernel):
 
 
 def _eviction_hooks(packs: tuple[Any, ...], key: Hashable) -> list[object]:
-    """A remembered run holds the buffers of all its packs, so it must go when any of them does."""
+    """Weak references that evict a cached run, which holds buffers, once any of its packs dies."""
     if not all(isinstance(pack, TensorPack) for pack in packs):
         return []
     keeper = weakref.ref(packs[-1])

@@ -20,11 +20,11 @@ from .programs import Built
 
 # A buffer, or None for an empty tensor, and an offset in bytes.
 Place = tuple[Any, int]
-# A run's last event, and for each check the values that it needs and the transfer of those.
+# A run's last event, and for each bounds check its values and the event of their transfer.
 _Enqueued = tuple[Any, list[tuple[BoundsCheck, Any, Any]]]
 
-# Held for a whole run. A kernel object stores its arguments, and a queue's runs share its scratch.
-# A signal handler or a finalizer can start a run in the middle of another, on the same thread.
+# Held while a run is enqueued, since runs share kernel arguments and a queue's scratch. It is
+# reentrant because a signal handler or a finalizer can start a run in the middle of another.
 enqueuing = threading.RLock()
 _runs_in_progress: list["Run"] = []
 
@@ -34,7 +34,7 @@ _MAX_IMPLIED_EVENTS = 64
 
 
 class Launch(NamedTuple):
-    """A step that is ready to be enqueued. What it keeps on the device comes from infos alone."""
+    """A step that is ready to be enqueued. Its device buffers hold none of the caller's data."""
 
     program: Built
     work: tuple[int]
@@ -70,13 +70,13 @@ class Launch(NamedTuple):
 
 
 class Lane:
-    """What goes with a queue: the scratch of runs that bring no workspace, and its last events."""
+    """The state kept for each queue: scratch for runs without a workspace, and recent events."""
 
     def __init__(self, queue: pyopencl.CommandQueue) -> None:
         unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self.identity = queue.context.int_ptr, queue.device.int_ptr
         self.is_ordered = not queue.properties & unordered
-        # By id. Waiting costs host time, and an in-order queue need not wait for its own events.
+        # This in-order queue's own events, by id. Runs skip waiting for them, to save host time.
         self.implied: dict[int, pyopencl.Event] = {}
         self.scratch: pyopencl.Buffer | None = None
         self.scratch_bytes = 0
@@ -84,7 +84,7 @@ class Lane:
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Lane":
-        # A queue cannot be weakly referenced, so what should go with it is kept on it.
+        # A queue cannot be weakly referenced, so its state is stored as an attribute on it.
         kept = vars(queue)
         lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
         return lane
@@ -97,7 +97,7 @@ class Lane:
 
 
 class Run:
-    """A schedule with its arguments, all but the queue's scratch."""
+    """A schedule bound to its arguments, except for the scratch, which depends on the queue."""
 
     def __init__(
         self,
@@ -128,18 +128,18 @@ class Run:
                 )
 
     def _count_run(self) -> None:
-        """From its second run on, a graph has kernel objects of its own, whose arguments stay."""
+        """On its second run a graph gets its own kernel objects, so that a replay only enqueues."""
         self._runs += 1
         if self._runs == 2 and len(self._launches) > 1:
             self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
 
     def _use_scratch(self, scratch: pyopencl.Buffer | None) -> None:
-        """New serial numbers make every kernel take its arguments again."""
+        """Changes the scratch. New serial numbers make every kernel set its arguments again."""
         self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
         self._scratch = scratch
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
-        """Runs after ``waits`` and the events of its arrays, and then becomes their event."""
+        """Enqueues after ``waits`` and the arrays' events, and records its event on the arrays."""
         with enqueuing:
             if _runs_in_progress:
                 event, readings = self._run_reentrantly(queue, waits)
@@ -162,7 +162,7 @@ class Run:
     def _run_reentrantly(
         self, queue: pyopencl.CommandQueue, waits: list[pyopencl.Event]
     ) -> _Enqueued:
-        """Shares no kernel object and no scratch with the run that it has interrupted."""
+        """Runs inside another run on this thread, sharing no kernel object or scratch with it."""
         twin = copy.copy(self)
         twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
         event, readings = twin._enqueue(queue, Lane(queue), waits)
@@ -215,8 +215,8 @@ class Run:
             if len(implied) >= _MAX_IMPLIED_EVENTS:
                 implied.clear()
             implied[id(event)] = event
-        # This event follows all that the histories held. Array.add_event would block instead,
-        # once an array has a dozen.
+        # The new event follows all of the arrays' earlier ones, so it replaces them.
+        # Array.add_event would block instead, once an array has a dozen events.
         for history in histories:
             history[:] = (event,)
         for history, transfer in transfers:
@@ -225,7 +225,7 @@ class Run:
 
 
 def _guards_host_memory(event: pyopencl.Event) -> bool:
-    """Such an event waits for its transfer when it is dropped, so it must stay in its array."""
+    """Whether it is a pending host transfer. Dropping one blocks, so its array must keep it."""
     complete = pyopencl.command_execution_status.COMPLETE
     return isinstance(event, pyopencl.NannyEvent) and event.command_execution_status > complete
 

@@ -32,7 +32,7 @@ class Built:
     arguments: int = -1
 
     def copy(self) -> "Built":
-        """With arguments of its own."""
+        """A new kernel object for the same program, whose arguments are set independently."""
         with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return Built(_kernel_of(self.kernel.program), self.largest_group)
@@ -82,14 +82,14 @@ class Programs:
         return is_modest or self.grants(device.local_bytes)
 
     def can_launch(self, step: Step, built: Built, device: Device) -> bool:
-        """A kernel that needs many registers may allow smaller groups than its device."""
+        """Whether the kernel fits the device. Using many registers can limit its group size."""
         used = pyopencl.kernel_work_group_info.LOCAL_MEM_SIZE
         local_bytes = step.local_bytes or built.kernel.get_work_group_info(used, self._device)
         return built.largest_group >= device.group and local_bytes <= device.local_bytes
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Programs":
-        # A queue cannot be weakly referenced, so what should go with it is kept on it.
+        # A queue cannot be weakly referenced, so its programs are stored as an attribute on it.
         programs = Programs(queue.context, queue.device)
         kept: Programs = vars(queue).setdefault("_opslib_programs", programs)
         return kept

@@ -1,4 +1,4 @@
-"""For each operator, a function that draws a valid case for a given dtype."""
+"""The strategies and tolerances, by family. Importing a family registers them."""
 
 from . import (  # noqa: F401
     detection,

@@ -1,4 +1,4 @@
-"""Parameters that several operators share."""
+"""Strategies for the parameters, infos and shapes that several families share."""
 
 from collections.abc import Sequence
 from typing import Any, get_args
@@ -16,7 +16,7 @@ from .._strategies import quantizations, rarely, shapes, tensor_infos
 layouts = st.sampled_from(get_args(Layout))
 
 
-# Steps, poles and waves turn the last bit of their argument into any number of quantized steps.
+# These jump, diverge or oscillate, so they can magnify a last-bit error without bound.
 _ILL_CONDITIONED = (
     "floor",
     "ceil",
@@ -63,7 +63,7 @@ def requantized(draw: st.DrawFn, src: TensorInfo, *, required: bool = False) -> 
 def spanning(
     draw: st.DrawFn, op: ops.Operator, inputs: dict[str, Array], **infos: Any
 ) -> OutputInfo:
-    """An 8-bit output that takes in most results, so that a case does not merely saturate."""
+    """An 8-bit output whose range covers most results, so that a case does not merely saturate."""
     dtype = draw(st.sampled_from(BYTES))
     coarse = OutputInfo("int32")
     sums = reference.run(op, inputs, **infos, dst=coarse)["dst"].astype(np.float64)

@@ -84,7 +84,7 @@ def _boxes(rng: np.random.Generator, *shape: int, reach: int = 40) -> Array:
 
 
 def _rois(draw: st.DrawFn, boxes: Array, images: int, dtype: DType) -> Value:
-    """The boxes behind a batch index, which now and then names no image."""
+    """The boxes with a batch index in front, which is now and then out of range."""
     strays = _one_of(draw, 0, 0, 1)
     index = _rng(draw).integers(-strays, max(images, 1) + strays, len(boxes))
     rois = _stored(np.column_stack([index, boxes]), dtype)
@@ -141,7 +141,7 @@ def box_transform(draw: st.DrawFn, dtype: DType) -> Case:
 
 @tolerance_for(ops.BoxTransform)
 def box_transform_tolerance(case: Case, slot: str) -> Interval | None:
-    """A corner is a difference of larger numbers, so its error goes by the box before clipping."""
+    """A corner is a difference of larger numbers, so its error scales with the unclipped box."""
     assert isinstance(case.op, ops.BoxTransform)
     boxes, deltas = (Value(case.inputs[s], case.infos[s]).real for s in ("boxes", "deltas"))
     plain = {"boxes": boxes.astype(np.float32), "deltas": deltas.astype(np.float32)}
@@ -191,7 +191,8 @@ def box_nms(draw: st.DrawFn, dtype: DType) -> Case:
     if draw(st.booleans()):
         values["image_sizes"] = _image_sizes(draw, images, _box_type(dtype))
     while decays and not _is_stable(op, values):
-        # Scores that do not decay are exact, and one selection leaves none that does.
+        # Lower the limit until rounding cannot change the result. With a limit of 1, nothing
+        # decays.
         op = replace(op, limit=min(op.limit or rows, rows) // 2 or 1)
         decays = op.limit != 1
     return _case(op, values, rois=OutputInfo(_one_of(draw, None, None, FLOAT32, UINT16)))
@@ -280,12 +281,12 @@ def roi_align(draw: st.DrawFn, dtype: DType) -> Case:
     boxes = _boxes(rng, _count(draw, st.integers(1, 9)), reach=24) - 5.875
     rois = _add_nonfinite(draw, _rois(draw, boxes, images, _box_type(dtype)))
     for roi, box in zip(rois.stored, rois.real[:, 1:], strict=True):
-        # A sample stops counting abruptly, one cell outside the image.
+        # A sample drops to zero one cell outside the image, so disable rois with one on that edge.
         for axis, extent in enumerate(plane):
             positions = sample_positions(op, box, axis).reshape(-1, 1)
             if np.isclose(positions, (-1, extent), rtol=0, atol=1e-3).any():
                 roi[0] = images
-    # Whether a cell has no weight or a tiny one hangs on rounding, so all cells are finite.
+    # Rounding decides whether a cell has a tiny weight or none, so cells must be finite.
     values = {"src": Value(draw(tensors(src, extremes=dtype not in FLOATS)), src), "rois": rois}
     return _case(op, values, dst=requantized(draw, src))
 
@@ -345,14 +346,14 @@ def detection_postprocess(draw: st.DrawFn, dtype: DType) -> Case:
         for nudge in (-1e-4, 1e-4)
     )
     if any(stricter[slot].tobytes() != laxer[slot].tobytes() for slot in stricter):
-        # Boxes that are their anchors are exact.
+        # An IoU is too near the threshold. With zero deltas, boxes equal their anchors exactly.
         values["deltas"] = _stored(np.zeros_like(deltas), dtype, steps)
     return _case(op, values)
 
 
 @tolerance_for(ops.DetectionPostprocess)
 def postprocess_tolerance(case: Case, slot: str) -> Interval | None:
-    """Only boxes are computed. A corner's error goes by its box, and by the anchor it came from."""
+    """Only boxes are computed. A corner's error scales with its box and with the anchors."""
     if slot != "boxes":
         return None
     reach = magnitude(case.expected[slot].astype(np.float64)).max(axis=-1, keepdims=True)

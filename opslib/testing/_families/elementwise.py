@@ -67,7 +67,7 @@ def _broadcast_to(draw: st.DrawFn, shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _operands(draw: st.DrawFn, like: TensorInfo) -> dict[str, TensorInfo]:
-    """Of one kind, and if quantized then each in its own way, more often than not."""
+    """Infos that broadcast to the shape of ``like``. If quantized, they usually differ in how."""
     lhs, rhs = (replace(like, shape=_broadcast_to(draw, like.shape)) for _ in range(2))
     if like.quantization and draw(st.integers(0, 3)):
         rhs = numeric(draw, draw(st.sampled_from([like.dtype, *QUANTIZED])), rhs.shape)
@@ -92,7 +92,7 @@ def binary(draw: st.DrawFn, dtype: DType) -> Case:
     infos = _operands(draw, like)
     inputs = _contents(draw, infos)
     if dtype != BOOL and like.quantization is None and draw(st.booleans()):
-        # Small whole numbers make the telling exponents, divisors and counts of a shift.
+        # Small whole numbers are the interesting exponents, divisors and shift counts.
         inputs["rhs"] = _whole_below(inputs["rhs"], 8 * dtype.itemsize + 2)
     return Case(op, inputs, **infos, dst=requantized(draw, like, required=True))
 
@@ -116,7 +116,7 @@ def compare(draw: st.DrawFn, dtype: DType) -> Case:
     infos = _operands(draw, _plain_or_quantized(draw, dtype))
     inputs = _contents(draw, infos)
     if draw(st.booleans()):
-        # So that many are equal.
+        # Few distinct values make many pairs equal.
         inputs = {slot: _whole_below(x, 3) for slot, x in inputs.items()}
     return Case(ops.Compare(draw(st.sampled_from(get_args(Relation)))), inputs, **infos)
 

@@ -1,4 +1,4 @@
-"""Cases of the gathers and of TopK."""
+"""The strategies of the gathers and TopK, whose results are exact."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ def _axis(draw: st.DrawFn, info: TensorInfo) -> int:
 
 
 def _indices(draw: st.DrawFn, shape: Sequence[int], extents: int | Sequence[int]) -> Array:
-    """Indices from both ends. Some are just out of range, and a few as far as can be."""
+    """Positive and negative indices. Some are just out of range, and a few are extreme."""
     dtype = draw(st.sampled_from([INT32, INT64]))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
     reach = np.maximum(np.add(extents, draw(st.sampled_from([0, 0, 1]))), 1)
@@ -73,6 +73,6 @@ def top_k(draw: st.DrawFn, dtype: DType) -> Case:
     k = min(draw(st.one_of(sizes, st.integers(0, length))), length)
     values = draw(tensors(src))
     if dtype.itemsize == 8:
-        # Both halves of an element should have a say, and often the low one the last.
+        # 64-bit values are ranked by halves, so make the high halves tie often and the low decide.
         values = values % 3 << 32 ^ values << 22
     return Case(ops.TopK(k, axis=axis, largest=draw(st.booleans())), {"src": values}, src=src)

@@ -43,6 +43,7 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
 
 
 def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
+    """The interval of results if the activation's argument is within ``error`` of ``exact``."""
     error = np.where(np.isfinite(exact), error, 0)
     op = fused_form(fused) or ops.Activation()
     # A function such as abs or gelu turns at a point that may lie between the ends.
@@ -54,7 +55,7 @@ def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> I
     nans = np.isnan(results)
     undecided = nans.any(axis=0) & ~nans.all(axis=0)
     if op.function in ("sin", "cos"):
-        # There may be a crest between the ends.
+        # A peak may lie between the ends, so the bounds come from the slope, which is at most 1.
         low, high = np.maximum(results[1] - error, -1), np.minimum(results[1] + error, 1)
     if op.function in ("reciprocal", "rsqrt") and not isinstance(case.op, ops.Activation):
         undecided = undecided | (np.abs(exact) <= error)

@@ -1,4 +1,4 @@
-"""Cases of operators that only move elements."""
+"""The strategies of the operators that only move elements, whose results are exact."""
 
 from functools import partial
 from typing import get_args

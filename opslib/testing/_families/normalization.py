@@ -44,7 +44,7 @@ _epsilons = st.sampled_from([1e-5, 1e-5, 0.5, 0.0])
 
 
 def _off_center(draw: st.DrawFn, shape: Sequence[int], dtype: DType) -> Array:
-    """Often with a mean that dwarfs the deviation."""
+    """Random data, often with a mean that is far larger than its deviation."""
     mean = draw(st.sampled_from([0, 0, 1.5, -30, 1e4]))
     return np.asarray(draw(tensors(TensorInfo(shape, dtype))) + dtype.type(mean))
 
@@ -97,7 +97,7 @@ def _weight_magnitudes(case: Case, slot: str, default: float) -> Array | float:
 
 @tolerance_for(ops.GroupNorm, ops.LayerNorm)
 def standardized_tolerance(case: Case, slot: str) -> Interval | None:
-    """The mean is off by a fraction of the deviation, which the scale turns into its own size."""
+    """The mean's error is a fraction of the deviation, so the output's grows with ``scale``."""
     assert isinstance(case.op, ops.LayerNorm | ops.GroupNorm)
     exact, bias = in_float32(case), _weight_magnitudes(case, "bias", 0)
     shift = _weight_magnitudes(case, "scale", 1) * getattr(case.op, "center", True)

@@ -202,7 +202,7 @@ def _may_use_winograd(case: Case) -> bool:
 
 
 def _largest_in_a_patch(values: Array, case: Case) -> Array:
-    """Outputs that are up to three cells apart can be computed together."""
+    """The maximum within three cells of each output, which covers any Winograd patch it is in."""
     assert isinstance(case.op, ops.Conv2d)
     nearby = ops.Pool2d("max", size=7, stride=1, padding=3, layout=case.op.layout)
     return reference.run(nearby, {"src": values.astype(np.float32)})["dst"]

@@ -32,7 +32,7 @@ _scales = st.sampled_from([2, 0.5, 0.6, 1.7, 3.3])
 def resize(draw: st.DrawFn, dtype: DType) -> Case:
     mixes = dtype in FLOATS + QUANTIZED and draw(st.sampled_from([True, True, False]))
     plane = draw(st.sampled_from([3, 2, 1, 4, 7, 12])), draw(sizes)
-    # The widest rows are cut into blocks.
+    # Kernels cut very wide rows into blocks, so some rows must be that wide.
     width = draw(st.one_of(sizes, st.sampled_from([2 * plane[1], 3 * plane[1], 700, 2100])))
     size = 0 if rarely(draw) and draw(st.booleans()) else draw(st.sampled_from([5, 2, 1, 3, 8]))
     channels = min(draw(st.one_of(st.sampled_from([1, 3, 2, 21]), sizes)), 9000 // width)
@@ -67,7 +67,7 @@ def resize_tolerance(case: Case, slot: str) -> Interval | None:
     if src.quantization is None:
         error = 4 * EPSILON * magnitude(resized(op, src, magnitude(real), dst))
         return within(case, slot, error + NEGLIGIBLE)
-    # Stored codes are mixed, so the error goes with their size and not with the real value's.
+    # Kernels blend the stored integers, so the error scales with those and not the real values.
     largest = np.abs(case.inputs["src"].astype(np.int64)).max(initial=0) + abs(zero_points(src))
     exact, error = resized(op, src, real, dst), 8 * EPSILON * largest * scales(src)
     return Interval(store(exact - error, dst), store(exact + error, dst))

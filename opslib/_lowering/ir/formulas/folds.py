@@ -31,7 +31,7 @@ Fold = Literal["sum", "prod", "max", "min"]
 class Accumulation(NamedTuple):
     fold: Fold
     load: Callable[[Expr], Expr]
-    # Set if loading only takes this off each code, which can be done once for a whole sum.
+    # Set if `load` only subtracts this zero point, which can then be done once for a whole sum.
     zero_point: int | None = None
 
 
@@ -66,7 +66,7 @@ def accumulation(
 def reduction_formulas(
     accumulator: Accumulation, src: TensorInfo, terms: int, finish: Callable[[Expr], Expr]
 ) -> tuple[Fold, Formula, Formula]:
-    """What a `Reduction` needs to fold ``terms`` elements at a time."""
+    """The fold, load and finish of a `Reduction` that has ``terms`` elements in each result."""
     load = trace(lambda x, position: accumulator.load(x), src.dtype, INT32)
     if accumulator.zero_point is None:
         return accumulator.fold, load, trace(finish, load.dtype)
@@ -101,7 +101,7 @@ def rank_of(x: Expr) -> Expr:
 
 
 def store_selected(value: Expr, src: TensorInfo, dst: TensorInfo, fused: Fused = None) -> Expr:
-    """Stores an element that was picked from ``src``, as it is if both sides agree."""
+    """Stores an element picked from ``src``, and requantizes it only if ``dst`` differs."""
     if src.quantization is None:
         return stored_value(value, dst, fused) if src.dtype in FLOATS else value.to(dst.dtype)
     if not stored_alike(src, dst) or clamp_range(fused) is None:

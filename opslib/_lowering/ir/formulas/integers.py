@@ -1,4 +1,4 @@
-"""Formulas of plain integers, of any width. Each has a result for every operand."""
+"""Formulas of plain integers, of any width. All are defined everywhere, even division by 0."""
 
 import math
 from collections.abc import Callable
@@ -47,7 +47,7 @@ def activate(x: Expr, fused: Fused) -> Expr:
 
 
 def _divided(a: Expr, b: Expr) -> tuple[Expr, Expr]:
-    """The quotient toward zero, and what remains. Both are 0 if ``b`` is."""
+    """The quotient, rounded toward zero, and the remainder. Both are 0 if ``b`` is 0."""
     # Dividing by 0 traps, as may dividing by -1. For these two, multiplying gives the quotient.
     traps = b.eq(0) | b.eq(-1) if _is_signed(b) else b.eq(0)
     divisor = where(traps, 1, b)
@@ -79,7 +79,7 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 
 def _unsigned(count: Expr) -> Expr:
-    """So that a negative count is one that is too large."""
+    """A shift count as unsigned, so that a negative one is treated as too large."""
     return count.bits_as(np.dtype(f"u{count.dtype.itemsize}"))
 
 

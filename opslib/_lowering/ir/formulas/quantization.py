@@ -80,7 +80,7 @@ def code_limits(dtype: DType) -> tuple[int, int]:
 
 
 def code_range(info: TensorInfo, clamping: Fused = None) -> tuple[int, int]:
-    """The codes that are left once an activation that only clamps is applied."""
+    """The lowest and highest stored integer that remain after a clamping activation."""
     bounds = clamp_range(clamping)
     assert bounds is not None
     low, high = quantize_away(np.array(bounds, np.float32), info)
@@ -119,14 +119,14 @@ def stored_value_away(real: Expr, info: TensorInfo) -> Expr:
 
 
 def saturate(x: Expr, dtype: DType) -> Expr:
-    """Converts to an integer type, toward zero. NaN gives 0, and excess the nearest bound."""
+    """Converts to an integer type, rounding toward zero and saturating. NaN gives 0."""
     codes = np.iinfo(dtype)
     if x.dtype == INT32 and dtype in BYTES:
         return x.apply("saturate_to_byte", dtype=dtype)
     if x.dtype.kind != "f":
         own = np.iinfo(x.dtype)
         return clamp(x, max(own.min, codes.min), min(own.max, codes.max)).to(dtype)
-    # The largest code may be no float, but the power of two above it is.
+    # The largest integer may not be exact as a float, but the power of two above it is.
     above = float(codes.max + 1)
     x = at_least(zero_if_nan(x), float(codes.min))
     return where(x < above, where(x < above, x, 0).to(dtype), codes.max)

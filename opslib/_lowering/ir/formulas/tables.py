@@ -94,7 +94,7 @@ def _look_up(stored: Expr, codes: Array, table: Array) -> Expr:
 
 
 def _intercepts(x: Array, table: Array, slope: int, bits: int) -> range:
-    """Those for which ``(slope * x + intercept) >> bits``, saturated, is exactly the table."""
+    """The intercepts for which ``(slope * x + intercept) >> bits``, saturated, equals the table."""
     y, (lowest, highest) = table.astype(np.int64), code_limits(table.dtype)
     rise, limit = slope * x.astype(np.int64), 2 ** (bits + 10) + 2 ** (bits + 9)
     # Each entry bounds the intercept, on one side only if it is saturated.
@@ -103,6 +103,7 @@ def _intercepts(x: Array, table: Array, slope: int, bits: int) -> range:
 
 
 def _linear_in_32_bits(codes: Array, table: Array, ratio: float) -> Callable[[Expr], Expr] | None:
+    """A multiply, add and shift that gives exactly the table's entries, if there is one."""
     slope = round(ratio * 2**_FRACTION_BITS)
     if not (intercepts := _intercepts(codes, table, slope, _FRACTION_BITS)):
         return None

@@ -1,4 +1,4 @@
-"""The tasks of selection and detection. Conventions and types are all inside their formulas.
+"""The tasks of detection. Box conventions and element types are all inside their formulas.
 
 Where a formula takes ``*size``, that is the image's row of ``image_sizes`` as it is stored: two or
 three values, or none without that tensor. An ``image`` formula turns a stored batch index into an
@@ -42,16 +42,16 @@ class Detections(NamedTuple):
 class Suppression:
     """Greedy selection among ``scores`` (rows, classes) and ``boxes`` (rows, 4 * classes).
 
-    Boxes of four columns serve all classes. Images take ``batch_splits`` rows each, in turn: never
-    fewer than none, or more than are left. In each image and each of ``classes``, the candidates
-    are the rows whose ``load_score`` passes ``is_eligible``, which -inf does not, and whose four
-    ``load_coordinate`` pass ``admits(*box, *size)``. The best one is selected, the lower row of
-    equals, up to ``class_limit`` times. After each selection:
+    Boxes of four columns serve all classes. Images take ``batch_splits`` rows each, in turn,
+    clamped between 0 and the rows that remain. In each image and each of ``classes``, the
+    candidates are the rows whose ``load_score`` passes ``is_eligible``, which -inf does not, and
+    whose four ``load_coordinate`` pass ``admits(*box, *size)``. The best one is selected, the lower
+    row on a tie, up to ``class_limit`` times. After each selection:
 
     - unless ``is_soft``, those for which ``rival(*selected, *box)`` is true are gone;
     - if ``is_soft``, each score becomes ``rival(*selected, *box, score)``, and -inf is gone.
 
-    An image then keeps its ``limit`` best, the earlier of equals. They are written in the order of
+    An image then keeps its ``limit`` best, the earlier on a tie. They are written in the order of
     image, class and selection, a roi as ``store_image(int32)`` and four ``store_coordinate``.
     Unless ``is_packed``, each image has ``limit`` rows of its own. The remaining rows are zeros,
     and their scores ``store_score(-inf)``.
@@ -78,7 +78,7 @@ class Suppression:
 
     @property
     def box_strides(self) -> tuple[int, int]:
-        """The coordinates from one row's box to the next one's, and from one class's."""
+        """The strides in ``boxes``, in elements, from row to row and from class to class."""
         width = self.boxes.shape[1]
         return width, 0 if width == 4 else 4
 

@@ -22,11 +22,11 @@ class Ranking:
 
 @dataclass(frozen=True)
 class Gather:
-    """Fills ``dst`` with rows of ``width`` unsigned words of ``src``.
+    """Fills ``dst`` with rows of ``width`` unsigned words of ``src``, which is not empty.
 
-    ``walk`` runs over those rows, with strides in ``src`` and in ``indices``. There lies an index
-    for each of ``axes``, which have strides in ``src`` too. A negative index counts from the end.
-    If one is out of range, every word of the row is ``fill``. ``src`` is not empty.
+    ``walk`` loops over those rows, with strides in ``src`` and in ``indices``. Each row reads one
+    index for each of ``axes``, which give sizes and strides in ``src``. A negative index counts
+    from the end. If an index is out of range, every word of the row is ``fill``.
     """
 
     src: Tensor

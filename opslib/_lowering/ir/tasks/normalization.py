@@ -56,8 +56,8 @@ class Statistics(NamedTuple):
 class Standardization:
     """``dst = finish(standardized element * scale + bias)``, by the statistics of each line.
 
-    The weights are float32, (period, runs), and need an inner size of one. Lines take their rows in
-    turn, and each weight of a row serves an equal run of the line.
+    The weights are float32, (period, runs), and need an inner size of one. Line ``n`` uses row
+    ``n % period``, and each weight of that row applies to ``length / runs`` consecutive elements.
     """
 
     src: Tensor

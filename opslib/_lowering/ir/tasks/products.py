@@ -55,9 +55,9 @@ class Product:
     src_zero_point: int = 0
     weights_zero_point: int = 0
     pitch: int | None = None
-    # A guess that they will not be prepared, so that packing them would be part of every run.
+    # Set if the weights are unlikely to be prepared, so that every run would have to pack them.
     weights_vary: bool = False
-    # Whether the bias is an operand of the epilogue instead, since the sums have no room for it.
+    # Set if the bias is an operand of the epilogue, because it could overflow the int32 sums.
     adds_bias_last: bool = False
 
     @property
@@ -67,7 +67,10 @@ class Product:
 
 
 class Origins(NamedTuple):
-    """For each output of an axis, its part, and its offset for each part of the other axis."""
+    """For each output along an axis: the part it comes from, and its offset within each source.
+
+    ``offsets`` has a column for each part of the other axis, since the two parts pick the source.
+    """
 
     parts: Array
     offsets: Array

@@ -11,9 +11,9 @@ from ..tensors import Tensor
 
 
 class ArgCompare(NamedTuple):
-    """Says which of two elements a fold would pick, so that only winners need be loaded."""
+    """The comparison of an argmax or argmin, which lets a kernel call ``load`` on winners only."""
 
-    # Of a later element and an earlier one.
+    # Whether a later element replaces an earlier one. It takes them in that order.
     beats: Formula
     # An element that beats no other.
     worst: float
@@ -36,19 +36,19 @@ class Reduction:
 
     @property
     def dst_strides(self) -> list[int]:
-        """For each axis of ``src``; zero on those that are folded."""
+        """The stride in ``dst`` for each axis of ``src``. It is zero on reduced axes."""
         kept = [1 if axis in self.axes else size for axis, size in enumerate(self.src.shape)]
         return [0 if axis in self.axes else step for axis, step in enumerate(dense_strides(kept))]
 
     def of_partial_results(self, partials: Tensor) -> "Reduction":
-        """What is left to do once each row of ``partials`` has folded a part of the terms."""
+        """The reduction that combines ``partials``, in which each row covers some of the terms."""
         as_is = trace(lambda partial, position: partial, partials.dtype, INT32)
         return replace(self, src=partials, axes=frozenset({0}), load=as_is, arg_compare=None)
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Running sums along each line, accumulated as ``total``."""
+    """Running sums along the middle axis of (outer, length, inner), in the dtype ``total``."""
 
     src: Tensor
     dst: Tensor

@@ -9,9 +9,9 @@ from ..tensors import Tensor
 
 
 class Taps(NamedTuple):
-    """For each output of an axis, its one cell, or its two and the second's weight.
+    """For each output along an axis, the one or two input cells it reads, and the second's weight.
 
-    Two cells are equal, or else the second follows the first.
+    The second cell is the same as the first, or the next one.
     """
 
     cells: Array
@@ -19,7 +19,7 @@ class Taps(NamedTuple):
 
 
 class Mixing(NamedTuple):
-    """``blend(first, second, weight)`` works on what ``load`` gives: across, and then down."""
+    """``blend(first, second, weight)`` interpolates loaded cells along x, and then along y."""
 
     load: Formula
     blend: Formula

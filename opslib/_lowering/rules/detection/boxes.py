@@ -1,4 +1,4 @@
-"""Anchors, the choice of the best ones, box decoding and RoiAlign."""
+"""The rules for ComputeAnchors, BoxTransform and GenerateProposals."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""Non-maximum suppression: which boxes compete, and what one does to another."""
+"""The rule for BoxNms: which boxes are candidates, and how a selected box suppresses others."""
 
 import math
 from collections.abc import Sequence

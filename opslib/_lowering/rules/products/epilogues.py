@@ -38,7 +38,7 @@ def product_epilogue(
     rounding: str,
     bias: Tensor | None = None,
 ) -> Epilogue:
-    """An integer ``bias`` is added here exactly, although the total may need 33 bits."""
+    """Turns a sum into a stored output. An integer ``bias`` is added exactly, even beyond int32."""
     if dst.dtype in FLOATS:
         return Epilogue(trace(lambda total: stored_value(total, dst, activation), FLOAT32))
     biases = () if bias is None else (bias,)
@@ -75,7 +75,7 @@ def _saturated_total(total: Expr, bias: Expr | None = None) -> Expr:
 
 
 def _float_total(total: Expr, bias: Expr | None = None) -> Expr:
-    """The upper and the lower bits are added apart. Each sum is exact in float32."""
+    """``total + bias`` as float32. Their 16-bit halves are added separately, which is exact."""
     if bias is None:
         return total.to(FLOAT32)
     upper, lower = (total >> 16) + (bias >> 16), (total & 0xFFFF) + (bias & 0xFFFF)

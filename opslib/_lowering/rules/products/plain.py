@@ -50,7 +50,7 @@ def _bounded_bias(
 ) -> Tensor | None:
     """A bias that the sums can start from without leaving int32, or None if there is none.
 
-    Clamping it changes no result if every total that it changes saturates the output either way.
+    The bias is clamped, which is safe only if a bias that large saturates the output anyway.
     """
     largest_sum = math.prod(weights.shape[1:]) * largest_product(src, weights)
     limit = 2**31 - 1 - largest_sum
@@ -134,7 +134,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
     shape = broadcast(left.batch, right.batch) or ()
     dims = collapse(shape, *(broadcast_strides(side.batch, len(shape)) for side in (left, right)))
     if dims and dims[-1].strides == (1, 0):
-        # Neighbouring matrices that meet the same rhs are one taller matrix.
+        # Consecutive lhs matrices that share one rhs are stacked into one taller matrix.
         stacked = dims.pop().size
         count, rows = count // stacked, rows * stacked
     else:

@@ -30,7 +30,7 @@ from .plain import lower_conv
 
 
 class _Part(NamedTuple):
-    """The taps that ``phases`` start at, which are ``period`` apart, as a convolution."""
+    """Phases that share a convolution. Each starts at its own tap, and steps by ``period``."""
 
     phases: range
     period: int
@@ -38,7 +38,7 @@ class _Part(NamedTuple):
 
     @property
     def last_tap(self) -> int:
-        """That of the first phase."""
+        """The last tap of the first phase."""
         return self.phases.start + (self.axis.taps - 1) * self.period
 
 
@@ -53,7 +53,7 @@ class _Split(NamedTuple):
 
     @property
     def is_regular(self) -> bool:
-        """Whether the outputs are all of one part's, position after position."""
+        """Whether one part gives all the outputs in order, so that a copy can interleave them."""
         part, *others = self.parts
         if part is None or others:
             return False
@@ -136,7 +136,7 @@ def _interleaving(
 
 
 def _typed_like(tensor: Tensor, like: TensorInfo) -> Tensor:
-    """A view, with the quantization that it lost."""
+    """``tensor`` with the dtype and the quantization of ``like``, since views drop the latter."""
     return replace(tensor, info=replace(like, shape=tensor.shape))
 
 
@@ -152,7 +152,7 @@ class _Convolutions:
     dst: TensorInfo
 
     def write_whole(self, down: _Part, across: _Part, out: Tensor) -> None:
-        """For parts that make up the output with nothing left over."""
+        """Writes the output when this one pair of parts covers all of it."""
         if len(down.phases) == len(across.phases) == 1:
             self._convolve(down, across, _typed_like(out, self.dst))
             return
@@ -173,7 +173,7 @@ class _Convolutions:
         return permuted(self.plan, grouped, (0, 2, 1, 3)).viewed((*plane, *phases, filters))
 
     def bias_only_pixel(self) -> Tensor:
-        """The pixel that a sum of no products gives."""
+        """The value of the outputs that no input reaches: the bias, activated and stored."""
         filters = self.weights.shape[0]
         pixel = temporary(replace(self.dst, shape=(1, 1, 1, filters)))
         src = _typed_like(self.src.viewed((1, 1, 1, 0)), self.src.info)

@@ -31,7 +31,7 @@ from opslib.ops._product_types import WINOGRAD_CHANNELS
 
 Pairs = tuple[float, ...]
 
-# By the side of a patch. These lose less accuracy than 1 and 2, and are as exact in binary.
+# The points, by patch side. 0.625 and 1.5 are exact in binary, and more accurate than 1 and 2.
 PAIRS: dict[int, Pairs] = {2: (1.0,), 4: (0.625, 1.5)}
 
 
@@ -60,21 +60,24 @@ def divisors(pairs: Pairs) -> Array:
 
 
 def powers(pairs: Pairs, count: int) -> Array:
-    """Evaluates ``count`` coefficients at each point."""
+    """The matrix that evaluates a polynomial of ``count`` coefficients at each point."""
     exponents = np.arange(count)
     return np.array([*(x**exponents for x in _points(pairs)), exponents == count - 1])
 
 
 def cells_matrix(side: int) -> Array:
+    """The input transform, usually written B^T."""
     rows = [[*vanishing_at_others(PAIRS[side], point), 0] for point in _points(PAIRS[side])]
     return np.array([*rows, vanishing_at_others(PAIRS[side], None)])
 
 
 def taps_matrix(side: int) -> Array:
+    """The filter transform, usually written G."""
     return powers(PAIRS[side], 3) / divisors(PAIRS[side])[:, None]
 
 
 def outputs_matrix(side: int) -> Array:
+    """The output transform, usually written A^T."""
     return powers(PAIRS[side], side).T
 
 
@@ -86,7 +89,7 @@ _LEAST_ALLOWANCE, _MOST_ALLOWANCE = 56.0, 256.0
 
 
 def plan_guard(plan: Plan[Any], task: Product, side: int) -> tuple[Tensor, Tensor | None]:
-    """The gain of each channel, and how many levels a peak may reach, if that is limited."""
+    """Plans each channel's gain and, for 4x4 patches, the limit on the ratio of peak to level."""
 
     def reduced(src: Tensor, axis: int, fold: Fold, least: float = 0) -> Tensor:
         dst = temporary(TensorInfo((src.shape[1 - axis],), FLOAT32))

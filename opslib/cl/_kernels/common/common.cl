@@ -1,4 +1,4 @@
-// What every kernel starts with. The macros that come before it are described in cl/_step.py.
+// What every kernel starts with. The macros that come before it are described in cl/_plan.py.
 
 // Quantized results must not depend on whether a compiler fuses a product with a sum.
 #pragma OPENCL FP_CONTRACT OFF
@@ -22,7 +22,7 @@
 #define MOD(a, b) ((index_t)((JOIN(u, index_t))(a) % (JOIN(u, index_t))(b)))
 
 // Moves the first `count` of `lanes` elements between global memory and a private array: as one
-// vector if the address allows. Tensors may start anywhere, and vloadn would never dare.
+// vector if the address allows. vloadn would always assume the worst alignment.
 #define IS_VECTOR(type, lanes, at, count) \
     ((count) >= (lanes) && (size_t)(at) % ((lanes) * sizeof(type)) == 0)
 #define LOAD_ALIGNED(type, lanes, values, at) do { \
@@ -63,7 +63,7 @@
 } while (0)
 
 // Combines `value` over a team of work-items, a power of two of them, whose local ids are
-// `spacing` apart. Every member gets the result. The whole work-group must come here.
+// `spacing` apart. Every member gets the result. The whole work-group must reach this.
 #define TEAM_FOLD(value, shared, member, team, spacing, COMBINE) \
     FENCED_TEAM_FOLD(value, shared, member, team, spacing, COMBINE, 0)
 // A barrier orders only the kinds of memory that it names, so `fence` can name another.

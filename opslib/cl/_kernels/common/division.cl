@@ -19,8 +19,8 @@ __attribute__((noinline)) static float slow_sqrt(float x) {
     return soft_to_float(soft_sqrt(float_to_soft(x)));
 }
 
-// Both of these correct the device's result by its remainder, which fma gives exactly. A second
-// remainder then proves that no other float is nearer, as it does for nearly all operands.
+// Both functions correct the device's result by its remainder, which fma gives exactly. A second
+// remainder nearly always proves that no other float is nearer. If not, the slow path runs.
 static inline float exact_divide(float a, float b) {
     const float reciprocal = DEVICE_DIVIDE(1.0f, b), guess = a * reciprocal;
     const float quotient = fma(fma(-guess, b, a), reciprocal, guess);

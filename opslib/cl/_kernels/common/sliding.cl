@@ -118,7 +118,7 @@ KERNEL {
     }
 
 #ifdef HAS_headroom
-    // An average may fit although its sum did not. Those few are found again.
+    // An average may be finite although its sum overflowed. Such outputs are recomputed, scaled.
     uint overflowed = 0;
     UNROLLED(r, RUN) UNROLLED(i, LANES) overflowed |= !isfinite(totals[r][i]) << (r * LANES + i);
     _Pragma("unroll 1") for (int n = 0; overflowed >> n; ++n) {

@@ -19,7 +19,7 @@ def window_sizes(rows: Axis, columns: Axis) -> dict[str, Size]:
 
 
 def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dict[str, Size]]:
-    """The work-items, and the sizes."""
+    """The number of work-items, and the sizes for `ClPlan.step`."""
     images, height, width, filters = task.dst.shape
     items = images * ceil_div(height, run) * width * ceil_div(filters, lanes)
     return items, window_sizes(task.rows, task.columns) | {
@@ -31,7 +31,7 @@ def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dic
 
 
 def rows_per_item(plan: ClPlan, task: Pool | Product) -> int:
-    """Windows one below the other share most of their rows, if there is work to spare for that."""
+    """Vertically adjacent windows overlap, so a work-item takes several if there are plenty."""
     plenty = task.dst.info.size >= 2**13 * plan.device.compute_units
     if not plenty or not plan.specialises(task.dst.info.size):
         return 1

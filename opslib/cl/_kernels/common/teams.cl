@@ -1,5 +1,5 @@
-// A work-group as teams of TEAM work-items, each team with one result to find. If the elements
-// of one result are neighbours in memory, so are a team's members; otherwise the teams are.
+// Splits a work-group into teams of TEAM work-items, each of which computes one result. To coalesce
+// loads, members are adjacent if a result's elements are; otherwise the teams are interleaved.
 
 #define TEAMS (GROUP / TEAM)
 #define SPACING (MEMBERS_ADJOIN ? 1 : TEAMS)

@@ -1,4 +1,4 @@
-"""The size of the teams of work-items that `teams.cl` forms."""
+"""Sizes the teams of `teams.cl`: work-items that compute one result together."""
 
 from opslib._core.arrays import ceil_div
 from opslib._lowering.ir.tensors import Tensor
@@ -9,7 +9,7 @@ _COALESCED = 32
 
 
 def team_size(plan: ClPlan, terms: int, each: int, side_by_side: int) -> int:
-    """A team with about ``each`` terms a member, which leaves room for some teams side by side."""
+    """A team with about ``each`` terms a member, where ``side_by_side`` results are adjacent."""
     most = plan.device.group >> (min(side_by_side, _COALESCED) - 1).bit_length()
     wanted = ceil_div(terms, each)
     if side_by_side == 1:

@@ -19,7 +19,7 @@
 #define CLAIMED_ROWS(image) ROWS
 #endif
 
-// Images take their rows in turn, and never more than are left.
+// Finds an image's rows. Images take theirs in order, clamped to the rows that remain.
 #define FIND_ROWS(image, begin, end) \
     index_t begin = 0, end = 0; \
     for (index_t earlier_ = 0; earlier_ <= (image); ++earlier_) { \

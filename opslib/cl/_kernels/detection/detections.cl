@@ -1,5 +1,5 @@
 // Packs what each class selected into the outputs, a work-group for each image. An image that
-// has too many keeps those from its LIMIT-th largest key up, which is found a bit at a time.
+// has too many keeps its LIMIT largest keys, and finds that cutoff one bit at a time.
 
 // Visits the selections of the image in the order of the output, a run of them for each work-item.
 #define FOR_OWN(statement) do { \

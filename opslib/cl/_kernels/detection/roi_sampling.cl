@@ -11,7 +11,7 @@ static inline Samples samples_of(
 ) {
     Samples samples = {0, 0, (float)extent, 0, 0};
     if (count > 0) {
-        // A bin of negative size has the same samples as its mirror image. NaN takes the bound.
+        // A bin of negative size has its mirror image's samples. fmin and fmax discard any NaN.
         samples.low = start + (float)bin * size + fmin(size, 0.0f);
         samples.step = exact_divide(fabs(size), count);
         const float before = exact_divide(-2 - samples.low, samples.step);

@@ -1,4 +1,4 @@
-"""Any formula over broadcast or strided tensors."""
+"""The element-wise kernel, which applies any formula to broadcast or strided tensors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +35,7 @@ def plan_rows(
     *,
     only_moves: bool = False,
 ) -> None:
-    """``dims`` cover ``dst`` in order, and have a stride for each source and then for it."""
+    """Plans ``dst = formula(*sources)``. ``dims`` have a stride for each source, then for dst."""
     *outer, row = in_rows(dims, len(sources) + 1)
     lanes = max(4, 16 // max(tensor.dtype.itemsize for tensor in (*sources, dst)))
     items = count(outer) * ceil_div(row.size, lanes)

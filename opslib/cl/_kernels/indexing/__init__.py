@@ -35,7 +35,7 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
 
 @kernel_for(BoundsCheck)
 def plan_bounds_check(plan: ClPlan, task: BoundsCheck) -> None:
-    """The host decides it, from a copy that it takes right after the step that writes ``src``."""
+    """Adds no step: the host checks a copy of ``src``, taken after the step that writes it."""
     assert task.src.buffer in plan.steps[-1].writes
     plan.checks[len(plan.steps) - 1] = task
 

@@ -17,13 +17,13 @@ _MIN_TRANSPOSED_SIDE = 8
 
 
 def _as_words(tensor: Tensor) -> Tensor:
-    """With a last axis for the words of one element, of which a complex number has two."""
+    """A view as (elements, words) of unsigned integers. Only a complex number has two words."""
     word = np.dtype(f"u{tensor.dtype.alignment}")
     return tensor.viewed((tensor.info.size, tensor.dtype.itemsize // word.itemsize), word)
 
 
 def as_bits(tensor: Tensor) -> Tensor:
-    """Copies of all the dtypes of one width share a program, and need no float64."""
+    """A view as unsigned integers, so that dtypes of one width share a program without float64."""
     return tensor.viewed(tensor.shape, np.dtype(f"u{tensor.dtype.itemsize}"))
 
 

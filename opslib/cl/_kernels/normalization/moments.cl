@@ -1,4 +1,4 @@
-// From the mean and the squared deviations of some elements to what standardizes them.
+// Turns a mean and a sum of squared deviations into the coefficients that standardize elements.
 
 // The mean is pivot + offset.
 typedef struct { wide_float pivot, offset, squares; } Moments;

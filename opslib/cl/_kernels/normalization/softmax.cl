@@ -1,10 +1,10 @@
 // Softmax along an axis of LENGTH, whose elements are INNER apart. A work-item keeps its first
 // HELD elements in registers, and reads any others again for each pass. dst may be src.
 
-// This may miss a NaN, but the sum will not.
+// fmax ignores NaN, but a NaN still reaches the result through the sum.
 #define LARGER(a, b) fmax(a, b)
 #define FOR_HELD UNROLLED(i, HELD) if (member + i * TEAM < length)
-// The others come in batches, so that no load waits behind a store.
+// Elements that are not held are loaded in batches, so that no load waits behind a store.
 #define BATCHES (LENGTH > HELD * TEAM ? CEIL_DIV(LENGTH - HELD * TEAM, BATCH * TEAM) : 0)
 #define FOR_BATCHES(statement) for (index_t n = 0; n < BATCHES; ++n) { \
     const index_t first = member + (HELD + n * BATCH) * TEAM, left = length - first; \
@@ -17,7 +17,7 @@
 #define RESULT(exponent, weight) \
     finish(params, IS_LOG ? (exponent) - correction : (weight) * correction)
 
-// Summing below the peak so far saves a pass. Each new peak costs a rounding, so they must be few.
+// Online softmax saves a pass. Each rescaling to a new peak rounds, so batches must be few.
 #define SUMS_EARLY (IS_SPECIALISED && BATCHES > 0 && BATCHES <= 16)
 #define RAISE(level, to) if ((to) > (level)) { \
     const float factor = exp_nonpositive(scaled(params, (level) - (to))); \
@@ -26,9 +26,9 @@
     lost = 0; \
     level = (to); \
 }
-// For a logarithm, ones are counted apart, so that the small share of the others survives.
+// For log-softmax, terms equal to 1 are counted apart, so that tiny terms are not rounded away.
 #define TERM(weight) (IS_LOG && (weight) == 1 ? (++ones, 0.0f) : (weight))
-// A long sum carries its rounding error along, so that it does not drift.
+// Kahan summation keeps a long sum from drifting.
 #define ADD_BATCH(level) { \
     float term = -lost; \
     FOR_BATCH { \

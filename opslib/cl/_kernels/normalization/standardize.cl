@@ -2,7 +2,7 @@
 // those moments in partials, or else the standardized line in dst, which may be src.
 // A work-item keeps its first HELD elements in registers, and reads any others again.
 //
-// Elements are measured from a pivot that is one of them, which leaves doubles little to cancel.
+// The first element is subtracted from all as a pivot, which avoids cancellation in the variance.
 // Without doubles they are first scaled by a power of two, so that their squares fit a float, and
 // a second round measures from the mean that the first one found.
 
@@ -38,7 +38,7 @@ static inline sum_pair sums_from(
 ) {
     sum_pair sums = 0, lost = 0;
     for (; first < length; first += IN_FLIGHT * TEAM) {
-        // Loads that do not wait for each other are what fills the memory bus.
+        // Several independent loads in flight hide the memory's latency.
         sum_pair batch = -lost;
         UNROLLED(i, IN_FLIGHT) {
             const index_t at = first + i * TEAM;
@@ -47,7 +47,7 @@ static inline sum_pair sums_from(
         }
         const sum_pair before = sums;
         sums += batch;
-        // A sum of floats carries its rounding error along, so that it does not drift.
+        // Without doubles, Kahan summation keeps the sum from drifting.
         if (!HAS_DOUBLE && sums.y < INFINITY) lost = (sums - before) - batch;
     }
     return sums;
@@ -87,7 +87,7 @@ KERNEL {
         sums = 0;
         FOR_HELD sums += powers(MEASURED(held[i]) - pivot);
         sums += sums_from(params, src, member + HELD * TEAM, length, pivot, shrink);
-        // Every member has read the pivot from src, which the first one may be about to overwrite.
+        // The global fence orders each member's read of the pivot before an in-place store to it.
         FENCED_TEAM_FOLD(sums, shared, member, TEAM, SPACING, PLUS, CLK_GLOBAL_MEM_FENCE);
         offset = CENTER ? sums.x / length : 0;
     }

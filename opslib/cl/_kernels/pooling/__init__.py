@@ -1,4 +1,4 @@
-"""The kernels of pooling."""
+"""Plans pooling, on the sliding-window kernel in `sliding.cl` or as a reduction."""
 
 from opslib._core.tensor_info import FLOAT64
 from opslib._lowering.ir.formulas.folds import combining, identity

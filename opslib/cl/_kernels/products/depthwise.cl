@@ -17,7 +17,7 @@ KERNEL {
     const index_t top = first_row * STRIDE_DOWN - BEFORE_DOWN;
     const int count = RUN_FILTERS;
     src += image * HEIGHT * WIDTH * FILTERS + filter;
-    // Tested once, so that no branch lies between one load and the next.
+    // Alignment is tested once, so that no branch lies between one load and the next.
     const bool is_aligned = ((size_t)src | (size_t)weights) % (RUN_FILTERS * sizeof(src_t)) == 0;
 
     widen_src_t totals[RUN][RUN_FILTERS];

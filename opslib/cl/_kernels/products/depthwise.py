@@ -9,6 +9,7 @@ from .epilogue import epilogue_arguments
 
 
 def _suits_depthwise_kernel(plan: ClPlan, task: Product) -> bool:
+    """Whether the unrolled `depthwise.cl` applies. If not, the general `sliding.cl` runs."""
     filters, rows = task.dst.shape[-1], task.rows
     is_plain = (
         filters == task.src.shape[-1] and filters % LANES_PER_ITEM == 0 and rows.dilation == 1

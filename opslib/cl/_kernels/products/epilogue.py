@@ -1,4 +1,4 @@
-"""The arguments of a step that `epilogue.cl` needs, and sums that are finished by a later step."""
+"""The bias and the epilogue of a product's kernel, and sums that a later step finishes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ from opslib.cl._plan import Argument, ClPlan, Size
 def epilogue_arguments(
     task: Product, sizes: dict[str, Size], **tensors: Argument
 ) -> dict[str, Any]:
+    """The keywords of `ClPlan.step` that `epilogue.cl` needs, merged with the kernel's own."""
     filters = task.dst.shape[-1]
     operands = {f"operand{n}": x for n, x in enumerate(task.epilogue.operands)}
     extents = dict(zip(operands, task.epilogue.extents(filters), strict=True))

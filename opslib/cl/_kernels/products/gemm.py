@@ -1,4 +1,9 @@
-"""What the implicit GEMM kernels share: a product as matrices, and the ways to cut those up."""
+"""What the two implicit GEMM kernels, the portable one and that for tensor cores, share.
+
+Both address their input through `windows.cl` and finish their sums through `epilogue.cl`. Each
+ranks its *cuts* by a cost model. A cut is an output tile and a number of parts for the depth
+(split-K), which helps when there are too few tiles to fill the device.
+"""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +18,7 @@ _MAX_PARTS = 16
 
 
 class Gemm(NamedTuple):
-    """``matrices`` products of ``pixels`` by ``depth`` and ``depth`` by ``filters``, a group."""
+    """A product as ``matrices * groups`` GEMMs of (pixels, depth) by (depth, filters)."""
 
     matrices: int
     groups: int
@@ -24,7 +29,7 @@ class Gemm(NamedTuple):
 
     @staticmethod
     def of(task: Product) -> "Gemm":
-        # Images that meet the same weights are one tall matrix.
+        # Images that share the same weights are stacked into one tall matrix.
         batch = task.batch if any(axis.weights_stride for axis in task.batch) else ()
         matrices, filters = math.prod(axis.size for axis in batch), task.dst.shape[-1]
         pixels = task.dst.info.size // (matrices * filters)
@@ -39,7 +44,7 @@ class Gemm(NamedTuple):
         return round_up(ceil_div(max(self.depth, 1), parts), step)
 
     def splits(self, tiles: int, compute_units: int, step: int) -> Iterator[int]:
-        """The numbers of parts worth cutting the depth into, which is done in whole steps."""
+        """The numbers of parts worth cutting the depth into. A part is a multiple of ``step``."""
         yield 1
         for parts in range(2, min(_MAX_PARTS, 4 * compute_units // tiles) + 1):
             each = self.depth_per_part(parts, step)
@@ -69,7 +74,7 @@ class Gemm(NamedTuple):
 
 
 def signature(kernel: str, task: Product) -> str:
-    """What tells apart the products that may be best cut in different ways."""
+    """The product's key in a tuning file. Products with equal keys use the same cut."""
     gemm, rows, columns = Gemm.of(task), task.rows, task.columns
     window = f"{rows.taps}x{columns.taps}/{rows.stride}x{columns.stride}"
     # Tuning files hold these texts, in which a bias never counts as an operand.

@@ -16,7 +16,7 @@ static inline Place place_of(PARAMS, index_t channels) {
     return place;
 }
 
-// Sets `result` to a row of the matrix times the values that `term` has for each `t`.
+// Sets `result` to the dot product of a row of the matrix with `term`, an expression in `t`.
 #define COMBINE(result, row, term) { \
     float sum = -0.0f; \
     UNROLLED(t, TERMS) if (FACTOR((row) * TERMS + t) != 0) \

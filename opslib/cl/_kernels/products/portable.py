@@ -1,4 +1,4 @@
-"""Convolution, fully connected and matrix products, on any device."""
+"""Picks the kernel for each product, and plans the implicit GEMM that runs on any device."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _K_BLOCK = 16
 
 
 class Tile(NamedTuple):
-    """A work-item's sums, and the work-items across a group."""
+    """The rows and columns of one work-item's sums, and the work-items across a work-group."""
 
     rows: int
     columns: int
@@ -31,7 +31,7 @@ class Tile(NamedTuple):
 
 
 _SMALL = Tile(4, 4, 16)
-# With their speeds, relative to the first.
+# The candidate tiles, each with its speed relative to the first.
 TILES = {
     Tile(8, 8, 16): 1.0,
     Tile(12, 8, 16): 1.1,
@@ -77,7 +77,7 @@ def plan_product(plan: ClPlan, task: Product) -> None:
 
 
 def _depth_first(plan: ClPlan, task: Product) -> Product:
-    """With weights as (sets, depth, filters), in which neighbouring filters are neighbours."""
+    """Packs the weights as (sets, depth, filters), so that loads along the filters coalesce."""
     if not task.depth_is_last or not task.weights.info.size:
         return task
     sets, filters, depth = task.weights.shape
@@ -92,7 +92,7 @@ def _k_block_bytes(high: int, wide: int) -> int:
 
 
 def _cuts(plan: ClPlan, task: Product, gemm: Gemm) -> list[tuple[Tile, int]]:
-    """Tiles and parts of the depth, by how soon the busiest compute unit should be done."""
+    """The candidate (tile, parts of the depth) pairs, fastest first by the cost model."""
     device = plan.device
     if not plan.specialises(max(x.info.size for x in (task.src, task.weights, task.dst))):
         return [(_SMALL, 1)]

@@ -2,8 +2,12 @@
 //
 // A work-group owns a tile of the output. It stages K_BLOCK steps of both operands in local memory,
 // already converted, and fetches the next k-block into registers while it multiplies this one.
-// A work-item owns ROWS x COLUMNS sums, in blocks of 4 x 4 that lie a whole team apart, so that
+// A work-item owns ROWS x COLUMNS sums, in blocks of 4 x 4 that are spread over the tile, so that
 // neighbouring work-items read neighbouring vectors.
+//
+//   for each tile of pixels x filters, and part of the depth   (one work-group)
+//     for each block of K_BLOCK steps of the depth             (in local memory)
+//       for each step, add an outer product to the sums        (in registers)
 
 #define DOWN (GROUP / ACROSS)
 #define TILE_PIXELS (DOWN * ROWS)

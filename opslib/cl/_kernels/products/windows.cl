@@ -16,7 +16,7 @@ static inline Window window_of(PARAMS, index_t pixel) {
     return window;
 }
 
-// Step `k` of the sum.
+// The tap and the channel that step `k` of the depth reads.
 static inline Tap tap_of(PARAMS, index_t k) {
     const index_t tap = TAPS_DOWN * TAPS_ACROSS > 1 ? DIV(k, max(GROUP_CHANNELS, (index_t)1)) : 0;
     const index_t down = DIV(tap, TAPS_ACROSS) * DILATION_DOWN;

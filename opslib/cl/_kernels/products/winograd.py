@@ -1,4 +1,10 @@
-"""3x3 convolution on a GPU as Winograd's transforms around one product for each position."""
+"""3x3 float convolution on a GPU by Winograd's algorithm, in four launches.
+
+1. The input transform turns each patch into (side + 2)^2 positions.
+2. A batch of GEMMs, one for each position, multiplies them by the transformed filters.
+3. The output transform turns each patch's sums into side x side finished outputs.
+4. The guard recomputes, by plain convolution, the patches that may have lost too much accuracy.
+"""
 
 import math
 from typing import Any
@@ -17,7 +23,7 @@ from ..common.sliding import window_sizes
 from .epilogue import epilogue_arguments
 
 _LANES = 2
-# What a compute unit does in a cycle, and what one more launch costs it.
+# The cost model: a compute unit's throughput, and the cost of one more launch.
 _PRODUCTS_PER_CYCLE, _BYTES_PER_CYCLE, _LAUNCH_CYCLES = 80, 16, 8_000
 _FULL_TILE = 64
 
@@ -45,7 +51,7 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
     count, positions = winograd.patch_count(task, side), (side + 2) ** 2
     with plan.packing():
-        # A filter is an image of one patch.
+        # Each filter is transformed as if it were an image of a single patch.
         taps, whole = task.weights.viewed((filters, 3, 3, channels)), Axis(3, 1)
         weights = _transform(plan, taps, whole, whole, side, winograd.taps_matrix(side))
         gains, allowance = winograd.plan_guard(plan, task, side)

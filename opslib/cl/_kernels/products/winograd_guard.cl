@@ -3,13 +3,13 @@
 
 #define REACH (SIDE + 2)
 #define CELLS (REACH * REACH)
-// So many work-items share the channels of one cell.
+// The number of work-items that share the channels of one cell.
 #define SHARERS (GROUP > CELLS ? GROUP / CELLS : 1)
 
 KERNEL {
     OPEN_TENSORS
     __local float cell_weights[CELLS * SHARERS];
-    // The bits of magnitudes, in whose order NaN is the largest.
+    // Magnitudes are compared as integer bits, which makes NaN the largest.
     __local int peaks[CELLS * SHARERS], peak, has_failed;
     const int me = get_local_id(0);
     const index_t down = CEIL_DIV(OUTPUTS_DOWN, SIDE), across = CEIL_DIV(OUTPUTS_ACROSS, SIDE);
@@ -67,7 +67,7 @@ KERNEL {
 
     const index_t runs = CEIL_DIV(FILTERS, RUN_FILTERS);
     for (index_t item = me; item < SIDE * SIDE * runs; item += GROUP) {
-        // Neighbours read the same weights.
+        // Adjacent work-items take the same filters, so that they read the same weights.
         const index_t y = top + item / SIDE % SIDE, x = left + item % SIDE;
         const index_t filter = item / (SIDE * SIDE) * RUN_FILTERS;
         const int count = min(FILTERS - filter, (index_t)RUN_FILTERS);

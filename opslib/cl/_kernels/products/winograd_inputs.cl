@@ -1,4 +1,4 @@
-// From the cells of a patch, or the taps of a filter, to one value for each position.
+// Winograd's input transform: from a patch's cells, or a filter's taps, to a value per position.
 
 KERNEL {
     OPEN_TENSORS

@@ -1,4 +1,4 @@
-// From the sums at each position of a patch to its finished outputs.
+// Winograd's output transform: from the sums at each position of a patch to its finished outputs.
 
 KERNEL {
     OPEN_TENSORS

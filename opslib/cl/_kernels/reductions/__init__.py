@@ -34,7 +34,7 @@ def plan_reduction(plan: ClPlan, task: Reduction) -> None:
     team = team_size(plan, terms, _TERMS_PER_ITEM, side_by_side)
     blocks = groups_of_teams(plan, outputs, team)
 
-    # Few results of many terms would leave the device idle, so those are found in parts.
+    # A few long reductions would leave the device idle, so they are split and combined afterwards.
     wanted = _GROUPS_PER_UNIT * plan.device.compute_units // blocks
     parts = max(1, min(wanted, terms // (4 * _TERMS_PER_ITEM * team)))
     part_terms = round_up(ceil_div(terms, parts), team)

@@ -45,7 +45,7 @@ KERNEL {
 #if IS_COMPENSATED
         if (add_as_floats(params, src, position, end, &total)) position = end;
 #endif
-        // Loads that do not wait for each other are what fills the memory bus.
+        // Several independent loads in flight hide the memory's latency.
         for (; position + (IN_FLIGHT - 1) * TEAM < end; position += IN_FLIGHT * TEAM) {
             load_t terms[IN_FLIGHT];
             UNROLLED(i, IN_FLIGHT) terms[i] = term(params, src, position + i * TEAM);

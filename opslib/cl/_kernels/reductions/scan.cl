@@ -1,4 +1,4 @@
-// A team sums up to SHARE elements of a line, which are INNER apart, EACH a member at a time.
+// A team sums up to SHARE elements of a line, which are INNER apart, EACH per member and round.
 // It stores their total in totals, or else the running sums in dst, which may be src. Those begin
 // at the part's entry in starts, if there is one.
 

@@ -1,4 +1,4 @@
-// The instructions of compute capability 8.0 that OpenCL C has no words for.
+// Inline PTX for the instructions of compute capability 8.0 that OpenCL C lacks.
 
 #define QUOTED_AS_IS(x) #x
 #define QUOTED(x) QUOTED_AS_IS(x)
@@ -15,8 +15,8 @@
 #endif
 #define THROUGH_L1 "ca"
 
-// If `is_due`, starts copying PIECE_BYTES to local memory, between multiples of that, or fills them
-// with a word. A shared piece of padding instead would queue every compute unit at one line of L2.
+// If `is_due`, starts an aligned copy of PIECE_BYTES to local memory, or stores `filling` unless
+// `is_real`. Copying padding from one shared buffer would make all units contend for a line of L2.
 #define COPY_OPERANDS(to, from, is_real, filling) \
     :: "r"((uint)(size_t)(to)), "l"((ulong)(from)), "r"((is_real) ? PIECE_BYTES : 0), \
     "r"((int)is_due), "r"(filling) : "memory"

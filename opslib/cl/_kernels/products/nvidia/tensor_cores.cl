@@ -13,7 +13,7 @@
 #define STAGE_BYTES ((TILE_PIXELS + TILE_FILTERS) * CHUNK_BYTES)
 #define DEPTH (TAPS_DOWN * TAPS_ACROSS * GROUP_CHANNELS)
 
-// Shuffles the 16-byte units of a row, so that those of eight rows lie in different banks.
+// Swizzles the 16-byte units of a row, so that those of eight rows lie in different banks.
 static inline int place_of(int row, int byte) {
     return row * CHUNK_BYTES + (byte ^ row * CHUNK_BYTES / 128 % (CHUNK_BYTES / 16) * 16);
 }
@@ -23,7 +23,7 @@ static inline int filter_staged_in(int row) {
     return row - within + within % 8 / 2 * RUN_FILTERS + within / 8 * 2 + within % 2;
 }
 
-// What START_COPY does, for tensors that start anywhere.
+// A synchronous START_COPY, for tensors that are not aligned to PIECE_BYTES.
 #define COPY_UNALIGNED(route, to, from, is_real, filling) \
     _Pragma("unroll 1") for (int i = 0; i < PIECE; ++i) \
         ((__local src_t *)(to))[i] = (is_real) ? (from)[i] : (src_t)(filling)
@@ -48,7 +48,7 @@ KERNEL {
     const index_t first_step = part * PART_DEPTH;
     const index_t chunks = CEIL_DIV(min(DEPTH - first_step, PART_DEPTH), CHUNK);
 
-// One of `shares` of the copies of a chunk.
+// Copies a chunk to local memory, or only the `share`-th of `shares` slices of it.
 #define COPY_PIECES(COPY, chunk, buffer, share, shares) { \
     __local uchar *stage = stages + (buffer) * STAGE_BYTES; \
     const index_t k = first_step + (chunk) * CHUNK + piece * PIECE; \

@@ -24,12 +24,12 @@ _INSTRUCTIONS = {
     INT8: "m16n8k32.row.col.s32.s8.s8.s32",
     UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
 }
-# Weights that every work-group would otherwise fetch from the same few lines of the L2 cache.
+# Weights this small are read through L1, or all work-groups would contend for a few lines of L2.
 _MAX_L1_WEIGHT_BYTES = 64 * 1024
 
 
 class Tile(NamedTuple):
-    """The sums of a work-group and of each of its eight warps, and the bytes of depth a chunk."""
+    """The output tiles of a work-group and of its eight warps, and the bytes of depth per chunk."""
 
     pixels: int
     filters: int
@@ -42,7 +42,7 @@ class Tile(NamedTuple):
         return (self.pixels + self.filters) * self.chunk_bytes
 
 
-# These take all the registers of a compute unit.
+# These tiles take all the registers of a compute unit, so one work-group runs on it at a time.
 _LARGEST = Tile(128, 256, 64, 64, 64), Tile(256, 128, 64, 64, 64)
 TILES = _LARGEST + tuple(
     Tile(*shape, chunk_bytes)
@@ -72,7 +72,7 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
     if task.groups > 1 and task.src.shape[-1] // task.groups * dtype.itemsize % 4:
         return False
     if dtype in BYTES:
-        # A zero point in the weights would take the sums of the input as well.
+        # Weights must be symmetric: correcting for their zero point would need the input's sums.
         usable = task.weights_zero_point == np.iinfo(task.weights.dtype).min + 128
     else:
         usable = dtype == FLOAT16 or (dtype == FLOAT32 and plan.allow_tf32)
@@ -136,7 +136,7 @@ def _fitting_tiles(plan: ClPlan) -> list[Tile]:
 
 
 def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
-    """Until the busiest compute unit is done. The constants are a fit to timings on an H200."""
+    """Estimated cycles for the busiest compute unit. The constants fit timings on an H200."""
     tile, parts = cut
     depth_bytes = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize
     chunks, sums = depth_bytes // tile.chunk_bytes, tile.pixels * tile.filters
@@ -146,13 +146,13 @@ def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
     if tile in _LARGEST:
         work += sums / 7
     elif rounds > 1 and sums * tile.chunk_bytes >= 128**3:
-        # It takes so many registers that no second work-group overlaps with it.
+        # The tile takes so many registers that no second work-group overlaps with it.
         work *= 1.15
     return rounds * work + 200 * chunks + gemm.summing_cycles(parts, compute_units)
 
 
 def _in_whole_words(plan: ClPlan, task: Product) -> Product:
-    """With signed weights along the depth, and channels that fill whole 32-bit words."""
+    """Repacks the operands: weights signed and depth-last, and channels padded to 32-bit words."""
     src, weights = task.src, task.weights
     sets, filters = weights.shape[0], task.dst.shape[-1]
     channels, taps = src.shape[-1] // task.groups, task.rows.taps * task.columns.taps
@@ -184,7 +184,7 @@ def _in_whole_words(plan: ClPlan, task: Product) -> Product:
 
 
 def _zero_point_sums(plan: ClPlan, task: Product) -> Tensor | None:
-    """Minus the sums that an input of real zeros would give."""
+    """Each filter's correction for the input's zero point: ``-zero_point * sum(weights)``."""
     if task.src.dtype not in BYTES:
         return None
 
