@@ -128,7 +128,7 @@ def choice(options: Iterable[str]) -> Parser[str]:
 
 
 def file_path(value: Any) -> Path:
-    """As a shell reads it: ``~name`` is a home folder only if there is such a user."""
+    """Expands a path as a shell does: ``~name`` is a home folder only if there is such a user."""
     if not isinstance(value, str | os.PathLike):
         raise ExpectedError("a path")
     return Path(os.path.expanduser(value))

@@ -51,7 +51,7 @@ def address_of(array: Array) -> int:
 
 
 def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """On a cache line, where no vector access is split in two."""
+    """Starts the array on a cache line, so that no vector access is split in two."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     try:
         block = allocate(nbytes + CACHE_LINE, np.uint8)

@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """Renames it into place, so that other processes see all of it or none."""
+    """Writes a temporary file and renames it, so that no process reads half of it."""
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent) as staging:
         draft = Path(staging, file.name)

@@ -130,7 +130,7 @@ class Kernel(Immutable, ABC):
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
 
     def _converted(self, entries: dict[str, Entry]) -> dict[str, Entry]:
-        """With constants of other layouts in this kernel's, if they may be. They keep it."""
+        """Repacks constants that were prepared for another kernel. The pack caches the result."""
         prepared = {slot: entry for slot, entry in entries.items() if isinstance(entry, Prepared)}
         foreign = set(filter(self._converts, {entry.snapshot for entry in prepared.values()}))
         converted: dict[Snapshot, Snapshot] = {}

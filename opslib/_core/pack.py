@@ -97,11 +97,11 @@ class Snapshot:
     originals: Mapping[str, Array] | None = None
     # Kernels of one family differ only in shapes and threads, so each takes the others' constants.
     family: object = None
-    # What kernels of other layouts have made of it, by layout. An unpickled one has none itself.
+    # Copies repacked for other kernels, by layout. An unpickled snapshot has only these.
     conversions: dict[str, "Snapshot"] = field(default_factory=dict)
 
     def own_originals(self) -> dict[str, Array]:
-        """The snapshots of one model all hold the originals of the whole."""
+        """Picks out this snapshot's slots, since those of a model share one mapping."""
         if self.originals is None:
             raise TypeError("constants on a device cannot be pickled; prepare them in each process")
         return {slot: self.originals[slot] for slot in sorted(self.slots)}

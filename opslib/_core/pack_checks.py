@@ -136,7 +136,7 @@ class Signature:
                 raise self._error(slot, fault, "pass all of them, or prepare them again")
 
     def _check_overlaps(self, tensors: dict[str, TensorView]) -> None:
-        """Goes up through memory with the tensors that reach this far, of which one is written."""
+        """Sweeps the tensors by address. Two may overlap only if both are read, or in place."""
         ranks = {slot: rank for rank, slot in enumerate((*self.outputs, WORKSPACE))}
         spans = sorted(
             (x.allocation, x.address, x.nbytes, s) for s, x in tensors.items() if x.nbytes

@@ -13,7 +13,7 @@ from .arrays import Array, address_of
 
 
 def owner_of(tensor: object) -> Any:
-    """What keeps the memory alive. That is a PyTorch tensor for the result of its ``numpy()``."""
+    """The object that owns an array's memory: for ``tensor.numpy()``, the PyTorch tensor."""
     while isinstance(tensor, np.ndarray) and tensor.base is not None:
         tensor = tensor.base
     return tensor

@@ -47,7 +47,6 @@ _PRIMITIVES = {
     "exp_nonpositive": "exp_nonpositive({0})",
     "expm1_nonpositive": "expm1({0})",
     "log1p_unit": "log1p({0})",
-    "gelu_or_fit": "{1}",
     "look_up": "{0}[{1}]",
 }
 

@@ -65,7 +65,7 @@ class Backend(_backend.Backend[CpuPlan]):
 
 
 def nearest_backend(threads: int | None, target: str | None, winograd: bool) -> Backend:
-    """What another machine asked for, as far as this one has it."""
+    """Unpickles a backend. A target that this CPU lacks becomes its best one."""
     usable = target if target in host_targets() else None
     return Backend(threads=threads, target=usable, winograd=winograd)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from opslib._core.tensor_info import DType
 from opslib._lowering.ir.formulas.tracing import Instruction, cost, evaluate
-from . import division, elementary, gelu, narrowing, trigonometry
+from . import division, elementary, narrowing, trigonometry
 from .literals import literals_for
 from .shuffles import Table
 from .values import Vec, multiply_add, where
@@ -51,7 +51,6 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,
     "log1p_unit": elementary.log1p_unit,
-    "gelu_or_fit": gelu.gelu_or_fit,
     "look_up": operator.getitem,
     "saturate_to_byte": narrowing.saturate_to_byte,
     "round_to_byte": narrowing.round_to_byte,

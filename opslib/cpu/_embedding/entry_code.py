@@ -43,11 +43,11 @@ def emit_task() -> None:
         def left() -> Scalar:
             return maximum(chunks - atomic_load(job + _Job.NEXT_CHUNK), 0)
 
-        # The thread is only borrowed, so it gets its own mode back.
+        # The thread belongs to the host, so its own floating-point mode is restored.
         own_mode = float_mode()
         set_float_mode(job[_Job.FLOAT_MODE])
         with loop_while(lambda: left() > 0):
-            # Half of a fair share, so that turns are few and the last ones short.
+            # Each takes half of its share of the rest, so turns are few and the last ones short.
             count = left() // (2 * step[StepRecord.THREADS]) + 1
             chunk = atomic_add(job + _Job.NEXT_CHUNK, count)
             first, stop = (begin + units * minimum(chunk + n, chunks) // chunks for n in (0, count))

@@ -18,12 +18,12 @@ from .entry_code import check_count
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.IntType(32), [_WORD] * 6)
 
-# Compiled code that names an entry point as a global has its addresses for good.
+# numba bakes a global entry point's addresses into its code, so it must never be freed.
 _named_in_code: list[object] = []
 
 
 class EntryType(types.Type):  # type: ignore[misc]
-    """Has all that a call's tensors are checked against, and no address."""
+    """Holds the infos that a call's tensors are checked against, but no address."""
 
     def __init__(self, entry: Any) -> None:
         kernel = entry.kernel
@@ -61,7 +61,7 @@ def _constant(context: Any, builder: Any, kind: EntryType, entry: Any) -> Any:
     _named_in_code.append(entry)
     native = cgutils.create_struct_proxy(kind)(context, builder)
     for field in ("address", "context"):
-        # This also keeps the function out of numba's cache on disk.
+        # A dynamic address also keeps the function out of numba's cache on disk.
         address = context.add_dynamic_addr(builder, getattr(entry, field), info=field)
         setattr(native, field, builder.ptrtoint(address, _WORD))
     return native._getvalue()
@@ -82,7 +82,7 @@ def _check_types(kind: EntryType, tensors: dict[str, Any]) -> None:
 
 
 def _faults(builder: Any, kind: EntryType, arrays: dict[str, Any]) -> Iterator[tuple[Any, str]]:
-    """What `Signature` checks and a type cannot show: conditions, each with its message."""
+    """The checks of `Signature` that types cannot make, as conditions with their messages."""
     starts = {slot: builder.ptrtoint(array.data, _WORD) for slot, array in arrays.items()}
     sizes = {slot: info.nbytes for slot, info in kind.infos.items()}
     sizes[WORKSPACE] = kind.workspace_size

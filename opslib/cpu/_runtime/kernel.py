@@ -137,7 +137,7 @@ class CpuKernel(Kernel):
         return entries, call
 
     def _run_alone(self, packs: tuple[Pack, ...], workspace_size: int) -> None:
-        """On the calling thread, with packs whose constants leave a smaller workspace enough."""
+        """Runs on the calling thread. Prepared constants may allow a smaller workspace."""
         signature = replace(self._signature, workspace_size=workspace_size)
         entries: dict[str, Any] = self._converted(signature.merge(packs))
         schedule, prepared = self._schedules.for_run(signature.check(entries))
@@ -171,7 +171,7 @@ class CpuKernel(Kernel):
         return self._programs[schedule]
 
     def _converts(self, snapshot: Snapshot) -> bool:
-        # Which shapes share a layout is up to a cost model, which no program can rely on.
+        # A cost model picks the layout, so a user cannot know which shapes share one.
         if snapshot.family == self._family:
             return snapshot.layout != self._layout_of(snapshot.slots)
         return super()._converts(snapshot)

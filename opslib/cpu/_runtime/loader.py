@@ -11,7 +11,7 @@ from opslib._core.tensor_info import INT64
 from .._codegen import Ptr, compiler
 from .._codegen.system import call_c, function, return_word
 from .._codegen.target import baseline_target
-from . import scheduler as _scheduler
+from . import scheduler
 
 _METH_FASTCALL = 0x80
 
@@ -32,14 +32,14 @@ class Runtime(NamedTuple):
 
 
 def _emit() -> None:
-    _scheduler.emit_workers()
+    scheduler.emit_workers()
     # A builtin function, since a call through ctypes alone costs more than a small kernel does.
     with function("run_from_python", 3, result=INT64) as (_, objects, _):
         record, *numbers = (
             call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)
         )
         thread = call_c("PyEval_SaveThread", result=INT64)
-        failed_step = _scheduler.run_call(Ptr.at(record, INT64), *numbers)
+        failed_step = scheduler.run_call(Ptr.at(record, INT64), *numbers)
         call_c("PyEval_RestoreThread", thread)
         return_word(call_c("PyLong_FromLongLong", failed_step, result=INT64))
 
@@ -47,7 +47,7 @@ def _emit() -> None:
 def _start() -> Runtime:
     # Optimising this code would delay the first configure, and save only nanoseconds.
     code = compiler.load("runtime", _emit, baseline_target(), optimization=0)
-    memory = mmap.mmap(-1, _scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
     pool = (ctypes.c_char * len(memory)).from_buffer(memory)
     definition = _MethodDefinition(b"run", code.address("run_from_python"), _METH_FASTCALL, None)
     # Workers outlive the interpreter, so their code and their pool are never released.

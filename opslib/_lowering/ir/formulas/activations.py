@@ -77,8 +77,7 @@ def _gelu(x: Expr) -> Expr:
     ratio = polynomial(size, _TAIL_ABOVE) * -size / polynomial(size, _TAIL_BELOW)
     # Unlike a maximum, this makes NaN of -inf, as the product x P(Z < x) does.
     relu = x - _bits_at_most(x, 0)
-    # A backend may know a quicker way than this fit.
-    return fitted("gelu", x, x.apply("gelu_or_fit", density.apply("multiply_add", ratio, relu)))
+    return fitted("gelu", x, density.apply("multiply_add", ratio, relu))
 
 
 def _gelu_tanh(x: Expr) -> Expr:

@@ -172,7 +172,7 @@ class Formula:
         return self.code[-1].dtype
 
 
-_COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0, "gelu_or_fit": 0}
+_COSTS = {"input": 0, "setting": 0, "literal": 0, "bits_as": 0, "where": 0}
 _COSTS |= {
     "exp": 18,
     "expm1": 19,

@@ -1,4 +1,9 @@
-"""The strided copy that reshapes, permutations and other pure data movement come down to."""
+"""The strided copy that reshapes, permutations and other pure data movement come down to.
+
+Transposes move square blocks through registers. Where the output lines being written would
+overflow their cache sets, as bytes a multiple of 1024 apart do, they pass through a stage on the
+stack, so that each line is written in one go.
+"""
 
 import numpy as np
 
