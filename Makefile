@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-gpu lint bench
+.PHONY: demo test test-all test-long test-gpu lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -9,12 +9,15 @@ demo: .venv/.core
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal
 
+test-all: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal --all
+
 test-long: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal --hypothesis-profile long
+	$(BIN)/pytest -n auto --dist worksteal --all --hypothesis-profile long
 
 test-gpu: .venv/.dev
 	$(BIN)/python -c "from opslib import cl; assert cl.Backend()._device.is_gpu, 'no GPU found'"
-	$(BIN)/pytest -n auto --dist worksteal -k "cl or tensor_cores or tuning"
+	$(BIN)/pytest -n auto --dist worksteal --all -k "cl or tensor_cores or tuning"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

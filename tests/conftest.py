@@ -9,7 +9,7 @@ from .support.machines import EAGER
 
 settings.register_profile(
     "quick",
-    max_examples=20,
+    max_examples=8,
     derandomize=True,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -17,9 +17,29 @@ settings.register_profile(
 settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=400, derandomize=False
 )
-settings.load_profile("quick")
+settings.register_profile("all", settings.get_profile("quick"), max_examples=20)
 
-BACKENDS = {"cpu": cpu, "cl": cl}
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run every test, not just the quick tier")
+
+
+def pytest_configure(config):
+    tier = "all" if config.getoption("--all") else "quick"
+    settings.load_profile(config.getoption("--hypothesis-profile") or tier)
+
+
+def pytest_collection_modifyitems(config, items):
+    """The quick tier leaves out slow tests, and every CPU target but the best."""
+    if config.getoption("--all"):
+        return
+    quick, others = [], []
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        is_lesser = any(isinstance(x, str) and x in cpu.targets()[:-1] for x in values)
+        (others if is_lesser or item.get_closest_marker("slow") else quick).append(item)
+    config.hook.pytest_deselected(items=others)
+    items[:] = quick
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,7 +68,8 @@ def tensor_cores(cl_backend):
     return cl_backend
 
 
-@pytest.fixture(params=BACKENDS)
+# PoCL builds programs so slowly that the quick tier leaves most of OpenCL to the property suite.
+@pytest.fixture(params=["cpu", pytest.param("cl", marks=pytest.mark.slow)])
 def backend(request):
     return request.getfixturevalue("cl_backend") if request.param == "cl" else cpu.Backend()
 

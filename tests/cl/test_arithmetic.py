@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
 from opslib._lowering.ir.formulas.tracing import trace
 from opslib._lowering.ir.tasks.elementwise import Map
-from opslib._lowering.rules import dispatch as lower
+from opslib._lowering.rules.dispatch import rule_for
 from opslib.cl import _formulas
 from ..support.cl_samples import check, posing_as, posing_as_a_phone
 from ..support.helpers import Quantized, described, noise, run
+
+pytestmark = pytest.mark.slow
 
 # Each is within the error that OpenCL allows.
 INEXACT = {
@@ -72,7 +74,7 @@ def evaluate(phone, monkeypatch):
             formula = trace(lambda *x: function(*x).to(a.dtype), a.dtype, b.dtype)
             plan.add(Map(formula, (lhs, rhs), dst))
 
-        monkeypatch.setitem(lower._LOWERINGS, ops.Select, lowering)
+        monkeypatch.setitem(rule_for, ops.Select, lowering)
         return run(phone, ops.Select(), condition=np.ones(1, bool), lhs=a, rhs=b)
 
     return evaluate

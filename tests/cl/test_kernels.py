@@ -13,7 +13,7 @@ from opslib import OutputInfo, QuantizationInfo, cl, cpu, ops, testing
 from opslib._core.operator import resolve
 from opslib.cl import _plan
 from opslib.cl._kernels.products import portable as product
-from opslib.cl._runtime import programs as _programs
+from opslib.cl._runtime import programs
 from ..support.cases import random_case
 from ..support.cl_samples import SAMPLES, check, posing_as, posing_as_a_gpu
 from ..support.helpers import floats, noise, program, python
@@ -29,6 +29,7 @@ def test_the_samples_use_every_file_of_kernels(cl_backend):
     assert unused == {"ptx", "tensor_cores"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_on_a_small_gpu_without_float64(cl_backend, name):
     limits = {"is_gpu": True, "group": 32, "local_bytes": 16384, "has_float64": False}
@@ -40,6 +41,7 @@ def test_float64_tensors_move_on_a_device_that_lacks_them(cl_backend):
     check(lacking, testing.Case(ops.Permute((1, 0)), {"src": noise(3, 4).astype(np.float64) / 3}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tile", product.TILES, ids=lambda tile: "x".join(map(str, tile.shape(256)))
 )
@@ -49,6 +51,7 @@ def test_every_tile(cl_backend, monkeypatch, tile):
     check(posing_as_a_gpu(cl_backend), testing.Case(ops.Conv2d(padding=1), inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("side", [2, 4])
 def test_winograd_with_each_patch(cl_backend, side, dtype):
@@ -87,8 +90,8 @@ def test_runs_of_windows_on_a_gpu(cl_backend, op):
 
 
 def test_a_kernel_may_allow_smaller_groups_than_its_device(cl_backend, monkeypatch):
-    build = _programs.Built
-    monkeypatch.setattr(_programs, "Built", lambda kernel, largest_group: build(kernel, 64))
+    build = programs.Built
+    monkeypatch.setattr(programs, "Built", lambda kernel, largest_group: build(kernel, 64))
     cl_backend = cl.Backend(queue=pyopencl.CommandQueue(cl_backend.queue.context))
     case = SAMPLES["conv"]
     kernel = cl_backend.configure(case.op, **case.infos)
@@ -96,6 +99,7 @@ def test_a_kernel_may_allow_smaller_groups_than_its_device(cl_backend, monkeypat
     testing.check_outputs(case, kernel(case.inputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "operator", [ops.Conv2d, ops.MatMul, ops.Pool2d, ops.Activation, ops.Permute, ops.Pad]
 )
@@ -107,6 +111,7 @@ def test_integers_are_the_same_bytes_as_on_the_cpu(cl_backend, operator, data):
     np.testing.assert_array_equal(on_cl, on_cpu)
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
     (library,) = Path(program("oclgrind")).resolve().parents[1].glob("lib/**/liboclgrind-rt-icd.so")
     log = tmp_path / "findings"
@@ -122,6 +127,7 @@ def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
     assert log.read_text() == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("length", [20_001, 140_000])
 def test_softmax_of_rows_too_long_for_registers(cl_backend, length, log):

@@ -9,8 +9,7 @@ import pytest
 
 from opslib import cl, interop, ops, testing
 from opslib._cli import main
-from opslib.cl import _plan as _step
-from opslib.cl import _trials, _tuning
+from opslib.cl import _plan, _trials, _tuning
 from ..support.helpers import noise
 from ..support.onnx_models import parsed, run_in_onnxruntime
 
@@ -23,7 +22,7 @@ FORMAT_1 = """{"version": 1, "device": "any", "choices": {
 @pytest.fixture(autouse=True)
 def every_product_has_a_choice(cl_backend, tmp_path, monkeypatch):
     monkeypatch.setenv("OPSLIB_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(_step.ClPlan, "specialises", lambda *_: True)
+    monkeypatch.setattr(_plan.ClPlan, "specialises", lambda *_: True)
 
 
 def algorithm_with(backend, stored):

@@ -15,6 +15,8 @@ from ..support.helpers import SHARED
 from . import detection, elementwise, nnapi, normalization, resampling, selection
 from .operands import array_of
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(os.environ.get("OPSLIB_CONFORMANCE_DIR") or SHARED / "conformance").expanduser()
 STRATEGIES = detection, elementwise, nnapi, normalization, resampling, selection
 OPERATIONS = {name: run for family in STRATEGIES for name, run in family.NNAPI.items()}

@@ -4,6 +4,8 @@ import pytest
 
 from ..support.helpers import python
 
+pytestmark = pytest.mark.slow
+
 SET_UP = """
     import ctypes, gc, resource, sys
     import numpy as np

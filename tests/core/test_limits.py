@@ -123,6 +123,7 @@ def test_functions_that_double_at_each_level_are_refused_unexpanded(tmp_path):
     assert (effort(refuse) < (200_000, 2**25)).all()
 
 
+@pytest.mark.slow
 def test_more_than_2_to_the_31_elements():
     x = np.full((2**21 + 1, 1024), -1, np.int8)
     x[-1, 5], info = 127, TensorInfo.of(x, QuantizationInfo(1))
@@ -185,6 +186,7 @@ def test_crowded_temporaries_never_share_bytes():
     assert users.sum() == sum(x.nbytes // 64 * (x.last + 1 - x.first) for x in blocks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nodes", [chain, element_wise, layers, fan, many_outputs])
 def test_ten_times_the_nodes(nodes):
     def configure_and_run(count):
@@ -200,6 +202,7 @@ def test_ten_times_the_nodes(nodes):
     assert (large < 12 * usual).all(), large / usual
 
 
+@pytest.mark.slow
 def test_ten_times_the_nodes_in_a_model(tmp_path):
     def bind(count):
         steps = (

@@ -42,6 +42,7 @@ def flip_a_bit(entry, other):
     entry.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -101,6 +102,7 @@ def test_an_edited_generator_compiles_again(warm, tmp_path):
     assert compilations(warm, use_copy) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edited", ["cpu/_kernels/products/gemm/tiling.py", "interop/onnx/new/file.py"]
 )

@@ -16,6 +16,8 @@ from opslib.testing._families.products import product_case
 from ..support.cases import check, random_case
 from ..support.cpu_samples import plan_of
 
+pytestmark = pytest.mark.slow
+
 ROW = Strip.whole(0, amx.WORDS)
 
 

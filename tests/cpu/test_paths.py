@@ -13,6 +13,8 @@ from ..support.cases import check, random_case
 from ..support.helpers import noise
 from ..support.machines import EAGER, SLOW_L3, TINY, backend_on
 
+pytestmark = pytest.mark.slow
+
 
 def _sizes(draw, *bounds):
     return tuple(draw(st.integers(*n)) if isinstance(n, tuple) else n for n in bounds)

@@ -11,6 +11,7 @@ from ..support.cases import random_case
 from ..support.machines import backend_on, winograd_only
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize("side", [2, 4]),
     pytest.mark.parametrize("target", cpu.targets()),
 ]

@@ -16,6 +16,8 @@ from ..support.exports import ARM_CORES, check_exported, run_exported
 from ..support.helpers import noise
 from ..support.onnx_models import small_cnn
 
+pytestmark = pytest.mark.slow
+
 each_core = pytest.mark.parametrize("target", ARM_CORES)
 
 

@@ -54,6 +54,7 @@ def test_constants_can_be_prepared_on_a_cpu_without_the_target(name, target, tmp
     check_exported(case, tmp_path, target, ("weights", "rhs") if name in PRODUCTS else ("src",))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [name for name in TARGETS if name not in cpu.targets()])
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_any_target_can_be_exported(name, target, tmp_path):

@@ -17,6 +17,8 @@ from opslib.interop._ir.values import placeholder
 from ..support.helpers import noise, shared_file
 from ..support.onnx_models import run_in_onnxruntime
 
+pytestmark = pytest.mark.slow
+
 FLOAT = "resnet8_f32.tflite blazeface_f16w.tflite yunet_f32.onnx ultraface_rfb_f32.onnx"
 QUANTIZED = (
     "anomaly_autoencoder_int8 deeplabv3_uint8 kws_dscnn_int8 micro_speech_int8 "

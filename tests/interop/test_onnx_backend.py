@@ -14,6 +14,8 @@ from opslib.interop import onnx as opslib_onnx
 from opslib.interop.onnx._reader import CONVERTERS
 from ..support.helpers import ROOT
 
+pytestmark = pytest.mark.slow
+
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = load_model_tests(kind="node")

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from opslib.interop import onnx as onnx_backend
 from ..support.onnx_programs import Program
 
+pytestmark = pytest.mark.slow
+
 
 def check(program):
     results = onnx_backend.run_model(program.model, [x.data for x in program.inputs])

@@ -57,6 +57,7 @@ def test_tensors_go_into_packs_without_a_copy():
             negate.run_op({"src": x, "dst": unusable})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_a_resnet_is_one_kernel_at_any_batch_size(layout, left_to_pytorch):
     model = resnet((1, 1), width=4).to(memory_format=layout)

@@ -13,6 +13,8 @@ from torch.nn import functional
 
 import opslib.interop.torch  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 EXTREMES = [0.0, -0.0, math.inf, -math.inf, math.nan, 3e38, -3e38, 1e20, 1e-30, 1e-45]
 NUMBERS = ["2", "-1", "0", "0.5", "-0.0", "True", "1e30", "1e39", "2**40", "inf", "-inf", "nan"]
 

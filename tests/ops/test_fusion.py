@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops, testing
 from opslib._core.operator import resolve
-from opslib._lowering.passes import inlining as graphs
+from opslib._lowering.passes import inlining
 from ..support.helpers import noise
 
 SHAPES = {"x": (2, 7, 9, 20), "w": (20, 3, 3, 20), "dw": (20, 3, 3, 1), "k": (20,), "one": ()}
@@ -23,7 +23,7 @@ def tasks(backend, monkeypatch):
         case = testing.Case(graph, inputs)
         kernel = backend.configure(graph, **case.infos)
         layers = len(backend._plan(graph, resolve(graph, case.infos)).layers)
-        monkeypatch.setattr(graphs, "PASSES", ())
+        monkeypatch.setattr(inlining, "PASSES", ())
         assert_array_equal(kernel(inputs), backend.configure(graph, **case.infos)(inputs))
         testing.check_kernel(kernel, case)
         return layers

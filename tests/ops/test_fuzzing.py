@@ -7,6 +7,8 @@ from hypothesis import settings
 
 from ..support.helpers import python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("kind", ["operators", "models"])
 def test_every_trial_is_right_or_refused(kind):

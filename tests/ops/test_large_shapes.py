@@ -6,6 +6,8 @@ import pytest
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
 from ..support.cases import check, random_case
 
+pytestmark = pytest.mark.slow
+
 PRODUCTS = {
     "k-blocks within a run": (ops.Conv2d(padding=1), (1, 9, 11, 801), (37, 3, 3, 801)),
     "k-blocks of several runs": (

@@ -10,6 +10,8 @@ from ..support.cl_samples import posing_as_a_gpu
 from ..support.helpers import noise
 from ..support.machines import backend_on, winograd_only
 
+pytestmark = pytest.mark.slow
+
 CONV = ops.Conv2d(padding=1)
 IMAGES, SIZE, CHANNELS, FILTERS = 36, 11, 21, 19
 # The copy before the convolution lets many threads take one step for each stage.
@@ -28,7 +30,7 @@ def configured(route, side):
     if route == "cl":
         backend = posing_as_a_gpu(cl.Backend(), winograd_sides=(side,))
     else:
-        backend = backend_on(winograd_only(side), threads=1 if route == "fused" else 96)
+        backend = backend_on(winograd_only(side), threads=1 if route == "fused" else 256)
     kernel = backend.configure(GRAPH, **infos)
     assert f"Winograd {side}x{side}" in kernel.algorithm
     assert route == "cl" or len(kernel._executable.plan.working_steps) == (

@@ -58,6 +58,7 @@ def before_activation(op, inputs):
     return np.nan_to_num(testing.Case(bare, inputs).expected["dst"], posinf=0, neginf=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", OPERATORS)
 @settings(max_examples=max(100, settings().max_examples))
 @given(data=st.data())
@@ -109,6 +110,7 @@ def int8_convolutions(draw):
     return PeerCase("", op, infos, constants=("weights", "bias"))
 
 
+@pytest.mark.slow
 @settings(max_examples=max(40, settings().max_examples))
 @given(case=int8_convolutions())
 def test_double_rounding_equals_litert_bit_for_bit(backend, case):

@@ -37,6 +37,7 @@ def test_embedding(name, report):
     assert report in python(EXAMPLES / f"embedding/{name}.py")
 
 
+@pytest.mark.slow
 def test_each_dask_worker_configures_once(tmp_path):
     onnx.save(small_cnn(), tmp_path / "model.onnx")
     report = python(EXAMPLES / "embedding/dask_batches.py", tmp_path / "model.onnx")
@@ -48,6 +49,7 @@ def photos():
     return shared_file("models/photos")
 
 
+@pytest.mark.slow
 def test_classify_names_real_photos(photos, backend):
     name = "cpu" if isinstance(backend, cpu.Backend) else "cl"
     files = photos / "cat.png", photos / "coffee.png"
@@ -58,6 +60,7 @@ def test_classify_names_real_photos(photos, backend):
     assert any(word in lines[7] for word in ("espresso", "cup", "coffee"))
 
 
+@pytest.mark.slow
 def test_logits_match_pytorch(photos):
     transformers = pytest.importorskip("transformers", reason="compares with PyTorch's ResNet-50")
     torch = pytest.importorskip("torch")
