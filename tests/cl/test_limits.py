@@ -9,7 +9,7 @@ from opslib import cl, ops
 from opslib._core.operator import resolve
 from opslib.cl import _backend, _devices, _pocl, _tuning
 from opslib.cl._kernels.products.nvidia.tensor_cores import TILES, Cut
-from opslib.cl._runtime import programs
+from opslib.cl._runtime.programs import Programs
 from ..support.cases import random_case
 from ..support.cl_samples import SAMPLES, check, posing_as
 from ..support.helpers import python
@@ -95,7 +95,7 @@ def test_without_room_for_any_tile_the_portable_kernel_serves(cl_backend):
 
 def test_tiles_shrink_if_the_driver_grants_only_what_it_reports(tensor_cores, monkeypatch):
     backend = cl.Backend(queue=pyopencl.CommandQueue(tensor_cores.queue.context))
-    programs, reported = programs.Programs.of(backend.queue), backend.queue.device.local_mem_size
+    programs, reported = Programs.of(backend.queue), backend.queue.device.local_mem_size
     assert programs.grants(backend._device.local_bytes)
     assert not programs.grants(2**20)
     programs.grants, plans, kernel = lambda _: False, [], _backend.ClKernel
