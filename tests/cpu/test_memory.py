@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opslib import TensorInfo, cpu, ops, testing
+from opslib.testing._case import STRATEGIES
 from ..support.cases import random_case
 from ..support.cpu_samples import SAMPLES
 from ..support.hostile import hostile_inputs
@@ -63,10 +64,11 @@ def test_every_kernel_family(name, target):
     check(SAMPLES[name], target)
 
 
-@settings(max_examples=10 * settings().max_examples)
-@given(testing.cases(), st.sampled_from(cpu.targets()))
-def test_any_case(case, target):
-    check(case, target)
+@pytest.mark.parametrize("operator", STRATEGIES)
+@settings(max_examples=settings().max_examples // 2)
+@given(st.data(), st.sampled_from(cpu.targets()[::-1]))
+def test_every_operator(operator, data, target):
+    check(data.draw(testing.cases(operator)), target)
 
 
 @each_target

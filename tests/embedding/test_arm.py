@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks.architectures import save_quantized
 from opslib import TensorInfo, cpu, interop, reference, testing
+from opslib.testing._case import STRATEGIES
 from ..support.cpu_samples import SAMPLES, plan_of
 from ..support.exports import ARM_CORES, check_exported, run_exported
 from ..support.helpers import noise
@@ -43,11 +44,12 @@ def test_every_kernel_family(name, tmp_path):
         check_exported(case, tmp_path, "neon_dot", constant=())
 
 
-@settings(max_examples=2 * settings().max_examples)
-@given(testing.cases(), st.sampled_from(list(ARM_CORES)))
-def test_any_case(case, target):
+@pytest.mark.parametrize("operator", STRATEGIES)
+@settings(max_examples=settings().max_examples // 6)
+@given(st.data(), st.sampled_from(list(ARM_CORES)))
+def test_every_operator(operator, data, target):
     with tempfile.TemporaryDirectory() as folder:
-        check_exported(case, Path(folder), target)
+        check_exported(data.draw(testing.cases(operator)), Path(folder), target)
 
 
 @each_core

@@ -59,7 +59,7 @@ SAMPLES = cl_samples.SAMPLES | {
     "copy": testing.Case(ops.Reshape(-1), {"src": noise(7, 151)}),
     "every other": testing.Case(ops.Slice([slice(None, None, 2)]), {"src": noise(75)}),
     "whole rows": testing.Case(ops.Permute((1, 0, 2)), {"src": noise(3, 4, 21)}),
-    "global average": random_case(ops.Pool2d("avg", size=9), "float32", src=(2, 9, 9, 21)),
+    "global average": random_case(ops.Pool2d("avg", size=7), "float32", src=(2, 7, 7, 21)),
     "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
     "planar pool": random_case(
         ops.Pool2d("max", size=2, layout="nchw"), "float32", src=(1, 3, 9, 21)

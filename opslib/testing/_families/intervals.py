@@ -43,7 +43,11 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
 
 
 def activated(exact: Array, error: Array | float, fused: Fused, case: Case) -> Interval:
-    """The interval of results if the activation's argument is within ``error`` of ``exact``."""
+    """The results if the activation's argument is within ``error`` of ``exact``.
+
+    Without an activation, that is ``exact`` give or take ``error``. Unlike `within`, it rounds the
+    ends to the output's type, so float16 gets no allowance of its own.
+    """
     error = np.where(np.isfinite(exact), error, 0)
     op = fused_form(fused) or ops.Activation()
     # A function such as abs or gelu turns at a point that may lie between the ends.
@@ -76,7 +80,7 @@ def _turning_point(op: ops.Activation) -> float:
 
 
 def in_float32(case: Case, change: Callable[[Array], Array] = np.asarray, **settings: Any) -> Array:
-    """The reference of a float case without its activation, on changed inputs."""
+    """A float case's reference without its activation, as if its tensors were all float32."""
     if hasattr(case.op, "activation"):
         settings["activation"] = None
     inputs = {slot: np.asarray(change(x.astype(np.float32))) for slot, x in case.inputs.items()}

@@ -27,6 +27,7 @@ class Expr:
     payload: Any = None
 
     def apply(self, primitive: str, *others: "Operand", dtype: DType | None = None) -> "Expr":
+        """Applies a primitive, such as "exp". ``cpu/_codegen/formulas.py`` lists them all."""
         operands = (self, *(literal(other, self.dtype) for other in others))
         return Expr(primitive, self.dtype if dtype is None else dtype, operands)
 
@@ -147,7 +148,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def fitted(primitive: str, x: Expr, fit: Expr) -> Expr:
-    """A function of ``x`` that backends compute as ``fit``, and an exact trace leaves whole."""
+    """A function of ``x``, such as erf, that kernels compute by the approximation ``fit``."""
     return Expr(primitive, x.dtype, (x,), payload=fit)
 
 
@@ -201,6 +202,7 @@ def cost(code: Sequence[Instruction]) -> int:
 
 
 def trace(function: Callable[..., Expr], *dtypes: DType, exact: bool = False) -> Formula:
+    """Records ``function``. With ``exact``, `fitted` functions are not replaced by their fits."""
     code: list[Instruction] = []
     settings: list[Array] = []
     positions: dict[Expr, int] = {}

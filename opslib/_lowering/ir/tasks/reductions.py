@@ -11,7 +11,7 @@ from ..tensors import Tensor
 
 
 class ArgCompare(NamedTuple):
-    """The comparison of an argmax or argmin, which lets a kernel call ``load`` on winners only."""
+    """How an argmax or argmin compares stored elements, so that only winners are converted."""
 
     # Whether a later element replaces an earlier one. It takes them in that order.
     beats: Formula
