@@ -14,7 +14,7 @@ VERSION = 1
 _PUBLIC_MODULES = ("opslib", "opslib.ops")
 # Pickles have the names on the left, so that the functions can move.
 _MAKERS = {
-    "bound model": "opslib.interop._model.rebound",
+    "bound model": "opslib.interop._bound.rebound",
     "cpu backend": "opslib.cpu._backend.nearest_backend",
     "cpu kernel": "opslib.cpu._runtime.kernel.reconfigured",
     "prepared slot": "opslib._core.pack.Prepared",

@@ -13,7 +13,7 @@ from opslib._core.arrays import Array
 from opslib._core.tensor_info import TensorInfo
 from opslib._errors import ConfigError, OutOfRangeError
 from opslib.interop import BoundModel, load
-from opslib.interop._model import bound as prepared_model
+from opslib.interop._bound import bound as prepared_model
 from opslib.ops.indexing import Indexing
 from .binding import backend_for, bind, given_shapes, read_inputs
 
@@ -55,9 +55,21 @@ def profile(options: argparse.Namespace) -> None:
         rate = f"{(flops or nbytes) / taken / 1e9:7.1f} {'GFLOP/s' if flops else 'GB/s'}"
         timing = f"{taken * 1e6:8.1f} us  {taken / sum(seconds):6.1%}"
         print(f"{_shortened(name):{_NAME_WIDTH}}  {algorithm:{width}}  {timing}  {rate}")
+    _print_totals([layer.algorithm for layer in layers], seconds, width)
     (whole,) = _median_seconds([lambda: bound(*inputs)])
     print(f"the layers take {sum(seconds) * 1e3:.3f} ms; a whole call takes {whole * 1e3:.3f} ms")
     print(f"{backend}, with {kernel.workspace_size / 2**20:.1f} MiB of workspace at most")
+
+
+def _print_totals(algorithms: Sequence[str], seconds: Sequence[float], width: int) -> None:
+    groups: dict[str, list[float]] = {}
+    for algorithm, taken in zip(algorithms, seconds, strict=True):
+        groups.setdefault(algorithm, []).append(taken)
+    print("totals by algorithm")
+    for algorithm, times in sorted(groups.items(), key=lambda group: -sum(group[1])):
+        count = f"{len(times)} layer" + "s" * (len(times) > 1)
+        timing = f"{sum(times) * 1e6:8.1f} us  {sum(times) / sum(seconds):6.1%}"
+        print(f"{count:{_NAME_WIDTH}}  {algorithm:{width}}  {timing}")
 
 
 def _without_index_checks(model: BoundModel, backend: Any) -> BoundModel:

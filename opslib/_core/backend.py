@@ -1,22 +1,23 @@
 """What every backend offers: configure and validate."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from opslib._errors import ConfigError, as_out_of_memory
 from opslib._pickling import Pickled
 from .kernel import Kernel
-from .operator import Operator, Request, Resolved, resolve
+from .operator import Infos, Operator, Request, Resolved, resolve
 
 PlanT = TypeVar("PlanT")
 
 
 @dataclass(frozen=True)
 class Status(Pickled):
-    """The answer of ``validate``: true, or false with the ``reason``."""
+    """The answer of ``validate``: true with each slot's info, or false with the ``reason``."""
 
     reason: str = ""
+    infos: Infos = field(default_factory=dict, compare=False)
 
     def __bool__(self) -> bool:
         return not self.reason
@@ -38,10 +39,10 @@ class Backend(ABC, Generic[PlanT]):
         """Whether `configure` would accept these arguments. Compiles nothing."""
         try:
             with as_out_of_memory(f"the tables of {type(op).__name__}"):
-                self._plan(op, resolve(op, infos))
+                self._plan(op, resolved := resolve(op, infos))
         except ConfigError as error:
             return Status(str(error))
-        return Status()
+        return Status(infos=dict(resolved))
 
     @abstractmethod
     def _plan(self, op: Operator, infos: Resolved) -> PlanT: ...

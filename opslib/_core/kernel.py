@@ -29,6 +29,13 @@ class LayerRun(NamedTuple):
     run: Callable[[], object]
 
 
+def remember(calls: dict[Hashable, Any], key: Hashable, call: object) -> None:
+    """TensorPacks never change, so the last one of a run can record that it passed the checks."""
+    if len(calls) >= _MAX_CALLS_PER_PACK:
+        calls.clear()
+    calls[key] = call
+
+
 class Kernel(Immutable, ABC):
     """An operator compiled for given tensor infos. It holds no tensor, weight or scratch."""
 
@@ -91,19 +98,23 @@ class Kernel(Immutable, ABC):
     def run_op(self, *packs: Pack, window: Window | None = None) -> Any:
         """Checks the packs, then writes the outputs; only those of ``window`` if it is given."""
 
+    @abstractmethod
     def __call__(self, /, *packs: Pack, **inputs: Any) -> Any:
         """Allocates the outputs, runs, and returns the one output or a tuple of them.
 
         Unlike `run_op`, this copies inputs that are not dense.
         """
-        return self._call(self._signature.merge((*packs, inputs)), None)
+
+    def _results(self, packs: tuple[Pack, ...], tensors: dict[str, Any]) -> tuple[Any, ...]:
+        """As a call, but always gives a tuple, and takes slots of any name."""
+        return self._call(self._signature.merge((*packs, tensors)), None)
 
     def _call(
         self,
         entries: dict[str, Entry],
         allocate: Callable[[TensorInfo], Any] | None,
         **options: Any,
-    ) -> Any:
+    ) -> tuple[Any, ...]:
         tensors: dict[str, Any] = dict(entries)
         for slot in self.inputs:
             if isinstance(view := entries.get(slot), TensorView) and not view.is_dense:
@@ -118,7 +129,7 @@ class Kernel(Immutable, ABC):
             given = tensors[slot]
             results.append(given.array if isinstance(given, TensorView) else given)
         self.run_op(tensors, **options)
-        return results[0] if len(results) == 1 else tuple(results)
+        return tuple(results)
 
     def _made_dense(self, view: TensorView) -> Any:
         return dense_copy(view)
@@ -157,20 +168,15 @@ class Kernel(Immutable, ABC):
     def _layout_of(self, slots: frozenset[str]) -> str: ...
 
     @abstractmethod
+    def _origins(self, slot_tags: Mapping[str, str]) -> list[str]:
+        """A tag for each buffer in a snapshot of these slots. Equal tags mean equal bytes."""
+
+    @abstractmethod
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot: ...
 
     def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
         """A run of a graph on host arrays, in parts that can be timed one by one."""
         raise NotImplementedError
-
-    @staticmethod
-    def _remember(packs: tuple[Any, ...], key: Hashable, call: object) -> None:
-        """TensorPacks never change, so the last one can remember that these passed the checks."""
-        if all(isinstance(pack, TensorPack) for pack in packs):
-            calls = packs[-1]._calls
-            if len(calls) >= _MAX_CALLS_PER_PACK:
-                calls.clear()
-            calls[key] = call
 
     def _checked_window(self, window: object) -> Window:
         if isinstance(window, Window) and window.stop <= self.window.stop:

@@ -1,6 +1,7 @@
 """Trained models from other frameworks, as opslib graphs."""
 
+from ._bound import BoundModel
 from ._loading import load
-from ._model import BoundModel, Model
+from ._model import Model
 
 __all__ = ["BoundModel", "Model", "load"]

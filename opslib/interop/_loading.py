@@ -1,38 +1,50 @@
 """From a file to the reader of its format."""
 
 import os
+from pathlib import Path
 
 from opslib._core.arguments import file_path, parse
 from opslib._errors import ModelError
 from ._model import Model
-from ._source import reading
+from ._source import Source, reading
 
 # ONNX has no signature, but a file starts with the tag of one of a model's first eight fields.
 _FIRST_ONNX_FIELDS = [bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42"]
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Reads a TFLite or ONNX model. Its contents tell which, not its name."""
+def load(path: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
+    """Reads a TFLite or ONNX model from a file or its bytes. The contents tell which it is."""
+    if isinstance(path, bytes | bytearray | memoryview):
+        with reading(place := "from bytes"):
+            return Model(_source(bytes(path)), place)
     file = parse("load", "path", file_path, path)
     with reading(str(file)):
         try:
-            with file.open("rb") as stream:
-                start = stream.read(64)
-            if start[4:8] == b"TFL3":
-                from ._tflite.reader import TfliteSource
-
-                return Model(TfliteSource(file.read_bytes()), str(file))
-            if start[:1] in _FIRST_ONNX_FIELDS:
-                from .onnx._reader import OnnxSource
-
-                return Model(OnnxSource.read(file), str(file))
+            return Model(_source(file), str(file))
         except OSError as error:
             raise ModelError(error.strerror or str(error)) from error
-        except ModuleNotFoundError as error:
-            if (error.name or "").startswith("opslib."):
-                raise
-            extra = "tflite" if start[4:8] == b"TFL3" else "onnx"
-            raise ModelError(f"{error}; install opslib with its extra, opslib[{extra}]") from None
-        if start.startswith(b"version https://git-lfs"):
-            raise ModelError("this is a Git LFS pointer, not a model; fetch it with git lfs pull")
-        raise ModelError(f"not a TFLite or ONNX model{'' if start else ': the file is empty'}")
+
+
+def _source(file: Path | bytes) -> Source:
+    if isinstance(file, bytes):
+        start = file[:64]
+    else:
+        with file.open("rb") as stream:
+            start = stream.read(64)
+    try:
+        if start[4:8] == b"TFL3":
+            from ._tflite.reader import TfliteSource
+
+            return TfliteSource(file if isinstance(file, bytes) else file.read_bytes())
+        if start[:1] in _FIRST_ONNX_FIELDS:
+            from .onnx._reader import OnnxSource
+
+            return OnnxSource.read(file)
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("opslib."):
+            raise
+        extra = "tflite" if start[4:8] == b"TFL3" else "onnx"
+        raise ModelError(f"{error}; install opslib with its extra, opslib[{extra}]") from None
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError("this is a Git LFS pointer, not a model; fetch it with git lfs pull")
+    raise ModelError(f"not a TFLite or ONNX model{'' if start else ': the file is empty'}")

@@ -25,10 +25,31 @@ class Port(NamedTuple):
     # Whether a caller must keep the declared sizes that are numbers.
     is_strict: bool = True
 
+    @property
+    def is_open(self) -> bool:
+        return self.shape is None or any(isinstance(size, str) for size in self.shape)
+
+    def allows(self, shape: Sequence[int]) -> bool:
+        if self.shape is None:
+            return True
+        pairs = zip(self.shape, shape, strict=False)
+        differs = any(isinstance(declared, int) and declared != n for declared, n in pairs)
+        return len(shape) == len(self.shape) and not (differs and self.is_strict)
+
+
+class Declared(NamedTuple):
+    """An input or output in `Model.signature`. What the file leaves out is None."""
+
+    dtype: DType | None
+    quantization: QuantizationInfo | None
+    shape: tuple[int | str, ...] | None
+
 
 class Source(Protocol):
     inputs: list[Port]
     outputs: list[str]
+
+    def declared_outputs(self) -> list[Declared]: ...
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
         """Converts the model's operators, and returns its outputs as computed from ``inputs``."""

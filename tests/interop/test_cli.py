@@ -86,6 +86,9 @@ def test_profile(command, backend):
     assert convolution.startswith("features")
     assert "implicit GEMM" in convolution
     assert sum("GB/s" in row for row in rows) >= 2
+    totals = rows[rows.index("totals by algorithm") + 1 : -2]
+    assert sum(int(row.split()[0]) for row in totals) == sum(row.endswith("/s") for row in rows)
+    assert sum(float(row.split()[-1].strip("%")) for row in totals) == pytest.approx(100, abs=0.5)
 
 
 @pytest.mark.parametrize(

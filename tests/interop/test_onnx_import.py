@@ -263,8 +263,8 @@ def test_external_data_is_read_from_the_models_folder(load, tmp_path):
 def test_open_sizes_come_from_shapes(load):
     model = load(parsed("g (float[N, 3] a, float[N, ?] b) => (y) { y = Concat<axis=1>(a, b) }"))
     assert model.bind(cpu, {"b": (5, 1)})(noise(5, 3), noise(5, 1))[0].shape == (5, 4)
-    with pytest.raises(ModelError, match=r"'b' has the open shape \('N', '\?'\)"):
-        model.bind(cpu, {"a": (5, 3)})
+    with pytest.raises(ModelError, match=r"'b' has the open shape \(5, '\?'\)"):
+        assert model.bind(cpu, {"a": (5, 3)}).kernel
     with pytest.raises(ModelError, match=r"'a' has the shape \('N', 3\), not \(5, 4\)"):
         model.bind(cpu, {"a": (5, 4), "b": (5, 1)})
 
@@ -320,7 +320,7 @@ def test_arguments_of_the_wrong_kind_are_named():
 
 
 def test_weights_that_were_prepared_in_parts_serve_another_batch_size(load, monkeypatch):
-    monkeypatch.setattr("opslib.interop._model._BATCH_BYTES", 1)
+    monkeypatch.setattr("opslib.interop._weights._BATCH_BYTES", 1)
     body = "h = Gemm<transB=1>(x, a) y = Gemm<transB=1>(h, b)"
     weights = {"a": noise(256, 512), "b": noise(256, 256)}
     model = load(parsed(f"g (float[N, 512] x) => (y) {{ {body} }}", **weights))

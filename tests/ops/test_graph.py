@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opslib import ConfigError, OutputInfo, QuantizationInfo, cpu, ops, testing
+from opslib.cpu._runtime import loader
 from opslib.ops import Graph, GraphBuilder, Node
 from ..support.helpers import floats, noise
 
@@ -105,10 +106,11 @@ def test_an_input_that_is_read_late_cannot_be_overwritten_early(backend):
     assert kernel.in_place == (("x", "late"),)
 
 
-def test_a_run_is_one_native_call():
+def test_a_run_is_one_native_call(monkeypatch):
     kernel = cpu.configure(chain(TANH, ops.Permute((1, 0)), ops.Softmax()), x=floats(4, 5))
-    calls, native = [], kernel._run
-    object.__setattr__(kernel, "_run", lambda *arguments: calls.append(native(*arguments)))
+    calls, native = [], loader.runtime()
+    counted = native._replace(run=lambda *arguments: calls.append(native.run(*arguments)))
+    monkeypatch.setattr(loader, "_started", [counted])
     np.testing.assert_allclose(kernel(x=noise(4, 5)).sum(axis=1), 1, rtol=1e-6)
     assert len(calls) == 1
 

@@ -1,7 +1,7 @@
 """Schedules: the steps of a plan that run in `prepare` or after it, and their memory."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from opslib._core.pack import Snapshot
 from opslib._errors import PackError, listing
 from ..ir.plan import Plan
 from ..ir.tensors import Buffer
-from .constants import fold_constants
+from .constants import Folding, Origins, fold_constants
 from .memory import place_temporaries
 
 
@@ -35,6 +35,7 @@ class Preparation(NamedTuple):
     kept: tuple[Buffer, ...]
     schedule: Schedule
     layout: str
+    folding: Folding
 
 
 class Kept(NamedTuple):
@@ -58,33 +59,39 @@ class Schedules:
     def preparation(self, slots: frozenset[str]) -> Preparation:
         if slots not in self._preparations:
             folding = fold_constants(self._plan, slots)
-            schedule = self._placed(folding.steps, set(folding.kept))
-            preparation = Preparation(
-                folding.kept, schedule, self.digest(folding.steps, folding.kept)
-            )
+            schedule = self._placed(folding.needed, set(folding.kept))
+            layout = self.digest(folding.needed, folding.kept)
+            preparation = Preparation(folding.kept, schedule, layout, folding)
             self._preparations.setdefault(slots, preparation)
         return self._preparations[slots]
+
+    def origins(self, slot_tags: Mapping[str, str]) -> list[str]:
+        """A tag for each buffer that is kept for these slots, given one for each slot's bytes."""
+        folding = self.preparation(frozenset(slot_tags)).folding
+        origin = Origins(self._plan, folding.needed, slot_tags)
+        return [f"{self._place} {origin[buffer]}" for buffer in folding.kept]
 
     def for_run(self, snapshots: Iterable[Snapshot]) -> tuple[Schedule, list[Kept]]:
         kept, groups = [], set()
         for snapshot in snapshots:
-            buffers, _, layout = self.preparation(snapshot.slots)
+            _, _, layout, folding = self.preparation(snapshot.slots)
             if snapshot.layout != layout:
                 raise PackError(
                     f"{self._owner}: slot {listing(sorted(snapshot.slots))} was prepared in "
                     "another kernel's layout; call prepare on this kernel"
                 )
             slot = min(snapshot.slots)
-            kept += [Kept(buffer, slot, position) for position, buffer in enumerate(buffers)]
+            kept += [Kept(buffer, slot, position) for buffer, position in folding.places.items()]
             groups.add(snapshot.slots)
         return self.after(groups), kept
 
     def after(self, groups: Collection[frozenset[str]]) -> Schedule:
         """What is left to run once each of these groups of slots has been prepared."""
         if (key := frozenset(groups)) not in self._runs:
-            done = {n for slots in groups for n in self.preparation(slots).schedule.positions}
+            foldings = [self.preparation(slots).folding for slots in groups]
+            done = {position for folding in foldings for position in folding.steps}
             remaining = [position for position in self.whole.positions if position not in done]
-            kept = {buffer for slots in groups for buffer in self.preparation(slots).kept}
+            kept = {buffer for folding in foldings for buffer in folding.places}
             schedule = self._placed(remaining, kept)
             if schedule.nbytes > self.whole.nbytes:
                 # Packing is greedy, so fewer buffers can take more room than all of them did.

@@ -10,7 +10,7 @@ import pyopencl
 import pyopencl.array
 
 from opslib._core.exit import delaying_exit
-from opslib._core.kernel import Kernel, LayerRun, Pack
+from opslib._core.kernel import Kernel, LayerRun, Pack, remember
 from opslib._core.operator import Infos, Operator, name_of
 from opslib._core.pack import Snapshot, TensorPack, TensorView
 from opslib._core.pack_checks import WORKSPACE
@@ -98,7 +98,8 @@ class ClKernel(Kernel):
             if any(view.context is None for slot, view in views.items() if slot != WORKSPACE):
                 return self._run_and_wait(queue, schedule, views, places, waits)
             run = self._bound(schedule, views, places)
-            self._remember(packs, key, (run, _eviction_hooks(packs, key)))
+            if all(isinstance(pack, TensorPack) for pack in packs):
+                remember(packs[-1]._calls, key, (run, _eviction_hooks(packs, key)))
             return run.enqueue(queue, lane, waits)
         except pyopencl.Error as error:
             raise DeviceError(f"{name_of(self.op)}: {error}") from error
@@ -188,10 +189,20 @@ class ClKernel(Kernel):
         self, /, *packs: Pack, queue: Queue | None = None, wait_for: Events = None, **inputs: Any
     ) -> Any:
         """As `Kernel.__call__`. The outputs are pyopencl Arrays if a raw input is one."""
+        outputs = self._results(packs, inputs, queue, wait_for)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _results(
+        self,
+        packs: tuple[Pack, ...],
+        tensors: dict[str, Any],
+        queue: Queue | None = None,
+        wait_for: Events = None,
+    ) -> tuple[Any, ...]:
         with driver(name_of(self.op)):
             chosen = self._queue if queue is None else queue
             self._lane_of(chosen)
-            entries = self._signature.merge((*packs, inputs))
+            entries = self._signature.merge((*packs, tensors))
 
             def on_device(info: TensorInfo) -> Any:
                 return pyopencl.array.empty(chosen, info.shape, info.dtype)
@@ -223,8 +234,11 @@ class ClKernel(Kernel):
     def _layout_of(self, slots: frozenset[str]) -> str:
         return self._schedules.preparation(slots).layout
 
+    def _origins(self, slot_tags: Mapping[str, str]) -> list[str]:
+        return self._schedules.origins(slot_tags)
+
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
-        kept, schedule, layout = self._schedules.preparation(frozenset(constants))
+        kept, schedule, layout, _ = self._schedules.preparation(frozenset(constants))
         with driver(name_of(self.op)):
             queue = self._queue
             copies = {
@@ -241,8 +255,6 @@ class ClKernel(Kernel):
 
 def _eviction_hooks(packs: tuple[Any, ...], key: Hashable) -> list[object]:
     """Weak references that evict a cached run, which holds buffers, once any of its packs dies."""
-    if not all(isinstance(pack, TensorPack) for pack in packs):
-        return []
     keeper = weakref.ref(packs[-1])
 
     def forget(_: object) -> None:

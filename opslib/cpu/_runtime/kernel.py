@@ -1,23 +1,28 @@
 """A configured CPU kernel: from packs to one native call."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opslib._core.arguments import refusal
-from opslib._core.arrays import address_of, aligned_copy, aligned_empty
-from opslib._core.kernel import Kernel, LayerRun, Pack
+from opslib._core.arrays import Array, address_of, aligned_copy, aligned_empty
+from opslib._core.kernel import Kernel, LayerRun, Pack, remember
 from opslib._core.operator import Infos, Operator, name_of
 from opslib._core.pack import Snapshot, TensorPack, TensorView
 from opslib._core.pack_checks import WORKSPACE
-from opslib._core.tensor_info import UINT8, set_fields
+from opslib._core.tensor_info import UINT8, TensorInfo, set_fields
 from opslib._core.torch_memory import announce_write, state_of
 from opslib._core.window import Window
+from opslib._errors import PackError
 from opslib._lowering.planning.schedules import Kept, Schedule, Schedules
 from opslib._pickling import reduced
 from .._plan import CpuPlan
-from .loader import runtime
+from .fresh_packs import REFUSED, Template, suits_a_template
+from .loader import Run, runtime
 from .program import Executable, Program, Words, address_in, prepared_buffers
 from .scheduler import ALL, SHARED
 
@@ -64,20 +69,34 @@ def _still_hold(watches: list[_Watch], packs: tuple[TensorPack, ...]) -> bool:
     return True
 
 
-# The program, its call record and the address of that, the caller's workspace or else the bytes of
-# scratch to find, and the tensors to watch. Python unpacks a plain tuple faster than a named one.
-_Call = tuple[Program, Words, int, int, int, list[_Watch]]
+# The native function, the address of its record or template, the caller's workspace or else the
+# bytes of scratch to find, the tensors to watch, the program, and the owner of that address.
+# Python unpacks a plain tuple faster than a named one.
+_Call = tuple[Run, int, int, int, list[_Watch], Program, object]
+
+# An output this small gains less from starting on a cache line than that costs to arrange.
+_SMALL_OUTPUT_BYTES = 2**14
 
 
 class CpuKernel(Kernel):
-    __slots__ = ("_backend", "_executable", "_family", "_programs", "_run", "_schedules")
+    __slots__ = (
+        "_allocators",
+        "_backend",
+        "_calls",
+        "_executable",
+        "_family",
+        "_programs",
+        "_schedules",
+    )
 
     _backend: object
     _executable: Executable
     _family: object
     _schedules: Schedules
     _programs: dict[Schedule, Program]
-    _run: Callable[[int, int, int, int], int]
+    _allocators: dict[str, Callable[[], Array]]
+    # As a TensorPack's, for runs on dicts alone. Their templates keep no tensor alive.
+    _calls: dict[Hashable, _Call]
 
     def __init__(self, op: Operator, infos: Infos, plan: CpuPlan, backend: object) -> None:
         schedules = Schedules(plan, name_of(op), plan.target.name)
@@ -93,31 +112,62 @@ class CpuKernel(Kernel):
         executable = Executable(plan, range(len(plan.steps)), plan.target)
         set_fields(self, _executable=executable, _schedules=schedules, _programs={})
         types = {slot: (info.dtype, info.quantization) for slot, info in infos.items()}
-        set_fields(self, _backend=backend, _run=runtime().run, _family=(self.target, types, op))
+        set_fields(self, _backend=backend, _calls={}, _family=(self.target, types, op))
+        set_fields(self, _allocators={slot: _allocator(infos[slot]) for slot in self.outputs})
+        # The scheduler is compiled here, so that no run has to.
+        runtime()
 
     def run_op(self, *packs: Any, window: Window | None = None) -> None:
         # The path of remembered packs is written out, since one more call would show in its cost.
         key: Hashable = self._serial
+        keeper = self
         try:
             for pack in packs:
-                key = key, pack._serial
-            call = pack._calls[key]
-        except (AttributeError, KeyError, UnboundLocalError):
+                if type(pack) is dict:
+                    key = key, None
+                else:
+                    key, keeper = (key, pack._serial), pack
+            call = keeper._calls[key]
+        except (AttributeError, KeyError):
             call = None
-        if call is None or (call[5] and not _still_hold(call[5], packs)):
-            # A mapping may make its tensors on demand; these must outlive the native call.
-            _tensors, call = self._bind(packs, key)
-        program, _record, address, workspace, scratch_bytes, _ = call
-        if scratch_bytes:
-            _, workspace, _memory = _thread_scratch.reserve(scratch_bytes)
-        if window is None:
-            failed_step = self._run(address, workspace, 0, SHARED)
-        elif part := self._checked_window(window):
-            failed_step = self._run(address, workspace, part.start, part.stop)
+        while True:
+            if call is None or (call[4] and not _still_hold(call[4], packs)):
+                # A mapping may make its tensors on demand; these must outlive the native call.
+                _tensors, call = self._bind(packs, key)
+            run, address, workspace, scratch_bytes, _, program, _owner = call
+            if scratch_bytes:
+                _, workspace, _memory = _thread_scratch.reserve(scratch_bytes)
+            if window is None:
+                result = run(address, workspace, 0, SHARED, packs)
+            else:
+                part = self._checked_window(window)
+                result = run(address, workspace, part.start, part.stop, packs)
+            if not result:
+                return
+            if result != REFUSED:
+                raise program.error(result)
+            call = None
+
+    def __call__(self, /, *packs: Pack, **inputs: Any) -> Any:
+        outputs = self._results(packs, inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _results(self, packs: tuple[Pack, ...], tensors: dict[str, Any]) -> tuple[Any, ...]:
+        given, outputs = tensors.copy(), []
+        for slot, allocate in self._allocators.items():
+            if slot not in tensors:
+                given[slot] = allocate()
+            elif type(tensors[slot]) is not np.ndarray:
+                break
+            outputs.append(given[slot])
         else:
-            return
-        if failed_step:
-            raise program.error(failed_step)
+            try:
+                self.run_op(*packs, given)
+                return tuple(outputs)
+            except PackError:
+                # Nothing was written. The general way copies strided inputs, or raises again.
+                pass
+        return super()._results(packs, tensors)
 
     def _bind(self, packs: tuple[Any, ...], key: Hashable) -> tuple[object, _Call]:
         watches = [
@@ -126,14 +176,28 @@ class CpuKernel(Kernel):
             if isinstance(pack, TensorPack)
             for slot, tensor in pack._movable.items()
         ]
+        # Another thread may change a dict, and the template must describe what was checked.
+        packs = tuple(pack.copy() if type(pack) is dict else pack for pack in packs)
         entries: dict[str, Any] = self._converted(self._signature.merge(packs))
         schedule, prepared = self._schedules.for_run(self._signature.check(entries))
         program, record = self._record(schedule, entries, prepared)
-        if WORKSPACE in entries:
-            call = program, record, address_in(record), entries[WORKSPACE].address, 0, watches
-        else:
-            call = program, record, address_in(record), 0, schedule.workspace_size, watches
-        self._remember(packs, key, call)
+        workspace = entries[WORKSPACE].address if WORKSPACE in entries else 0
+        scratch_bytes = 0 if WORKSPACE in entries else schedule.workspace_size
+        call = runtime().run, address_in(record), workspace, scratch_bytes, watches, program, record
+
+        fixed = [pack for pack in packs if type(pack) is not dict]
+        if not all(isinstance(pack, TensorPack) for pack in fixed):
+            return entries, call
+        fresh = {slot: x for pack in packs if type(pack) is dict for slot, x in pack.items()}
+        if len(fixed) == len(packs):
+            remember((self, *fixed)[-1]._calls, key, call)
+        elif not watches and suits_a_template(self._signature, entries, fresh):
+            views = {slot: x for slot, x in entries.items() if isinstance(x, TensorView)}
+            places = program.places({kept.buffer for kept in prepared})
+            template = Template(self._signature, views, fresh, record, places)
+            run = runtime().run_fresh
+            later: _Call = run, template.address, 0, scratch_bytes, [], program, template
+            remember((self, *fixed)[-1]._calls, key, later)
         return entries, call
 
     def _run_alone(self, packs: tuple[Pack, ...], workspace_size: int) -> None:
@@ -179,6 +243,9 @@ class CpuKernel(Kernel):
     def _layout_of(self, slots: frozenset[str]) -> str:
         return self._schedules.preparation(slots).layout
 
+    def _origins(self, slot_tags: Mapping[str, str]) -> list[str]:
+        return self._schedules.origins(slot_tags)
+
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
         preparation = self._schedules.preparation(frozenset(constants))
         buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
@@ -187,6 +254,11 @@ class CpuKernel(Kernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("cpu kernel", self._backend, self.op, dict(self.infos))
+
+
+def _allocator(info: TensorInfo) -> Callable[[], Array]:
+    is_small = info.nbytes <= _SMALL_OUTPUT_BYTES
+    return partial(np.empty if is_small else aligned_empty, info.shape, info.dtype)
 
 
 def reconfigured(backend: Any, op: Operator, infos: Infos) -> Kernel:

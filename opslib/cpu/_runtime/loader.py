@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from opslib._core.exit import delaying_exit
 from opslib._core.tensor_info import INT64
-from .._codegen import Ptr, compiler
+from .._codegen import Ptr, Scalar, Var, compiler, when, where
 from .._codegen.system import call_c, function, return_word
 from .._codegen.target import baseline_target
-from . import scheduler
+from . import fresh_packs, scheduler
 
 _METH_FASTCALL = 0x80
+_BUILTINS = b"run", b"run_fresh"
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -25,40 +26,68 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+# Takes an address, a workspace, the start and the end of a window, and the packs.
+Run = Callable[[int, int, int, int, tuple[object, ...]], int]
+
+
 class Runtime(NamedTuple):
-    # The scheduler's `run_call`, without the GIL.
-    run: Callable[[int, int, int, int], int]
+    # The scheduler's `run_call`, without the GIL. It ignores the packs.
+    run: Run
+    # The same for a template's address, once the packs have passed its checks.
+    run_fresh: Run
     pool_address: int
+
+
+def _run_released(record: Ptr, workspace: Scalar, begin: Scalar, end: Scalar) -> Scalar:
+    failed_step = Var(0)
+    with when(begin.ne(end)):
+        thread = call_c("PyEval_SaveThread", result=INT64)
+        failed_step.value = scheduler.run_call(record, workspace, begin, end)
+        call_c("PyEval_RestoreThread", thread)
+    return failed_step.value
+
+
+def _run_fresh(template: Ptr, scratch: Scalar, begin: Scalar, end: Scalar, packs: Scalar) -> Scalar:
+    def run(record: Ptr, workspace: Scalar) -> Scalar:
+        return _run_released(record, where(scratch.eq(0), workspace, scratch), begin, end)
+
+    return fresh_packs.run_checked(template, packs, run)
 
 
 def _emit() -> None:
     scheduler.emit_workers()
-    # A builtin function, since a call through ctypes alone costs more than a small kernel does.
-    with function("run_from_python", 3, result=INT64) as (_, objects, _):
-        record, *numbers = (
-            call_c("PyLong_AsLongLong", Ptr.at(objects, INT64)[n], result=INT64) for n in range(4)
-        )
-        thread = call_c("PyEval_SaveThread", result=INT64)
-        failed_step = scheduler.run_call(Ptr.at(record, INT64), *numbers)
-        call_c("PyEval_RestoreThread", thread)
-        return_word(call_c("PyLong_FromLongLong", failed_step, result=INT64))
+    # These become builtin functions, since a call through ctypes costs more than a small kernel.
+    for name in _BUILTINS:
+        with function(name.decode(), 3, result=INT64) as (_, objects, _):
+            *integers, packs = (Ptr.at(objects, INT64)[n] for n in range(5))
+            address, workspace, begin, end = (
+                call_c("PyLong_AsLongLong", x, result=INT64) for x in integers
+            )
+            given = Ptr.at(address, INT64), workspace, begin, end
+            result = _run_released(*given) if name == b"run" else _run_fresh(*given, packs)
+            return_word(call_c("PyLong_FromLongLong", result, result=INT64))
 
 
 def _start() -> Runtime:
     # Optimising this code would delay the first configure, and save only nanoseconds.
-    code = compiler.load("runtime", _emit, baseline_target(), optimization=0)
+    code = compiler.load(
+        f"runtime {fresh_packs.OBJECT_WORDS}", _emit, baseline_target(), optimization=0
+    )
     memory = mmap.mmap(-1, scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
     pool = (ctypes.c_char * len(memory)).from_buffer(memory)
-    definition = _MethodDefinition(b"run", code.address("run_from_python"), _METH_FASTCALL, None)
+    definitions = [
+        _MethodDefinition(x, code.address(x.decode()), _METH_FASTCALL, None) for x in _BUILTINS
+    ]
     # Workers outlive the interpreter, so their code and their pool are never released.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, pool, definition)))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((code, pool, definitions)))
     # A child has no workers and no run in progress, whatever the parent was doing.
     os.register_at_fork(after_in_child=lambda: ctypes.memset(pool, 0, len(pool)))
     prototype = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    return Runtime(new_builtin(ctypes.addressof(definition), None, None), ctypes.addressof(pool))
+    run, run_fresh = (new_builtin(ctypes.addressof(x), None, None) for x in definitions)
+    return Runtime(run, run_fresh, ctypes.addressof(pool))
 
 
 _started: list[Runtime] = []

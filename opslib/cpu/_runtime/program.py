@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from opslib._core.arrays import address_of, aligned_zeros
@@ -16,7 +16,7 @@ from .._codegen import Target
 from .._plan import CpuPlan, Step
 from .loader import runtime
 from .runner import encode
-from .scheduler import SHARED
+from .scheduler import SHARED, Call
 
 Words: TypeAlias = "array[int]"
 
@@ -57,8 +57,13 @@ class Program:
         addresses = (outside[b] if b in outside else slots[str(b.slot)] for b in self._table)
         return array("q", [address_in(self._words), runtime().pool_address, *addresses])
 
+    def places(self, outside: Collection[Buffer]) -> dict[str, int]:
+        """The word of such a record that has each raw slot's address."""
+        table = enumerate(self._table, Call.TENSORS)
+        return {str(buffer.slot): n for n, buffer in table if buffer not in outside}
+
     def run(self, record: Words, workspace: int, end: int = SHARED) -> None:
-        if failed_step := runtime().run(address_in(record), workspace, 0, end):
+        if failed_step := runtime().run(address_in(record), workspace, 0, end, ()):
             raise self.error(failed_step)
 
     def error(self, failed_step: int) -> OutOfRangeError:
@@ -69,7 +74,7 @@ class Program:
 def prepared_buffers(
     executable: Executable, preparation: Preparation, constants: Mapping[str, TensorView]
 ) -> dict[Buffer, TensorView]:
-    kept, schedule, _ = preparation
+    kept, schedule, *_ = preparation
     # Zeroed, so that the gaps in a layout show nothing of this process in an exported file.
     copies = {b: TensorView.on_host(aligned_zeros((b.nbytes,), UINT8)) for b in kept}
     for buffer, copy in copies.items():

@@ -38,6 +38,8 @@ class Network(NamedTuple):
     infos: Infos
     # The slot of each of the model's inputs. One that no output needs is not in the graph.
     inputs: tuple[str, ...]
+    # The model's own name for each input or output slot that could not keep it.
+    names: Mapping[str, str]
 
 
 def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Network:
@@ -79,4 +81,6 @@ def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequenc
     graph = ops.Graph(nodes, outputs=slots)
     by_name = {name: value.info for value, name in wires.items()}
     infos = {slot: by_name[slot] for slot in graph._slots.inputs}
-    return Network(graph, Constants(constants), infos, tuple(wires[value] for value in inputs))
+    ends = [*((wires[x], x.node.name) for x in inputs), *zip(slots, names, strict=True)]
+    renamed = {slot: name for slot, name in ends if slot != name}
+    return Network(graph, Constants(constants), infos, tuple(wires[x] for x in inputs), renamed)

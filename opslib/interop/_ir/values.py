@@ -11,7 +11,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.operator import Infos, Operator, resolve
 from opslib._core.tensor_info import DType, OutputInfo, QuantizationInfo, TensorInfo
-from opslib._errors import ModelError, as_out_of_memory
+from opslib._errors import ModelError, as_out_of_memory, listing
 from opslib.reference._run import evaluate
 
 
@@ -33,8 +33,12 @@ class Node:
 
 class NotConstantError(ModelError):
     def __init__(self, value: "Value") -> None:
-        super().__init__("an operand that decides a shape or a setting depends on the inputs' data")
-        self.value = value
+        sources = (node for node in in_order([value]) if node.op is None)
+        self.inputs = [node.name for node in sources if not node.is_constant]
+        super().__init__(
+            "an operand that decides a shape or a setting depends on the inputs' data; "
+            f"fix {listing(self.inputs)} with bind's values="
+        )
 
 
 @dataclass(frozen=True)

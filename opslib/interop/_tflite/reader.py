@@ -12,7 +12,7 @@ from opslib._core.tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo,
 from opslib._errors import ModelError
 from .._ir.forms import quantized_as
 from .._ir.values import Value, assign_name, constant
-from .._source import Port, converters_in, reading, require_operators, supported
+from .._source import Declared, Port, converters_in, reading, require_operators, supported
 from .call import TYPE_NAMES, Call, Converter, Tensor, names_in
 from .schema import NEWEST_VERSIONS, options_of
 from .tables import CustomOptions, Table, damaged, span
@@ -61,6 +61,10 @@ class TfliteSource:
             # LiteRT lets a caller resize any input.
             self.inputs.append(Port(name, x.shape, x.dtype, x.quantization, is_strict=False))
         self.outputs = [self.tensors[n].name for n in self._outputs]
+
+    def declared_outputs(self) -> list[Declared]:
+        tensors = (self.tensors[n] for n in self._outputs)
+        return [Declared(x.dtype, x.quantization, x.shape) for x in tensors]
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
         values = dict(zip(self._inputs, inputs, strict=True))

@@ -14,10 +14,10 @@ from torch.nn import Parameter
 from opslib._core.arrays import Array, address_of
 from opslib._core.tensor_info import FLOAT32, TensorInfo
 from opslib._errors import ModelError
+from .._bound import BoundModel, bound
 from .._ir.forms import permute
 from .._ir.network import network_of
 from .._ir.values import Value, constant, placeholder
-from .._model import BoundModel, bound
 from .._passes import optimize
 from .fallback import attempt
 from .memory import Layout

@@ -1,7 +1,7 @@
 """The classes of ONNX's backend interface."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from onnx.backend import base
 from opslib import cpu
 from opslib._core.arguments import refusal
 from opslib._errors import ConfigError, ModelError, PackError, listing
-from .._ir.values import NotConstantError, constant, in_order
-from .._model import BoundModel, Model, require_backend
+from .._model import Model, require_backend
+from .._open import OpenModel
 from .._source import reading
 from ._reader import OnnxSource
 
@@ -22,44 +22,28 @@ class Prepared(base.BackendRep):
     """Binds the model anew when input shapes change, or inputs that must be constants do."""
 
     def __init__(self, model: Model, backend: Any) -> None:
-        self._model, self._backend = model, backend
-        self._settings: frozenset[str] = frozenset()
-        self._bound = lru_cache(maxsize=16)(self._bind)
+        # ONNX's interface does not require inputs to agree on the sizes that share a name.
+        ports = [
+            port._replace(
+                shape=port.shape and tuple(x if isinstance(x, int) else "?" for x in port.shape)
+            )
+            for port in model._source.inputs
+        ]
+        self._model = model
+        self._open = OpenModel(ports, model.outputs, partial(model._bound, backend))
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
-        arrays = self._by_name(inputs)
-        while True:
-            settings = self._settings
-            key = [(x.shape, x.tobytes() if n in settings else None) for n, x in arrays.items()]
-            try:
-                bound = self._bound(*key)
-            except NotConstantError as error:
-                behind = (node.name for node in in_order([error.value]) if node.op is None)
-                self._settings = settings | (arrays.keys() & behind)
-            else:
-                results = bound(*(x for name, x in arrays.items() if name not in settings))
-                return base.namedtupledict("Outputs", self._model.outputs)(*results)
+        results = self._open(*self._by_name(inputs).values())
+        return base.namedtupledict("Outputs", self._model.outputs)(*results)
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
-        names, ports = self._model.inputs, self._model._source.inputs
+        names = self._model.inputs
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip(names, listed, strict=True)) if len(listed) == len(names) else {}
         if set(inputs) != set(names):
             raise PackError(f"the model takes {len(names)} inputs: {listing(names)}")
-        arrays = {name: np.asarray(inputs[name]) for name in names}
-        for port in ports:
-            if (dtype := arrays[port.name].dtype) != port.dtype:
-                raise PackError(f"input {port.name!r} must be {port.dtype}, got {dtype}")
-        return arrays
-
-    def _bind(self, *key: tuple[tuple[int, ...], bytes | None]) -> BoundModel:
-        shapes = {name: shape for name, (shape, _) in zip(self._model.inputs, key, strict=True)}
-        inputs = [
-            x if data is None else constant(np.frombuffer(data, x.dtype).reshape(shape))
-            for x, (shape, data) in zip(self._model._placeholders(shapes), key, strict=True)
-        ]
-        return self._model._bound(self._backend, inputs)
+        return {name: np.asarray(inputs[name]) for name in names}
 
 
 class Backend(base.Backend):

@@ -12,7 +12,7 @@ from opslib._errors import ModelError, as_out_of_memory
 from opslib.ops.graph import MAX_NODES
 from .._ir.forms import widened
 from .._ir.values import Value, assign_name
-from .._source import Port, converters_in, reading, require_operators, supported
+from .._source import Declared, Port, converters_in, reading, require_operators, supported
 from . import _contrib
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
@@ -65,14 +65,19 @@ class OnnxSource:
         self.inputs = [_port(x) for x in graph.input if x.name not in self._weights]
         self.outputs = [x.name for x in graph.output]
         self._output_types = [x.type.tensor_type.elem_type for x in graph.output]
+        self._output_shapes = [_shape_of(x) for x in graph.output]
 
     @staticmethod
-    def read(file: Path) -> "OnnxSource":
+    def read(file: Path | bytes) -> "OnnxSource":
         try:
-            model = onnx.load(file, format="protobuf", load_external_data=False)
+            model = onnx.load_from_string(file if isinstance(file, bytes) else file.read_bytes())
         except DecodeError:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
-        return OnnxSource(model, file.absolute().parent)
+        return OnnxSource(model, None if isinstance(file, bytes) else file.absolute().parent)
+
+    def declared_outputs(self) -> list[Declared]:
+        pairs = zip(self._output_types, self._output_shapes, strict=True)
+        return [Declared(dtype_of(code) if code else None, None, shape) for code, shape in pairs]
 
     def _size_and_depth(
         self, nodes: Iterable[onnx.NodeProto], known: dict[object, tuple[int, int]], depth: int
@@ -238,14 +243,18 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Value]:
 
 def _port(declared: onnx.ValueInfoProto) -> Port:
     with reading(f"input {declared.name!r}"):
-        tensor = declared.type.tensor_type
-        # Some exporters mark an open size with -1.
-        sizes = tuple(
-            x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or "?"
-            for x in tensor.shape.dim
-        )
-        shape = sizes if tensor.HasField("shape") else None
-        return Port(declared.name, shape, dtype_of(tensor.elem_type))
+        dtype = dtype_of(declared.type.tensor_type.elem_type)
+        return Port(declared.name, _shape_of(declared), dtype)
+
+
+def _shape_of(declared: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
+    tensor = declared.type.tensor_type
+    # Some exporters mark an open size with -1.
+    sizes = tuple(
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or "?"
+        for x in tensor.shape.dim
+    )
+    return sizes if tensor.HasField("shape") else None
 
 
 def _define(values: ChainMap[str, Value | None], name: str, value: Value) -> None:

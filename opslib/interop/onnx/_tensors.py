@@ -29,7 +29,7 @@ def constant_of(tensor: onnx.TensorProto, dtype: DType | None = None) -> Value:
     with reading(f"tensor {tensor.name!r}"):
         info = TensorInfo(list(tensor.dims), dtype or dtype_of(tensor.data_type))
         if onnx.external_data_helper.uses_external_data(tensor):
-            raise ModelError("its external data has not been loaded")
+            raise ModelError("its external data has not been loaded; load the model by its path")
         if sum(bool(getattr(tensor, x)) for x in _NUMBER_FIELDS) + tensor.HasField("raw_data") > 1:
             raise ModelError("the model is damaged: it has data in more than one field")
         try:
