@@ -104,6 +104,25 @@ def odd_convolutions() -> Iterator[Case]:
         yield replace(case, name=f"{case.name}, {dilation} apart", op=op)
 
 
+def attentions() -> Iterator[Case]:
+    for name, heads, key_heads, queries, keys, size, form in (
+        ("minilm", 12, 12, 128, 128, 32, ""),
+        ("short", 12, 12, 20, 20, 64, ""),
+        ("t5", 8, 8, 128, 128, 64, "biased"),
+        ("whisper", 6, 6, 1500, 1500, 64, ""),
+        ("prefill", 9, 3, 512, 512, 64, "causal"),
+        ("wide heads", 8, 2, 256, 256, 128, "causal"),
+        ("decode", 12, 12, 1, 512, 64, ""),
+        ("grouped decode", 9, 3, 1, 2048, 64, ""),
+    ):
+        infos = {"query": floats(1, heads, queries, size)}
+        infos |= dict.fromkeys(("key", "value"), floats(1, key_heads, keys, size))
+        infos |= {"mask": floats(1, heads, queries, keys)} if form == "biased" else {}
+        flops = (2 if form == "causal" else 4) * heads * queries * keys * size
+        op = ops.Attention(causal=form == "causal")
+        yield Case(f"{name}, {heads}x{queries}x{keys}x{size}", op, dict(infos), flops=flops)
+
+
 SUITES: dict[str, Callable[[], Iterable[Case | ModelCase]]] = {
     "models": models.cases,
     "resnet50": models.resnet50,
@@ -111,6 +130,7 @@ SUITES: dict[str, Callable[[], Iterable[Case | ModelCase]]] = {
     "conv-odd": odd_convolutions,
     "matmul": matrix_products,
     "matmul-thin": thin_products,
+    "attention": attentions,
     "conv-int8": lambda: quantized_layers("int8", depthwise=False),
     "conv-uint8": lambda: quantized_layers("uint8", depthwise=False),
     "depthwise-int8": lambda: quantized_layers("int8", depthwise=True),

@@ -20,7 +20,7 @@ class OnnxModel:
     """ONNX is NCHW. With ``keep_layout``, an NHWC case transposes inside the model."""
 
     def __init__(self, case: Case, *, keep_layout: bool = False) -> None:
-        self.case, self.nodes, self.constants = case, [], []
+        self.case, self.nodes, self.constants, self.opset = case, [], [], 21
         self.transposed = is_nhwc(case) and not keep_layout
         self.feeds: dict[str, Array] = {}
         operands = {slot: self._operand(slot, array) for slot, array in case.inputs.items()}
@@ -46,7 +46,9 @@ class OnnxModel:
         ]
         outputs = [helper.make_empty_tensor_value_info(self.output)]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
+        )
 
     def in_case_layout(self, answer: Array) -> Array:
         return answer.transpose(TO_NHWC) if self.transposed else answer
@@ -126,6 +128,12 @@ class OnnxModel:
         sizes = self.constant(np.take(shape, TO_NCHW) if is_nhwc(self.case) else shape, np.int64)
         modes = {"coordinate_transformation_mode": op.coordinates, "nearest_mode": op.nearest}
         return self.node("Resize", src, "", "", sizes, mode=op.mode.removeprefix("bi"), **modes)
+
+    def _attention(
+        self, op: ops.Attention, query: str, key: str, value: str, mask: str | None = None
+    ) -> str:
+        self.opset = 23
+        return self.node("Attention", query, key, value, mask, is_causal=op.causal)
 
     def _layernorm(self, op: ops.LayerNorm, src: str, scale: str, bias: str) -> str:
         return self.node("LayerNormalization", src, scale, bias, axis=op.axis, epsilon=op.epsilon)

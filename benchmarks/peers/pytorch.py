@@ -54,6 +54,12 @@ def _runs(case: Case, tensors: dict[str, Any]) -> Iterator[Run]:
             lhs = tensors["lhs"].mT if op.transpose_lhs else tensors["lhs"]
             rhs = tensors["rhs"].mT if op.transpose_rhs else tensors["rhs"]
             yield lambda: torch.matmul(lhs, rhs, out=out)
+        case ops.Attention():
+            heads = tensors["query"], tensors["key"], tensors["value"]
+            options = {"is_causal": op.causal, "enable_gqa": heads[0].shape[1] > heads[1].shape[1]}
+            yield lambda: functional.scaled_dot_product_attention(
+                *heads, tensors.get("mask"), **options
+            )
         case ops.Activation(function):
             yield _activation(function, x, out)
         case ops.Softmax(axis):

@@ -2,6 +2,7 @@
 
 from opslib._core.operator import Operator as Operator
 from . import (
+    attention,
     detection,
     elementwise,
     graph,
@@ -13,6 +14,7 @@ from . import (
     reductions,
     resampling,
 )
+from .attention import *  # noqa: F403
 from .detection import *  # noqa: F403
 from .elementwise import *  # noqa: F403
 from .graph import *  # noqa: F403
@@ -25,6 +27,7 @@ from .reductions import *  # noqa: F403
 from .resampling import *  # noqa: F403
 
 _MODULES = (
+    attention,
     detection,
     elementwise,
     graph,

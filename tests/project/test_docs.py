@@ -39,6 +39,7 @@ COLUMNS = {
 IMAGE = (1, 2, 2, 4)
 SAMPLES = [
     ([ops.Activation("relu")], {"src": IMAGE}),
+    ([ops.Attention()], {"query": IMAGE, "key": IMAGE, "value": IMAGE}),
     ([ops.Binary("add"), ops.Binary("and")], {"lhs": IMAGE, "rhs": IMAGE}),
     ([ops.BoxNms()], {"scores": (3, 1), "boxes": (3, 4)}),
     ([ops.BoxTransform()], {"boxes": (3, 4), "deltas": (3, 4)}),

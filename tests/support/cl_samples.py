@@ -49,6 +49,16 @@ def _many_classes():
 SAMPLES = {
     "broadcast": testing.Case(ops.Binary("mul"), {"lhs": noise(3, 1, 7), "rhs": noise(5, 1)}),
     "transpose": testing.Case(ops.Permute((0, 2, 1)), {"src": noise(2, 60, 61)}),
+    "attention": testing.Case(
+        ops.Attention(causal=True),
+        {
+            "query": noise(1, 2, 5, 3),
+            "key": noise(1, 1, 70, 3),
+            "value": noise(1, 1, 70, 5),
+            "mask": noise(70) > -1,
+            "lengths": np.int32([67]),
+        },
+    ),
     "pad": testing.Case(ops.Pad([(2, 1), (0, 0)], mode="reflect"), {"src": noise(4, 5)}),
     "conv": testing.Case(
         ops.Conv2d(padding=1), {"src": noise(1, 5, 5, 4), "weights": noise(9, 3, 3, 4)}

@@ -60,6 +60,17 @@ SAMPLES = cl_samples.SAMPLES | {
     "every other": testing.Case(ops.Slice([slice(None, None, 2)]), {"src": noise(75)}),
     "whole rows": testing.Case(ops.Permute((1, 0, 2)), {"src": noise(3, 4, 21)}),
     "global average": random_case(ops.Pool2d("avg", size=7), "float32", src=(2, 7, 7, 21)),
+    "attention by tiles": random_case(
+        ops.Attention(causal=True),
+        "float32",
+        query=(1, 2, 11, 13),
+        key=(1, 1, 107, 13),
+        value=(1, 1, 107, 19),
+        mask=(11, 107),
+    ),
+    "attention by rows": random_case(
+        ops.Attention(), "float16", query=(1, 2, 1, 13), key=(1, 2, 75, 13), value=(1, 2, 75, 19)
+    ),
     "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
     "planar pool": random_case(
         ops.Pool2d("max", size=2, layout="nchw"), "float32", src=(1, 3, 9, 21)

@@ -12,10 +12,11 @@ from ..ir.tensors import Buffer, Tensor
 from ..rules.dispatch import lower, rule_for
 from ..rules.movement import is_view
 from .fusion import fuse_maps
+from .heads import stride_through_heads
 from .task_list import Entry, TaskList
 from .views import read_through_copies, relocate, write_into_concatenations
 
-PASSES = read_through_copies, fuse_maps, write_into_concatenations
+PASSES = read_through_copies, fuse_maps, stride_through_heads, write_into_concatenations
 
 
 def plan_graph(

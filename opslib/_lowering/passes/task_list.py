@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir.plan import Layer, Plan, Reuse
+from ..ir.tasks.attention import Attention
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.products import Product
 from ..ir.tensors import Buffer, Tensor
@@ -137,6 +138,8 @@ def _is_whole(tensor: Tensor) -> bool:
 
 
 def _flops(task: object) -> int:
+    if isinstance(task, Attention):
+        return task.sizes.flops
     if not isinstance(task, Product):
         return 0
     return 2 * math.prod(task.dst.shape[:-1]) * math.prod(task.weights.shape[1:])

@@ -1,6 +1,7 @@
 """The rules that turn each operator into tasks. Importing a family registers its rules."""
 
 from . import (  # noqa: F401
+    attention,
     detection,
     elementwise,
     indexing,

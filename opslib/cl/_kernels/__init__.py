@@ -1,6 +1,7 @@
 """The kernels, by family. Importing one registers the functions that plan its tasks."""
 
 from . import (  # noqa: F401
+    attention,
     detection,
     elementwise,
     indexing,

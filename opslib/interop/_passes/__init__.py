@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .._ir.values import Value
-from . import folding, layout, patterns, quantized
+from . import attention, folding, layout, patterns, quantized
 from .rewriting import merging_duplicates, rewritten
 
 PASSES = (
@@ -17,6 +17,7 @@ PASSES = (
     # With the permutes moved, a norm over channels is over the last axis, so look again.
     patterns.recognise_layer_norm,
     quantized.absorb_quantization,
+    attention.recognise_attention,
     folding.fold_affine,
     folding.fold_padding,
     layout.fold_transposes,

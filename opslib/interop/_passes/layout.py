@@ -29,7 +29,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
     return [int(axis) for axis in np.argsort(order)]
 
 
-def _permuted(value: Value, order: Sequence[int]) -> Value:
+def permuted(value: Value, order: Sequence[int]) -> Value:
     """Permutes ``value``, merging the two permutes if it is the result of another."""
     if (first := _order(value)) is None:
         return permute(value, order)
@@ -48,7 +48,7 @@ def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | No
             return _permuted_first(largest, op.order)
         return None
     if isinstance(op, ops.Permute):
-        return _permuted(largest, op.order)
+        return permuted(largest, op.order)
     if isinstance(op, ops.Reshape):
         return _reshaped_first(largest.node.inputs["src"], order, value.shape)
     if (moved := _on_source_axes(node, largest, order)) is None:
@@ -63,7 +63,7 @@ def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | No
         src = largest.node.inputs["src"]
         return permute(apply(moved, src, indices=node.inputs["indices"]), order)
     inputs = {
-        slot: _permuted(reshape(x, (1,) * (len(order) - x.ndim) + x.shape), _inverse(order))
+        slot: permuted(reshape(x, (1,) * (len(order) - x.ndim) + x.shape), _inverse(order))
         for slot, x in node.inputs.items()
     }
     if isinstance(op, ops.Reduce) and not op.keepdims:
@@ -128,7 +128,7 @@ def _permuted_first(merged: Value, order: Sequence[int]) -> Value | None:
         if math.prod(src.shape[axis] for axis in group) != size:
             return None
         groups.append(group)
-    moved = _permuted(src, [axis for n in order for axis in groups[n]] + waiting)
+    moved = permuted(src, [axis for n in order for axis in groups[n]] + waiting)
     return reshape(moved, [merged.shape[n] for n in order])
 
 

@@ -23,12 +23,12 @@ _MAX_DEPTH = 6
 _GELU_CUBIC = [math.sqrt(2 / math.pi) * coefficient for coefficient in (0, 1, 0, 0.044715)]
 
 
-def _number(value: Value) -> float | None:
+def number_in(value: Value) -> float | None:
     is_number = value.is_constant and value.info.size == 1 and value.dtype in FLOATS
     return float(value.data.item()) if is_number else None
 
 
-def _operands(value: Value, kind: str) -> list[Value]:
+def operands_of(value: Value, kind: str) -> list[Value]:
     inputs = value.made_by(ops.Binary, kind=kind, activation=None)
     return [inputs["lhs"], inputs["rhs"]] if inputs and value.dtype in FLOATS else []
 
@@ -40,32 +40,32 @@ def _argument(value: Value | None, function: str) -> Value | None:
 
 def _split_number(value: Value | None, kind: str) -> tuple[Value | None, float]:
     """Returns (other operand, number) if ``value`` is this Binary with a constant scalar."""
-    operands = _operands(value, kind) if value else []
+    operands = operands_of(value, kind) if value else []
     for other, candidate in zip(operands, operands[::-1], strict=True):
-        if (number := _number(candidate)) is not None:
+        if (number := number_in(candidate)) is not None:
             return other, number
     return None, math.nan
 
 
 def simplify_power(value: Value, used_once: UsedOnce) -> Value | None:
-    if not (operands := _operands(value, "pow")) or operands[0].shape != value.shape:
+    if not (operands := operands_of(value, "pow")) or operands[0].shape != value.shape:
         return None
-    base, exponent = operands[0], _number(operands[1])
+    base, exponent = operands[0], number_in(operands[1])
     # In float16 the square would be rounded on the way to the cube.
     if exponent == 3 and base.dtype == FLOAT32:
         return activate("square", base) * base
     return activate("square", base) if exponent == 2 else None
 
 
-def _factors(value: Value, depth: int = _MAX_DEPTH) -> tuple[float, list[Value]]:
+def factors_of(value: Value, depth: int = _MAX_DEPTH) -> tuple[float, list[Value]]:
     """Splits a product into a constant coefficient and its other factors."""
-    if (number := _number(value)) is not None:
+    if (number := number_in(value)) is not None:
         return number, []
-    if depth and (operands := _operands(value, "mul")):
-        (a, first), (b, second) = (_factors(x, depth - 1) for x in operands)
+    if depth and (operands := operands_of(value, "mul")):
+        (a, first), (b, second) = (factors_of(x, depth - 1) for x in operands)
         return a * b, first + second
-    if depth and (operands := _operands(value, "div")) and (divisor := _number(operands[1])):
-        number, rest = _factors(operands[0], depth - 1)
+    if depth and (operands := operands_of(value, "div")) and (divisor := number_in(operands[1])):
+        number, rest = factors_of(operands[0], depth - 1)
         return number / divisor, rest
     return 1, [value]
 
@@ -76,11 +76,11 @@ def _polynomial(value: Value, x: Value, depth: int = _MAX_DEPTH) -> Polynomial:
         return Polynomial([0, 1] if value == x else [math.nan])
     if base := _argument(value, "square"):
         return _polynomial(base, x, depth - 1) ** 2
-    if (operands := _operands(value, "pow")) and _number(operands[1]) == 3:
+    if (operands := operands_of(value, "pow")) and number_in(operands[1]) == 3:
         return _polynomial(operands[0], x, depth - 1) ** 3
-    if terms := _operands(value, "add"):
+    if terms := operands_of(value, "add"):
         return _polynomial(terms[0], x, depth - 1) + _polynomial(terms[1], x, depth - 1)
-    number, factors = _factors(value)
+    number, factors = factors_of(value)
     if factors == [value]:
         return Polynomial([math.nan])
     return math.prod((_polynomial(y, x, depth - 1) for y in factors), start=Polynomial([number]))
@@ -94,14 +94,14 @@ def _is_polynomial(value: Value | None, x: Value, coefficients: Sequence[float])
 
 def recognise_gated_activation(value: Value, used_once: UsedOnce) -> Value | None:
     """Recognises both GELUs and swish: ``x`` times a function of ``x``, in any order."""
-    number, factors = _factors(value)
+    number, factors = factors_of(value)
     if len(factors) != 2:
         return None
     for x, gate in (factors, factors[::-1]):
         if x.info != value.info:
             continue
         if number == 1 and (argument := _argument(gate, "logistic")):
-            gain, rest = _factors(argument)
+            gain, rest = factors_of(argument)
             if rest == [x] and 1 / FLOAT32_MAX < abs(gain) <= FLOAT32_MAX:
                 return activate("swish", x, alpha=gain)
         curve, term = _split_number(gate, "add")
@@ -123,11 +123,13 @@ def _reduction(value: Value | None, kind: str) -> tuple[Value | None, list[int]]
 
 def _match_division_by_root(value: Value) -> tuple[Value | None, Value | None]:
     """Returns ``a`` and ``b`` if the value is ``a / sqrt(b)``."""
-    if operands := _operands(value, "div"):
+    if operands := operands_of(value, "div"):
         return operands[0], _argument(operands[1], "sqrt")
-    operands = _operands(value, "mul")
+    operands = operands_of(value, "mul")
     for top, factor in zip(operands, operands[::-1], strict=True):
         reciprocal = _argument(factor, "reciprocal")
+        if (ratio := operands_of(factor, "div")) and number_in(ratio[0]) == 1:
+            reciprocal = ratio[1]
         if under := _argument(factor, "rsqrt") or _argument(reciprocal, "sqrt"):
             return top, under
     return None, None
@@ -142,24 +144,24 @@ def recognise_layer_norm(value: Value, used_once: UsedOnce) -> Value | None:
         return None
     if not axes or axes != [*range(axis := axes[0], squares.ndim)] or not 0 < epsilon < math.inf:
         return None
-    if _argument(squares, "square") != deviation and _factors(squares) != (1, [deviation] * 2):
+    if _argument(squares, "square") != deviation and factors_of(squares) != (1, [deviation] * 2):
         return None
-    x, mean = _operands(deviation, "sub") or (deviation, None)
+    x, mean = operands_of(deviation, "sub") or (deviation, None)
     centers = _reduction(mean, "mean") == (x, axes)
     return apply(ops.LayerNorm(axis, epsilon=epsilon, center=centers), x if centers else deviation)
 
 
 def recognise_softmax(value: Value, used_once: UsedOnce) -> Value | None:
     """Recognises ``exp(d) / sum(exp(d))`` and ``d - log(sum(exp(d)))``, for ``d = x - max(x)``."""
-    is_log = bool(_operands(value, "sub"))
-    if not (operands := _operands(value, "sub" if is_log else "div")):
+    is_log = bool(operands_of(value, "sub"))
+    if not (operands := operands_of(value, "sub" if is_log else "div")):
         return None
     first, second = operands
     weights, axes = _reduction(_argument(second, "log") if is_log else second, "sum")
     shifted = _argument(weights, "exp")
     if shifted is None or len(axes) != 1 or first != (shifted if is_log else weights):
         return None
-    x, peak = _operands(shifted, "sub") or (shifted, None)
+    x, peak = operands_of(shifted, "sub") or (shifted, None)
     is_shifted = _reduction(peak, "max") == (x, axes)
     return apply(ops.Softmax(axes[0], log=is_log), x) if is_shifted else None
 

@@ -1,6 +1,6 @@
-"""The quantized operators that ONNX Runtime's quantizer adds, in the domain com.microsoft.
+"""ONNX Runtime's own operators, in the domain com.microsoft: attention, and quantized ones.
 
-Most are a standard operator between conversions, which a pass turns into one quantized operator.
+Most of those are a standard operator between conversions, which a pass turns into one operator.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from opslib import ops
 from opslib._core.tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
 from .._ir.forms import permute, quantized_as
 from .._ir.values import Value, apply
-from . import _elementwise, _movement, _normalization, _pooling, _quantization
+from . import _attention, _elementwise, _movement, _normalization, _pooling, _quantization
 from ._call import Call, Converter
 from ._quantization import has_one_zero_point, linear_operands, quantization_of, rescaled_product
 from ._schemas import Attribute, Input, Schema, standard_schema
@@ -96,6 +96,7 @@ _ZERO_POINT = Input("zero_point", "T", (*QUANTIZED, INT32), is_optional=True)
 
 # The onnx package has no schemas of this domain. These follow ONNX Runtime's.
 _OPERATORS: dict[str, tuple[Converter, Schema]] = {
+    **_attention.CONTRIB,
     **{
         f"QLinear{name}": (partial(_linear, name, 1), Schema([*_codes("X"), *_scaling("Y")], given))
         for name, given in _UNARY.items()

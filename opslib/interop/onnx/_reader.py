@@ -13,7 +13,7 @@ from opslib.ops.graph import MAX_NODES
 from .._ir.forms import widened
 from .._ir.values import Value, assign_name
 from .._source import Declared, Port, converters_in, reading, require_operators, supported
-from . import _contrib
+from . import _attention, _contrib
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
@@ -24,7 +24,9 @@ FIRST_OPSET = 7
 # Functions and branches are walked by recursion, which must stay within Python's limit.
 _MAX_NESTING = 100
 
-CONVERTERS: dict[str, Converter] = converters_in("opslib.interop.onnx._{}") | _contrib.CONVERTERS
+CONVERTERS: dict[str, Converter] = (
+    converters_in("opslib.interop.onnx._{}") | _attention.CONVERTERS | _contrib.CONVERTERS
+)
 
 _STANDARD = ("", "ai.onnx")
 

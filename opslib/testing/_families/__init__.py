@@ -1,6 +1,7 @@
 """The strategies and tolerances, by family. Importing a family registers them."""
 
 from . import (  # noqa: F401
+    attention,
     detection,
     elementwise,
     graphs,

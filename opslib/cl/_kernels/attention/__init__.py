@@ -1,0 +1,71 @@
+"""The kernel of attention."""
+
+from opslib._core.arrays import ceil_div
+from opslib._core.tensor_info import FLOAT32
+from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
+from opslib._lowering.ir.tasks.attention import MASKED, Attention
+from opslib._lowering.ir.tensors import Written
+from opslib.cl._plan import ClPlan, kernel_for
+
+_BLOCK = 64
+_DEPTH = 16
+# A work-item holds at most this many columns of each row's sums. Wider heads take more groups.
+_MAX_COLUMNS = 8
+
+
+@kernel_for(Attention)
+def plan_attention(plan: ClPlan, task: Attention) -> None:
+    sizes, group = task.sizes, plan.device.group
+    # With few rows, as in decoding, more of the work-items go to the keys.
+    across = min(group, 16 if sizes.rows > 8 else _BLOCK)
+    down = group // across
+
+    def local_bytes(rows: int) -> int:
+        return 4 * (rows * (_BLOCK + across + _DEPTH + 3) + _BLOCK * (_DEPTH + 1))
+
+    fitting = (n for n in (4, 2) if local_bytes(n * down) <= plan.device.local_bytes)
+    own_rows = next((n for n in fitting if n * down // 2 < sizes.rows), 1)
+    columns = min(_MAX_COLUMNS, 1 << (ceil_div(sizes.value_size, across) - 1).bit_length())
+    row_parts = ceil_div(sizes.rows, own_rows * down)
+    column_parts = ceil_div(sizes.value_size, columns * across)
+
+    def average(total: Expr, weight: Expr) -> Expr:
+        return where(weight.eq(0), setting(task.fill, FLOAT32), total / weight).to(task.dst.dtype)
+
+    # A reach beyond all the keys is as good as none, and keeps the indices narrow.
+    farthest = sizes.queries + sizes.keys + abs(task.offset)
+    tensors = {name: getattr(task, name) for name in ("query", "key", "value", "mask", "lengths")}
+    plan.step(
+        f"attention, {own_rows * down}x{_BLOCK} tiles",
+        "attention",
+        groups=sizes.batch * sizes.key_heads * row_parts * column_parts,
+        tensors=tensors | {"dst": Written(task.dst)},
+        formulas={
+            "load": trace(lambda x: x.to(FLOAT32), task.query.dtype),
+            "scaled": trace(lambda x: x * setting(task.scale, FLOAT32), FLOAT32),
+            "cap": task.cap,
+            "bias": task.bias,
+            "masked": MASKED,
+            "average": trace(average, FLOAT32, FLOAT32),
+        },
+        sizes={
+            **{f"{name.upper()}_STRIDE": x for name, x in task.strides._asdict().items()},
+            "KEY_HEADS": sizes.key_heads,
+            "HEAD_GROUP": sizes.group,
+            "ROWS": sizes.rows,
+            "KEYS": sizes.keys,
+            "SIZE": sizes.size,
+            "VALUE_SIZE": sizes.value_size,
+            "ROW_PARTS": row_parts,
+            "COLUMN_PARTS": column_parts,
+            "BEFORE": min(task.before, farthest),
+            "AFTER": min(task.after, farthest),
+            "OFFSET": task.offset,
+            "FROM_END": int(task.counts_from_end),
+        },
+        ACROSS=across,
+        OWN_ROWS=own_rows,
+        OWN_COLUMNS=columns,
+        BLOCK=_BLOCK,
+        DEPTH=_DEPTH,
+    )
