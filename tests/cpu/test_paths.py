@@ -239,3 +239,10 @@ def test_staged_transposes(shape, dtype, l3_bytes, target):
     backends = [backend_on(machine, threads=threads, target=target) for threads in (1, 3)]
     assert "staged" in backends[0].configure(case.op, **case.infos).algorithm
     check(backends, case)
+
+
+@pytest.mark.parametrize("target", cpu.targets())
+@pytest.mark.parametrize("width", [6, 15, 16, 43])
+def test_resizing_in_a_cache_that_holds_less_than_a_vector(width, target):
+    case = random_case(ops.Resize((5, width)), "float32", src=(1, 3, 1, 3))
+    check([backend_on(replace(TINY, l1_bytes=16), threads=1, target=target)], case)

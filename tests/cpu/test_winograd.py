@@ -17,7 +17,13 @@ pytestmark = [
 ]
 
 
+def skip_bytes_on_amx(target, dtype):
+    if target == "amx" and np.dtype(dtype).kind != "f":
+        pytest.skip("AMX multiplies bytes directly, and never by Winograd's algorithm")
+
+
 def check(case, target, side):
+    skip_bytes_on_amx(target, case.infos["src"].dtype)
     backends = (backend_on(winograd_only(side), threads=n, target=target) for n in (1, 3))
     kernel, twin = (backend.configure(case.op, **case.infos) for backend in backends)
     assert f"Winograd {side}x{side}" in kernel.algorithm
@@ -40,6 +46,7 @@ def test_any_convolution(target, side, dtypes, most_channels, data):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 def test_in_a_graph_many_threads_share_each_stage(target, side, dtype):
+    skip_bytes_on_amx(target, dtype)
     dst = OutputInfo(dtype, QuantizationInfo(3, 20)) if dtype == "int8" else None
     case = random_case(
         ops.Conv2d(padding=1), dtype, dst, src=(1, 9, 11, 261), weights=(83, 3, 3, 261)

@@ -73,12 +73,17 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
     runs = runs or _pixel_runs(task.columns, channels, held, target)
 
     count, taps = runs.starts.shape
-    blocks = min(count, ceil_div(2 * dst_row * held.itemsize, plan.machine.l1_bytes // 2))
+    # The vertical pass writes two registers at once, or one of bytes made from four of floats.
+    most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
+    # However small the cache, a block must fill that write. The last window's run may be short.
+    fewest_runs = ceil_div(most, runs.length) + (runs.picks is not None)
+    blocks = min(
+        max(1, count // fewest_runs),
+        ceil_div(2 * dst_row * held.itemsize, plan.machine.l1_bytes // 2),
+    )
     if not task.mixing and runs.picks is None:
         blocks = 1  # Whole pixels are copied straight to the output.
     line = ceil_div(count, blocks) * runs.length + runs.lanes
-    # The vertical pass writes two registers at once, or one of bytes made from four of floats.
-    most = max(2 * target.vector_bytes // held.itemsize, target.vector_bytes // dst.dtype.itemsize)
     across = min(height, taps * outputs_down) * count * ceil_div(runs.window, runs.lanes)
     down = outputs_down * (dst_row * held.itemsize / target.vector_bytes + 5)
     nbytes = task.src.info.nbytes + task.dst.info.nbytes
