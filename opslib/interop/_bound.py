@@ -47,9 +47,8 @@ class BoundModel(HasGraph):
         self._network = network
         self.kernel = kernel
         self.prepared = prepared
-        self._packs = (prepared,)
         # A slot has the model's own name, unless that is reserved or taken.
-        names = iter(network.names.get(slot, slot) for slot in self.inputs)
+        names = (network.names.get(slot, slot) for slot in self.inputs)
         self._input_slots = dict(zip(names, self.inputs, strict=True))
         self._output_slots = {network.names.get(s, s): s for s in reversed(self.outputs)}
         # An input that no output needs is not in the graph.
@@ -71,7 +70,7 @@ class BoundModel(HasGraph):
         for position, slot in self._used:
             tensors[slot] = inputs[position]
         try:
-            return self.kernel._results(self._packs, tensors)
+            return self.kernel._results((self.prepared,), tensors)
         except PackError as error:
             raise self._in_model_terms(error) from None
 
@@ -85,7 +84,7 @@ class BoundModel(HasGraph):
             _require_known("out", "output", out, self._output_slots)
             tensors |= {self._output_slots[name]: out[name] for name in out}
         try:
-            results = self.kernel._results(self._packs, tensors)
+            results = self.kernel._results((self.prepared,), tensors)
         except PackError as error:
             raise self._in_model_terms(error) from None
         names, by_name = self._network.names, dict[str, Any]()

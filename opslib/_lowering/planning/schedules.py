@@ -30,9 +30,8 @@ class Schedule:
 
 
 class Preparation(NamedTuple):
-    """What `prepare` does: ``schedule`` computes the ``kept`` temporaries, and slots are copied."""
+    """What `prepare` does: ``schedule`` computes the kept temporaries, and slots are copied."""
 
-    kept: tuple[Buffer, ...]
     schedule: Schedule
     layout: str
     folding: Folding
@@ -61,7 +60,7 @@ class Schedules:
             folding = fold_constants(self._plan, slots)
             schedule = self._placed(folding.needed, set(folding.kept))
             layout = self.digest(folding.needed, folding.kept)
-            preparation = Preparation(folding.kept, schedule, layout, folding)
+            preparation = Preparation(schedule, layout, folding)
             self._preparations.setdefault(slots, preparation)
         return self._preparations[slots]
 
@@ -74,7 +73,7 @@ class Schedules:
     def for_run(self, snapshots: Iterable[Snapshot]) -> tuple[Schedule, list[Kept]]:
         kept, groups = [], set()
         for snapshot in snapshots:
-            _, _, layout, folding = self.preparation(snapshot.slots)
+            _, layout, folding = self.preparation(snapshot.slots)
             if snapshot.layout != layout:
                 raise PackError(
                     f"{self._owner}: slot {listing(sorted(snapshot.slots))} was prepared in "

@@ -238,11 +238,12 @@ class ClKernel(Kernel):
         return self._schedules.origins(slot_tags)
 
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
-        kept, schedule, layout, _ = self._schedules.preparation(frozenset(constants))
+        schedule, layout, folding = self._schedules.preparation(frozenset(constants))
         with driver(name_of(self.op)):
             queue = self._queue
             copies = {
-                buffer: pyopencl.array.empty(queue, (buffer.nbytes,), UINT8) for buffer in kept
+                buffer: pyopencl.array.empty(queue, (buffer.nbytes,), UINT8)
+                for buffer in folding.kept
             }
             for buffer, copy in copies.items():
                 if buffer.slot is not None and buffer.nbytes:

@@ -95,7 +95,8 @@ def exported_files(
         prepared_buffers(executable, preparation, views),
         bytes.fromhex(cache.key_for(repr(computation))),
     )
-    offsets = {b: offsets[preparation.kept[n]] for b, n in preparation.folding.places.items()}
+    folding = preparation.folding
+    offsets = {buffer: offsets[folding.kept[n]] for buffer, n in folding.places.items()}
     schedule = schedules.after([frozenset(views)])
     slots = [slot for slot in infos if slot not in views]
 

@@ -74,7 +74,7 @@ class Program:
 def prepared_buffers(
     executable: Executable, preparation: Preparation, constants: Mapping[str, TensorView]
 ) -> dict[Buffer, TensorView]:
-    kept, schedule, *_ = preparation
+    kept, schedule = preparation.folding.kept, preparation.schedule
     # Zeroed, so that the gaps in a layout show nothing of this process in an exported file.
     copies = {b: TensorView.on_host(aligned_zeros((b.nbytes,), UINT8)) for b in kept}
     for buffer, copy in copies.items():
