@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ._core.backend import Status
 from ._core.kernel import Kernel
 from ._core.pack import TensorPack
+from ._core.sizes import Dim
 from ._core.tensor_info import OutputInfo, QuantizationInfo, TensorInfo
 from ._core.window import Window
 from ._errors import ConfigError, DeviceError, ModelError, OpslibError, OutOfRangeError, PackError
@@ -19,6 +20,7 @@ __version__ = "0.2.0"
 __all__ = [
     "ConfigError",
     "DeviceError",
+    "Dim",
     "Kernel",
     "ModelError",
     "OpslibError",

@@ -13,6 +13,17 @@ class ConfigError(OpslibError, ValueError):
     """An operator, a tensor description or a backend option is invalid."""
 
 
+class VaryingSizeError(ConfigError, TypeError):
+    """Something needs to know a ``size`` that varies, or only the ``sign_of`` an expression."""
+
+    def __init__(self, size: object, sign_of: object = None) -> None:
+        super().__init__(f"the size {size} cannot vary here")
+        self.size, self.sign_of, self.names_axis = size, sign_of, False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ConfigError, self.args
+
+
 class PackError(OpslibError, ValueError):
     """The tensors given to a kernel do not fit it. Nothing has been written."""
 

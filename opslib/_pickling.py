@@ -17,7 +17,9 @@ _MAKERS = {
     "bound model": "opslib.interop._bound.rebound",
     "cpu backend": "opslib.cpu._backend.nearest_backend",
     "cpu kernel": "opslib.cpu._runtime.kernel.reconfigured",
+    "open model": "opslib.interop._model.reopened",
     "prepared slot": "opslib._core.pack.Prepared",
+    "size": "opslib._core.sizes.from_tree",
     "snapshot": "opslib._core.pack.unprepared",
     "traced function": "opslib.ops._tracing.Traced",
 }

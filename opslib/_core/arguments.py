@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opslib._errors import ConfigError, listing
+from opslib._errors import ConfigError, VaryingSizeError, listing
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
@@ -36,6 +36,9 @@ def parse(owner: str, name: str, parser: Parser[T], value: object) -> T:
         return parser(value)
     except ExpectedError as error:
         raise refusal(owner, name, str(error), value) from None
+    except VaryingSizeError as error:
+        error.args = refusal(owner, name, "free of sizes that vary", value).args
+        raise
 
 
 def is_sequence(value: object) -> bool:
@@ -53,6 +56,8 @@ def integer(value: Any) -> int:
         raise ExpectedError("an integer")
     try:
         result = operator.index(value)
+    except VaryingSizeError:
+        raise
     except TypeError:
         raise ExpectedError("an integer") from None
     if result.bit_length() > 63:

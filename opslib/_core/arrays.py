@@ -79,4 +79,5 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+    # Generated code divides without a sign, so this form also serves for its values.
+    return (value + (divisor - 1)) // divisor

@@ -6,8 +6,9 @@ from typing import Generic, TypeVar
 
 from opslib._errors import ConfigError, as_out_of_memory
 from opslib._pickling import Pickled
+from .dims import resolve_kernel
 from .kernel import Kernel
-from .operator import Infos, Operator, Request, Resolved, resolve
+from .operator import Infos, Operator, Request, Resolved
 
 PlanT = TypeVar("PlanT")
 
@@ -31,7 +32,7 @@ class Backend(ABC, Generic[PlanT]):
 
     def configure(self, op: Operator, /, **infos: Request) -> Kernel:
         """Builds the kernel that runs ``op`` on tensors with these infos, named by slot."""
-        resolved = resolve(op, infos)
+        resolved = resolve_kernel(op, infos)
         with as_out_of_memory(f"the tables of {type(op).__name__}"):
             return self._compile(op, resolved, self._plan(op, resolved))
 
@@ -39,7 +40,7 @@ class Backend(ABC, Generic[PlanT]):
         """Whether `configure` would accept these arguments. Compiles nothing."""
         try:
             with as_out_of_memory(f"the tables of {type(op).__name__}"):
-                self._plan(op, resolved := resolve(op, infos))
+                self._plan(op, resolved := resolve_kernel(op, infos))
         except ConfigError as error:
             return Status(str(error))
         return Status(infos=dict(resolved))

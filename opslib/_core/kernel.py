@@ -6,12 +6,15 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opslib._errors import PackError
-from .arrays import aligned_empty
+from .arrays import Array, aligned_empty, aligned_zeros
 from .operator import Infos, Operator, name_of
 from .pack import Entry, Immutable, Prepared, Snapshot, TensorPack, TensorView, serial_numbers
 from .pack_checks import Signature, dense_copy
-from .tensor_info import TensorInfo, set_fields
+from .sizes import Dim
+from .tensor_info import TensorInfo, info_at, is_strided, layout_of, set_fields
 from .window import Window
 
 Pack = Mapping[str, Any]
@@ -36,6 +39,14 @@ def remember(calls: dict[Hashable, Any], key: Hashable, call: object) -> None:
     calls[key] = call
 
 
+def host_tensor(info: TensorInfo) -> Array:
+    if not is_strided(info):
+        return aligned_empty(info.shape, info.dtype)
+    before, nbytes = layout_of(info).span
+    memory = aligned_zeros((nbytes,), "uint8")
+    return np.ndarray(info.shape, info.dtype, memory, before, info.strides)
+
+
 class Kernel(Immutable, ABC):
     """An operator compiled for given tensor infos. It holds no tensor, weight or scratch."""
 
@@ -44,6 +55,7 @@ class Kernel(Immutable, ABC):
         "_serial",
         "_signature",
         "algorithm",
+        "dims",
         "in_place",
         "infos",
         "inputs",
@@ -58,6 +70,7 @@ class Kernel(Immutable, ABC):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     infos: Mapping[str, TensorInfo]
+    dims: tuple[Dim, ...]
     in_place: tuple[tuple[str, str], ...]
     window: Window
     workspace_size: int
@@ -93,6 +106,7 @@ class Kernel(Immutable, ABC):
             _serial=next(serial_numbers),
             _signature=Signature(name_of(op), infos, outputs, in_place, workspace_size, context),
         )
+        set_fields(self, dims=self._signature.dims)
 
     @abstractmethod
     def run_op(self, *packs: Pack, window: Window | None = None) -> Any:
@@ -102,7 +116,7 @@ class Kernel(Immutable, ABC):
     def __call__(self, /, *packs: Pack, **inputs: Any) -> Any:
         """Allocates the outputs, runs, and returns the one output or a tuple of them.
 
-        Unlike `run_op`, this copies inputs that are not dense.
+        Unlike `run_op`, this copies inputs that should be dense and are not.
         """
 
     def _results(self, packs: tuple[Pack, ...], tensors: dict[str, Any]) -> tuple[Any, ...]:
@@ -117,15 +131,14 @@ class Kernel(Immutable, ABC):
     ) -> tuple[Any, ...]:
         tensors: dict[str, Any] = dict(entries)
         for slot in self.inputs:
-            if isinstance(view := entries.get(slot), TensorView) and not view.is_dense:
+            if isinstance(view := entries.get(slot), TensorView) and self._signature.needs_copy(
+                slot, view
+            ):
                 tensors[slot] = self._made_dense(view)
-        results = []
+        results, sizes = [], self._signature.sizes(entries)
         for slot in self.outputs:
             if slot not in tensors:
-                info = self.infos[slot]
-                tensors[slot] = (
-                    allocate(info) if allocate else aligned_empty(info.shape, info.dtype)
-                )
+                tensors[slot] = (allocate or host_tensor)(info_at(self.infos[slot], sizes))
             given = tensors[slot]
             results.append(given.array if isinstance(given, TensorView) else given)
         self.run_op(tensors, **options)
@@ -137,8 +150,12 @@ class Kernel(Immutable, ABC):
     def prepare(self, /, **constants: Any) -> TensorPack:
         """Snapshots of constant inputs in this kernel's layout, as a pack that the caller owns."""
         tensors = self._signature.constants(constants, self._made_dense)
-        snapshot = self._snapshot(tensors)
+        snapshot = replace(self._snapshot(tensors), originals=self._originals(tensors))
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
+
+    def _originals(self, constants: dict[str, TensorView]) -> dict[str, Array] | None:
+        """What a prepared pack keeps, so that it can be pickled or laid out anew."""
+        return None
 
     def _converted(self, entries: dict[str, Entry]) -> dict[str, Entry]:
         """Repacks constants that were prepared for another kernel. The pack caches the result."""
@@ -160,9 +177,17 @@ class Kernel(Immutable, ABC):
     def _conversion_of(self, snapshot: Snapshot) -> Snapshot:
         layout = self._layout_of(snapshot.slots)
         if layout not in snapshot.conversions:
-            made = self._snapshot(self._signature.constants(snapshot.own_originals()))
+            made = self._snapshot(self._signature.constants(self._laid_out(snapshot)))
             snapshot.conversions.setdefault(layout, replace(made, originals=snapshot.originals))
         return snapshot.conversions[layout]
+
+    def _laid_out(self, snapshot: Snapshot) -> dict[str, Array]:
+        """A snapshot's originals, which are dense, at the strides of their slots."""
+        originals = snapshot.own_originals()
+        for slot in self._signature.strided.intersection(originals):
+            original, originals[slot] = originals[slot], host_tensor(self.infos[slot])
+            originals[slot][...] = original
+        return originals
 
     @abstractmethod
     def _layout_of(self, slots: frozenset[str]) -> str: ...

@@ -1,14 +1,16 @@
 """The base of all operators: what is computed, apart from any tensor or backend."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opslib._errors import ConfigError, listing, unknown_slot
+from opslib._errors import ConfigError, VaryingSizeError, listing, unknown_slot
 from opslib._pickling import Pickled
 from .arguments import Parser, parse, refusal, short
-from .tensor_info import OutputInfo, TensorInfo, set_fields
+from .sizes import dims_in
+from .tensor_info import OutputInfo, TensorInfo, layout_of, packed, set_fields
 
 Infos = dict[str, TensorInfo]
 Request = TensorInfo | OutputInfo | None
@@ -107,14 +109,41 @@ def resolve(op: Operator, given: Mapping[str, Request]) -> Resolved:
         raise ConfigError(f"{name_of(op)}: missing {listing(missing)}; give each a TensorInfo")
 
     requests = {slot: _as_request(op, slot, given.get(slot)) for slot in slots.outputs}
-    outputs = op._infer(**inputs, **requests)
+    with naming_the_axis(op, inputs):
+        outputs = op._infer(**{slot: packed(info) for slot, info in inputs.items()}, **requests)
+    resolved = Resolved(inputs | {slot: outputs[slot] for slot in slots.outputs})
     for slot in slots.outputs:
         if (request := given.get(slot)) is not None and not _honours(outputs[slot], request):
             raise op._error(slot, expected=repr(outputs[slot]), got=request)
-    resolved = Resolved(inputs | {slot: outputs[slot] for slot in slots.outputs})
+        if isinstance(request, TensorInfo) and request.strides is not None:
+            if layout_of(request).may_repeat:
+                raise op._error(
+                    slot, expected="at strides that keep its elements apart", got=request
+                )
+            resolved[slot] = request
     if isinstance(outputs, Resolved):
         resolved.nodes = outputs.nodes
     return resolved
+
+
+@contextmanager
+def naming_the_axis(op: Operator, infos: Mapping[str, TensorInfo]) -> Iterator[None]:
+    """Words a `VaryingSizeError` in terms of the operator's slots."""
+    try:
+        yield
+    except VaryingSizeError as error:
+        asked, dims = error.size, set(dims_in(error.size))
+        axes = [(s, n, size) for s, info in infos.items() for n, size in enumerate(info.shape)]
+        suspects = [axis for axis in axes if dims.intersection(dims_in(axis[2]))]
+        if suspects and not error.names_axis:
+            # The batch axis can always vary, so any other that fits is likelier to be meant.
+            slot, axis, size = max(suspects, key=lambda x: (x[2] == asked, x[1] > 0))
+            fault = f"cannot vary, got {size}; give it a fixed size"
+            if error.sign_of is not None:
+                fault = f"cannot vary so widely, got {size}; narrow its range until "
+                fault += f"{error.sign_of} >= 0 holds throughout, or nowhere"
+            error.args, error.names_axis = (f"{name_of(op)}: axis {axis} of {slot} {fault}",), True
+        raise
 
 
 def _as_request(op: Operator, slot: str, given: object) -> OutputInfo:
@@ -127,7 +156,7 @@ def _as_request(op: Operator, slot: str, given: object) -> OutputInfo:
 
 def _honours(inferred: TensorInfo, request: TensorInfo | OutputInfo) -> bool:
     if isinstance(request, TensorInfo):
-        return inferred == request
+        return inferred == packed(request)
     if request.dtype is not None and request.dtype != inferred.dtype:
         return False
     if request.quantization is None:

@@ -13,6 +13,7 @@ from opslib._errors import PackError
 from opslib._pickling import Pickled, reduced
 from .arguments import ExpectedError
 from .arrays import Array, address_of, as_array, is_device_array
+from .layouts import Layout
 from .tensor_info import DType, TensorInfo, set_fields
 from .torch_memory import is_torch_tensor, owner_of, require_storage
 
@@ -40,6 +41,7 @@ class TensorView(NamedTuple):
     address: int
     nbytes: int
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: DType
     contiguous: bool
     aligned: bool
@@ -55,11 +57,20 @@ class TensorView(NamedTuple):
     def is_dense(self) -> bool:
         return self.contiguous and self.aligned
 
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides, self.dtype.itemsize)
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """See `Layout.span`."""
+        return (0, self.nbytes) if self.contiguous else self.layout.span
+
     @staticmethod
     def on_host(array: Array) -> "TensorView":
         flags = array.flags
         return TensorView(
-            *(array, 0, address_of(array), array.nbytes, array.shape, array.dtype),
+            *(array, 0, address_of(array), array.nbytes, array.shape, array.strides, array.dtype),
             *(flags.c_contiguous, flags.aligned, flags.writeable),
         )
 
@@ -77,11 +88,14 @@ class TensorView(NamedTuple):
             raise ExpectedError("a pyopencl Array in a buffer, not in shared virtual memory")
         size = memory.get_info(opencl.mem_info.SIZE) if memory is not None else 0
         contiguous = array.flags.c_contiguous or array.size == 0
-        if contiguous and array.size and not 0 <= array.offset <= size - array.nbytes:
+        strides = tuple(map(int, array.strides))
+        before, nbytes = Layout(array.shape, strides, array.dtype.itemsize).span
+        if array.size and not 0 <= array.offset - before <= size - nbytes:
             raise ExpectedError("a pyopencl Array that lies within its buffer")
         return TensorView(
             *(array, -1 if root is None else root.int_ptr, address, int(array.nbytes)),
-            *(array.shape, array.dtype, contiguous, array.offset % array.dtype.alignment == 0),
+            *(array.shape, strides, array.dtype, contiguous),
+            array.offset % array.dtype.alignment == 0,
             *(writable, array.context.int_ptr, memory, array.offset),
         )
 

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from opslib._errors import PackError, listing, unknown_slot
 from .arrays import aligned_copy
+from .dims import Sizes, axes_of_dims, dims_of, shape_at
+from .layouts import share_bytes
 from .operator import Infos
 from .pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
-from .tensor_info import UINT8
+from .sizes import Dim, dims_in, evaluated
+from .tensor_info import UINT8, byte_strides, is_strided
 from .torch_memory import announce_write
 
 WORKSPACE = "workspace"
@@ -29,6 +33,44 @@ class Signature:
     workspace_size: int
     # The handle of the OpenCL context whose arrays are accepted, besides the host's.
     context: int | None = None
+
+    @cached_property
+    def dims(self) -> tuple[Dim, ...]:
+        return tuple(dims_of(self.infos))
+
+    @cached_property
+    def dim_axes(self) -> list[tuple[str, int, Dim]]:
+        return axes_of_dims(self.infos)
+
+    @cached_property
+    def strided(self) -> frozenset[str]:
+        return frozenset(slot for slot, info in self.infos.items() if is_strided(info))
+
+    def sizes(self, entries: Mapping[str, Any]) -> Sizes:
+        """Reads each Dim from the shapes of some tensors."""
+        sizes: Sizes = {}
+        sources: dict[Dim, str] = {}
+        for slot, axis, dim in self.dim_axes:
+            if (shape := getattr(entries.get(slot), "shape", None)) is None:
+                continue
+            if len(shape) != self.infos[slot].ndim:
+                fault = f"must have shape {self.infos[slot].shape}, got {shape}"
+                raise self._error(slot, fault, "reshape it, or configure a kernel for that shape")
+            if not dim.min <= (size := shape[axis]) <= dim.max:
+                fault = f"has {dim.name!r} = {size}, which must be from {dim.min} to {dim.max}"
+                raise self._error(slot, fault, "configure a kernel for a wider range")
+            if sizes.setdefault(dim, size) != size:
+                fault = f"has {dim.name!r} = {size}, but {sources[dim]!r} has {sizes[dim]}"
+                raise self._error(slot, fault, "one name is one size")
+            sources.setdefault(dim, slot)
+        if len(sizes) < len(self.dims):
+            slot, _, dim = next(axis for axis in self.dim_axes if axis[2] not in sizes)
+            raise self._error(slot, f"is needed to tell {dim.name!r}", "add it to a pack")
+        return sizes
+
+    def needs_copy(self, slot: str, view: TensorView) -> bool:
+        """Whether a call or `prepare` can put an input right by making it dense."""
+        return not view.is_dense and slot not in self.strided
 
     def merge(self, packs: Iterable[object]) -> dict[str, Entry]:
         merged: dict[str, Entry] = {}
@@ -54,18 +96,18 @@ class Signature:
         """Checks the entries of a run that is about to start, and gives their snapshots."""
         if missing := [slot for slot in self.infos if slot not in entries]:
             raise PackError(f"{self.owner}: missing slot {listing(missing)}; add it to a pack")
-        snapshots = self.check_present(entries)
+        snapshots = self.check_present(entries, self.sizes(entries))
         for slot in (*self.outputs, WORKSPACE):
             if (tensor := getattr(entries.get(slot), "torch_tensor", None)) is not None:
                 announce_write(tensor)
         return snapshots
 
-    def check_present(self, entries: dict[str, Entry]) -> list[Snapshot]:
+    def check_present(self, entries: dict[str, Entry], sizes: Sizes) -> list[Snapshot]:
         tensors: dict[str, TensorView] = {}
         snapshots: list[Snapshot] = []
         for slot, entry in entries.items():
             if isinstance(entry, TensorView):
-                self.check_tensor(slot, entry)
+                self.check_tensor(slot, entry, sizes)
                 tensors[slot] = entry
                 continue
             self.check_prepared(slot, entry)
@@ -85,13 +127,18 @@ class Signature:
                 raise PackError(
                     f"{self.owner}: cannot prepare slot {slot!r}; that takes raw inputs"
                 )
-            view = entry if entry.is_dense else read_entry(self.owner, slot, made_dense(entry))
+            if dims := dims_of({slot: self.infos[slot]}):
+                fault = f"cannot be prepared, since {dims[0].name!r} varies"
+                raise self._error(slot, fault, "pass it with each run")
+            view: Entry = entry
+            if self.needs_copy(slot, entry):
+                view = read_entry(self.owner, slot, made_dense(entry))
             assert isinstance(view, TensorView)
-            self.check_tensor(slot, view)
+            self.check_tensor(slot, view, {})
             views[slot] = view
         return views
 
-    def check_tensor(self, slot: str, tensor: TensorView) -> None:
+    def check_tensor(self, slot: str, tensor: TensorView, sizes: Sizes) -> None:
         dtype = UINT8 if slot == WORKSPACE else self.infos[slot].dtype
         written = slot in self.outputs or slot == WORKSPACE
         if tensor.context not in (None, self.context):
@@ -109,11 +156,20 @@ class Signature:
             if tensor.nbytes < self.workspace_size:
                 fault = f"must have at least {self.workspace_size} bytes, got {tensor.nbytes}"
                 raise self._error(slot, fault, "allocate kernel.workspace_size, or leave it out")
-        elif tensor.shape != self.infos[slot].shape:
-            fault = f"must have shape {self.infos[slot].shape}, got {tensor.shape}"
+        elif tensor.shape != (shape := shape_at(self.infos[slot], sizes)):
+            stated = self.infos[slot].shape
+            values = ", ".join(f"{dim.name!r} = {sizes[dim]}" for dim in dims_in(stated))
+            wanted = f"{stated}, which is {shape} for {values}" if values else shape
+            fault = f"must have shape {wanted}, got {tensor.shape}"
             raise self._error(slot, fault, "reshape it, or configure a kernel for that shape")
-        if not tensor.contiguous:
-            fault = f"must be C-contiguous, got strides {tensor.array.strides}"
+        if slot in self.strided:
+            strides = tuple(evaluated(x, sizes) for x in byte_strides(self.infos[slot]))
+            axes = zip(tensor.shape, tensor.strides, strides, strict=True)
+            if tensor.nbytes and any(size > 1 and got != step for size, got, step in axes):
+                fault = f"must have strides {strides}, got {tensor.strides}"
+                raise self._error(slot, fault, "pass a view like the one it was configured for")
+        elif not tensor.contiguous:
+            fault = f"must be C-contiguous, got strides {tensor.strides}"
             remedy = "pass a dense array" if written else "copy it with numpy.ascontiguousarray"
             raise self._error(slot, fault, remedy)
         if not tensor.aligned:
@@ -138,9 +194,8 @@ class Signature:
     def _check_overlaps(self, tensors: dict[str, TensorView]) -> None:
         """Sweeps the tensors by address. Two may overlap only if both are read, or in place."""
         ranks = {slot: rank for rank, slot in enumerate((*self.outputs, WORKSPACE))}
-        spans = sorted(
-            (x.allocation, x.address, x.nbytes, s) for s, x in tensors.items() if x.nbytes
-        )
+        extents = ((slot, x, *x.span) for slot, x in tensors.items() if x.nbytes)
+        spans = sorted((x.allocation, x.address - before, n, s) for s, x, before, n in extents)
         written: list[tuple[tuple[int, int], str]] = []
         read: list[tuple[tuple[int, int], str]] = []
         for allocation, address, nbytes, slot in spans:
@@ -148,13 +203,17 @@ class Signature:
                 earlier[:] = [span for span in earlier if span[0] > (allocation, address)]
                 for _, other in earlier:
                     target, source = sorted((slot, other), key=lambda s: ranks.get(s, len(ranks)))
-                    self._check_in_place(source, target, tensors[other].address == address)
+                    self._check_meeting(source, target, tensors)
             (written if slot in ranks else read).append(((allocation, address + nbytes), slot))
 
-    def _check_in_place(self, source: str, target: str, start_together: bool) -> None:
+    def _check_meeting(self, source: str, target: str, tensors: dict[str, TensorView]) -> None:
+        first, second = tensors[source], tensors[target]
+        distance, are_dense = second.address - first.address, first.contiguous and second.contiguous
+        if not are_dense and not share_bytes(first.layout, second.layout, distance):
+            return
         if (source, target) not in self.in_place:
             raise self._error(target, f"overlaps {source!r}", "give it memory of its own")
-        if not start_together:
+        if distance:
             remedy = "in place needs exactly the same bytes; otherwise keep them apart"
             raise self._error(target, f"partly overlaps {source!r}", remedy)
 

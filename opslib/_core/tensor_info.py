@@ -12,6 +12,8 @@ from opslib._pickling import Pickled
 from . import arguments
 from .arguments import ExpectedError, is_sequence, parse, refusal, several, short
 from .arrays import as_array, is_device_array
+from .layouts import Layout, dense_strides
+from .sizes import evaluated, largest, or_size, varies
 
 MAX_RANK = 16
 MAX_BYTES = 2**46
@@ -115,6 +117,9 @@ class QuantizationInfo(Pickled):
         return f"QuantizationInfo({shown(self.scale)}, {shown(self.zero_point)}{axis})"
 
 
+_sizes = several(or_size(arguments.integer))
+
+
 def _quantization(value: Any) -> QuantizationInfo | None:
     if value is None or isinstance(value, QuantizationInfo):
         return value
@@ -123,29 +128,49 @@ def _quantization(value: Any) -> QuantizationInfo | None:
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorInfo(Pickled):
-    """The shape, dtype and quantization of a dense tensor, in NumPy's axis order."""
+    """A tensor's shape, dtype and quantization, in NumPy's axis order. A size may be a `Dim`.
+
+    ``strides`` count bytes, as NumPy's do. Without them, the tensor is dense and in C order.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
     quantization: QuantizationInfo | None
+    strides: tuple[int, ...] | None
 
     def __init__(
-        self, shape: Sequence[int], dtype: DTypeLike, quantization: QuantizationInfo | None = None
+        self,
+        shape: Sequence[int],
+        dtype: DTypeLike,
+        quantization: QuantizationInfo | None = None,
+        strides: Sequence[int] | None = None,
     ) -> None:
         owner = "TensorInfo"
         set_fields(
             self,
-            shape=parse(owner, "shape", several(arguments.integer), shape),
+            shape=parse(owner, "shape", _sizes, shape),
             dtype=parse(owner, "dtype", element_type, dtype),
             quantization=parse(owner, "quantization", _quantization, quantization),
+            strides=None if strides is None else parse(owner, "strides", _sizes, strides),
         )
         if self.ndim > MAX_RANK or any(size < 0 for size in self.shape):
             raise refusal(owner, "shape", f"at most {MAX_RANK} sizes, none negative", shape)
         # Empty axes count as one, so that no stride can overflow either.
-        if math.prod(size or 1 for size in self.shape) * self.dtype.itemsize > MAX_BYTES:
+        if math.prod(largest(size) or 1 for size in self.shape) * self.dtype.itemsize > MAX_BYTES:
             raise refusal(owner, "shape", "that of a tensor of at most 2**46 bytes", shape)
         if quantization is not None:
             set_fields(self, quantization=self._fitted(quantization))
+        if self.strides is not None:
+            self._check_strides(self.strides)
+
+    def _check_strides(self, strides: tuple[int, ...]) -> None:
+        itemsize, pairs = self.dtype.itemsize, zip(self.shape, strides, strict=False)
+        axes = [(largest(size), stride) for size, stride in pairs if largest(size) > 1]
+        if len(strides) != self.ndim or any(stride % itemsize != 0 for _, stride in axes):
+            expected = f"{self.ndim} multiples of the {itemsize} bytes of an element"
+            raise refusal("TensorInfo", "strides", expected, strides)
+        if sum((size - 1) * largest(abs(stride)) for size, stride in axes) > MAX_BYTES:
+            raise refusal("TensorInfo", "strides", "those of at most 2**46 bytes", strides)
 
     def _fitted(self, quantization: QuantizationInfo) -> QuantizationInfo:
         owner, axis = "TensorInfo", quantization.axis
@@ -166,13 +191,16 @@ class TensorInfo(Pickled):
         return QuantizationInfo(quantization.scale, quantization.zero_point, axis + self.ndim)
 
     @classmethod
-    def of(cls, array: object, quantization: QuantizationInfo | None = None) -> Self:
-        """Describes an existing tensor."""
+    def of(
+        cls, array: object, quantization: QuantizationInfo | None = None, *, strided: bool = False
+    ) -> Self:
+        """Describes an existing tensor: as if it were dense, unless ``strided``."""
         try:
             view: Any = array if is_device_array(array) else as_array(array)
         except ExpectedError as error:
             raise refusal("TensorInfo.of", "array", str(error), type(array)) from None
-        return cls(view.shape, view.dtype, quantization)
+        has_strides = parse("TensorInfo.of", "strided", arguments.boolean, strided)
+        return cls(view.shape, view.dtype, quantization, view.strides if has_strides else None)
 
     @property
     def ndim(self) -> int:
@@ -188,7 +216,37 @@ class TensorInfo(Pickled):
 
     def __repr__(self) -> str:
         quantization = "" if self.quantization is None else f", {self.quantization}"
-        return f"TensorInfo({self.shape}, {self.dtype.name!r}{quantization})"
+        strides = "" if self.strides is None else f", strides={self.strides}"
+        return f"TensorInfo({self.shape}, {self.dtype.name!r}{quantization}{strides})"
+
+
+def packed(info: TensorInfo) -> TensorInfo:
+    """The info without its strides."""
+    return info if info.strides is None else TensorInfo(info.shape, info.dtype, info.quantization)
+
+
+def byte_strides(info: TensorInfo) -> tuple[int, ...]:
+    return info.strides or dense_strides(info.shape, info.dtype.itemsize)
+
+
+def layout_of(info: TensorInfo) -> Layout:
+    return Layout(info.shape, byte_strides(info), info.dtype.itemsize)
+
+
+def is_strided(info: TensorInfo) -> bool:
+    """Whether the elements lie otherwise than those of a dense tensor."""
+    if info.strides is None or not largest(info.size):
+        return False
+    axes = zip(info.shape, info.strides, byte_strides(packed(info)), strict=True)
+    return any(largest(size) > 1 and stride != dense for size, stride, dense in axes)
+
+
+def info_at(info: TensorInfo, sizes: dict[Any, Any]) -> TensorInfo:
+    """The info with each Dim replaced by its value in ``sizes``."""
+    if not varies(info.shape, info.strides):
+        return info
+    shape, strides = (x and [evaluated(n, sizes) for n in x] for x in (info.shape, info.strides))
+    return TensorInfo(shape or (), info.dtype, info.quantization, strides)
 
 
 @dataclass(frozen=True, init=False, repr=False)

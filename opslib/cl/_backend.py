@@ -8,6 +8,7 @@ from opslib._core import backend as _backend
 from opslib._core.arguments import boolean, parse, refusal
 from opslib._core.operator import Operator, Resolved
 from opslib._core.progress import watcher
+from opslib._core.sizes import smallest
 from opslib._errors import DeviceError
 from opslib._lowering import lower_kernel
 from opslib._lowering.planning.memory import place_temporaries
@@ -67,10 +68,12 @@ class Backend(_backend.Backend[ClPlan]):
         most = plan.device.allocation_bytes
         fitting = f"at most the {most} bytes that {plan.device.name} can allocate at once"
         for slot, info in infos.items():
-            if info.nbytes > most:
+            if smallest(info.nbytes) > most:
                 raise op._error(slot, expected=fitting, got=info)
         lower_kernel(plan, op, infos)
-        if (size := place_temporaries(plan, range(len(plan.steps)), ())[1]) > most:
+        if (
+            size := smallest(place_temporaries(plan, range(len(plan.steps)), ()).used_bytes)
+        ) > most:
             raise op._error("workspace", expected=fitting, got=size)
         return plan
 

@@ -8,6 +8,7 @@
 
 Sizes are passed as data, so that many shapes share one program: a build can take PoCL seconds. For
 large tensors on a GPU they are compiled in instead, which turns divisions into multiplications.
+A size that varies is always data, and is filled in for each run.
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,10 +21,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opslib._core.arrays import Array, ceil_div
+from opslib._core.dims import Sizes
 from opslib._core.files import files_in
 from opslib._core.registry import Registry
+from opslib._core.sizes import evaluated, require_fixed, varies
+from opslib._core.sizes import largest as bound
 from opslib._core.tensor_info import INT32, INT64, MAX_RANK, DType
-from opslib._lowering.ir.formulas.tracing import Formula
+from opslib._lowering.ir.formulas.tracing import Formula, VaryingSetting
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Buffer, Tensor, Written
@@ -52,10 +56,23 @@ class Step:
     only_moves: bool = False
     # Given only by a kernel that may use more local memory than its driver reports.
     local_bytes: int = 0
+    # The numbers in the params that vary, each with its offset in bytes.
+    gaps: tuple[tuple[int, VaryingSetting], ...] = ()
 
     @property
     def recipe(self) -> object:
-        return self.source, self.params, self.constants, self.groups, [n for _, n in self.tensors]
+        offsets = [n for _, n in self.tensors]
+        return self.source, self.params, self.constants, self.groups, offsets, self.gaps
+
+    @property
+    def varies(self) -> bool:
+        return varies(self.gaps, self.groups, self.tensors)
+
+    def params_at(self, sizes: Sizes) -> bytes:
+        params = bytearray(self.params)
+        for offset, (size, dtype) in self.gaps:
+            params[offset : offset + dtype.itemsize] = dtype.type(evaluated(size, sizes)).tobytes()
+        return bytes(params)
 
 
 @cache
@@ -98,10 +115,11 @@ class ClPlan(Plan[Step]):
 
     def specialises(self, elements: int) -> bool:
         """Whether a tensor this large gets a program of its own, with its sizes compiled in."""
-        return self.device.is_gpu and elements >= self.device.specialises_from
+        return self.device.is_gpu and bound(elements) >= self.device.specialises_from
 
     def add(self, task: object) -> None:
-        kernel_for.of(task)(self, task)
+        with self.working_on(task):
+            kernel_for.of(task)(self, task)
 
     def step(
         self,
@@ -123,14 +141,18 @@ class ClPlan(Plan[Step]):
         planned = read | written
         present = {name: formula for name, formula in formulas.items() if formula is not None}
 
-        largest = max(tensor.buffer.nbytes // tensor.dtype.itemsize for tensor in planned.values())
-        numbers = [abs(int(n)) for size in sizes.values() for n in np.ravel(size)]
+        largest = max(bound(x.buffer.nbytes) // x.dtype.itemsize for x in planned.values())
+        lists = (size if isinstance(size, Sequence) else [size] for size in sizes.values())
+        numbers = [bound(abs(n)) for items in lists for n in items]
         # Half of int's range is left for the sums of positions and strides.
-        index = INT32 if max(largest, groups * self.device.group, *numbers) < 2**30 else INT64
+        index = (
+            INT32 if max(largest, bound(groups) * self.device.group, *numbers) < 2**30 else INT64
+        )
         size_macros, fields = _sizes(sizes, index, baked=self.specialises(largest))
         for name, formula in present.items():
             fields |= {f"{name}_{n}": x for n, x in enumerate(formula.settings)}
-        declaration, params = _struct(fields)
+        require_fixed(*defines.values())
+        declaration, params, gaps = _struct(fields)
 
         macros = {
             "GROUP": self.device.group,
@@ -160,9 +182,10 @@ class ClPlan(Plan[Step]):
                 tuple(array.tobytes() for array in arrays.values()),
                 tuple(tensor.buffer for tensor in read.values()),
                 tuple(tensor.buffer for tensor in written.values()),
-                groups,
+                groups * self.has_work,
                 only_moves,
                 local_bytes,
+                gaps,
             )
         )
 
@@ -177,29 +200,53 @@ def _tensor_macros(dtypes: Mapping[str, DType], written: Mapping[str, Any]) -> d
     return macros
 
 
+class _Numbers(NamedTuple):
+    """A field of the params that is a list of numbers, of which some may vary."""
+
+    items: Sequence[int]
+    dtype: DType
+
+
+Field = Array | VaryingSetting | _Numbers
+
+
 def _sizes(
     sizes: Mapping[str, Size], index: DType, *, baked: bool
-) -> tuple[dict[str, object], dict[str, Array]]:
+) -> tuple[dict[str, object], dict[str, Field]]:
     """A macro for each size, and the fields of ``params`` that those macros read."""
     macros: dict[str, object] = {}
-    fields: dict[str, Array] = {}
+    fields: dict[str, Field] = {}
     for name, size in sizes.items():
+        member = name.lower()
         if isinstance(size, Sequence):
-            choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(size))
-            macro, constant, member = f"{name}(n)", f"({choices}1)", f"{name.lower()}[n]"
+            values = (f"params->{member}[{n}]" if varies(x) else x for n, x in enumerate(size))
+            choices = "".join(f"(n) == {n} ? {value} : " for n, value in enumerate(values))
+            macros[f"{name}(n)"] = f"((index_t)({choices}1))" if baked else f"(params->{member}[n])"
             # Lists are padded to share a program. The extra axis is for a complex number's halves.
-            value = np.array([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
+            value: Field = _Numbers([*size, *[0] * (MAX_RANK + 1 - len(size))], index)
         else:
-            macro, constant, member, value = name, str(size), name.lower(), np.array(size, index)
-        macros[macro] = f"((index_t){constant})" if baked else f"(params->{member})"
-        if not baked:
-            fields[name.lower()] = value
+            is_constant = baked and not varies(size)
+            macros[name] = f"((index_t){size})" if is_constant else f"(params->{member})"
+            value = VaryingSetting(size, index) if varies(size) else np.array(size, index)
+        if not baked or varies(size):
+            fields[member] = value
     return macros, fields
 
 
-def _struct(fields: Mapping[str, Array]) -> tuple[str, bytes]:
+def _struct(
+    fields: Mapping[str, Field],
+) -> tuple[str, bytes, tuple[tuple[int, VaryingSetting], ...]]:
+    """The declaration of the params, their bytes, and the gaps in those."""
+    members, data, gaps = [], b"", []
     # With the widest fields first, C puts no padding between them.
-    ordered = sorted(fields.items(), key=lambda pair: -pair[1].itemsize)
-    members = (f"{c_type(x.dtype)} {name}{f'[{x.size}]' if x.ndim else ''};" for name, x in ordered)
-    data = b"".join(x.tobytes() for _, x in ordered)
-    return f"struct Params {{ {' '.join(members)} char end; }};\n", data + bytes(8)
+    for name, value in sorted(fields.items(), key=lambda pair: -pair[1].dtype.itemsize):
+        dtype = value.dtype
+        if not isinstance(value, np.ndarray):
+            items = value.items if isinstance(value, _Numbers) else [value.value]
+            places = ((len(data) + n * dtype.itemsize, x) for n, x in enumerate(items))
+            gaps += [(place, VaryingSetting(x, dtype)) for place, x in places if varies(x)]
+            numbers = np.array([0 if varies(x) else x for x in items], dtype)
+            value = numbers if isinstance(value, _Numbers) else numbers.reshape(())
+        members.append(f"{c_type(dtype)} {name}{f'[{value.size}]' if value.ndim else ''};")
+        data += value.tobytes()
+    return f"struct Params {{ {' '.join(members)} char end; }};\n", data + bytes(8), tuple(gaps)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from opslib._core.arrays import CACHE_LINE, PAGE
+from opslib._core.sizes import indicator, largest, varies
 from ._codegen.target import Target, host_features
 
 KIB, MIB = 2**10, 2**20
@@ -49,11 +50,13 @@ class Machine:
 
     def level_of(self, nbytes: int) -> Level:
         """Where a step finds tensors that are this large together."""
+        nbytes = largest(nbytes)
         return "l2" if nbytes <= self.l2_bytes else "l3" if nbytes < self.l3_bytes else "memory"
 
     def l1_lines(self, stride_bytes: int) -> int:
         """How many lines that are so far apart L1 can hold. Powers of two share a few sets."""
-        return PAGE // max(math.gcd(stride_bytes, PAGE), CACHE_LINE) * self.l1_ways
+        period = 1 if varies(stride_bytes) else math.gcd(stride_bytes, PAGE)
+        return PAGE // max(period, CACHE_LINE) * self.l1_ways
 
     def prefetches_input(self, nbytes: int) -> bool:
         return self.level_of(nbytes) in (("memory",) if self.has_fast_l3 else ("l3", "memory"))
@@ -62,9 +65,9 @@ class Machine:
         """A Xeon's stores wait for their lines, one after another. AMD's only lose by it."""
         return self.level_of(nbytes) != "l2" and not self.has_fast_l3
 
-    def streams_output(self, nbytes: int) -> bool:
-        """Whether the output would leave the caches before it is read, and so may bypass them."""
-        return self.level_of(nbytes) == "memory"
+    def streaming(self, nbytes: int) -> int:
+        """1 if the output would leave the caches before it is read, and so may bypass them."""
+        return indicator(nbytes + 1 - max(self.l3_bytes, self.l2_bytes + 1))
 
 
 def typical_machine(target: Target) -> Machine:

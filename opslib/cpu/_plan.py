@@ -11,11 +11,14 @@ its arguments by name. The keyword-only ones become constants, and the others ar
     Tensor, Written(tensor)         Ptr into the tensor
     Scratch(count, dtype)           Ptr to memory that is private to the running thread
     Units(count, cycles)            Span
-    int or NumPy scalar             Scalar; int64 for an int
+    int, Size or NumPy scalar       Scalar; int64 for the first two
     NumPy array                     Ptr into the step's params
     Formula                         VectorFormula
     None, tuple of these            None, tuple of those
     Record(make, name=one of these) make(name=one of those)
+
+A constant cannot hold a size that varies, unless it is given as `MayVary`. Each `Size` in it then
+arrives as a Scalar, and the kernel function must be written to take either.
 """
 
 from collections.abc import Callable
@@ -26,17 +29,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opslib._core.arrays import CACHE_LINE, PAGE, round_up
+from opslib._core.dims import sizes_in, with_sizes
 from opslib._core.exit import delaying_exit
 from opslib._core.registry import Registry
+from opslib._core.sizes import (
+    MAX_SIZE,
+    Dim,
+    Size,
+    largest,
+    require_fixed,
+    rounded,
+    size_max,
+    size_min,
+    varies,
+)
 from opslib._core.tensor_info import INT64, UINT8, DType
-from opslib._lowering.ir.formulas.tracing import Formula
+from opslib._lowering.ir.formulas.tracing import Formula, VaryingSetting
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.tensors import Buffer, Tensor, Written
 from ._codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, compiler, system
 from ._codegen.values import scalar
 from ._machine import Machine
 
-MAX_TENSORS = 16
+MAX_TENSORS = 17
+# Stands among a step's tensors for the values of its varying sizes.
+SIZES = Buffer(0)
 
 # After a step on one thread a handover costs more, since its input must leave that core's cache.
 _SPREADING_FACTOR = 3
@@ -46,6 +63,8 @@ _CYCLES_PER_THREAD = 12_000
 _MAX_CHUNKS_PER_THREAD = 64
 # Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
 _SCRATCH_GAP = PAGE
+# A window is scaled to the units that a run has, and that product must fit in 64 bits.
+_MAX_VARYING_WINDOW = 2**12
 
 
 class Scratch(NamedTuple):
@@ -62,6 +81,10 @@ class Units(NamedTuple):
     setup_cycles: float = 0
 
 
+class MayVary(NamedTuple):
+    constant: Any
+
+
 class Record:
     """Several run-time arguments, which the kernel function receives as one object."""
 
@@ -76,16 +99,22 @@ class Routine:
     function: Callable[..., Scalar | None]
     parameters: tuple[Any, ...]
     constants: dict[str, Any]
+    # The parameter for each Dim that stands in for a varying size in the constants.
+    late: dict[Size, Any]
 
     @cached_property
     def description(self) -> str:
         name = f"{self.function.__module__}.{self.function.__qualname__}"
-        return f"{name} {self.parameters} {self.constants}"
+        return f"{name} {self.parameters} {self.constants} {self.late}"
 
     def emit(self, name: str = "step") -> None:
         with system.step_function(name, UINT8) as native:
             arguments = [_receive(parameter, *native) for parameter in self.parameters]
-            has_failed = self.function(*arguments, **self.constants)
+            late = {dim: _receive(parameter, *native) for dim, parameter in self.late.items()}
+            constants = {
+                name: with_sizes(x, late.__getitem__) for name, x in self.constants.items()
+            }
+            has_failed = self.function(*arguments, **constants)
             system.return_word(scalar(0) if has_failed is None else has_failed.to(INT64))
 
     def load(self, target: Target) -> compiler.Code:
@@ -108,6 +137,8 @@ def _receive(parameter: Any, *native: Any) -> Any:
         case ("value", offset, dtype, lanes):
             values: Ptr = (params + offset).as_type(dtype)
             return values.load(Strip.whole(0, lanes))
+        case ("size", index, number, dtype):
+            return system.pointer_in(tensors, index, INT64)[number].to(dtype)
         case ("formula", code, settings):
             return VectorFormula(code, [_receive(setting, *native) for setting in settings])
         case ("tuple", items):
@@ -127,6 +158,21 @@ class _Arguments:
     params: bytes = b""
     scratch_bytes: int = 0
     units: Units = field(default=Units(1, 0))
+    sizes: list[int] = field(default_factory=list)
+    late: dict[Size, Any] = field(default_factory=dict)
+
+    def constant(self, given: object) -> object:
+        if not isinstance(given, MayVary):
+            require_fixed(sizes_in(given))
+            return given
+
+        def stand_in(size: Size) -> Dim:
+            # Its name is only a position, so steps that differ in their Dims share code.
+            parameter = self._size(size, INT64)
+            self.late[dim := Dim(f"#{parameter[2]}", max=MAX_SIZE)] = parameter
+            return dim
+
+        return with_sizes(given.constant, stand_in)
 
     def place(self, argument: object) -> tuple[Any, ...] | None:
         match argument:
@@ -136,13 +182,15 @@ class _Arguments:
                 return self._tensor(tensor, self.writes)
             case Scratch(elements, dtype):
                 offset = self.scratch_bytes
-                self.scratch_bytes += round_up(elements * dtype.itemsize, CACHE_LINE)
+                self.scratch_bytes += round_up(largest(elements) * dtype.itemsize, CACHE_LINE)
                 return "scratch", offset, dtype
             case Units():
                 self.units = argument
                 return ("units",)
             case np.ndarray():
                 return "array", self._data(argument), argument.dtype
+            case Size():
+                return self._size(argument, INT64)
             case int():
                 return self._value(np.int64(argument))
             case Record():
@@ -165,7 +213,16 @@ class _Arguments:
         self.tensors.append((tensor.buffer, tensor.offset))
         return "tensor", len(self.tensors) - 1, tensor.dtype
 
+    def _size(self, size: int, dtype: DType) -> tuple[Any, ...]:
+        if not self.sizes:
+            self.tensors.append((SIZES, 0))
+        if size not in self.sizes:
+            self.sizes.append(size)
+        return "size", self.tensors.index((SIZES, 0)), self.sizes.index(size), dtype
+
     def _value(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, VaryingSetting):
+            return self._size(*value)
         return "value", self._data(value), value.dtype, value.size
 
     def _data(self, value: Any) -> int:
@@ -184,13 +241,25 @@ class Step:
     reads: tuple[Buffer, ...]
     # The scratch of all threads is a temporary like any other, and the last of these.
     writes: tuple[Buffer, ...]
+    # The values that its `SIZES` tensor holds.
+    sizes: tuple[int, ...]
     units: int
     threads: int
     chunks: int
 
     @property
+    def varies(self) -> bool:
+        return varies(self.sizes, self.units, self.tensors)
+
+    @property
     def recipe(self) -> object:
-        return self.routine.description, self.params, self.units, [n for _, n in self.tensors]
+        return (
+            self.routine.description,
+            self.params,
+            self.units,
+            [n for _, n in self.tensors],
+            self.sizes,
+        )
 
     @property
     def scratch(self) -> Buffer:
@@ -208,36 +277,46 @@ class CpuPlan(Plan[Step]):
     threads: int
     winograd: bool = True
 
+    # Positions of the steps that run in place of the one before, for other sizes.
+    alternatives: set[int] = field(default_factory=set)
+
     @property
     def units(self) -> int:
         """Each part of a window packs raw weights for itself; any other barrier leaves one unit."""
         working = self.working_steps
-        return working[0].units if len(working) == 1 else min(len(working), 1)
+        if len(working) - len(self.alternatives) != 1:
+            return min(len(working), 1)
+        units = size_max(*(step.units for step in working))
+        return min(largest(units), _MAX_VARYING_WINDOW) if varies(units) else units
 
     def add(self, task: object) -> None:
-        kernel_for.of(task)(self, task)
+        with self.working_on(task):
+            kernel_for.of(task)(self, task)
 
     def step(self, label: str, function: Callable[..., Scalar | None], /, **given: Any) -> None:
         code, arguments = function.__code__, _Arguments()
         at_run_time = [given.pop(name) for name in code.co_varnames[: code.co_argcount]]
-        routine = Routine(function, tuple(map(arguments.place, at_run_time)), given)
+        parameters = tuple(map(arguments.place, at_run_time))
+        constants = {name: arguments.constant(value) for name, value in given.items()}
         assert len(arguments.tensors) <= MAX_TENSORS
         units, cycles, setup_cycles = arguments.units
-        threads = max(1, min(self.threads, units, self._threads_worth(cycles)))
-        chunk_cycles = max(self.machine.chunk_cycles, 6 * setup_cycles)
-        chunks_each = min(int(cycles / threads // chunk_cycles), _MAX_CHUNKS_PER_THREAD)
-        gap = _SCRATCH_GAP if threads > 1 and arguments.scratch_bytes else 0
+        units *= self.has_work
+        threads = size_max(1, size_min(self.threads, units, self._threads_worth(cycles)))
+        chunk_cycles = max(self.machine.chunk_cycles, 6 * largest(setup_cycles))
+        chunks_each = size_min(_whole(cycles / chunk_cycles) // threads, _MAX_CHUNKS_PER_THREAD)
+        gap = _SCRATCH_GAP if largest(threads) > 1 and arguments.scratch_bytes else 0
         self.steps.append(
             Step(
-                routine,
+                Routine(function, parameters, constants, arguments.late),
                 label,
                 arguments.params,
                 tuple(arguments.tensors),
                 tuple(arguments.reads),
-                (*arguments.writes, Buffer((arguments.scratch_bytes + gap) * threads)),
+                (*arguments.writes, Buffer((arguments.scratch_bytes + gap) * largest(threads))),
+                tuple(arguments.sizes),
                 units,
                 threads,
-                chunks=threads * max(1, min(chunks_each, units // threads)),
+                chunks=threads * size_max(1, size_min(chunks_each, units // threads)),
             )
         )
 
@@ -245,5 +324,13 @@ class CpuPlan(Plan[Step]):
         earlier = (n for n in reversed(range(len(self.steps))) if n not in self.packing_steps)
         previous = next(earlier, None)
         spreads = previous is not None and self.steps[previous].threads == 1
-        handover = self.machine.handover_cycles * (_SPREADING_FACTOR if spreads else 1)
-        return int(max((cycles / handover) ** 0.5, cycles / _CYCLES_PER_THREAD))
+        handovers = cycles / (self.machine.handover_cycles * (_SPREADING_FACTOR if spreads else 1))
+        if not varies(cycles):
+            return int(max(handovers**0.5, cycles / _CYCLES_PER_THREAD))
+        # A size has no square root, so three of its chords stand in for it.
+        chords = ((_whole(handovers) + n * (n + 1)) // (2 * n + 1) for n in (1, 3, 7))
+        return size_max(size_min(*chords), _whole(cycles / _CYCLES_PER_THREAD))
+
+
+def _whole(cost: float) -> int:
+    return rounded(cost) if varies(cost) else int(cost)

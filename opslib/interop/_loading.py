@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opslib._core.arguments import file_path, parse
 from opslib._errors import ModelError
+from ._mapping import contents
 from ._model import Model
 from ._source import Source, reading
 
@@ -35,7 +36,7 @@ def _source(file: Path | bytes) -> Source:
         if start[4:8] == b"TFL3":
             from ._tflite.reader import TfliteSource
 
-            return TfliteSource(file if isinstance(file, bytes) else file.read_bytes())
+            return TfliteSource(file if isinstance(file, bytes) else contents(file))
         if start[:1] in _FIRST_ONNX_FIELDS:
             from .onnx._reader import OnnxSource
 

@@ -1,17 +1,21 @@
 """A model as it was read."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cached_property
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 from opslib._core.arguments import refusal
-from opslib._errors import listing
+from opslib._core.dims import axes_of_dims, dims_of, sizes_in
+from opslib._core.sizes import dims_in
+from opslib._errors import ConfigError, ModelError, VaryingSizeError, listing
 from ._bound import BoundModel, HasGraph, bound
 from ._ir.network import Network, network_of
 from ._ir.values import Value
 from ._open import OpenModel
 from ._passes import optimize
+from ._ranges import varying_size_error
 from ._shapes import Shapes, completed, fixed_inputs, placeholder_for
 from ._source import Declared, Source, reading
 from ._weights import SharedBuffers
@@ -51,17 +55,24 @@ class Model(HasGraph):
     ) -> BoundModel:
         """Compiles the model and prepares its weights, or with open sizes leaves that to its runs.
 
-        ``shapes`` maps inputs to shapes, and open sizes to numbers. ``values`` fixes inputs.
+        ``shapes`` maps inputs to shapes, and open sizes to ints or Dims. ``values`` fixes inputs.
         """
         require_backend("bind", backend)
         with reading(self._place):
             fixed = fixed_inputs(self._source.inputs, values)
             ports = completed(self._source.inputs, shapes, fixed)
             free = [port for port in ports if port.name not in fixed]
-            if any(port.is_open for port in free):
-                return OpenModel(free, self.outputs, lambda x: self._bound(backend, fixed | x))
-            inputs = fixed | {port.name: placeholder_for(port) for port in free}
-        return self._bound(backend, inputs)
+            inputs = fixed | {port.name: placeholder_for(port) for port in free if not port.is_open}
+        if len(inputs) == len(ports):
+            try:
+                return self._bound(backend, inputs)
+            except (ConfigError, ModelError) as error:
+                if varying_size_error(error) is None:
+                    raise
+        # A module stands for its default backend, but cannot be pickled.
+        backend = backend.Backend() if isinstance(backend, ModuleType) else backend
+        origin = self, backend, deepcopy(shapes), {name: x.data for name, x in fixed.items()}
+        return OpenModel(free, self.outputs, lambda x: self._bound(backend, fixed | x), origin)
 
     def _converted(self, inputs: Mapping[str, Value]) -> Network:
         ordered = [inputs[name] for name in self.inputs]
@@ -71,6 +82,14 @@ class Model(HasGraph):
 
     def _bound(self, backend: Any, inputs: Mapping[str, Value]) -> BoundModel:
         network = self._converted(inputs)
+        # A model may use no more of an input than its shape, and then the kernel would not see it.
+        told = {dim for _, _, dim in axes_of_dims(network.infos)}
+        if untold := [
+            dim
+            for dim in dims_in(sizes_in(network.graph), dims_of(network.infos))
+            if dim not in told
+        ]:
+            raise VaryingSizeError(untold[0])
         kernel = backend.configure(network.graph, **network.infos)
         return bound(network, kernel, self._place, self._shared)
 
@@ -86,3 +105,7 @@ class Model(HasGraph):
 
     def __repr__(self) -> str:
         return f"<Model {self._place}: {listing(self.inputs)} -> {listing(self.outputs)}>"
+
+
+def reopened(model: Model, *arguments: Any) -> BoundModel:
+    return model.bind(*arguments)

@@ -1,20 +1,46 @@
-"""A model with open sizes, which is bound again for each shape that it meets."""
+"""A model with open sizes. It is bound at its first run, for as wide a range as it allows."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opslib._core.dims import Sizes, shape_at
 from opslib._core.pack import TensorView, read_entry
+from opslib._core.pack_checks import Signature
+from opslib._core.sizes import Dim, dims_in, evaluated, largest
 from opslib._core.tensor_info import TensorInfo
-from opslib._errors import ModelError, PackError, listing
+from opslib._errors import ConfigError, ModelError, PackError, listing
+from opslib._pickling import reduced
 from ._bound import BoundModel, Tensors, miscount, require_names
 from ._ir.values import NotConstantError, Value, constant, placeholder
+from ._ranges import Choice, widest
 from ._shapes import open_shape
 from ._source import Port
 
 _MAX_BINDINGS = 16
+# An open size is first given room for this many times its value, and for no less than these.
+_HEADROOM, _LEAST_BATCH, _LEAST_LENGTH = 64, 256, 4096
+# Sizes to bind around if no run has given any: a sentence's, and a clip's.
+_LIKELY_SIZES = 64, 2**14
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class _Binding(NamedTuple):
+    model: BoundModel
+    # The inputs that it is for, and the bytes of those that are constants in it.
+    infos: dict[str, TensorInfo]
+    settings: dict[str, bytes]
+
+    def takes(self, views: Mapping[str, TensorView]) -> bool:
+        with suppress(PackError):
+            sizes = Signature("", self.infos, (), (), 0).sizes(views)
+            fits = all(shape_at(x, sizes) == views[name].shape for name, x in self.infos.items())
+            return fits and all(_bytes_of(views[name]) == x for name, x in self.settings.items())
+        return False
 
 
 class OpenModel(BoundModel):
@@ -25,11 +51,16 @@ class OpenModel(BoundModel):
         ports: Sequence[Port],
         outputs: tuple[str, ...],
         bind: Callable[[dict[str, Value]], BoundModel],
+        origin: tuple[object, ...] = (),
     ) -> None:
+        """``origin`` is the model and the arguments of its ``bind``, which a pickle holds."""
         self._ports = {port.name: port for port in ports}
-        self._outputs = outputs
+        self._outputs, self._bind, self._origin = outputs, bind, origin
         self._settings: frozenset[str] = frozenset()
-        self._binding = lru_cache(maxsize=_MAX_BINDINGS)(partial(_new_binding, ports, bind))
+        self._fixed_sizes: set[str] = set()
+        # The latest one comes first. The tuple is replaced whole, so readers need no lock.
+        self._bindings: tuple[_Binding, ...] = ()
+        self._lock = threading.RLock()
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -40,84 +71,153 @@ class OpenModel(BoundModel):
         return self._outputs
 
     def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        if (latest := self._latest()) is not None:
+            with suppress(PackError):
+                return latest(*inputs)
         if len(inputs) != len(self._ports):
             raise miscount(self.inputs, len(inputs))
         binding, rest = self._binding_for(dict(zip(self._ports, inputs, strict=True)))
         return binding(*rest.values())
 
     def run(self, inputs: Tensors, *, out: Tensors | None = None) -> dict[str, Any]:
+        if (latest := self._latest()) is not None:
+            with suppress(PackError):
+                return latest.run(inputs, out=out)
         require_names(inputs, self._ports)
         binding, rest = self._binding_for({name: inputs[name] for name in self._ports})
         return binding.run(rest, out=out)
 
+    def _latest(self) -> BoundModel | None:
+        """The binding to try first, if it looks at every input and so refuses what it cannot do."""
+        for binding in self._bindings[:1]:
+            if len(binding.model._used) == len(self._ports):
+                return binding.model
+        return None
+
     def _binding_for(self, inputs: dict[str, Any]) -> tuple[BoundModel, dict[str, Any]]:
         """Also gives the inputs that this binding still takes."""
-        views = self._checked(inputs)
-        while True:
-            settings = self._settings
-            key = [(x.shape, _bytes_of(x) if n in settings else None) for n, x in views.items()]
-            try:
-                binding = self._binding(*key)
-            except NotConstantError as error:
-                if not (more := (inputs.keys() & error.inputs) - settings):
-                    raise
-                self._settings = settings | more
-            else:
-                return binding, {name: x for name, x in inputs.items() if name not in settings}
+        views = {name: self._view_of(name, x) for name, x in inputs.items()}
+        with self._lock:
+            found = next((x for x in self._bindings if x.takes(views)), None)
+            while found is None:
+                settings = {name: views[name] for name in self._settings}
+                try:
+                    found = self._new_binding({n: x.shape for n, x in views.items()}, settings)
+                except NotConstantError as error:
+                    if not (more := (inputs.keys() & error.inputs) - self._settings):
+                        raise
+                    self._settings |= more
+            self._keep(found)
+        return found.model, {n: x for n, x in inputs.items() if n not in found.settings}
 
-    def _checked(self, inputs: dict[str, Any]) -> dict[str, TensorView]:
-        """Refuses bad inputs before anything is compiled for them."""
-        views, sizes = {}, dict[str, tuple[int, str]]()
-        for name, port in self._ports.items():
-            view, subject = read_entry("the model", name, inputs[name]), f"input {name!r}"
-            if not isinstance(view, TensorView) or view.dtype != port.dtype:
-                got = getattr(view, "dtype", view)
-                raise PackError(f"the model's {subject} must have dtype {port.dtype}, got {got}")
-            views[name] = view
-            if not port.allows(view.shape):
-                fault = f"must have shape {port.shape}, got {view.shape}"
-                raise PackError(f"the model's {subject} {fault}")
-            for label, size in zip(port.shape or (), view.shape, strict=False):
-                if isinstance(label, str) and label != "?":
-                    first, where = sizes.setdefault(label, (size, subject))
-                    if first != size:
-                        raise PackError(
-                            f"the model's size {label!r} is {first} in {where}, "
-                            f"but {size} in {subject}"
-                        )
-        return views
+    def _keep(self, binding: _Binding) -> None:
+        self._bindings = (binding, *(x for x in self._bindings if x is not binding))[:_MAX_BINDINGS]
+
+    def _view_of(self, name: str, tensor: object) -> TensorView:
+        port, view = self._ports[name], read_entry("the model", name, tensor)
+        if not isinstance(view, TensorView) or view.dtype != port.dtype:
+            got = getattr(view, "dtype", view)
+            raise PackError(f"the model's input {name!r} must have dtype {port.dtype}, got {got}")
+        if not port.allows(view.shape):
+            raise PackError(
+                f"the model's input {name!r} must have shape {port.shape}, got {view.shape}"
+            )
+        return view
+
+    def _declared(self, shapes: Shapes) -> tuple[Shapes, Sizes]:
+        """The ports' shapes with a Dim for each open size, and the values that ``shapes`` give."""
+        named: dict[str, tuple[Dim, int, str]] = {}
+        declared = {}
+        for name, shape in shapes.items():
+            sizes: list[Any] = [*(self._ports[name].shape or ["?"] * len(shape))]
+            for axis, (label, size) in enumerate(zip(sizes, shape, strict=True)):
+                if isinstance(label, str):
+                    least = _LEAST_LENGTH if axis or len(shape) == 1 else _LEAST_BATCH
+                    label = f"axis {axis} of {name}" if label == "?" else label
+                    label = Dim(label, min=min(size, 1), max=max(_HEADROOM * size, least))
+                elif not isinstance(label, Dim):
+                    sizes[axis] = label if dims_in(label) else size
+                    continue
+                sizes[axis], first, where = named.setdefault(label.name, (label, size, name))
+                if first != size or not label.min <= size <= label.max:
+                    others = (
+                        f"is {first} in input {where!r}"
+                        if first != size
+                        else f"must be from {label.min} to {label.max}"
+                    )
+                    raise PackError(
+                        f"the model's size {label.name!r} {others}, but {size} in input {name!r}"
+                    )
+            declared[name] = tuple(sizes)
+        values: Sizes = {dim: size for dim, size, _ in named.values()}
+        for name, shape in declared.items():
+            if not values.keys() >= set(dims_in(shape)):
+                declared[name] = shapes[name]
+            elif tuple(evaluated(size, dict(values)) for size in shape) != shapes[name]:
+                raise PackError(
+                    f"the model's input {name!r} must have shape {shape}, got {shapes[name]}"
+                )
+        return declared, values
+
+    def _new_binding(self, shapes: Shapes, settings: Mapping[str, TensorView]) -> _Binding:
+        declared, values = self._declared(shapes)
+        data = {name: _bytes_of(view) for name, view in settings.items()}
+
+        def attempt(choice: Choice) -> _Binding:
+            infos, inputs = {}, {}
+            for name, port in self._ports.items():
+                shape = [evaluated(size, dict(choice)) for size in declared[name]]
+                infos[name] = TensorInfo(
+                    shapes[name] if name in data else shape, port.dtype, port.quantization
+                )
+                inputs[name] = placeholder(name, infos[name])
+                if name in data:
+                    array = np.frombuffer(data[name], port.dtype).reshape(shapes[name])
+                    inputs[name] = constant(array, quantization=port.quantization)
+            return _Binding(self._bind(inputs), infos, data)
+
+        self._fixed_sizes.update(dim.name for name in data for dim in dims_in(declared[name]))
+        batch = dims_in(*(shape[0] for shape in declared.values() if len(shape) > 1))
+        return widest(attempt, values, batch, self._fixed_sizes)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("kernel", "prepared", "_network"):
-            raise self._needs_shapes()
-        raise AttributeError(name)
+        if name not in ("kernel", "prepared", "_network"):
+            raise AttributeError(name)
+        with self._lock:
+            return getattr(self._general(), name)
+
+    def _general(self) -> BoundModel:
+        """A binding in which every open size varies."""
+
+        def is_general(binding: _Binding) -> bool:
+            pairs = ((x.shape, self._ports[name].shape) for name, x in binding.infos.items())
+            sizes = (
+                pair for ours, theirs in pairs if theirs for pair in zip(ours, theirs, strict=True)
+            )
+            return not binding.settings and all(dims_in(a) or isinstance(b, int) for a, b in sizes)
+
+        ranked = all(port.shape is not None for port in self._ports.values())
+        for likely in _LIKELY_SIZES if ranked else ():
+            if not any(map(is_general, self._bindings)):
+                shapes = {
+                    name: tuple(
+                        x if isinstance(x, int) else likely if isinstance(x, str) else largest(x)
+                        for x in port.shape or ()
+                    )
+                    for name, port in self._ports.items()
+                }
+                with suppress(ConfigError, ModelError, PackError):
+                    self._keep(self._new_binding(shapes, {}))
+            for binding in filter(is_general, self._bindings):
+                return binding.model
+        port = next(x for x in self._ports.values() if x.is_open or dims_in(x.shape))
+        raise ModelError(f"no one kernel serves all of this model's sizes: {open_shape(port)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise self._needs_shapes()
-
-    def _needs_shapes(self) -> ModelError:
-        port = next(port for port in self._ports.values() if port.is_open)
-        return ModelError(f"this needs a model of fixed shapes, but {open_shape(port)}")
+        return reduced("open model", *self._origin)
 
     def __repr__(self) -> str:
         return f"<BoundModel {listing(self.inputs)} -> {listing(self.outputs)}, with open sizes>"
-
-
-def _new_binding(
-    ports: Sequence[Port],
-    bind: Callable[[dict[str, Value]], BoundModel],
-    *key: tuple[tuple[int, ...], bytes | None],
-) -> BoundModel:
-    values = {}
-    for port, (shape, data) in zip(ports, key, strict=True):
-        if data is None:
-            values[port.name] = placeholder(
-                port.name, TensorInfo(shape, port.dtype, port.quantization)
-            )
-        else:
-            array = np.frombuffer(data, port.dtype).reshape(shape)
-            values[port.name] = constant(array, quantization=port.quantization)
-    return bind(values)
 
 
 def _bytes_of(view: TensorView) -> bytes:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opslib._core.arguments import non_negative, parse, several
+from opslib._core.sizes import or_size
 from opslib._core.tensor_info import TensorInfo
 from opslib._errors import ModelError, listing
 from ._ir.values import Value, constant, placeholder
@@ -24,11 +25,11 @@ def completed(ports: Sequence[Port], shapes: Shapes, fixed: Mapping[str, Value])
     given = {name: value.shape for name, value in fixed.items()}
     for key, value in (shapes or {}).items():
         if key in names:
-            shape = parse("shapes", repr(key), several(non_negative), value)
+            shape = parse("shapes", repr(key), several(or_size(non_negative)), value)
             if given.setdefault(key, shape) != shape:
                 raise ModelError(f"the value of {key!r} has the shape {given[key]}, not {shape}")
         elif key in labels:
-            named[key] = parse("shapes", repr(key), non_negative, value)
+            named[key] = parse("shapes", repr(key), or_size(non_negative), value)
         else:
             also = f", and the open sizes {listing([*dict.fromkeys(labels)])}" if labels else ""
             raise ModelError(f"shapes has {key!r}, but the inputs are {listing(names)}{also}")
@@ -59,7 +60,7 @@ def open_shape(port: Port) -> str:
 def placeholder_for(port: Port) -> Value:
     if port.is_open:
         raise ModelError(open_shape(port))
-    shape = [int(size) for size in port.shape or ()]
+    shape = [size for size in port.shape or () if not isinstance(size, str)]
     return placeholder(port.name, TensorInfo(shape, port.dtype, port.quantization))
 
 

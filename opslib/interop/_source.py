@@ -16,7 +16,7 @@ _FAMILIES = """elementwise movement indexing products pooling reductions normali
 
 
 class Port(NamedTuple):
-    """An input as the file declares it. A string in its shape is a symbolic size."""
+    """An input as the file declares it. A string in its shape is a size that is left open."""
 
     name: str
     shape: tuple[int | str, ...] | None

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from opslib._core.arguments import ExpectedError, choice, non_negative, positive, several
 from opslib._core.arrays import ceil_div
 from opslib._core.operator import Operator
+from opslib._core.sizes import indicator, largest, or_size, require_fixed, size_max, varies
 
 Pair = int | Sequence[int]
 Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same", "valid"]
@@ -18,7 +19,7 @@ def padding_form(value: Any) -> str | tuple[tuple[int, ...], ...]:
     try:
         if isinstance(value, str):
             return "same" if choice(("same", "valid"))(value) == "same" else ((0, 0), (0, 0))
-        return several(several(non_negative, 2), 2)(value)
+        return several(several(or_size(non_negative), 2), 2)(value)
     except ExpectedError:
         raise ExpectedError(
             "'same', 'valid', or sizes from 0 up: n, (h, w) or ((top, bottom), (left, right))"
@@ -44,8 +45,13 @@ class Axis:
 
     @property
     def leaves_input(self) -> bool:
-        """Whether any tap falls outside the input."""
-        return self.before > 0 or self.start(self.outputs - 1) + self.reach > self.size
+        """Whether any tap may fall outside the input."""
+        excess = self.start(self.outputs - 1) + self.reach - self.size
+        return largest(self.before) > 0 or largest(excess) > 0
+
+    @property
+    def varies(self) -> bool:
+        return varies(self.size, self.outputs)
 
     def start(self, output: int) -> int:
         return output * self.stride - self.before
@@ -72,14 +78,15 @@ def slide(
         size, step = sizes[index], stride[index]
         reach = dilation[index] * (taps[index] - 1) + 1
         if padding == "same":
-            total = max(0, (ceil_div(size, step) - 1) * step + reach - size)
+            total = size_max(0, (ceil_div(size, step) - 1) * step + reach - size)
             before, after = total // 2, total - total // 2
         else:
             before, after = padding[index]
         room = size + before + after - reach
         outputs = (ceil_div(room, step) if ceil_mode else room // step) + 1
-        if ceil_mode and (outputs - 1) * step >= size + before:
-            outputs -= 1
+        if ceil_mode:
+            # The last window is dropped if it would start beyond the input.
+            outputs -= indicator((outputs - 1) * step - (size + before) + 1)
         if outputs < 1:
             side = ("high", "wide")[index]
             expected = f"at least as {side} as the window, {reach}, once padded"
@@ -87,3 +94,11 @@ def slide(
         return Axis(size, outputs, taps[index], step, dilation[index], before, after)
 
     return axis(0), axis(1)
+
+
+def require_one_dimension(rows: Axis, columns: Axis) -> None:
+    """A length may vary if the other axis is a single cell. An image's sides may not."""
+    for axis, other in (rows, columns), (columns, rows):
+        require_fixed(axis.taps)
+        if (other.size, other.outputs, other.taps) != (1, 1, 1):
+            require_fixed(axis.size, axis.outputs)

@@ -13,6 +13,7 @@ from opslib._core.arguments import (
     several,
 )
 from opslib._core.operator import Infos, Operator, Slots, parameter
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import BOOL, FLOAT32, INT32, INT64, OutputInfo, TensorInfo
 from ._checks import broadcast, fill_value, require_rank, require_type
 
@@ -68,7 +69,7 @@ class Attention(Operator):
         for slot, info in ("query", query), ("key", key), ("value", value):
             require_type(self, slot, info, plain=[query.dtype], quantized=())
             require_rank(self, slot, info, 4, "(batch, heads, length, size)")
-            if max(info.shape) >= 2**31:
+            if max(map(largest, info.shape)) >= 2**31:
                 raise self._error(slot, expected="of sizes below 2**31", got=info)
         batch, heads, queries, size = query.shape
         _, key_heads, keys, _ = key.shape

@@ -18,6 +18,7 @@ from opslib._core.arguments import (
     several,
 )
 from opslib._core.operator import Infos, Operator, Slots, parameter
+from opslib._core.sizes import size_min
 from opslib._core.tensor_info import BYTES, FLOAT32, INT16, INT32, UINT16, OutputInfo, TensorInfo
 from ._boxes import (
     EIGHTHS,
@@ -184,7 +185,9 @@ class BoxNms(Operator):
         if image_sizes is not None:
             require_image_sizes(self, image_sizes, images)
 
-        capacity = min(rows * len(self._foreground(scores)), images * (self.limit or MAX_BOXES))
+        capacity = size_min(
+            rows * len(self._foreground(scores)), images * (self.limit or MAX_BOXES)
+        )
         kept = box_result(self, "rois", (capacity, 5), rois, boxes)
         require_indexable(self, "batch_splits", images, kept)
         return {

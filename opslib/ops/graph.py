@@ -41,6 +41,9 @@ class Node(Pickled):
                 case str(name):
                     names.append((slot, name))
                 case (str(name), TensorInfo() | OutputInfo() as info) if slot in slots.outputs:
+                    if getattr(info, "strides", None) is not None:
+                        expected = "free of strides; give those when the graph is configured"
+                        raise op._error(slot, expected=expected, got=info)
                     names.append((slot, name))
                     infos.append((slot, info))
                 case other:
@@ -157,7 +160,8 @@ class Graph(Operator):
                 infos = resolve(node.op, requests)
             except ConfigError as error:
                 writes = listing(node._names(written=True))
-                raise ConfigError(f"Graph: node {number}, which writes {writes}: {error}") from None
+                error.args = (f"Graph: node {number}, which writes {writes}: {error}",)
+                raise
             known |= {name: infos[slot] for slot, name in node.names}
             yield node, infos
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
+
+from numpy.typing import DTypeLike
 
 from opslib._core.arguments import (
     ExpectedError,
@@ -13,12 +15,25 @@ from opslib._core.arguments import (
     integer_in,
     is_sequence,
     non_negative,
+    number,
     optional,
     positive,
     several,
 )
+from opslib._core.arrays import ceil_div
 from opslib._core.operator import ELEMENTWISE, Infos, Operator, Slots, parameter
-from opslib._core.tensor_info import MAX_RANK, OutputInfo, QuantizationInfo, TensorInfo, set_fields
+from opslib._core.sizes import largest, or_size, require_fixed, size_max, size_min, smallest, varies
+from opslib._core.tensor_info import (
+    FLOATS,
+    INT32,
+    INT64,
+    MAX_RANK,
+    OutputInfo,
+    QuantizationInfo,
+    TensorInfo,
+    element_type,
+    set_fields,
+)
 from ._checks import (
     Layout,
     broadcast,
@@ -26,6 +41,7 @@ from ._checks import (
     fill_value,
     in_layout,
     layout_name,
+    names,
     require_axis,
     require_movable,
     require_rank,
@@ -42,6 +58,7 @@ __all__ = [
     "Flatten",
     "Pad",
     "Permute",
+    "Range",
     "Reshape",
     "Slice",
     "SpaceToDepth",
@@ -54,7 +71,7 @@ __all__ = [
 class Reshape(Operator):
     """The same elements in the same order, as ``shape``. One size may be -1, to be inferred."""
 
-    shape: Sequence[int] = parameter(several(integer))
+    shape: Sequence[int] = parameter(several(or_size(integer)))
 
     _slots = ELEMENTWISE
 
@@ -67,7 +84,7 @@ class Reshape(Operator):
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
         known = math.prod(size for size in self.shape if size != -1)
-        if known == 0 and -1 in self.shape:
+        if -1 in self.shape and not known:
             raise self._error("shape", expected="free of -1 if it has a 0", got=self.shape)
         shape = tuple(src.size // known if size == -1 else size for size in self.shape)
         if math.prod(shape) != src.size:
@@ -138,7 +155,7 @@ def _widths(value: Any) -> tuple[tuple[int, ...], ...]:
     # A bare (1, 2) could be two axes, or as in NumPy the two ends of every axis.
     if not is_sequence(value) or not all(map(is_sequence, value)):
         raise ExpectedError("one (before, after) pair for each axis")
-    return tuple(map(several(non_negative, 2), value))
+    return tuple(map(several(or_size(non_negative), 2), value))
 
 
 @dataclass(frozen=True, repr=False)
@@ -163,8 +180,8 @@ class Pad(Operator):
         require_movable(self, "src", src)
         require_storable(self, "value", self.value, src)
         for size, ends in zip(src.shape, self.widths, strict=True):
-            most = max(0, size - (self.mode == "reflect"))
-            if self.mode != "constant" and max(ends) > most:
+            most = size_max(0, size - (self.mode == "reflect"))
+            if self.mode != "constant" and size_max(*ends) > most:
                 expected = f"at most {most} in mode {self.mode!r}, on an axis of size {size}"
                 raise self._error("widths", expected=expected, got=ends)
         shape = [size + sum(ends) for size, ends in zip(src.shape, self.widths, strict=True)]
@@ -180,7 +197,8 @@ def _bounds(value: Any) -> tuple[int | None, int | None, int]:
     parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
     if not is_sequence(parts) or len(parts) not in (2, 3):
         raise ExpectedError("a slice, (start, stop) or (start, stop, step) for each axis")
-    start, stop, step = (*map(optional(integer), parts), None)[:3]
+    start, stop, step = (*map(optional(or_size(integer)), parts), None)[:3]
+    require_fixed(step)
     if step == 0:
         raise ExpectedError("free of steps of 0")
     return start, stop, step or 1
@@ -188,6 +206,28 @@ def _bounds(value: Any) -> tuple[int | None, int | None, int]:
 
 def _all_bounds(value: Any) -> tuple[tuple[int | None, int | None, int], ...]:
     return tuple(map(_bounds, value if is_sequence(value) else [value]))
+
+
+class Selection(NamedTuple):
+    """What a slice takes of one axis. Unlike a range, it can hold sizes that vary."""
+
+    start: int
+    length: int
+    step: int
+
+    @staticmethod
+    def of(size: int, start: int | None, stop: int | None, step: int) -> "Selection":
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def position(index: int | None, default: int) -> int:
+            if index is None:
+                return default
+            return size_min(size_max(index + size if index < 0 else index, low), high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        first, last = position(start, first), position(stop, last)
+        distance = last - first if step > 0 else first - last
+        return Selection(first, ceil_div(size_max(distance, 0), abs(step)), step)
 
 
 @dataclass(frozen=True, repr=False)
@@ -198,16 +238,17 @@ class Slice(Operator):
 
     _slots = Slots()
 
-    def _ranges(self, src: TensorInfo) -> list[range]:
+    def _ranges(self, src: TensorInfo) -> list[Selection]:
         given = _all_bounds(self.slices)
         if len(given) > src.ndim:
             raise self._error("src", expected=f"of rank {len(given)} or more", got=src)
-        slices = [slice(*bounds) for bounds in given] + [slice(None)] * (src.ndim - len(given))
-        return [range(size)[part] for size, part in zip(src.shape, slices, strict=True)]
+        given += ((None, None, 1),) * (src.ndim - len(given))
+        return [Selection.of(size, *part) for size, part in zip(src.shape, given, strict=True)]
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
         require_movable(self, "src", src)
-        return {"dst": TensorInfo([*map(len, self._ranges(src))], src.dtype, src.quantization)}
+        shape = [part.length for part in self._ranges(src)]
+        return {"dst": TensorInfo(shape, src.dtype, src.quantization)}
 
 
 @dataclass(frozen=True, repr=False)
@@ -246,7 +287,7 @@ def _parts(value: Any) -> int | tuple[int, ...]:
         return _part_count(value)
     if not 1 <= len(value) <= MAX_PARTS:
         raise ExpectedError(f"from 1 to {MAX_PARTS} sizes")
-    return several(non_negative)(value)
+    return several(or_size(non_negative))(value)
 
 
 @dataclass(frozen=True, repr=False)
@@ -282,7 +323,7 @@ class Split(Operator):
 class Tile(Operator):
     """Repeats ``src`` as a whole, ``repeats[i]`` times along axis ``i``."""
 
-    repeats: Sequence[int] = parameter(several(non_negative))
+    repeats: Sequence[int] = parameter(several(or_size(non_negative)))
 
     _slots = Slots()
 
@@ -290,7 +331,7 @@ class Tile(Operator):
         require_movable(self, "src", src)
         if src.ndim != len(self.repeats):
             raise self._error("src", expected=f"of rank {len(self.repeats)}, like repeats", got=src)
-        if sum(n > 1 for n in (*src.shape, *self.repeats)) > MAX_RANK:
+        if sum(largest(n) > 1 for n in (*src.shape, *self.repeats)) > MAX_RANK:
             expected = f"such that at most {MAX_RANK} of them and the sizes {src.shape} exceed 1"
             raise self._error("repeats", expected=expected, got=self.repeats)
         shape = [size * times for size, times in zip(src.shape, self.repeats, strict=True)]
@@ -301,7 +342,7 @@ class Tile(Operator):
 class BroadcastTo(Operator):
     """As ``numpy.broadcast_to``, written out."""
 
-    shape: Sequence[int] = parameter(several(non_negative))
+    shape: Sequence[int] = parameter(several(or_size(non_negative)))
 
     _slots = Slots()
 
@@ -358,3 +399,49 @@ class SpaceToDepth(_Blocks):
         if height % size or width % size:
             raise self._error("src", expected=f"a multiple of {size} high and wide", got=src)
         return self._result(src, images, height // size, width // size, channels * size**2)
+
+
+def _range_number(value: Any) -> float:
+    result: float = or_size(integer)(value) if varies(value) else number(value)
+    if not varies(result) and not abs(result) < 2**63:
+        raise ExpectedError("a number of a magnitude below 2**63")
+    return result
+
+
+@dataclass(frozen=True, repr=False)
+class Range(Operator):
+    """The numbers from ``start`` up to ``stop``, as ``numpy.arange`` gives. It has no input."""
+
+    start: float = parameter(_range_number)
+    stop: float = parameter(_range_number)
+    step: float = parameter(_range_number, 1)
+    _: KW_ONLY
+    dtype: DTypeLike = parameter(element_type, "int64")
+
+    _slots = Slots(inputs=())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.dtype not in (dtypes := (*FLOATS, INT32, INT64)):
+            raise self._error("dtype", expected=names(dtypes), got=self.dtype)
+        if varies(self.step) or self.step == 0:
+            raise self._error("step", expected="a fixed number other than 0", got=self.step)
+        for name in ("start", "stop", "step") if self.dtype not in FLOATS else ():
+            if isinstance(value := getattr(self, name), float):
+                require_storable(self, name, value, TensorInfo((), self.dtype))
+                set_fields(self, **{name: int(value)})
+
+    def _infer(self, dst: OutputInfo) -> Infos:
+        distance: Any = (self.stop - self.start) * (1 if self.step > 0 else -1)
+        step: Any = abs(self.step)
+        if any(isinstance(x, float) for x in (self.start, self.stop, step)):
+            require_fixed(distance)
+            count = math.ceil(min(max(distance / step, 0), 2.0**62))
+        else:
+            count = ceil_div(size_max(distance, 0), step)
+        info = TensorInfo((count,), self.dtype)
+        last = self.start + (count - 1) * self.step
+        for name, value in (("start", self.start), ("stop", last)) if largest(count) else ():
+            require_storable(self, name, smallest(value), info)
+            require_storable(self, name, largest(value), info)
+        return {"dst": info}

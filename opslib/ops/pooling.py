@@ -80,9 +80,9 @@ class Pool2d(Operator):
 
 
 def _has_empty_window(axis: Axis) -> bool:
-    # A window's taps can skip over the input only if it is narrower than the dilation. If any
-    # window does that, one of the first few that start in the padding does, so only those are
-    # tried.
+    if axis.size >= axis.dilation:
+        # The taps cannot skip over the input, so only a window at either end can miss it.
+        return axis.before >= axis.reach or axis.start(axis.outputs - 1) >= axis.size
+    # If any window skips over it, one of the first few that start in the padding does.
     straddling = min(ceil_div(axis.before, axis.stride), axis.size + 1, axis.outputs)
-    suspects = range(straddling) if axis.size < axis.dilation else ()
-    return not all(axis.real_taps(output) for output in (0, *suspects, axis.outputs - 1))
+    return not all(axis.real_taps(output) for output in (0, *range(straddling), axis.outputs - 1))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opslib._core.arguments import boolean, non_negative, positive, several
 from opslib._core.arrays import ceil_div
 from opslib._core.operator import Infos, Operator, Slots, parameter
+from opslib._core.sizes import size_max
 from opslib._core.tensor_info import INT32, OutputInfo, TensorInfo
 from ._checks import (
     Layout,
@@ -117,11 +118,11 @@ class ConvTranspose2d(Operator):
             padding = padding_form(self.padding)
             if isinstance(padding, str):
                 outputs = size * stride
-                before = max(0, uncropped - outputs) // 2
+                before = size_max(0, uncropped - outputs) // 2
             else:
                 before, after = padding[index]
                 outputs = uncropped - before - after
-            if outputs < 1 or max(outputs, uncropped) > MAX_SIDE:
+            if outputs < 1 or size_max(outputs, uncropped) > MAX_SIDE:
                 side = ("high", "wide")[index]
                 expected = f"from 1 to {MAX_SIDE} cells {side}, before and after padding crops it"
                 raise self._error("dst", expected=expected, got=(uncropped, outputs))
@@ -133,7 +134,7 @@ class ConvTranspose2d(Operator):
         self, src: TensorInfo, weights: TensorInfo, dst: OutputInfo, bias: TensorInfo | None = None
     ) -> Infos:
         require_filters(self, src, weights, self.layout, self.groups)
-        if 0 in channels_last(src.shape, self.layout)[1:3]:
+        if not all(channels_last(src.shape, self.layout)[1:3]):
             raise self._error("src", expected="at least one cell high and wide", got=src)
         filters, *_, depth = channels_last(weights.shape, self.layout)
         rows, columns = self._axes(src, weights)

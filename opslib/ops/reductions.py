@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from opslib._core.arguments import boolean, choice, integer, optional, several
 from opslib._core.operator import ELEMENTWISE, Infos, Operator, Slots, parameter
+from opslib._core.sizes import smallest
 from opslib._core.tensor_info import BOOL, FLOATS, INT32, INT64, QUANTIZED, OutputInfo, TensorInfo
 from ._checks import require_axis, require_type, result_like
 
@@ -52,7 +53,7 @@ class Reduce(Operator):
             require_type(self, "src", src, plain=(*FLOATS, INT32, *wide, *narrow, *logical))
         axes = self._folded_axes(src)
         terms = math.prod(src.shape[axis] for axis in axes)
-        if terms == 0 and self.kind in _SELECTING:
+        if smallest(terms) == 0 and self.kind in _SELECTING:
             raise self._error("src", expected=f"non-empty along the axes of a {self.kind}", got=src)
         shape = [
             1 if axis in axes else size

@@ -1,6 +1,7 @@
 """Finds an operator's reference and runs it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from opslib import ops
 from opslib._core.arguments import refusal
 from opslib._core.arrays import Array, as_array
-from opslib._core.operator import Infos, Operator, Request, name_of, resolve
+from opslib._core.dims import dims_of, resolve_kernel, with_sizes
+from opslib._core.operator import Infos, Operator, Request, name_of
 from opslib._core.pack_checks import Signature
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.sizes import evaluated
+from opslib._core.tensor_info import TensorInfo, info_at, packed
 from ._values import Value, reference_for
 
 
@@ -19,12 +22,17 @@ def run(op: Operator, inputs: Mapping[str, Any], /, **infos: Request) -> dict[st
     if not isinstance(inputs, Mapping):
         raise refusal("run", "inputs", "a mapping from slot name to array", type(inputs))
     described = {slot: TensorInfo.of(tensor) for slot, tensor in inputs.items()}
-    resolved = resolve(op, described | infos)
+    resolved = resolve_kernel(op, described | infos)
     arrays = {slot: np.array(as_array(tensor), order="C") for slot, tensor in inputs.items()}
-    wanted = {slot: info for slot, info in resolved.items() if slot not in op._slots.outputs}
+    dense = {slot: packed(info) for slot, info in resolved.items()}
+    wanted = {slot: info for slot, info in dense.items() if slot not in op._slots.outputs}
     signature = Signature(name_of(op), wanted, (), (), 0)
     signature.check(signature.merge([arrays]))
-    return evaluate(op, resolved, arrays)
+    if dims_of(dense):
+        sizes = replace(signature, infos=dense).sizes(arrays)
+        op = with_sizes(op, lambda size: evaluated(size, sizes))
+        dense = {slot: info_at(info, sizes) for slot, info in dense.items()}
+    return evaluate(op, dense, arrays)
 
 
 def evaluate(op: Operator, infos: Infos, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -79,3 +79,9 @@ def blocks(op: ops.DepthToSpace | ops.SpaceToDepth, src: Value, dst: TensorInfo)
         else:
             target[in_depth] = source[in_space]
     return result
+
+
+@reference_for(ops.Range)
+def range_of(op: ops.Range, dst: TensorInfo) -> Array:
+    positions: Array = np.arange(dst.size, dtype=np.float64 if dst.dtype.kind == "f" else np.int64)
+    return (op.start + positions * op.step).astype(dst.dtype)

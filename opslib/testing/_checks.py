@@ -11,18 +11,22 @@ from hypothesis import HealthCheck, given, settings
 from numpy.typing import DTypeLike
 
 from opslib._core.arguments import non_negative, optional, parse
-from opslib._core.arrays import Array
+from opslib._core.arrays import Array, ceil_div
+from opslib._core.backend import Backend
 from opslib._core.operator import Operator, Request
 from opslib._core.pack import TensorPack
 from opslib._core.tensor_info import TensorInfo
 from opslib._errors import ConfigError
 from ._case import Case
 from ._cases import cases, invalid_cases, kinds_and_dtypes
-from ._tolerances import check_outputs
+from ._layouts import VaryingCase, varying_cases
+from ._tolerances import check_outputs, require
+from ._varying import check_varying_kernel
 
 Tensors = dict[str, Array]
 
 _FENCE_BYTES = 64
+_OWN_MODULES = "opslib.cpu", "opslib.cl"
 
 
 class _Memory:
@@ -49,17 +53,12 @@ class _Memory:
 
     def check_fences(self) -> None:
         intact = all((fence == self._pattern).all() for fence in self._fences)
-        _require(intact, "bytes outside the tensors were written")
-
-
-def _require(condition: object, fault: str) -> None:
-    if not condition:
-        raise AssertionError(fault)
+        require(intact, "bytes outside the tensors were written")
 
 
 def _require_same(actual: Tensors, expected: Tensors, fault: str) -> None:
     for slot, array in expected.items():
-        _require(actual[slot].tobytes() == array.tobytes(), f"{slot}: {fault}")
+        require(actual[slot].tobytes() == array.tobytes(), f"{slot}: {fault}")
 
 
 def check_kernel(kernel: Any, case: Case, *, twins: Iterable[Any] = ()) -> None:
@@ -67,7 +66,7 @@ def check_kernel(kernel: Any, case: Case, *, twins: Iterable[Any] = ()) -> None:
 
     ``twins`` are kernels that must give the same bytes, such as those with other thread counts.
     """
-    _require(dict(kernel.infos) == case.infos, f"infos are {dict(kernel.infos)}")
+    require(dict(kernel.infos) == case.infos, f"infos are {dict(kernel.infos)}")
     memory = _Memory(0xFF)
     inputs, first = memory.copies(case.inputs), memory.outputs(case)
     kernel.run_op(inputs, first)
@@ -141,10 +140,10 @@ def check_validation(backend: Any, op: Operator, infos: Mapping[str, Request]) -
     try:
         backend.configure(op, **infos)
     except ConfigError as error:
-        _require(not status, f"validate accepts what configure refuses: {error}")
-        _require(status.reason == str(error), f"validate says {status.reason!r}, configure {error}")
+        require(not status, f"validate accepts what configure refuses: {error}")
+        require(status.reason == str(error), f"validate says {status.reason!r}, configure {error}")
         return False
-    _require(status, f"validate refuses what configure accepts: {status.reason}")
+    require(status, f"validate refuses what configure accepts: {status.reason}")
     return True
 
 
@@ -154,12 +153,16 @@ def check_backend(
     dtypes: Sequence[DTypeLike] | None = None,
     twins: Sequence[Any] = (),
     examples: int | None = None,
+    varies: bool | None = None,
 ) -> None:
     """Runs the whole property suite: ``examples`` valid and as many invalid cases an operator.
 
     ``twins`` are backends that must give the same bytes. By default, the number of examples is
-    that of the active hypothesis profile.
+    that of the active hypothesis profile. With ``varies``, the default for opslib's own backends,
+    half as many cases again have Dims and strides.
     """
+    if varies is None:
+        varies = isinstance(backend, Backend) or getattr(backend, "__name__", "") in _OWN_MODULES
     patient = settings(
         max_examples=parse("check_backend", "examples", optional(non_negative), examples)
         or settings().max_examples,
@@ -172,14 +175,22 @@ def check_backend(
         @given(cases(kind, dtypes=dtypes))
         def valid(case: Case) -> None:
             status = backend.validate(case.op, **case.infos)
-            _require(status, f"validate refuses a valid case: {status.reason}")
+            require(status, f"validate refuses a valid case: {status.reason}")
             kernel, *others = (each.configure(case.op, **case.infos) for each in (backend, *twins))
             check_kernel(kernel, case, twins=others)
 
         @patient
         @given(invalid_cases(kind))
         def invalid(case: tuple[Operator, dict[str, Request]]) -> None:
-            _require(not check_validation(backend, *case), "an invalid case is accepted")
+            require(not check_validation(backend, *case), "an invalid case is accepted")
+
+        @settings(patient, max_examples=ceil_div(patient.max_examples, 2))
+        @given(varying_cases(kind, dtypes=dtypes))
+        def varying(case: VaryingCase) -> None:
+            kernel, *others = (each.configure(case.op, **case.infos) for each in (backend, *twins))
+            check_varying_kernel(kernel, case, twins=others)
 
         valid()
         invalid()
+        if varies:
+            varying()

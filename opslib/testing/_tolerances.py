@@ -9,6 +9,11 @@ from opslib._core.arrays import as_array
 from ._case import Case, tolerance_for
 
 
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise AssertionError(fault)
+
+
 def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
     """Asserts that outputs are within tolerance: a mapping by slot, a tuple, or the one tensor."""
     if not isinstance(outputs, Mapping):

@@ -95,7 +95,7 @@ def test_a_kernel_may_allow_smaller_groups_than_its_device(cl_backend, monkeypat
     cl_backend = cl.Backend(queue=pyopencl.CommandQueue(cl_backend.queue.context))
     case = SAMPLES["conv"]
     kernel = cl_backend.configure(case.op, **case.infos)
-    assert {launch.group for launch in kernel._launches} == {(64,)}
+    assert {launch.group for launch in kernel._launches()} == {(64,)}
     testing.check_outputs(case, kernel(case.inputs))
 
 

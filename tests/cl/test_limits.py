@@ -111,7 +111,7 @@ def test_other_kernels_shrink_to_the_local_memory(cl_backend, name):
         SAMPLES[name],
     )
     used = pyopencl.kernel_work_group_info.LOCAL_MEM_SIZE
-    for launch in backend.configure(case.op, **case.infos)._launches:
+    for launch in backend.configure(case.op, **case.infos)._launches():
         size = launch.program.kernel.get_work_group_info(used, backend.queue.device)
         assert size <= backend._device.local_bytes
     check(backend, case)

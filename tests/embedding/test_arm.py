@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from benchmarks.architectures import save_quantized
 from opslib import TensorInfo, cpu, interop, reference, testing
 from opslib.testing._case import STRATEGIES
+from ..support import varying_samples
 from ..support.cpu_samples import SAMPLES, plan_of
-from ..support.exports import ARM_CORES, check_exported, run_exported
+from ..support.exports import ARM_CORES, check_exported, check_varying_export, run_exported
 from ..support.helpers import noise
 from ..support.onnx_models import small_cnn
 
@@ -66,3 +67,8 @@ def test_a_whole_model(target, quantized, tmp_path):
     (scores,) = run_exported(tmp_path, target, [image], [bound.kernel.infos["scores"]])
     expected = reference.run(bound.graph, {"image": image, **bound.constants}, **bound.infos)
     np.testing.assert_allclose(scores, expected["scores"], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [x for x in varying_samples.SAMPLES if " in uint8" not in x])
+def test_sizes_that_vary(name, tmp_path):
+    check_varying_export(varying_samples.SAMPLES[name], tmp_path, "neon_dot")

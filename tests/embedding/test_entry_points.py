@@ -12,7 +12,7 @@ from hypothesis import given
 from numba.core.errors import TypingError
 from numpy.testing import assert_array_equal
 
-from opslib import PackError, TensorInfo, cpu, ops, testing
+from opslib import Dim, PackError, TensorInfo, cpu, ops, testing
 from ..support.helpers import floats, noise, python
 
 ENTRY = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_void_p)
@@ -190,3 +190,34 @@ def test_numba_takes_a_global_that_is_then_dropped():
         print(x)
     """
     assert python(code) == "[3. 6.]\n"
+
+
+def test_the_sizes_of_a_call_follow_its_tensors():
+    kernel = cpu.configure(ops.Pad([(1, 1), (0, 0)]), src=floats(Dim("n", max=9), 4))
+    entry, pool = cpu.EntryPoint(kernel), Pool()
+    workspace = np.empty(entry.workspace_size + 1, np.uint8)[1:]
+    for n, status in (9, 0), (2, 0), (10, 6), (0, 6), (-(2**63), 6):
+        x, y, sizes = noise(9, 4), np.ones((11, 4), np.float32), np.int64([n])
+        pointers = (c_void_p * 3)(*(array.ctypes.data for array in (x, y, sizes)))
+        arguments = pointers, workspace.ctypes.data, 0, len(kernel.window), pool.struct
+        assert ENTRY(entry.address)(entry.context, *arguments) == status
+        written = np.pad(x[:n], [(1, 1), (0, 0)]) if status == 0 else x[:0]
+        assert_array_equal(y[: len(written)], written)
+        assert (y[len(written) :] == 1).all()
+
+
+@both_ways
+def test_numba_reads_sizes_and_checks_strides(run):
+    wide = noise(9, 8)
+    src = TensorInfo((Dim("n", max=7), 3), "float32", strides=wide.strides)
+    entry = cpu.EntryPoint(cpu.configure(ops.Slice([slice(None, None, 2)]), src=src))
+    workspace = np.empty(entry.workspace_size, np.uint8)
+    run(entry, wide[:5, 2:5], y := noise(3, 3), workspace)
+    assert_array_equal(y, wide[:5:2, 2:5])
+    for x, message in (
+        (wide[:8, :3], "'n'.* from 1 to 7"),
+        (wide[:4, :3], "shape"),
+        (wide[:5, ::3], "strides"),
+    ):
+        with pytest.raises(PackError, match=message):
+            run(entry, x, y, workspace)

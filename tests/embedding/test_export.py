@@ -23,8 +23,9 @@ from opslib import (
 from opslib._cli import main
 from opslib.cpu._codegen.target import TARGETS, baseline_target
 from opslib.cpu._embedding import export
+from ..support import varying_samples
 from ..support.cpu_samples import SAMPLES
-from ..support.exports import STRICT, check_exported, linked, run_exported
+from ..support.exports import STRICT, check_exported, check_varying_export, linked, run_exported
 from ..support.helpers import floats, noise, program
 from ..support.machines import EAGER, TINY, backend_on
 from ..support.onnx_models import small_cnn
@@ -224,3 +225,8 @@ def test_a_refusal_writes_nothing(options, error, message, tmp_path):
 def test_only_cpu_kernels_export(cl_backend, tmp_path):
     with pytest.raises(ConfigError, match=r"opslib\.cpu"):
         cpu.export(cl_backend.configure(ops.Activation(), src=TensorInfo((1,), "f")), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["1-D conv in int8", "attention", "mean along 0"])
+def test_an_export_takes_its_sizes_from_each_call(name, tmp_path):
+    check_varying_export(varying_samples.SAMPLES[name], tmp_path, cpu.targets()[-1])

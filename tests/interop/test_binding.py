@@ -4,18 +4,12 @@ import gc
 import pickle
 
 import numpy as np
-import onnx
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from opslib import ModelError, PackError, TensorInfo, cpu, interop, ops
+from opslib import Dim, ModelError, PackError, TensorInfo, cpu, interop, ops
 from ..support.helpers import noise
-
-
-def model_of(text, **weights):
-    model = onnx.parser.parse_model(f'<opset_import: ["": 18]> net {text}')
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
-    return interop.load(model.SerializeToString())
+from ..support.onnx_models import model_of
 
 
 def sums():
@@ -54,16 +48,6 @@ def test_running_by_name(backend, shapes):
         assert_array_equal(bound.run({"a": b, "b": a})["d"], b - a)
 
 
-def test_open_sizes_take_any_size_and_keep_few_bindings():
-    bound = sums().bind(cpu)
-    for rows in (*range(20), 3):
-        assert_array_equal(bound(x := noise(rows, 4), x)[0], 2 * x)
-    assert bound._binding.cache_info().currsize == 16
-    for use in lambda: bound.kernel, lambda: bound.graph, lambda: pickle.dumps(bound):
-        with pytest.raises(ModelError, match="'a' has the open shape"):
-            use()
-
-
 def test_sizes_that_disagree_are_named():
     with pytest.raises(PackError, match="size 'N' is 2 in input 'a', but 1 in input 'b'"):
         sums().bind(cpu)(noise(2, 4), noise(1, 4))
@@ -83,7 +67,7 @@ def test_errors_speak_of_the_models_inputs(shapes):
         ({"a": x, "b": x, "c": x}, None, "the model has no input 'c'"),
         ([x, x], None, "inputs must map names to tensors"),
         ({"a": x, "b": x}, {"a": x}, "the model has no output 'a'"),
-        ({"a": x, "b": x}, {"s": noise(4, 2)}, "the model's output 's' must have shape"),
+        ({"a": x, "b": x}, {"s": noise(2, 3)}, "the model's output 's' must have shape"),
     ]:
         with pytest.raises(PackError, match=message):
             bound.run(inputs, out=out)
@@ -140,7 +124,8 @@ def test_bindings_share_their_weights(backend):
     w, x = noise(64, 96), noise(48, 64, seed=1)
     model = model_of("(float[N, 64] x) => (float[N, 96] y) { y = MatMul(x, w) }", w=w)
     first, second = model.bind(backend, {"N": 48}), model.bind(backend, {"N": 96})
-    assert buffers_of(first) == buffers_of(second)
+    for rows in 48, 2, 3, 7, 1000, Dim("rows", max=99):
+        assert buffers_of(model.bind(backend, {"N": rows})) == buffers_of(second)
     del first
     gc.collect()
     assert_allclose(second(np.vstack([x, x]))[0][48:], x @ w, atol=1e-4)

@@ -263,8 +263,9 @@ def test_external_data_is_read_from_the_models_folder(load, tmp_path):
 def test_open_sizes_come_from_shapes(load):
     model = load(parsed("g (float[N, 3] a, float[N, ?] b) => (y) { y = Concat<axis=1>(a, b) }"))
     assert model.bind(cpu, {"b": (5, 1)})(noise(5, 3), noise(5, 1))[0].shape == (5, 4)
-    with pytest.raises(ModelError, match=r"'b' has the open shape \(5, '\?'\)"):
-        assert model.bind(cpu, {"a": (5, 3)}).kernel
+    assert [dim.name for dim in model.bind(cpu, {"a": (5, 3)}).kernel.dims] == ["axis 1 of b"]
+    with pytest.raises(ModelError, match=r"'a' has the open shape \('N', 3\)"):
+        assert model.graph
     with pytest.raises(ModelError, match=r"'a' has the shape \('N', 3\), not \(5, 4\)"):
         model.bind(cpu, {"a": (5, 4), "b": (5, 1)})
 

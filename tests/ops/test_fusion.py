@@ -96,7 +96,7 @@ def test_a_part_with_another_reader_is_copied(tasks):
     net = ops.GraphBuilder()
     part = net.add(CONV, src="x", weights="w")
     joined = net.add(ops.Concat(-1), src0=part, src1=net.add(ops.Softmax(), src=part))
-    assert tasks(net, joined) == 4
+    assert tasks(net, joined) == 3
 
 
 def test_a_slice_of_whole_rows_is_a_view(tasks):

@@ -95,7 +95,7 @@ def test_reshapes_are_views(backend):
 def test_element_wise_steps_go_in_place_and_others_take_turns():
     tensor = floats(64, 64)
     in_place = cpu.configure(chain(*[TANH, ops.Softmax()] * 5), x=tensor)
-    alternating = cpu.configure(chain(*[ops.Permute((1, 0))] * 10), x=tensor)
+    alternating = cpu.configure(chain(*[ops.Permute((1, 0)), ops.Softmax()] * 5), x=tensor)
     assert in_place.workspace_size // tensor.nbytes == 1
     assert alternating.workspace_size // tensor.nbytes == 2
 

@@ -58,6 +58,7 @@ SAMPLES = [
     ([ops.Permute([1, 0])], {"src": (3, 4)}),
     ([ops.Pool2d("avg")], {"src": IMAGE}),
     ([ops.Quantize()], {"src": IMAGE}),
+    ([ops.Range(0, 3, dtype=name) for name in ("float32", "float16", "int32", "int64")], {}),
     ([ops.Reduce("sum"), ops.Reduce("any")], {"src": IMAGE}),
     ([ops.Reshape(-1)], {"src": IMAGE}),
     ([ops.RoiAlign(2)], {"src": IMAGE, "rois": (3, 5)}),
@@ -98,6 +99,8 @@ BOX_TYPES = {
 
 
 def accepts(backend, forms, shapes, dtype, quantization):
+    if not shapes:
+        return any(backend.validate(op, dst=OutputInfo(dtype, quantization)) for op in forms)
     infos = {slot: TensorInfo(shape, dtype, quantization) for slot, shape in shapes.items()}
     infos |= {
         slot: TensorInfo(shapes[slot], own) for slot, own in OWN_TYPES.items() if slot in shapes

@@ -136,3 +136,11 @@ def test_resnet50_needs_little_more_workspace_than_its_live_tensors(winograd):
     if not winograd:
         # Unless they are transformed, even the weights that a raw run packs fit in the gaps.
         assert network.workspace_size <= 1.3 * peak
+
+
+@pytest.mark.slow
+def test_embed_ranks_sentences_by_their_meaning():
+    _, *ranked = python(EXAMPLES / "embed.py").splitlines()
+    assert len(ranked) == 5
+    assert "beans" in ranked[0]
+    assert all(float(line.split()[0]) < 0.2 for line in ranked if "Lyon" in line or "Cats" in line)

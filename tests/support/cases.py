@@ -5,9 +5,9 @@ import numpy as np
 from opslib import QuantizationInfo, TensorInfo, testing
 
 
-def random_case(op, dtype, dst=None, **shapes):
+def random_case(op, dtype, dst=None, given=(), **shapes):
     rng = np.random.default_rng(0)
-    inputs, infos = {}, {}
+    inputs, infos = dict(given), {}
     for slot, shape in shapes.items():
         if np.dtype(dtype).kind == "f":
             inputs[slot] = rng.standard_normal(shape).astype(dtype)
@@ -15,7 +15,7 @@ def random_case(op, dtype, dst=None, **shapes):
         inputs[slot] = rng.integers(0, 256, shape).astype(dtype)
         zero_point = 121 if dtype == "uint8" else 0 if infos else -3
         infos[slot] = TensorInfo(shape, dtype, QuantizationInfo(0.02, zero_point))
-    return testing.Case(op, inputs, **infos, dst=dst)
+    return testing.Case(op, inputs, **infos, **({"dst": dst} if dst else {}))
 
 
 def check(backends, case):

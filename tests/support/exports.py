@@ -26,11 +26,11 @@ def linked(folder, target):
     return [*emulator, "./a.out"]
 
 
-def run_exported(folder, target, inputs, output_infos):
+def run_exported(folder, target, inputs, output_infos, sizes=()):
     files = [f"{n}.raw" for n in range(len(inputs) + len(output_infos))]
     for file, array in zip(files, inputs, strict=False):
         (folder / file).write_bytes(array.tobytes())
-    command = [*linked(folder, target), "kernel.constants", *files]
+    command = [*linked(folder, target), "kernel.constants", *files, *map(str, sizes)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr
     pairs = zip(files[len(inputs) :], output_infos, strict=True)
@@ -44,3 +44,17 @@ def check_exported(case, folder, target, constant=("weights", "bias", "scale", "
     inputs = [case.inputs[slot] for slot in kernel.inputs if slot not in constants]
     outputs = run_exported(folder, target, inputs, [case.infos[slot] for slot in kernel.outputs])
     testing.check_outputs(case, dict(zip(kernel.outputs, outputs, strict=True)))
+
+
+def check_varying_export(case, folder, target):
+    constants = {slot: x for slot, x in case.sample.inputs.items() if slot == "weights"}
+    kernel = cpu.configure(case.op, **case.infos)
+    cpu.export(kernel, folder, constants, target=target)
+    for share in 0, 0.3:
+        sizes = {dim.name: dim.min + int((dim.max - dim.min) * share) for dim in kernel.dims}
+        sized = case.at(**sizes)
+        inputs = [sized.inputs[slot] for slot in kernel.inputs if slot not in constants]
+        infos = [sized.infos[slot] for slot in kernel.outputs]
+        testing.check_outputs(
+            sized, tuple(run_exported(folder, target, inputs, infos, sizes.values()))
+        )

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
-from opslib import cpu
+from opslib import cpu, interop
 from opslib.interop.onnx import run_model
 from .helpers import noise
 
@@ -80,3 +80,10 @@ def small_models():
     ):
         used = {name: x for name, x in weights.items() if re.search(rf"\b{name}\b", body)}
         yield parsed(f"g (float[1, 2, 4, 4] x) => (y) {{ {body} }}", **used)
+
+
+def model_of(text, **weights):
+    """Loads a graph that is written in ONNX's own notation."""
+    model = onnx.parser.parse_model(f'<opset_import: ["": 18]> net {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in weights.items())
+    return interop.load(model.SerializeToString())

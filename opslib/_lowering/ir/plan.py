@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from opslib._core.sizes import indicator, varies
 from .tensors import Buffer, Tensor
 
 
@@ -18,6 +19,10 @@ class Step(Protocol):
     @property
     def recipe(self) -> object:
         """Everything but the buffers that decides the step's output. Its repr is hashed."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether it depends on the sizes of a run."""
 
     @property
     def reads(self) -> tuple[Buffer, ...]: ...
@@ -68,6 +73,8 @@ class Plan(ABC, Generic[StepT]):
     layer: str | None = None
     # The bounds checks, by the position of the step after which each is made.
     checks: dict[int, BoundsCheck] = field(default_factory=dict)
+    # While a task is being planned: 1 for the sizes at which it has an output, and otherwise 0.
+    has_work: int = 1
 
     @property
     def working_steps(self) -> list[StepT]:
@@ -84,7 +91,15 @@ class Plan(ABC, Generic[StepT]):
         """Appends the steps that carry out a task."""
 
     @contextmanager
-    def packing(self) -> Iterator[None]:
-        first = len(self.steps)
+    def working_on(self, task: Any) -> Iterator[None]:
+        outer, size = self.has_work, task.dst.info.size if isinstance(task.dst, Tensor) else 1
+        self.has_work = indicator(size) if varies(size) else 1
         yield
+        self.has_work = outer
+
+    @contextmanager
+    def packing(self) -> Iterator[None]:
+        first, outer, self.has_work = len(self.steps), self.has_work, 1
+        yield
+        self.has_work = outer
         self.packing_steps.update(range(first, len(self.steps)))

@@ -49,6 +49,8 @@ def _fuse(tasks: TaskList, producer: Entry, consumer: Entry) -> bool:
     fed = [x for x in consumer.reads if x.buffer is between.buffer]
     if any((x.info.size, x.dtype) != (after.dst.info.size, between.dtype) for x in fed):
         return False
+    if any(x.strides for x in (*producer.reads, *consumer.reads, after.dst)):
+        return False
     if between.info.size != after.dst.info.size or _reads_too_late(tasks, producer, consumer):
         return False
     into = _into_map if isinstance(producer.task, Map) else _into_product

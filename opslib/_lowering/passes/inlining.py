@@ -6,40 +6,37 @@ from typing import Any
 
 from opslib import ops
 from opslib._core.operator import Resolved, resolve
+from opslib._core.sizes import largest
 from ..ir.plan import Plan
 from ..ir.tasks.movement import Copy
 from ..ir.tensors import Buffer, Tensor
 from ..rules.dispatch import lower, rule_for
 from ..rules.movement import is_view
 from .fusion import fuse_maps
-from .heads import stride_through_heads
 from .task_list import Entry, TaskList
-from .views import read_through_copies, relocate, write_into_concatenations
+from .views import read_through_copies, read_through_plain_copies, relocate, write_through_copies
 
-PASSES = read_through_copies, fuse_maps, stride_through_heads, write_into_concatenations
+PASSES = read_through_plain_copies, fuse_maps, read_through_copies, write_through_copies
 
 
-def plan_graph(
-    plan: Plan[Any], graph: ops.Graph, infos: Resolved, tensors: Mapping[str, Tensor]
-) -> tuple[tuple[str, str], ...]:
-    """Adds a graph's tasks to ``plan``. Returns the (input, output) slots that may share memory."""
+def list_graph(graph: ops.Graph, infos: Resolved, tensors: Mapping[str, Tensor]) -> TaskList:
+    """A graph's improved tasks, and in ``in_place`` the slots that may share their memory."""
     inputs = {slot: tensors[slot].buffer for slot in graph._slots.inputs}
     tasks = TaskList(tensor.buffer for tensor in tensors.values())
     _write_outputs(tasks, _inline(tasks, graph, infos, inputs), tensors)
     _drop_unused_nodes(tasks)
-    in_place = tuple(_in_place_pairs(tasks, graph, tensors))
+    tasks.in_place = in_place = tuple(_in_place_pairs(tasks, graph, tensors))
     tasks.allow_in_place((tensors[a].buffer, tensors[b].buffer) for a, b in in_place)
     for improve in PASSES:
         improve(tasks)
-    tasks.hand_to(plan)
-    return in_place
+    return tasks
 
 
 @rule_for(ops.Graph)
 def lower_expansion(plan: Plan[Any], graph: ops.Graph, /, **tensors: Tensor) -> None:
     """Lowers the graph that another operator's rule has expanded into."""
     infos = resolve(graph, {slot: tensor.info for slot, tensor in tensors.items()})
-    plan_graph(plan, graph, infos, tensors)
+    list_graph(graph, infos, tensors).hand_to(plan)
 
 
 def _inline(
@@ -56,7 +53,7 @@ def _inline(
             written = {"dst": read["src"]}
         else:
             written = {slot: Buffer(own[slot].nbytes) for slot in outputs}
-            tasks.begin_node(names[outputs[0]])
+            tasks.begin_node(names[outputs[0]], node.op, own)
             lower(tasks, node.op, {s: Tensor(x, own[s]) for s, x in (read | written).items()})
         buffers |= {names[slot]: buffer for slot, buffer in written.items()}
     return {slot: buffers[name] for slot, name in graph.outputs}
@@ -72,8 +69,8 @@ def _write_outputs(
         if tasks.is_private(src):
             relocate(tasks, buffer, dst)
             homes[buffer] = dst.buffer
-        elif dst.info.size:
-            tasks.begin_node(slot)
+        elif largest(dst.info.size):
+            tasks.begin_node(slot, ops.Activation(), {"src": dst.info})
             tasks.add(Copy.of_bytes(src, dst))
 
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from opslib._core.operator import Infos, Operator, naming_the_axis
+from opslib._core.sizes import largest
 from ..ir.plan import Layer, Plan, Reuse
 from ..ir.tasks.attention import Attention
 from ..ir.tasks.elementwise import Map
@@ -29,12 +31,12 @@ def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     return value
 
 
-def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, tuple):
-            yield from _tensors_in(value)
+            yield from tensors_in(value)
 
 
 @dataclass(eq=False)
@@ -45,14 +47,16 @@ class Entry:
     node: int
     layer: str
     is_packing: bool
+    # The operator and its infos, which a refusal speaks of.
+    origin: tuple[Operator, Infos]
 
     @property
     def reads(self) -> list[Tensor]:
-        return list(_tensors_in(x for name, x in vars(self.task).items() if name != "dst"))
+        return list(tensors_in(x for name, x in vars(self.task).items() if name != "dst"))
 
     @property
     def writes(self) -> list[Tensor]:
-        return list(_tensors_in([self.task.dst]))
+        return list(tensors_in([self.task.dst]))
 
     @property
     def overwritable(self) -> list[Buffer]:
@@ -61,7 +65,7 @@ class Entry:
         if not getattr(task, "runs_in_place", False) or not _is_whole(task.dst):
             return []
         extent = task.dst.info.size, task.dst.info.nbytes
-        sources = _tensors_in(task.sources if isinstance(task, Map) else [task.src])
+        sources = tensors_in(task.sources if isinstance(task, Map) else [task.src])
         alike = [
             x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and _is_whole(x)
         ]
@@ -82,17 +86,20 @@ class TaskList(Plan[Any]):
         self.overwriters: defaultdict[Buffer, set[Buffer]] = defaultdict(set)
         self.overwriting: set[Buffer] = set()
         self._node, self._is_packing = 0, False
+        self._origin: tuple[Operator, Infos] = Operator(), {}
 
     def allow_in_place(self, pairs: Iterable[tuple[Buffer, Buffer]]) -> None:
         for source, target in pairs:
             self.overwriters[source].add(target)
             self.overwriting.add(target)
 
-    def begin_node(self, layer: str) -> None:
-        self._node, self.layer = self._node + 1, layer
+    def begin_node(self, layer: str | None, op: Operator, infos: Infos) -> None:
+        self._node, self.layer, self._origin = self._node + 1, layer, (op, infos)
 
     def add(self, task: object) -> None:
-        entry = Entry(task, len(self.entries), self._node, self.layer or "", self._is_packing)
+        entry = Entry(
+            task, len(self.entries), self._node, self.layer or "", self._is_packing, self._origin
+        )
         self.entries[entry.position] = entry
         self._index(entry, set.add)
 
@@ -123,18 +130,24 @@ class TaskList(Plan[Any]):
     def hand_to(self, plan: Plan[Any]) -> None:
         for entry in self.entries.values():
             first = len(plan.steps)
-            with plan.packing() if entry.is_packing else nullcontext():
+            with (
+                plan.packing() if entry.is_packing else nullcontext(),
+                naming_the_axis(*entry.origin),
+            ):
                 plan.add(entry.task)
             steps = range(first, len(plan.steps))
             for source in entry.overwritable:
                 plan.reuse.setdefault(entry.task.dst.buffer, []).append(Reuse(source, steps.stop))
-            nbytes = sum(tensor.info.nbytes for tensor in entry.reads + entry.writes)
+            nbytes = sum(largest(tensor.info.nbytes) for tensor in entry.reads + entry.writes)
             nbytes -= skipped_bytes(entry.task)
-            plan.layers.append(Layer(entry.layer, steps, _flops(entry.task), nbytes))
+            plan.layers.append(Layer(entry.layer, steps, largest(_flops(entry.task)), nbytes))
 
 
 def _is_whole(tensor: Tensor) -> bool:
-    return tensor.info.nbytes == tensor.buffer.nbytes and not tensor.offset
+    return tensor.info.nbytes == tensor.buffer.nbytes and (tensor.offset, tensor.strides) == (
+        0,
+        None,
+    )
 
 
 def _flops(task: object) -> int:

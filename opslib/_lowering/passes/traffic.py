@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opslib._core.sizes import largest
 from opslib.ops._sliding import Axis
 from ..ir.tasks.detection import RoiPooling, RoiSampling, Suppression
 from ..ir.tasks.indexing import Gather
@@ -17,12 +18,12 @@ def skipped_bytes(task: Any) -> int:
     """Where the data decide what is read, only what is certain to be read counts."""
     match task:
         case Suppression():
-            return task.boxes.info.nbytes
+            return largest(task.boxes.info.nbytes)
         case Gather() | RoiPooling() | RoiSampling():
             read = task.dst.info.size
         case Copy():
             read = math.prod(
-                n for n, step in zip(task.dst.shape, task.strides, strict=True) if step
+                n for n, step in zip(task.dst.shape, task.strides, strict=True) if step != 0
             )
         case Pool():
             images, _, _, channels = task.src.shape
@@ -33,11 +34,13 @@ def skipped_bytes(task: Any) -> int:
             read = images * rows * columns * channels
         case _:
             return 0
-    return int(max(task.src.info.size - read, 0) * task.src.dtype.itemsize)
+    return int(max(largest(task.src.info.size) - largest(read), 0) * task.src.dtype.itemsize)
 
 
 def _covered(axis: Axis) -> int:
     """How many cells lie in some window."""
+    if axis.varies:
+        return axis.size
     starts = np.arange(axis.outputs) * axis.stride - axis.before
     cells = np.unique(np.add.outer(starts, np.arange(axis.taps) * axis.dilation))
     return int(np.count_nonzero((cells >= 0) & (cells < axis.size)))

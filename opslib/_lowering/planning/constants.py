@@ -33,7 +33,7 @@ def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
     folded, read_later = [], {}
     for position, step in enumerate(plan.steps):
         is_private = all(buffer.slot is None and writers[buffer] == 1 for buffer in step.writes)
-        if step.reads and all(map(is_constant, step.reads)) and is_private:
+        if step.reads and all(map(is_constant, step.reads)) and is_private and not step.varies:
             folded.append(position)
             computed.update(step.writes)
         else:

@@ -3,11 +3,12 @@
 from bisect import bisect_left, insort
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opslib._core.arrays import CACHE_LINE, round_up
+from opslib._core.sizes import largest, size_max, varies
 from ..ir.plan import Plan
 from ..ir.tensors import Buffer
 
@@ -18,16 +19,26 @@ _MAX_PAIRS_PER_BLOCK = 1000
 class _Block:
     """Memory that is in use from step ``first`` to step ``last``, by one buffer after another."""
 
-    nbytes: int
+    size: int
     first: int
     last: int
     offset: int = 0
 
+    def __post_init__(self) -> None:
+        self.nbytes = largest(self.size)
+
+
+class Placement(NamedTuple):
+    offsets: dict[Buffer, int]
+    # The size of the workspace for the bounds of the Dims, and for the sizes of one run.
+    nbytes: int
+    used_bytes: int
+
 
 def place_temporaries(
     plan: Plan[Any], positions: Sequence[int], outside: Collection[Buffer]
-) -> tuple[dict[Buffer, int], int]:
-    """Offsets in one workspace for the temporaries of some steps, and that workspace's size.
+) -> Placement:
+    """Offsets in one workspace for the temporaries of some steps.
 
     Buffers whose lifetimes do not overlap share bytes. Those in ``outside`` are left out.
     """
@@ -55,8 +66,21 @@ def place_temporaries(
             blocks.append(_Block(nbytes, first[buffer], last[buffer]))
             block_of[buffer] = blocks[-1]
 
-    size = _pack_in_order(blocks) if _is_crowded(blocks) else _pack(blocks)
-    return {buffer: block.offset for buffer, block in block_of.items()}, size
+    is_crowded = _is_crowded(blocks)
+    used = size = _pack_in_order(blocks) if is_crowded else _pack(blocks)
+    if not is_crowded and varies([block.size for block in blocks]):
+        used = _settle(blocks)
+    return Placement({buffer: block.offset for buffer, block in block_of.items()}, size, used)
+
+
+def _settle(blocks: Sequence[_Block]) -> int:
+    """Lets each block rest on those below it, so that a small run keeps to a small workspace."""
+    tops: dict[int, int] = {}
+    for block in sorted(blocks, key=lambda block: block.offset):
+        lifetime = range(block.first, block.last + 1) if block.nbytes else ()
+        block.offset = size_max(0, *dict.fromkeys(tops.get(step, 0) for step in lifetime))
+        tops |= dict.fromkeys(lifetime, block.offset + block.size)
+    return size_max(0, *dict.fromkeys(tops.values()))
 
 
 def _is_crowded(blocks: Sequence[_Block]) -> bool:

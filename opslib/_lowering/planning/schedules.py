@@ -21,12 +21,18 @@ class Schedule:
 
     positions: Sequence[int]
     offsets: dict[Buffer, int]
+    # For the bounds of the Dims, and for the sizes of one run.
     nbytes: int
+    used_bytes: int
 
     @property
     def workspace_size(self) -> int:
         """Includes slack for aligning a caller's workspace to a cache line."""
         return self.nbytes and self.nbytes + CACHE_LINE - 1
+
+    @property
+    def used_workspace(self) -> int:
+        return self.nbytes and self.used_bytes + CACHE_LINE - 1
 
 
 class Preparation(NamedTuple):
@@ -95,7 +101,7 @@ class Schedules:
             if schedule.nbytes > self.whole.nbytes:
                 # Packing is greedy, so fewer buffers can take more room than all of them did.
                 offsets = {buffer: self.whole.offsets[buffer] for buffer in schedule.offsets}
-                schedule = Schedule(remaining, offsets, self.whole.nbytes)
+                schedule = Schedule(remaining, offsets, self.whole.nbytes, self.whole.used_bytes)
             self._runs.setdefault(key, schedule)
         return self._runs[key]
 

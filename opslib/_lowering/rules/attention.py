@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from opslib import ops
+from opslib._core.sizes import require_fixed
 from opslib._core.tensor_info import BOOL, FLOAT32, TensorInfo
 from ..ir.formulas.tracing import Expr, literal, setting, trace, where
 from ..ir.plan import Plan
-from ..ir.strides import broadcast_strides, dense_strides
-from ..ir.tasks.attention import UNLIMITED, Attention, Sizes, Strides
+from ..ir.strides import broadcast_strides
+from ..ir.tasks.attention import UNLIMITED, Attention, Sizes
 from ..ir.tasks.movement import Copy
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
@@ -32,7 +33,8 @@ def lower_attention(
     lengths: Tensor | None = None,
 ) -> None:
     (batch, heads, queries, size), (_, key_heads, keys, value_size) = query.shape, value.shape
-    if not keys:
+    require_fixed(heads, key_heads, size, value_size)
+    if keys == 0:
         mask = None
     if mask is not None and mask.shape[-1:] != (keys,):
         # The kernels read a mask in dense rows.
@@ -45,12 +47,9 @@ def lower_attention(
         return (score / limit).apply("tanh") * limit
 
     before, after = (UNLIMITED if reach is None else reach for reach in op._reach)
-    dense = (dense_strides(x.shape)[:3] for x in (query, key, value))
-    mask_strides = broadcast_strides(mask.shape if mask else (), 4)[:3]
     task = Attention(
         *(query, key, value, mask, lengths, dst),
         sizes=Sizes(batch, key_heads, heads // key_heads, queries, keys, size, value_size),
-        strides=Strides(*dense, mask_strides, dense_strides(dst.shape)[:3]),  # type: ignore[call-arg]
         scale=op._scale_for(query.info),
         cap=trace(cap, FLOAT32) if op.softcap else None,
         bias=trace(_bias, mask.dtype) if mask else None,

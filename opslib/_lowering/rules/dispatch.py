@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from opslib._core.operator import Operator
+from opslib._core.operator import Operator, naming_the_axis
 from opslib._core.registry import Registry
+from opslib._core.sizes import largest
 from ..ir.plan import Plan
 from ..ir.tensors import Tensor
 
@@ -13,5 +14,6 @@ rule_for = Registry()
 
 
 def lower(plan: Plan[Any], op: Operator, tensors: Mapping[str, Tensor]) -> None:
-    if any(tensors[slot].info.size for slot in op._slots.outputs):
-        rule_for.of(op)(plan, op, **tensors)
+    if any(largest(tensors[slot].info.size) for slot in op._slots.outputs):
+        with naming_the_axis(op, {slot: tensor.info for slot, tensor in tensors.items()}):
+            rule_for.of(op)(plan, op, **tensors)

@@ -9,13 +9,14 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.operator import name_of
+from opslib._core.sizes import require_fixed
 from opslib._core.tensor_info import INT32, INT64, UINT32, UINT64, TensorInfo, zero_points
 from opslib.ops.indexing import Indexing
 from ..ir.formulas.folds import rank_of
 from ..ir.formulas.quantization import real_value
 from ..ir.formulas.tracing import Expr, setting, trace, where
 from ..ir.plan import BoundsCheck, Plan
-from ..ir.strides import Dim, as_lines, collapse, dense_strides
+from ..ir.strides import LoopAxis, as_lines, collapse, dense_strides
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.indexing import Gather, Ranking
 from ..ir.tasks.movement import Copy
@@ -35,10 +36,10 @@ def lower_gather(
     count = math.prod(indices.shape[batch_dims:])
     _check_range(plan, op, indices, (size,))
     walk = [
-        Dim(batch, (outer * size * width, count)),
-        Dim(outer, (size * width, 0)),
-        Dim(count, (0, 1)),
-        Dim(width, (1, 0)),
+        LoopAxis(batch, (outer * size * width, count)),
+        LoopAxis(outer, (size * width, 0)),
+        LoopAxis(count, (0, 1)),
+        LoopAxis(width, (1, 0)),
     ]
     gather(plan, src, indices, dst, walk, [(size, width)])
 
@@ -59,9 +60,9 @@ def lower_gather_nd(
     count = math.prod(indices.shape[first:-1])
     _check_range(plan, op, indices, src.shape[first : first + depth])
     walk = [
-        Dim(math.prod(src.shape[:first]), (math.prod(src.shape[first:]), count * depth)),
-        Dim(count, (0, depth)),
-        Dim(math.prod(src.shape[first + depth :]), (1, 0)),
+        LoopAxis(math.prod(src.shape[:first]), (math.prod(src.shape[first:]), count * depth)),
+        LoopAxis(count, (0, depth)),
+        LoopAxis(math.prod(src.shape[first + depth :]), (1, 0)),
     ]
     axes = list(zip(src.shape, dense_strides(src.shape), strict=True))
     gather(plan, src, indices, dst, walk, axes[first : first + depth])
@@ -103,9 +104,9 @@ def take_rows(
     sets, rows, pitch = src.shape
     images, count = indices.shape
     walk = [
-        Dim(images, (rows * pitch if sets > 1 else 0, count)),
-        Dim(count, (0, 1)),
-        Dim(pitch - first_column, (1, 0)),
+        LoopAxis(images, (rows * pitch if sets != 1 else 0, count)),
+        LoopAxis(count, (0, 1)),
+        LoopAxis(pitch - first_column, (1, 0)),
     ]
     gather(plan, src.shifted(first_column), indices, dst, walk, [(rows, pitch)])
 
@@ -115,7 +116,7 @@ def gather(
     src: Tensor,
     indices: Tensor,
     dst: Tensor,
-    walk: Sequence[Dim],
+    walk: Sequence[LoopAxis],
     axes: Sequence[tuple[int, int]],
 ) -> None:
     """Plans a `Gather` of any dtype, as unsigned words. A complex number is two words."""
@@ -123,7 +124,7 @@ def gather(
     words = src.dtype.itemsize // word.itemsize
     zero = zero_points(src.info).astype(word)
     src, dst = (x.viewed((x.info.size * words,), word) for x in (src, dst))
-    if not src.info.size:
+    if src.info.size == 0:
         fill(plan, dst, zero)
         return
     dims = collapse(
@@ -132,7 +133,7 @@ def gather(
         [*(dim.strides[1] for dim in walk), 0],
     )
     width = dims.pop().size if dims and dims[-1].strides == (1, 0) else 1
-    indexed = tuple(Dim(size, (stride * words,)) for size, stride in axes)
+    indexed = tuple(LoopAxis(size, (stride * words,)) for size, stride in axes)
     plan.add(Gather(src, indices, dst, tuple(dims), width, indexed, zero))
 
 
@@ -146,6 +147,7 @@ def lower_top_k(
 ) -> None:
     outer, _, inner = as_lines(src.shape, op.axis)
     src, indices = (x.viewed((outer, x.shape[op.axis], inner)) for x in (src, indices))
+    require_fixed(src.shape[1])
     rows = permuted(plan, src, (0, 2, 1)).viewed((outer * inner, src.shape[1]))
     if 1 in (inner, op.k):
         _rank(plan, rows, indices.viewed((outer * inner, op.k)), op.largest)

@@ -9,12 +9,16 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.sizes import largest
+from opslib._core.tensor_info import FLOAT64, FLOATS, INT64, TensorInfo
 from opslib.ops._checks import channels_last
 from ..ir.formulas.quantization import quantize_even
+from ..ir.formulas.tracing import Expr, setting, trace
 from ..ir.plan import Plan
 from ..ir.strides import broadcast_strides, dense_strides
+from ..ir.tasks.elementwise import Map
 from ..ir.tasks.movement import Border, Copy
+from ..ir.tasks.reductions import Scan
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 from .elementwise import lower_quantization
@@ -91,7 +95,13 @@ def _stored(real: float, info: TensorInfo) -> Array:
 def lower_slice(plan: Plan[Any], op: ops.Slice, src: Tensor, dst: Tensor) -> None:
     axes = list(zip(op._ranges(src.info), dense_strides(src.shape), strict=True))
     first = src.shifted(sum(part.start * stride for part, stride in axes))
-    plan.add(Copy(first, dst, tuple(part.step * stride * (len(part) > 1) for part, stride in axes)))
+    plan.add(
+        Copy(
+            first,
+            dst,
+            tuple(part.step * stride * (largest(part.length) > 1) for part, stride in axes),
+        )
+    )
 
 
 def _as_rows(tensor: Tensor, axis: int) -> Tensor:
@@ -101,14 +111,14 @@ def _as_rows(tensor: Tensor, axis: int) -> Tensor:
 @rule_for(ops.Concat)
 def lower_concat(plan: Plan[Any], op: ops.Concat, dst: Tensor, **sources: Tensor) -> None:
     (rows, pitch), start = _as_rows(dst, op.axis).shape, 0
-    for src in (sources[slot] for slot in op._slots.inputs if sources[slot].info.size):
+    for src in (sources[slot] for slot in op._slots.inputs if largest(sources[slot].info.size)):
         wanted = TensorInfo(src.shape, dst.dtype, dst.info.quantization)
         if src.info != wanted:
             given, src = src, temporary(wanted)
             lower_quantization(plan, op, given, src)
-        width = src.info.size // rows
-        part = dst.viewed((rows, width)).shifted(start)
-        plan.add(Copy(src, part, (width, 1), pitch if rows > 1 and width < pitch else None))
+        width = _as_rows(src, op.axis).shape[1]
+        part = dst.viewed((rows, width)).shifted(start).strided((pitch, 1))
+        plan.add(Copy(src, part, (width, 1)))
         start += width
 
 
@@ -116,7 +126,7 @@ def lower_concat(plan: Plan[Any], op: ops.Concat, dst: Tensor, **sources: Tensor
 def lower_split(plan: Plan[Any], op: ops.Split, src: Tensor, **outputs: Tensor) -> None:
     pitch, start = _as_rows(src, op.axis).shape[1], 0
     for slot in op._slots.outputs:
-        if (part := _as_rows(outputs[slot], op.axis)).info.size:
+        if largest((part := _as_rows(outputs[slot], op.axis)).info.size):
             plan.add(Copy(src.shifted(start), part, (pitch, 1)))
         start += part.shape[1]
 
@@ -130,7 +140,7 @@ def lower_broadcast(plan: Plan[Any], op: ops.BroadcastTo, src: Tensor, dst: Tens
 def lower_tile(plan: Plan[Any], op: ops.Tile, src: Tensor, dst: Tensor) -> None:
     axes = []
     for times, size, stride in zip(op.repeats, src.shape, dense_strides(src.shape), strict=True):
-        axes += [axis for axis in ((times, 0), (size, stride)) if axis[0] > 1]
+        axes += [axis for axis in ((times, 0), (size, stride)) if axis[0] != 1]
     plan.add(Copy(src, dst.viewed([size for size, _ in axes]), tuple(step for _, step in axes)))
 
 
@@ -154,3 +164,19 @@ def lower_blocks(
 
     strides = dict(zip(read, dense_strides(shape(read)), strict=True))
     plan.add(Copy(src, dst.viewed(shape(written)), tuple(strides[axis] for axis in written)))
+
+
+@rule_for(ops.Range)
+def lower_range(plan: Plan[Any], op: ops.Range, dst: Tensor) -> None:
+    wide = FLOAT64 if dst.dtype in FLOATS else INT64
+
+    def number(position: Expr) -> Expr:
+        return (setting(op.start, wide) + position.to(wide) * setting(op.step, wide)).to(dst.dtype)
+
+    positions: Tensor | Array = np.zeros((), INT64)
+    if dst.shape != (1,):
+        ones, sums = (temporary(TensorInfo((1, dst.info.size, 1), INT64)) for _ in range(2))
+        plan.add(Map(trace(lambda x: x, INT64), (np.ones((), INT64),), ones))
+        plan.add(Scan(ones, sums, INT64, exclusive=True, reverse=False))
+        positions = sums.viewed(dst.shape)
+    plan.add(Map(trace(number, INT64), (positions,), dst))

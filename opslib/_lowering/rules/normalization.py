@@ -8,6 +8,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arguments import FLOAT32_MAX
+from opslib._core.sizes import require_fixed, varies
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, INT64, TensorInfo, scales
 from opslib.ops._checks import channel_axis_of, channels_last
 from opslib.ops.elementwise import Fused
@@ -59,7 +60,8 @@ def _deviation(variance: Expr, epsilon: float) -> Expr:
 
 def _by_variance(src: Tensor, terms: int, epsilon: float, *, center: bool = True) -> Statistics:
     def factor(squares: Expr) -> Expr:
-        return _reciprocal(_deviation(squares * setting(1 / terms, FLOAT64), epsilon))
+        share = 1 / setting(terms, FLOAT64) if varies(terms) else setting(1 / terms, FLOAT64)
+        return _reciprocal(_deviation(squares * share, epsilon))
 
     return Statistics(trace(lambda x: x.to(FLOAT32), src.dtype), center, trace(factor, FLOAT64))
 
@@ -82,6 +84,7 @@ def lower_layer_norm(
 ) -> None:
     normalized = src.shape[op.axis :]
     length = math.prod(normalized)
+    require_fixed(length)
     rows = {s: _widened(plan, x, normalized).viewed((1, length)) for s, x in weights.items()}
     statistics = _by_variance(src, length, op.epsilon, center=op.center)
     _standardize(plan, src, dst, (src.info.size // length, length, 1), statistics, rows)
@@ -112,12 +115,13 @@ def lower_group_norm(
     plan: Plan[Any], op: ops.GroupNorm, src: Tensor, dst: Tensor, **weights: Tensor
 ) -> None:
     images, *plane, channels = channels_last(src.shape, op.layout)
+    require_fixed(channels)
     cells, groups = math.prod(plane), op.groups or channels
     width = channels // groups
     statistics = _by_variance(src, width * cells, op.epsilon)
     weights = {s: _widened(plan, x, (channels,)) for s, x in weights.items()}
     is_planar = op.layout == "nchw" or cells == 1
-    if is_planar and width * cells <= _LONGEST_FUSED_GROUP:
+    if is_planar and not varies(cells) and width * cells <= _LONGEST_FUSED_GROUP:
         rows = {slot: x.viewed((groups, width)) for slot, x in weights.items()}
         _standardize(plan, src, dst, (images * groups, width * cells, 1), statistics, rows)
         return
@@ -184,6 +188,7 @@ def lower_local_response_norm(
         return (x.to(FLOAT64) / _wide_power(base, op.beta)).to(FLOAT32).to(dst.dtype)
 
     lines = as_lines(src.shape, channel_axis_of(op.layout))
+    require_fixed(lines[1:])
     before, after = (min(reach, lines[1] - 1) for reach in ((op.size - 1) // 2, op.size // 2))
     quick, wide = trace(finish, FLOAT32, FLOAT32), trace(wide_finish, FLOAT32, FLOAT64)
     src, dst = src.viewed(lines), dst.viewed(lines)

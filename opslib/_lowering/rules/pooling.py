@@ -3,9 +3,10 @@
 from typing import Any
 
 from opslib import ops
+from opslib._core.sizes import require_fixed, varies
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, DType
 from opslib.ops._checks import channels_last
-from opslib.ops._sliding import Axis
+from opslib.ops._sliding import Axis, require_one_dimension
 from ..ir.formulas.folds import accumulation, reduction_formulas, store_mean, store_selected
 from ..ir.formulas.quantization import stored_value
 from ..ir.formulas.tracing import Expr, setting, trace
@@ -35,7 +36,8 @@ def _is_whole_plane(*axes: Axis) -> bool:
 
 def is_global_average(task: Pool) -> bool:
     """Whether `global_average` can replace the task. Such a task never has an activation."""
-    return may_overflow(task) and _is_whole_plane(task.rows, task.columns) and task.pitch is None
+    is_dense = task.src.strides is None and task.dst.strides is None
+    return may_overflow(task) and _is_whole_plane(task.rows, task.columns) and is_dense
 
 
 def global_average(task: Pool, total: DType) -> Reduction:
@@ -52,7 +54,7 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
     cells = rows.taps * columns.taps
     kind = {"max": "max", "avg": "sum", "l2": "sum_squares"}[op.kind]
     is_global = _is_whole_plane(rows, columns)
-    sums_in_float32 = cells <= _MOST_FLOAT32_TERMS
+    sums_in_float32 = not varies(cells) and cells <= _MOST_FLOAT32_TERMS
     can_overflow = op.kind == "avg" and src.dtype == FLOAT32
     # Overflow in a global average is detected from its result, and an activation would hide it.
     if is_global and can_overflow and op.activation is not None:
@@ -77,6 +79,8 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
         )
         plan.add(Reduction(src, dst, plane, *whole))
         return
+    require_fixed(channels_last(src.shape, op.layout)[-1])
+    require_one_dimension(rows, columns)
     load = trace(accumulator.load, src.dtype)
     formulas = load, trace(finish, load.dtype, FLOAT32)
 
@@ -85,8 +89,10 @@ def lower_pool(plan: Plan[Any], op: ops.Pool2d, src: Tensor, dst: Tensor) -> Non
             Pool(images, out, rows, columns, accumulator.fold, *formulas, not op.exclude_padding)
         )
 
-    if op.layout == "nchw" and (
-        is_global or (columns.outputs >= _MIN_PLANAR_WIDTH and columns.stride <= 4)
+    if (
+        op.layout == "nchw"
+        and not (rows.varies or columns.varies)
+        and (is_global or (columns.outputs >= _MIN_PLANAR_WIDTH and columns.stride <= 4))
     ):
         # Each channel is an image of its own.
         pool(*(x.viewed((x.shape[0] * x.shape[1], *x.shape[2:], 1)) for x in (src, dst)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
+from opslib._core.sizes import largest, require_fixed
 from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo, scales, zero_points
 from opslib.ops._checks import channels_last, in_layout, stored_alike
 from ..ir.formulas.quantization import code_of, round_to_code
@@ -21,11 +22,12 @@ from .movement import lower_pad
 
 @rule_for(ops.Resize)
 def lower_resize(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor) -> None:
+    require_fixed(src.shape[1:])
     rows, columns = op._samples(src.info)
     images, height, width, channels = channels_last(dst.shape, op.layout)
     shape = in_layout((images, len(rows.outputs), len(columns.outputs), channels), op.layout)
     inside = dst if shape == dst.shape else temporary(replace(dst.info, shape=shape))
-    if inside.info.size:
+    if largest(inside.info.size):
         _resample(plan, op, src, inside, rows.positions, columns.positions)
     if inside is not dst:
         down, across = (
@@ -55,7 +57,7 @@ def _resample(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *positi
     # Requantize whichever is smaller, the input or the output.
     if stored_alike(src.info, dst.info):
         select(src, dst)
-    elif src.info.size <= dst.info.size:
+    elif largest(src.info.size) <= largest(dst.info.size):
         converted = temporary(replace(dst.info, shape=src.shape))
         lower_quantization(plan, ops.Quantize(), src, converted)
         select(converted, dst)

@@ -1,20 +1,24 @@
 """A configured OpenCL kernel: from packs to launches."""
 
+import ctypes
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyopencl
 import pyopencl.array
 
+from opslib._core.dims import Sizes
 from opslib._core.exit import delaying_exit
 from opslib._core.kernel import Kernel, LayerRun, Pack, remember
 from opslib._core.operator import Infos, Operator, name_of
 from opslib._core.pack import Snapshot, TensorPack, TensorView
 from opslib._core.pack_checks import WORKSPACE
-from opslib._core.tensor_info import UINT8, TensorInfo, set_fields
+from opslib._core.sizes import Dim
+from opslib._core.tensor_info import UINT8, TensorInfo, is_strided, layout_of, set_fields
 from opslib._core.window import Window
 from opslib._errors import DeviceError, PackError
 from opslib._lowering.ir.tensors import Buffer
@@ -27,13 +31,22 @@ from .programs import Built
 Queue: TypeAlias = pyopencl.CommandQueue
 Events: TypeAlias = Iterable[pyopencl.Event] | None
 
+# The params of this many recent sizes stay on the device.
+_MAX_SIZES = 32
+
+
+def _launches_at(launches: list[Launch], dims: Sequence[Dim], *values: int) -> list[Launch]:
+    sizes = dict(zip(dims, values, strict=True))
+    return [launch.at(sizes) for launch in launches] if sizes else launches
+
 
 class ClKernel(Kernel):
     __slots__ = ("_lane", "_launches", "_queue", "_schedules", "_slot_buffers")
 
     _queue: Queue
     _lane: Lane
-    _launches: list[Launch]
+    # The launches for some values of the Dims.
+    _launches: Callable[..., list[Launch]]
     _schedules: Schedules
     _slot_buffers: dict[str, Buffer]
 
@@ -53,14 +66,15 @@ class ClKernel(Kernel):
             context=context.int_ptr,
         )
         buffers = (buffer for step in plan.steps for buffer in step.reads + step.writes)
+        launches = [
+            Launch.of(*step, plan.device.group, context, plan.checks.get(n))
+            for n, step in enumerate(steps)
+        ]
         set_fields(
             self,
             _queue=queue,
             _lane=Lane.of(queue),
-            _launches=[
-                Launch.of(*step, plan.device.group, context, plan.checks.get(n))
-                for n, step in enumerate(steps)
-            ],
+            _launches=lru_cache(_MAX_SIZES)(partial(_launches_at, launches, self.dims)),
             _schedules=schedules,
             _slot_buffers={buffer.slot: buffer for buffer in buffers if buffer.slot is not None},
         )
@@ -95,9 +109,10 @@ class ClKernel(Kernel):
                 return pyopencl.enqueue_marker(queue, wait_for=waits)
             views = {slot: view for slot, view in entries.items() if isinstance(view, TensorView)}
             places = {b: (entries[slot].snapshot.buffers[n].memory, 0) for b, slot, n in prepared}
+            sizes = self._signature.sizes(views)
             if any(view.context is None for slot, view in views.items() if slot != WORKSPACE):
-                return self._run_and_wait(queue, schedule, views, places, waits)
-            run = self._bound(schedule, views, places)
+                return self._run_and_wait(queue, schedule, views, places, waits, sizes)
+            run = self._bound(schedule, views, places, sizes)
             if all(isinstance(pack, TensorPack) for pack in packs):
                 remember(packs[-1]._calls, key, (run, _eviction_hooks(packs, key)))
             return run.enqueue(queue, lane, waits)
@@ -105,14 +120,22 @@ class ClKernel(Kernel):
             raise DeviceError(f"{name_of(self.op)}: {error}") from error
 
     def _bound(
-        self, schedule: Schedule, views: Mapping[str, TensorView], places: dict[Buffer, Place]
+        self,
+        schedule: Schedule,
+        views: Mapping[str, TensorView],
+        places: dict[Buffer, Place],
+        sizes: Sizes,
     ) -> Run:
         """Binds a schedule to the device's ``views``. ``places`` locates every other buffer."""
         on_device = {slot: view for slot, view in views.items() if view.context is not None}
-        given = {slot: (view.memory, view.offset) for slot, view in on_device.items()}
+        given = {
+            slot: (view.memory, view.offset - view.span[0]) for slot, view in on_device.items()
+        }
         places |= {b: given[slot] for slot, b in self._slot_buffers.items() if slot in given}
         arrays = [view.array for view in on_device.values()]
-        return Run(self._launches, schedule, places, given.get(WORKSPACE), arrays)
+        # The steps that prepare constants run without sizes, since none of them varies.
+        launches = self._launches(*(sizes.get(dim, dim.min) for dim in self.dims))
+        return Run(launches, schedule, places, given.get(WORKSPACE), arrays, sizes)
 
     def _run_and_wait(
         self,
@@ -121,16 +144,17 @@ class ClKernel(Kernel):
         views: Mapping[str, TensorView],
         places: dict[Buffer, Place],
         waits: list[pyopencl.Event],
+        sizes: Sizes,
     ) -> pyopencl.Event:
         on_host = {s: v for s, v in views.items() if v.context is None and s in self._slot_buffers}
         with delaying_exit(), ExitStack() as cleanup:
             copies = self._copied_in(queue, on_host, waits, cleanup)
             places |= {self._slot_buffers[slot]: (copy, 0) for slot, copy in copies.items()}
-            event = self._bound(schedule, views, places).enqueue(queue, Lane.of(queue), [])
+            event = self._bound(schedule, views, places, sizes).enqueue(queue, Lane.of(queue), [])
             event.wait()
             for slot in self.outputs:
                 if copies.get(slot) is not None:
-                    pyopencl.enqueue_copy(queue, on_host[slot].array, copies[slot])
+                    _copy_to_host(queue, on_host[slot], copies[slot])
             return event
 
     def _copied_in(
@@ -143,10 +167,10 @@ class ClKernel(Kernel):
             if not view.nbytes:
                 continue
             if slot in self.outputs:
-                copy = pyopencl.Buffer(queue.context, flags.READ_WRITE, view.nbytes)
+                copy = pyopencl.Buffer(queue.context, flags.READ_WRITE, view.span[1])
             else:
                 readable = flags.READ_ONLY | flags.COPY_HOST_PTR
-                copy = pyopencl.Buffer(queue.context, readable, hostbuf=view.array)
+                copy = pyopencl.Buffer(queue.context, readable, hostbuf=_spanned(view))
             # A traceback would otherwise keep the memory for as long as the exception lives.
             cleanup.callback(copy.release)
             copies[slot] = copy
@@ -161,7 +185,7 @@ class ClKernel(Kernel):
         places = {b: (entries[slot].snapshot.buffers[n].memory, 0) for b, slot, n in kept}
 
         def bind(part: Schedule) -> Callable[[], object]:
-            run = self._bound(part, views, places)
+            run = self._bound(part, views, places, self._signature.sizes(views))
             return lambda: run.enqueue(queue, self._lane, []).wait()
 
         return self._schedules.by_layer(schedule, bind)
@@ -205,14 +229,21 @@ class ClKernel(Kernel):
             entries = self._signature.merge((*packs, tensors))
 
             def on_device(info: TensorInfo) -> Any:
-                return pyopencl.array.empty(chosen, info.shape, info.dtype)
+                if not is_strided(info):
+                    return pyopencl.array.empty(chosen, info.shape, info.dtype)
+                lead, nbytes = layout_of(info).span
+                memory = pyopencl.Buffer(chosen.context, pyopencl.mem_flags.READ_WRITE, nbytes)
+                where = {"data": memory, "offset": lead, "strides": info.strides}
+                return pyopencl.array.Array(chosen, info.shape, info.dtype, **where)
 
-            views = [entry for entry in entries.values() if isinstance(entry, TensorView)]
+            views = {slot: x for slot, x in entries.items() if isinstance(x, TensorView)}
             waits = self._checked_events(wait_for)
-            if not all(view.is_dense for view in views):
+            if any(self._signature.needs_copy(*pair) for pair in views.items()):
                 # Such an input is read right away, so whatever produces it must be done.
                 pyopencl.enqueue_marker(chosen, wait_for=waits).wait()
-            allocate = on_device if any(view.context is not None for view in views) else None
+            allocate = (
+                on_device if any(view.context is not None for view in views.values()) else None
+            )
             return self._call(entries, allocate, queue=chosen, wait_for=waits)
 
     def _made_dense(self, view: TensorView) -> Any:
@@ -221,14 +252,10 @@ class ClKernel(Kernel):
         if view.context != self._lane.identity[0]:
             return view.array  # To be refused by the checks.
         # Gathering on the device would mean compiling for these strides, and runs never compile.
-        reaches = [
-            (size - 1) * step for size, step in zip(view.shape, view.array.strides, strict=True)
-        ]
-        low, high = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
-        span = np.empty(high - low + view.dtype.itemsize, UINT8)
-        start, waits = view.offset + low, view.array.events
+        lead, nbytes = view.span
+        span, start, waits = np.empty(nbytes, UINT8), view.offset - lead, view.array.events
         pyopencl.enqueue_copy(self._queue, span, view.memory, src_offset=start, wait_for=waits)
-        strided = np.ndarray(view.shape, view.dtype, span, -low, view.array.strides)
+        strided = np.ndarray(view.shape, view.dtype, span, lead, view.strides)
         return pyopencl.array.to_device(self._queue, strided.copy(order="C"))
 
     def _layout_of(self, slots: frozenset[str]) -> str:
@@ -249,7 +276,7 @@ class ClKernel(Kernel):
                 if buffer.slot is not None and buffer.nbytes:
                     _copy_to_device(queue, copy.base_data, constants[buffer.slot])
             places = {b: (copy.base_data, 0) for b, copy in copies.items() if b.slot is None}
-            self._run_and_wait(queue, schedule, constants, places, [])
+            self._run_and_wait(queue, schedule, constants, places, [], {})
             views = tuple(TensorView.on_device(copy.with_queue(None)) for copy in copies.values())
         return Snapshot(frozenset(constants), layout, views)
 
@@ -265,9 +292,28 @@ def _eviction_hooks(packs: tuple[Any, ...], key: Hashable) -> list[object]:
     return [weakref.ref(pack, forget) for pack in packs[:-1]]
 
 
+def _spanned(view: TensorView) -> Any:
+    """A host tensor's bytes from the lowest to the highest, with all that lie between."""
+    if view.contiguous:
+        return view.array
+    lead, nbytes = view.span
+    return (ctypes.c_char * nbytes).from_address(view.address - lead)
+
+
+def _copy_to_host(queue: Queue, view: TensorView, source: Any) -> None:
+    if view.contiguous:
+        pyopencl.enqueue_copy(queue, view.array, source)
+        return
+    # The bytes between the elements are the caller's, and must not be written.
+    lead, nbytes = view.span
+    pyopencl.enqueue_copy(queue, span := np.empty(nbytes, UINT8), source)
+    view.array[...] = np.ndarray(view.shape, view.dtype, span, lead, view.strides)
+
+
 def _copy_to_device(queue: Queue, target: Any, view: TensorView) -> None:
     if view.context is None:
-        pyopencl.enqueue_copy(queue, target, view.array)
+        pyopencl.enqueue_copy(queue, target, _spanned(view))
         return
-    extent = {"src_offset": view.offset, "byte_count": view.nbytes}
+    lead, nbytes = view.span
+    extent = {"src_offset": view.offset - lead, "byte_count": nbytes}
     pyopencl.enqueue_copy(queue, target, view.memory, **extent, wait_for=view.array.events).wait()

@@ -3,14 +3,18 @@
 import copy
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl
 
 from opslib._core.arrays import CACHE_LINE
+from opslib._core.dims import Sizes
 from opslib._core.exit import delaying_exit
 from opslib._core.pack import serial_numbers
+from opslib._core.sizes import evaluated
 from opslib._errors import OutOfRangeError
 from opslib._lowering.ir.plan import BoundsCheck
 from opslib._lowering.ir.tensors import Buffer
@@ -44,6 +48,8 @@ class Launch(NamedTuple):
     constants: tuple[Any, ...]
     only_moves: bool
     check: BoundsCheck | None
+    # The step, if what it gets depends on the sizes of a run.
+    varying: Step | None
 
     @staticmethod
     def of(
@@ -53,10 +59,7 @@ class Launch(NamedTuple):
         context: pyopencl.Context,
         check: BoundsCheck | None = None,
     ) -> "Launch":
-        def uploaded(data: bytes) -> pyopencl.Buffer:
-            flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
-            return pyopencl.Buffer(context, flags, hostbuf=data)
-
+        uploaded = partial(_uploaded, context)
         return Launch(
             built,
             (step.groups * group,),
@@ -66,7 +69,26 @@ class Launch(NamedTuple):
             tuple(n for x in step.constants for n in (uploaded(x), 0)),
             step.only_moves,
             check,
+            step if step.varies else None,
         )
+
+    def at(self, sizes: Sizes) -> "Launch":
+        check = self.check and replace(
+            self.check, limits=tuple(evaluated(n, sizes) for n in self.check.limits)
+        )
+        if (step := self.varying) is None:
+            return self._replace(check=check) if check else self
+        return self._replace(
+            work=(evaluated(self.work[0], sizes),),
+            params=_uploaded(self.params.context, step.params_at(sizes)),
+            buffers=tuple((buffer, evaluated(n, sizes)) for buffer, n in self.buffers),
+            check=check,
+        )
+
+
+def _uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
+    flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
+    return pyopencl.Buffer(context, flags, hostbuf=data)
 
 
 class Lane:
@@ -106,21 +128,27 @@ class Run:
         places: Mapping[Buffer, Place],
         workspace: Place | None,
         arrays: Sequence[Any],
+        sizes: Sizes,
     ) -> None:
         self._histories = tuple(array.events for array in arrays)
         queues = {array.queue for array in arrays}
         self._home = queues.pop() if len(queues) == 1 else None
-        self._scratch_bytes = 0 if workspace else schedule.workspace_size
+        self._scratch_bytes = 0 if workspace else evaluated(schedule.used_workspace, sizes)
         memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
-        temporaries = {buffer: (memory, start + at) for buffer, at in schedule.offsets.items()}
+        temporaries = {
+            buffer: (memory, start + evaluated(at, sizes))
+            for buffer, at in schedule.offsets.items()
+        }
         homes = {**places, **temporaries}
         self._launches: list[tuple[Any, ...]] = []
         self._runs, self._scratch = 0, None
         for position in schedule.positions:
-            program, work, group, params, buffers, constants, only_moves, check = launches[position]
+            program, work, group, params, buffers, constants, only_moves, check, _ = launches[
+                position
+            ]
             tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in buffers]
-            if not (only_moves and tensors[0] == tensors[1]):
+            if work[0] and not (only_moves and tensors[0] == tensors[1]):
                 arguments = params, *(part for place in tensors for part in place), *constants
                 checked = check and (check, *homes[check.src.buffer])
                 self._launches.append(

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from opslib._core.arrays import CACHE_LINE
 from opslib._core.tensor_info import BOOL, INT32, INT64, UINT8, DType
-from .control import loop
+from .control import Var, loop, when
 from .session import POINTER, VOID, builder, call, current_target, stack_slot
 from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
 
@@ -15,10 +15,13 @@ STREAM_DISTANCE = 4096
 
 
 class Strip(NamedTuple):
-    """``length`` consecutive elements from ``offset`` on, held in the first of ``lanes`` lanes."""
+    """``length`` consecutive elements from ``offset`` on, held in the first of ``lanes`` lanes.
+
+    The remainder of a row whose width varies has a length that is known only at run time.
+    """
 
     offset: Index
-    length: int
+    length: Any
     lanes: int
 
     @staticmethod
@@ -34,7 +37,14 @@ class Strip(NamedTuple):
         """``value`` with ``fill`` in the lanes beyond the strip."""
         return value if self.length == self.lanes else where(self.mask(), value, fill)
 
+    @property
+    def most(self) -> int:
+        """The length, or its limit if it varies."""
+        return self.lanes if isinstance(self.length, Vec) else int(self.length)
+
     def mask(self) -> Vec:
+        if isinstance(self.length, Vec):
+            return Vec.of(range(self.lanes), INT32) < self.length.to(INT32)
         return Vec.of([lane < self.length for lane in range(self.lanes)], BOOL)
 
     def positions(self) -> Vec:
@@ -42,15 +52,37 @@ class Strip(NamedTuple):
         return Vec.of(range(self.lanes), INT32) + scalar(self.offset).to(INT32)
 
 
-def strips(width: int, lanes: int | None = None) -> Iterator[Strip]:
+def strips(width: Index, lanes: int | None = None) -> Iterator[Strip]:
     """Emits the ``for`` body as a loop over whole vectors, then once more for any remainder."""
     lanes = lanes or current_target().lanes
     whole = width - width % lanes
-    if whole:
+    if isinstance(whole, Vec) or whole:
         with loop(0, whole, lanes) as offset:
             yield Strip.whole(offset, lanes)
-    if whole < width:
+    if isinstance(whole, Vec):
+        with when(whole < width):
+            yield Strip(whole, width - whole, lanes)
+    elif whole < width:
         yield Strip(whole, width - whole, lanes)
+
+
+def tapering_strips(width: Index, lanes: int, fewest: int) -> Iterator[Strip]:
+    """As `strips`, but the remainder of a width that varies comes in strips of ``fewest`` lanes."""
+    if isinstance(width, int) or lanes <= fewest:
+        yield from strips(width, lanes)
+        return
+    with loop(0, whole := width - width % lanes, lanes) as offset:
+        yield Strip.whole(offset, lanes)
+    for strip in strips(width % lanes, fewest):
+        yield strip._replace(offset=whole + strip.offset)
+
+
+def copy_short(src: "Ptr", dst: "Ptr", length: Scalar, most: int) -> None:
+    """Copies up to ``most`` elements, in one move for each bit that is set in their number."""
+    for bit in reversed(range(most.bit_length())):
+        with when((length & 1 << bit).ne(0)):
+            strip = Strip.whole(length & -(2 << bit), 1 << bit)
+            dst.store(strip, src.load(strip))
 
 
 def overlapping_strips(width: int, count: int, lanes: int) -> Iterator[Strip]:
@@ -116,10 +148,15 @@ class Ptr:
     def load(self, strip: Strip, fill: Operand = 0) -> Vec:
         """The strip's elements, with ``fill`` in the lanes beyond it."""
         address, dtype = (self + strip.offset).ir, self._stored
-        if _needs_mask(strip):
+        if _needs_mask(strip, dtype):
             filler = Vec.full(fill, dtype, strip.lanes)
             name = f"llvm.masked.load.{filler.suffix}.p0"
             value = filler.like(call(name, filler.ir.type, address, strip.mask().ir, filler.ir))
+        elif isinstance(strip.length, Vec):
+            staged, whole = Ptr.on_stack(dtype, strip.lanes), Strip.whole(0, strip.lanes)
+            staged.store(whole, fill)
+            copy_short(Ptr(address, dtype), staged, strip.length, strip.lanes)
+            value = staged.load(whole)
         else:
             loaded = builder().load(address, align=1, typ=ir_type(dtype, strip.length))
             value = Vec(loaded, dtype, strip.length).resized(strip.lanes, fill)
@@ -130,7 +167,9 @@ class Ptr:
         if vector.dtype != self.dtype:
             raise TypeError(f"cannot store {vector.dtype} through a pointer to {self.dtype}")
         address, vector = (self + strip.offset).ir, vector.to(self._stored)
-        if _needs_mask(strip):
+        if isinstance(strip.length, Vec) and (vector.lanes == 1 or not current_target().has_masks):
+            _store_first(Ptr(address, vector.dtype), vector, strip.length)
+        elif _needs_mask(strip, vector.dtype):
             call(f"llvm.masked.store.{vector.suffix}.p0", VOID, vector.ir, address, strip.mask().ir)
         else:
             builder().store(vector.part(0, strip.length).ir, address, align=1)
@@ -175,7 +214,21 @@ def finish_streaming() -> None:
         call("llvm.x86.sse.sfence", VOID)
 
 
-def _needs_mask(strip: Strip) -> bool:
+def _store_first(dst: Ptr, vector: Vec, length: Scalar) -> None:
+    """Stores a piece for each bit that is set in ``length``. AMD's masked store is far slower."""
+    rest = Var(vector)
+    for size in (1 << bit for bit in reversed(range(vector.lanes.bit_length()))):
+        with when((length & size).ne(0)):
+            dst.store(Strip.whole(length & -2 * size, size), rest.value.part(0, size))
+            rest.value = rest.value.shuffle((n + size) % vector.lanes for n in range(vector.lanes))
+
+
+def _needs_mask(strip: Strip, dtype: DType) -> bool:
+    if isinstance(strip.length, Vec):
+        # AVX2 has masked loads of 32 and 64 bits. LLVM would expand others into a branch a lane.
+        target = current_target()
+        has_moves = target.is_x86 and target.vector_bytes >= 32 and dtype.itemsize >= 4
+        return strip.lanes > 1 and (target.has_masks or has_moves)
     # Elsewhere LLVM cuts an odd-sized access into exact pieces, which beats AVX2's masked moves.
     return (
         current_target().has_masks and strip.length < strip.lanes and strip.length.bit_count() > 1

@@ -234,6 +234,9 @@ class Vec:
     def __floordiv__(self, other: "Operand") -> "Vec":
         return _binary("udiv", self, other)
 
+    def __rfloordiv__(self, other: int) -> "Vec":
+        return _binary("udiv", other, self)
+
     def __mod__(self, other: "Operand") -> "Vec":
         return _binary("urem", self, other)
 

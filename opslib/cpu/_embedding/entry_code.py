@@ -5,6 +5,7 @@ It needs nothing of Python or of opslib's own threads, so an exported object has
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 from opslib._core.pack_checks import WORKSPACE
 from opslib._core.tensor_info import INT32, INT64
@@ -21,10 +22,13 @@ from .._codegen.system import (
 )
 from .._codegen.values import scalar
 from .._runtime.runner import UNITS, StepRecord, run_program, run_units
+from .._runtime.tables import Header, fill
 
 # The status codes of opslib.h.
 Result = IntEnum(
-    "Result", "OK BAD_WINDOW BAD_CONSTANTS NO_PERMISSION UNSUPPORTED_CPU OUT_OF_RANGE", start=0
+    "Result",
+    "OK BAD_WINDOW BAD_CONSTANTS NO_PERMISSION UNSUPPORTED_CPU OUT_OF_RANGE BAD_SIZES",
+    start=0,
 )
 
 _Job = IntEnum("_Job", "STEP TENSORS SCRATCH BEGIN END FLOAT_MODE NEXT_CHUNK", start=0)
@@ -56,7 +60,13 @@ def emit_task() -> None:
         set_float_mode(own_mode)
 
 
-def run_entry(program: Ptr, constants: Index, arguments: Sequence[Scalar]) -> Scalar:
+def workspace_size(program: Sequence[Any], steps_need: int) -> int:
+    """A program whose sizes vary is filled in at the start of the workspace."""
+    length: int = program[Header.LENGTH]
+    return steps_need + (8 * (length + 1) if length else 0)
+
+
+def run_entry(program: Ptr, constants: Index, slots: Index, arguments: Sequence[Scalar]) -> Scalar:
     """``arguments`` are those of an ``opslib_entry`` after its context. Gives a `Result`."""
     table, workspace, begin, end, pool = arguments
 
@@ -73,12 +83,19 @@ def run_entry(program: Ptr, constants: Index, arguments: Sequence[Scalar]) -> Sc
 
     is_valid = (begin >= 0) & (begin <= end) & (end <= program[UNITS])
     result = Var(where(is_valid, Result.OK, Result.BAD_WINDOW))
-    with when(is_valid & (begin < end)):
+    filled, rest = Var(program.address), Var(workspace)
+    with when(is_valid & program[Header.LENGTH].ne(0)):
+        filled.value = workspace + 7 & -8
+        rest.value = filled.value + 8 * program[Header.LENGTH]
+        sizes = Ptr.at(Ptr.at(table, INT64)[slots], INT64)
+        fits = fill(program, sizes, Ptr.at(filled.value, INT64))
+        result.value = where(fits, Result.OK, Result.BAD_SIZES)
+    with when(result.value.eq(Result.OK) & (begin < end)):
         failed_step = run_program(
-            program,
+            Ptr.at(filled.value, INT64),
             table=Ptr.at(table, INT64),
             constants=constants,
-            workspace=workspace,
+            workspace=rest.value,
             window=Span(begin, end),
             share=share,
         )

@@ -23,14 +23,16 @@ from .header import header
 def _emit() -> None:
     entry_code.emit_task()
     with function("run", 6, result=INT32) as (context, *arguments):
-        # In this process, the program has the constants' own addresses.
-        return_word(entry_code.run_entry(Ptr.at(context, INT64), 0, arguments))
+        # The context is the number of slots and a program, which has the constants' own addresses.
+        words = Ptr.at(context, INT64)
+        return_word(entry_code.run_entry(words + 1, 0, words[0], arguments))
 
 
 class EntryPoint(Immutable):
     """An ``opslib_entry`` at ``address``, to be called with ``context`` and tensors for ``slots``.
 
-    Both are good for as long as this object lives.
+    If the kernel has Dims, one more tensor holds their values. Both addresses are good
+    for as long as this object lives.
     """
 
     kernel: Kernel
@@ -49,7 +51,7 @@ class EntryPoint(Immutable):
                 "prepare it, or pass it with each call"
             )
         entries: dict[str, Any] = kernel._converted(given)
-        schedule, kept = kernel._schedules.for_run(kernel._signature.check_present(entries))
+        schedule, kept = kernel._schedules.for_run(kernel._signature.check_present(entries, {}))
         slots = tuple(slot for slot in kernel.infos if slot not in entries)
         constants = {b: entries[slot].snapshot.buffers[n].address for b, slot, n in kept}
         executable, numbers = kernel._executable, {slot: n for n, slot in enumerate(slots)}
@@ -58,16 +60,20 @@ class EntryPoint(Immutable):
             schedule,
             executable.addresses,
             lambda b: numbers[str(b.slot)],
+            kernel.dims,
             constants,
         )
-        code, context = compiler.load("entry", _emit, baseline_target()), array("q", words)
+        code, context = (
+            compiler.load("entry", _emit, baseline_target()),
+            array("q", [len(slots), *words]),
+        )
         set_fields(
             self,
             kernel=kernel,
             address=code.address("run"),
             context=address_in(context),
             slots=slots,
-            workspace_size=schedule.workspace_size,
+            workspace_size=entry_code.workspace_size(words, schedule.workspace_size),
             _prepared=TensorPack(given),
             _kept_alive=(code, context),
         )

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from opslib._core.pack_checks import Signature
 from opslib._core.tensor_info import INT32, INT64
 from opslib._lowering import lower_kernel
 from opslib._lowering.ir.tensors import Buffer
-from opslib._lowering.planning.schedules import Schedule, Schedules
+from opslib._lowering.planning.schedules import Schedules
 from .._codegen import Ptr, Scalar, Var, cache, compiler, system, when, where
 from .._codegen.cpu_check import emit_cpu_check
 from .._codegen.target import REQUEST_FOR_TILES, TARGETS, runnable_like
@@ -100,12 +101,22 @@ def exported_files(
     schedule = schedules.after([frozenset(views)])
     slots = [slot for slot in infos if slot not in views]
 
+    numbers = {slot: number for number, slot in enumerate(slots)}
+
+    def program(addresses: Callable[[int, Step], tuple[Any, Any]]) -> list[Any]:
+        return encode(
+            plan, schedule, addresses, lambda b: numbers[str(b.slot)], signature.dims, offsets
+        )
+
     def emit() -> None:
-        _emit_functions(name, plan, _emit_program(plan, schedule, slots, offsets), content, offsets)
+        words = system.constant_words(program(partial(_emit_step, {})))
+        _emit_functions(name, plan, words, len(slots), content, offsets)
 
     sizes = {
         "UNITS": plan.units,
-        "WORKSPACE_SIZE": schedule.workspace_size,
+        "WORKSPACE_SIZE": entry_code.workspace_size(
+            program(lambda *_: (0, 0)), schedule.workspace_size
+        ),
         "CONSTANTS_SIZE": len(content),
     }
     functions = EXPORTED_FUNCTIONS.format(name=name)
@@ -117,25 +128,21 @@ def exported_files(
     }
 
 
-def _emit_program(
-    plan: CpuPlan, schedule: Schedule, slots: Sequence[str], offsets: dict[Buffer, int]
-) -> Scalar:
-    names: dict[str, str] = {}
-    numbers = {slot: number for number, slot in enumerate(slots)}
-
-    def addresses(position: int, step: Step) -> tuple[Scalar, Scalar]:
-        if (description := step.routine.description) not in names:
-            names[description] = f"step{position}"
-            step.routine.emit(names[description])
-        return system.address_of_function(names[description]), system.constant_bytes(step.params)
-
-    return system.constant_words(
-        encode(plan, schedule, addresses, lambda b: numbers[str(b.slot)], offsets)
-    )
+def _emit_step(names: dict[str, str], position: int, step: Step) -> tuple[Scalar, Scalar]:
+    """Gives the addresses of the step's code and params. ``names`` has the code so far."""
+    if (description := step.routine.description) not in names:
+        names[description] = f"step{position}"
+        step.routine.emit(names[description])
+    return system.address_of_function(names[description]), system.constant_bytes(step.params)
 
 
 def _emit_functions(
-    name: str, plan: CpuPlan, program: Scalar, content: bytes, offsets: dict[Buffer, int]
+    name: str,
+    plan: CpuPlan,
+    program: Scalar,
+    slots: int,
+    content: bytes,
+    offsets: dict[Buffer, int],
 ) -> None:
     def are_not_needed(constants: Scalar) -> Scalar:
         return constants.eq(0) & (not offsets)
@@ -154,5 +161,7 @@ def _emit_functions(
     with system.function(f"{name}_run", 6, result=INT32) as (constants, *arguments):
         outcome = Var(scalar(Result.BAD_CONSTANTS, INT32))
         with when(constants_file.has_preface_of(content, constants) | are_not_needed(constants)):
-            outcome.value = entry_code.run_entry(Ptr.at(program, INT64), constants, arguments)
+            outcome.value = entry_code.run_entry(
+                Ptr.at(program, INT64), constants, slots, arguments
+            )
         system.return_word(outcome.value)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from string import ascii_letters, digits
+from typing import Any
 
 from opslib._core.pack_checks import Signature
-from opslib._core.tensor_info import is_per_tensor, scales, zero_points
+from opslib._core.sizes import evaluated, largest
+from opslib._core.tensor_info import byte_strides, is_per_tensor, scales, zero_points
 
 _PLAIN_BYTES = frozenset(f"{ascii_letters}{digits} _.:#-".encode())
 
@@ -40,10 +42,58 @@ def _slot(signature: Signature, slot: str) -> str:
     info = signature.infos[slot]
     scale, zero_point = (scales(info), zero_points(info)) if is_per_tensor(info) else (0, 0)
     fields = (
-        *(c_string(slot), c_string(info.dtype.name), int(slot in signature.outputs), info.nbytes),
-        *(info.ndim, f"{{{', '.join(map(str, info.shape or [0]))}}}", f"{scale:.8e}f", zero_point),
+        *(
+            c_string(slot),
+            c_string(info.dtype.name),
+            int(slot in signature.outputs),
+            largest(info.nbytes),
+        ),
+        *(
+            info.ndim,
+            f"{{{', '.join(str(largest(size)) for size in info.shape or [0])}}}",
+            f"{scale:.8e}f",
+            zero_point,
+        ),
     )
     return f"    {{{', '.join(map(str, fields))}}},"
+
+
+def _layout_function(name: str, signature: Signature, slots: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+
+    def operation(form: str) -> Any:
+        def define(left: object, right: object) -> str:
+            lines.append(f"    const int64_t v{len(lines)} = {form.format(left, right)};")
+            return f"v{len(lines) - 1}"
+
+        return define
+
+    forms = {"+": "{} + {}", "*": "{} * {}", "//": "opslib_floor_div({}, {})"}
+    forms |= {"min": "opslib_min({}, {})", "max": "opslib_max({}, {})"}
+    operations = {key: operation(form) for key, form in forms.items()}
+    known = {dim: f"sizes[{n}]" for n, dim in enumerate(signature.dims)}
+    cases = []
+    for number, info in enumerate(signature.infos[slot] for slot in slots):
+        cases.append(f"    case {number}:")
+        for axis, pair in enumerate(zip(info.shape, byte_strides(info), strict=True)):
+            size, stride = (evaluated(x, known, operations) for x in pair)
+            cases.append(f"        shape[{axis}] = {size}, strides[{axis}] = {stride};")
+        cases.append("        break;")
+    return [
+        "\n/* A slot's shape, and its strides in bytes, for the values of the Dims in sizes. */",
+        f"static inline void {name}_layout(",
+        "    int slot, const int64_t *sizes, int64_t *shape, int64_t *strides\n) {",
+        "    (void)sizes;",
+        *lines,
+        "    switch (slot) {",
+        *cases,
+        "    }\n}",
+    ]
+
+
+def _dims(name: str, signature: Signature) -> list[str]:
+    rows = (f"    {{{c_string(dim.name)}, {dim.min}, {dim.max}}}," for dim in signature.dims)
+    return [f"\nstatic const opslib_dim {name}_dims[] = {{", *rows, "};"]
 
 
 def header(
@@ -56,6 +106,7 @@ def header(
 ) -> str:
     """``name`` must be a C identifier."""
     macros = {"TARGET": c_string(target), "SLOT_COUNT": len(slots), **sizes}
+    macros["DIM_COUNT"] = len(signature.dims)
     lines = [
         "/* Written by opslib. */",
         (resources.files(__package__) / "opslib.h").read_text(encoding="utf-8"),
@@ -64,6 +115,8 @@ def header(
         f"\nstatic const opslib_slot {name}_slots[] = {{",
         *(_slot(signature, slot) for slot in slots),
         "};",
+        *(_dims(name, signature) if signature.dims else ()),
+        *(_layout_function(name, signature, slots) if signature.dims or signature.strided else ()),
         rest,
         "#endif\n",
     ]

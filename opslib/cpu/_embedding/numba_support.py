@@ -1,6 +1,7 @@
 """Teaches numba what an `EntryPoint` is, and how to call its ``run``."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numba
@@ -10,8 +11,10 @@ from numba.core import cgutils, imputils
 from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 
+from opslib._core.dims import axes_of_dims
 from opslib._core.pack_checks import WORKSPACE
-from opslib._core.tensor_info import FLOAT16, UINT8, UINT16
+from opslib._core.sizes import evaluated
+from opslib._core.tensor_info import FLOAT16, UINT8, UINT16, is_strided, layout_of
 from opslib._errors import OutOfRangeError, PackError
 from .entry_code import check_count
 
@@ -32,7 +35,15 @@ class EntryType(types.Type):  # type: ignore[misc]
         self.written = (*kernel.outputs, WORKSPACE)
         self.in_place = tuple(pair for pair in kernel.in_place if pair[0] in self.infos)
         self.units, self.workspace_size = len(kernel.window), entry.workspace_size
-        facts = self.infos, self.written, self.in_place, self.units, self.workspace_size
+        self.dims = kernel.dims
+        facts = (
+            [(dim.name, dim.min, dim.max) for dim in self.dims],
+            self.infos,
+            self.written,
+            self.in_place,
+            self.units,
+            self.workspace_size,
+        )
         super().__init__(name=f"EntryPoint({self.owner}, {facts})")
 
 
@@ -73,7 +84,9 @@ def _check_types(kind: EntryType, tensors: dict[str, Any]) -> None:
         dtype, ndim = (info.dtype, info.ndim) if info else (UINT8, 1)
         # numba has no arrays of float16.
         element = numba.from_dtype(UINT16 if dtype == FLOAT16 else dtype)
-        wanted = types.Array(element, ndim, "C", readonly=slot not in kind.written)
+        # The strides of a view are checked when it is run.
+        layout = getattr(given, "layout", "A") if info and is_strided(info) else "C"
+        wanted = types.Array(element, ndim, layout, readonly=slot not in kind.written)
         if (
             not isinstance(given, types.Array)
             or given.copy(readonly=not wanted.mutable or not given.mutable) != wanted
@@ -81,20 +94,56 @@ def _check_types(kind: EntryType, tensors: dict[str, Any]) -> None:
             raise TypingError(f"{kind.owner}: slot {slot!r} must be {wanted}, got {given}")
 
 
+def _read_dims(builder: Any, kind: EntryType, arrays: dict[str, Any]) -> dict[Any, Any]:
+    axes = axes_of_dims(kind.infos)[::-1]
+    return {dim: cgutils.unpack_tuple(builder, arrays[slot].shape)[n] for slot, n, dim in axes}
+
+
+def _evaluator(builder: Any, dims: dict[Any, Any]) -> Callable[[int], Any]:
+    def word(x: Any) -> Any:
+        return _WORD(x) if isinstance(x, int) else x
+
+    def pick(relation: str, a: Any, b: Any) -> Any:
+        return builder.select(builder.icmp_signed(relation, a, b), a, b)
+
+    def quotient(a: Any, b: Any) -> Any:
+        b = pick(">", b, _WORD(1))
+        lowered = builder.add(builder.sub(a, b), _WORD(1))
+        return builder.sdiv(builder.select(builder.icmp_signed("<", a, _WORD(0)), lowered, a), b)
+
+    plain = {"+": builder.add, "*": builder.mul, "//": quotient}
+    plain |= {"min": partial(pick, "<"), "max": partial(pick, ">")}
+    operations = {name: lambda a, b, f=f: f(word(a), word(b)) for name, f in plain.items()}
+    return lambda size: word(evaluated(size, dims, operations))
+
+
 def _faults(builder: Any, kind: EntryType, arrays: dict[str, Any]) -> Iterator[tuple[Any, str]]:
     """The checks of `Signature` that types cannot make, as conditions with their messages."""
-    starts = {slot: builder.ptrtoint(array.data, _WORD) for slot, array in arrays.items()}
-    sizes = {slot: info.nbytes for slot, info in kind.infos.items()}
-    sizes[WORKSPACE] = kind.workspace_size
+    value_of = _evaluator(builder, _read_dims(builder, kind, arrays))
+    for slot, _, dim in axes_of_dims(kind.infos):
+        excess = builder.sub(value_of(dim), _WORD(dim.min))
+        fault = f"{slot!r} must have {dim.name!r} from {dim.min} to {dim.max}"
+        yield builder.icmp_unsigned(">", excess, _WORD(dim.max - dim.min)), fault
+    spans = {slot: layout_of(info).span for slot, info in kind.infos.items()}
+    spans[WORKSPACE] = 0, kind.workspace_size
+    starts, sizes = {}, {}
     for slot, array in arrays.items():
+        lead, sizes[slot] = map(value_of, spans[slot])
+        starts[slot] = builder.sub(builder.ptrtoint(array.data, _WORD), lead)
         if slot == WORKSPACE:
-            is_small = builder.icmp_signed("<", array.nitems, _WORD(sizes[slot]))
-            yield is_small, f"{slot!r} must have at least {sizes[slot]} bytes"
+            is_small = builder.icmp_signed("<", array.nitems, sizes[slot])
+            yield is_small, f"{slot!r} must have at least {kind.workspace_size} bytes"
             continue
-        shape = kind.infos[slot].shape
-        for given, size in zip(cgutils.unpack_tuple(builder, array.shape), shape, strict=True):
-            yield builder.icmp_signed("!=", given, _WORD(size)), f"{slot!r} must have shape {shape}"
-    used = [slot for slot in arrays if sizes[slot]]
+        info = kind.infos[slot]
+        shape, strides = (cgutils.unpack_tuple(builder, x) for x in (array.shape, array.strides))
+        for given, size in zip(shape, info.shape, strict=True):
+            fault = f"{slot!r} must have shape {info.shape}"
+            yield builder.icmp_signed("!=", given, value_of(size)), fault
+        for size, given, stride in zip(shape, strides, info.strides or (), strict=False):
+            differs = builder.icmp_signed("!=", given, value_of(stride))
+            matters = builder.icmp_signed(">", size, _WORD(1))
+            yield builder.and_(differs, matters), f"{slot!r} must have strides {info.strides}"
+    used = [slot for slot in arrays if spans[slot][1] != 0]
     for target in (slot for slot in used if slot in kind.written):
         for slot in (slot for slot in used if slot != target):
             # As unsigned numbers, both distances are large unless the tensors meet.
@@ -103,8 +152,8 @@ def _faults(builder: Any, kind: EntryType, arrays: dict[str, Any]) -> Iterator[t
                 builder.sub(starts[target], starts[slot]),
             )
             meets = builder.or_(
-                builder.icmp_unsigned("<", ahead, _WORD(sizes[target])),
-                builder.icmp_unsigned("<", behind, _WORD(sizes[slot])),
+                builder.icmp_unsigned("<", ahead, sizes[target]),
+                builder.icmp_unsigned("<", behind, sizes[slot]),
             )
             if (slot, target) in kind.in_place:
                 meets = builder.and_(meets, cgutils.is_not_null(builder, ahead))
@@ -124,8 +173,14 @@ def _checked_call(typing: Any, entry: EntryType, tensors: Any) -> Any:
                 context.call_conv.return_user_exc(builder, PackError, (text,))
 
         starts = {slot: builder.ptrtoint(array.data, _WORD) for slot, array in arrays.items()}
-        pointers = cgutils.pack_array(builder, [starts[slot] for slot in entry.slots])
-        table = builder.ptrtoint(cgutils.alloca_once_value(builder, pointers), _WORD)
+
+        def on_stack(words: list[Any]) -> Any:
+            packed = cgutils.pack_array(builder, words, _WORD)
+            return builder.ptrtoint(cgutils.alloca_once_value(builder, packed), _WORD)
+
+        dims = _read_dims(builder, entry, arrays)
+        sizes = on_stack([dims[dim] for dim in entry.dims])
+        table = on_stack([*(starts[slot] for slot in entry.slots), sizes])
         native = cgutils.create_struct_proxy(entry)(context, builder, arguments[0])
         workspace, whole = starts.get(WORKSPACE, _WORD(0)), (_WORD(0), _WORD(entry.units))
         function = builder.inttoptr(native.address, _ENTRY.as_pointer())

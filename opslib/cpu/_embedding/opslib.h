@@ -21,7 +21,8 @@ typedef int (*opslib_entry)(
     const void *context, void *const *tensors, void *workspace,
     int64_t begin, int64_t end, const opslib_pool *pool);
 
-/* A dense tensor in C order. The scale is 0 unless it has one quantization for all channels. */
+/* A tensor, with its Dims at their largest. It is dense and in C order, unless NAME_layout gives
+   other strides. The scale is 0 unless it has one quantization for all channels. */
 typedef struct {
     const char *name, *dtype;
     int is_output;
@@ -37,3 +38,22 @@ typedef struct {
 /* These stand outside the guard, which a header from another release may have set. */
 #define OPSLIB_UNSUPPORTED_CPU 4
 #define OPSLIB_OUT_OF_RANGE 5
+#define OPSLIB_BAD_SIZES 6
+
+#ifndef OPSLIB_DIMS_1
+#define OPSLIB_DIMS_1
+
+/* A size that varies. After the slots' pointers, tensors has one to an int64_t for each of them. */
+typedef struct {
+    const char *name;
+    int64_t min, max;
+} opslib_dim;
+
+static inline int64_t opslib_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t opslib_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t opslib_floor_div(int64_t a, int64_t b) {
+    b = opslib_max(b, 1);
+    return (a < 0 ? a - b + 1 : a) / b;
+}
+
+#endif

@@ -4,18 +4,13 @@ import math
 from collections.abc import Callable
 
 from opslib._core.arrays import PAGE, ceil_div
+from opslib._core.sizes import largest
+from opslib._core.sizes import varies as has_sizes
 from opslib._core.tensor_info import BOOL, INT64
 from opslib._lowering.ir.formulas.tracing import cost
-from opslib._lowering.ir.strides import (
-    Dim,
-    broadcast_strides,
-    collapse,
-    count,
-    in_rows,
-    pitched_strides,
-)
+from opslib._lowering.ir.strides import LoopAxis, collapse, count, in_rows
 from opslib._lowering.ir.tasks.elementwise import Map
-from opslib._lowering.ir.tensors import Written
+from opslib._lowering.ir.tensors import Written, strides_in
 from .._codegen import (
     Index,
     Ptr,
@@ -26,22 +21,24 @@ from .._codegen import (
     Vec,
     VectorFormula,
     cases,
+    current_target,
     loop,
     minimum,
+    strips,
     when,
     where,
 )
 from .._codegen.control import loop_until
 from .._codegen.memory import Loaded, finish_streaming
-from .._plan import CpuPlan, Units, kernel_for
-from .common.coordinates import offsets, open_ended, rows_of
+from .._plan import CpuPlan, MayVary, Units, kernel_for
+from .common.coordinates import if_positive, lanes_for, offsets, open_ended, rows_of
 
 
 @kernel_for(Map)
 def plan_map(plan: CpuPlan, task: Map) -> None:
     shape = task.dst.shape
-    strides = [broadcast_strides(source.shape, len(shape)) for source in task.sources]
-    dims = in_rows(collapse(shape, *strides, pitched_strides(shape, task.pitch)), len(strides) + 1)
+    strides = [strides_in(source, len(shape)) for source in task.sources]
+    dims = in_rows(collapse(shape, *strides, task.dst.steps), len(strides) + 1)
     *outer, row = dims
     lanes = _lanes(task, plan.target)
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
@@ -49,7 +46,12 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
     cycles = count(dims) * widest / plan.target.vector_bytes * operations
     sources, dst = task.sources, Written(task.dst)
 
-    if outer and row.size < plan.target.lanes and _repeats_simply(outer[-1], row):
+    if (
+        outer
+        and not has_sizes(row.size)
+        and row.size < plan.target.lanes
+        and _repeats_simply(outer[-1], row)
+    ):
         *outer, rows = outer
         group = plan.target.lanes
         plan.step(
@@ -60,14 +62,14 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
             formula=task.formula,
             whole_groups=rows.size // group,
             units=Units(count(outer) * ceil_div(rows.size, group), cycles),
-            outer=open_ended(outer),
-            rows=Dim(rows.size % group, rows.strides),
+            outer=MayVary(open_ended(outer)),
+            rows=MayVary(LoopAxis(rows.size % group, rows.strides)),
             row=row,
             group=group,
         )
         return
     nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in (*sources, task.dst))
-    is_long = row.size * task.dst.dtype.itemsize >= PAGE
+    is_long = largest(row.size) * task.dst.dtype.itemsize >= PAGE
     plan.step(
         "element-wise",
         map_rows,
@@ -76,14 +78,14 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
         formula=task.formula,
         whole_strips=row.size // lanes,
         units=Units(count(outer) * ceil_div(row.size, lanes), cycles),
-        outer=open_ended(outer),
+        outer=MayVary(open_ended(outer)),
         varying=tuple(map(bool, row.strides)),
         lanes=lanes,
-        remainder=row.size % lanes,
+        remainder=MayVary(row.size % lanes),
         is_long=is_long,
         prefetches=plan.machine.prefetches_input(nbytes),
         prefetches_output=is_long and plan.machine.prefetches_output(nbytes),
-        streams=is_long and plan.machine.streams_output(nbytes),
+        streams=MayVary(plan.machine.streaming(nbytes) if is_long else 0),
     )
 
 
@@ -94,7 +96,7 @@ def _lanes(task: Map, target: Target) -> int:
     return max(target.vector_bytes // narrowest, 4 * target.vector_bytes // widest)
 
 
-def _repeats_simply(rows: Dim, row: Dim) -> bool:
+def _repeats_simply(rows: LoopAxis, row: LoopAxis) -> bool:
     """Whether each tensor's part of several rows is one dense run."""
     steps = zip(rows.strides, row.strides, strict=True)
     return all(step in ((row.size, 1), (0, 1), (1, 0), (0, 0)) for step in steps)
@@ -107,17 +109,17 @@ def map_rows(
     whole_strips: Scalar,
     units: Span,
     *,
-    outer: tuple[Dim, ...],
+    outer: tuple[LoopAxis, ...],
     varying: tuple[bool, ...],
     lanes: int,
-    remainder: int,
+    remainder: Index,
     is_long: bool,
     prefetches: bool,
     prefetches_output: bool,
-    streams: bool,
+    streams: Index,
 ) -> None:
     """A unit is one strip of a row. ``dst`` may be a source: loads precede their stores."""
-    with rows_of(units, whole_strips + (remainder > 0)) as (row, part):
+    with rows_of(units, whole_strips + minimum(remainder, 1)) as (row, part):
         starts = offsets(row, outer, len(varying))
         *rows, out = (tensor + start for tensor, start in zip((*sources, dst), starts, strict=True))
         fixed = [None if varies else x[0] for x, varies in zip(rows, varying, strict=False)]
@@ -128,7 +130,7 @@ def map_rows(
             store(strip, result.broadcast(strip.lanes))
 
         # Non-temporal stores need alignment, and do not pay in place, where lines are cached.
-        may_stream = (out.address & 15).eq(0)
+        may_stream = (out.address & 15).eq(0) & (streams > 0)
         for x in rows:
             may_stream &= x.address.ne(out.address)
         streamed = [x for x, varies in zip(rows, varying, strict=False) if varies]
@@ -140,15 +142,18 @@ def map_rows(
             backward = _trails_closely(out, alike)
             begin, end = where(backward, end - lanes, begin), where(backward, begin - lanes, end)
             direction = where(backward, -1, 1)
-        for streaming in cases(may_stream.to(INT64), (1, 0)) if streams else (0,):
+        for streaming in cases(may_stream.to(INT64), (1, 0)) if streams != 0 else (0,):
             with loop_until(begin, end, direction * lanes) as offset:
                 for x in [*prefetched, out] if prefetches_output and not streaming else prefetched:
                     (x + offset).prefetch_stream(lanes, direction)
                 compute(Strip.whole(offset, lanes), out.stream if streaming else out.store)
-        if remainder:
+        if remainder != 0:
             with when(part.end > whole_strips):
-                compute(Strip(whole_strips * lanes, remainder, 1 << (remainder - 1).bit_length()))
-    if streams:
+                # A remainder that varies is not worth a whole pass of masked vectors.
+                own = lanes_for(remainder, lanes) if isinstance(remainder, int) else None
+                for strip in strips(remainder, own or min(lanes, current_target().lanes)):
+                    compute(strip._replace(offset=whole_strips * lanes + strip.offset))
+    for _ in if_positive(streams):
         finish_streaming()
 
 
@@ -170,16 +175,16 @@ def map_short_rows(
     whole_groups: Scalar,
     units: Span,
     *,
-    outer: tuple[Dim, ...],
-    rows: Dim,
-    row: Dim,
+    outer: tuple[LoopAxis, ...],
+    rows: LoopAxis,
+    row: LoopAxis,
     group: int,
 ) -> None:
     """Rows narrower than a vector, such as RGB pixels. A unit is ``group`` rows, in whole vectors.
 
     ``rows.size`` is the number of rows that are left after the whole groups.
     """
-    with rows_of(units, whole_groups + (rows.size > 0)) as (plane, part):
+    with rows_of(units, whole_groups + minimum(rows.size, 1)) as (plane, part):
         starts = offsets(plane, outer, len(row.strides))
         planes = [tensor + start for tensor, start in zip((*sources, dst), starts, strict=True)]
 
@@ -201,6 +206,8 @@ def map_short_rows(
 
         with loop(part.begin, minimum(part.end, whole_groups)) as index:
             compute(index * group, group)
-        if rows.size:
+        if rows.size != 0:
             with when(part.end > whole_groups):
-                compute(whole_groups * group, rows.size)
+                height = rows.size if isinstance(rows.size, int) else 1
+                with loop(0, rows.size, height) as first:
+                    compute(whole_groups * group + first, height)

@@ -7,9 +7,10 @@ from functools import reduce
 import numpy as np
 
 from opslib._core.arrays import round_up
+from opslib._core.sizes import largest, smallest, varies
 from opslib._core.tensor_info import INT32, INT64, UINT64
 from opslib._lowering.ir.plan import BoundsCheck
-from opslib._lowering.ir.strides import Dim, count
+from opslib._lowering.ir.strides import LoopAxis, count
 from opslib._lowering.ir.tasks.indexing import Gather, Ranking
 from opslib._lowering.ir.tensors import Written
 from .._codegen import (
@@ -32,7 +33,7 @@ from .._codegen import (
 )
 from .._codegen.shuffles import deinterleave
 from .._codegen.values import scalar
-from .._plan import CpuPlan, Scratch, Units, kernel_for
+from .._plan import CpuPlan, MayVary, Scratch, Units, kernel_for
 from .common.coordinates import offsets, open_ended, rows_of
 from .common.ranking import keep_best, position_of, ranked_entry, sort_best_first
 from .movement.copy import copy_run
@@ -162,24 +163,25 @@ def _pick_one_by_one(entries: Ptr, listed: Scalar, wanted: Scalar, dst: Ptr) -> 
 @kernel_for(BoundsCheck)
 def plan_bounds_check(plan: CpuPlan, task: BoundsCheck) -> None:
     plan.checks[len(plan.steps)] = task
-    limits = np.array(task.limits, INT64)
-    plan.step("bounds check", reaches_a_limit, src=task.src, limits=limits, count=len(limits))
+    plan.step("bounds check", reaches_a_limit, src=task.src, limits=task.limits)
 
 
-def reaches_a_limit(src: Ptr, limits: Ptr, *, count: int) -> Scalar:
-    return reduce(Vec.__or__, (src[n] >= limits[n] for n in range(count)))
+def reaches_a_limit(src: Ptr, limits: tuple[Scalar, ...]) -> Scalar:
+    return reduce(Vec.__or__, (src[n] >= limit for n, limit in enumerate(limits)))
 
 
 @kernel_for(Gather)
 def plan_gather(plan: CpuPlan, task: Gather) -> None:
     walk, width, axes, word = list(task.walk), task.width, task.axes, task.src.dtype
-    if width * word.itemsize > _LONG_ROW_BYTES:
+    if not varies(width) and width * word.itemsize > _LONG_ROW_BYTES:
         pieces = math.gcd(width, _PIECES_OF_A_LONG_ROW)
         width //= pieces
-        walk.append(Dim(pieces, (width, 0)))
-    *outer, inner = walk or [Dim(1, (0, 0))]
+        walk.append(LoopAxis(pieces, (width, 0)))
+    *outer, inner = walk or [LoopAxis(1, (0, 0))]
     # Rows that fit a lane are fetched a vector at a time, if their indices follow each other.
     fit_lanes = width * word.itemsize in (1, 2, 4, 8) and inner.strides[1] == len(axes)
+    # An index that is out of range then fetches the first row, so there must be one.
+    fit_lanes &= smallest(task.src.info.size) > 0
     cycles = 2 * count(walk) + task.dst.info.nbytes / plan.machine.copy_bandwidth
     plan.step(
         "gather",
@@ -190,12 +192,12 @@ def plan_gather(plan: CpuPlan, task: Gather) -> None:
         fill=task.fill[()],
         rows_a_line=inner.size,
         units=Units(count(walk), cycles),
-        outer=open_ended(outer),
-        strides=inner.strides,
-        width=width,
-        axes=axes,
-        lanes=plan.target.lanes if fit_lanes and inner.size >= plan.target.lanes else 1,
-        is_small=task.src.info.size < 2**31,
+        outer=MayVary(open_ended(outer)),
+        strides=MayVary(inner.strides),
+        width=MayVary(width),
+        axes=MayVary(axes),
+        lanes=plan.target.lanes if fit_lanes and largest(inner.size) >= plan.target.lanes else 1,
+        is_small=largest(task.src.info.size) < 2**31,
     )
 
 
@@ -207,10 +209,10 @@ def gather_rows(
     rows_a_line: Scalar,
     units: Span,
     *,
-    outer: tuple[Dim, ...],
+    outer: tuple[LoopAxis, ...],
     strides: tuple[int, ...],
     width: int,
-    axes: tuple[Dim, ...],
+    axes: tuple[LoopAxis, ...],
     lanes: int,
     is_small: bool,
 ) -> None:
@@ -242,11 +244,12 @@ def gather_rows(
                     (out + row * width).store(strip, fill)
 
 
-def _offset(indices: Vec, axes: Sequence[Dim]) -> tuple[Vec, Vec]:
+def _offset(indices: Vec, axes: Sequence[LoopAxis]) -> tuple[Vec, Vec]:
     """Where sets of indices point, and whether they are in range. If not, they point at 0."""
     offset: Index = 0
     tests = []
-    for index, (size, (stride,)) in zip(deinterleave(indices, len(axes)), axes, strict=True):
+    for index, axis in zip(deinterleave(indices, len(axes)), axes, strict=True):
+        size, stride = (scalar(x).to(index.dtype) for x in (axis.size, *axis.strides))
         position = where(index < 0, index + size, index)
         tests.append((position >= 0) & (position < size))
         offset = position * stride + offset

@@ -1,20 +1,22 @@
 """A configured CPU kernel: from packs to one native call."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opslib._core.arguments import refusal
 from opslib._core.arrays import Array, address_of, aligned_copy, aligned_empty
-from opslib._core.kernel import Kernel, LayerRun, Pack, remember
+from opslib._core.dims import Sizes, shape_at
+from opslib._core.kernel import Kernel, LayerRun, Pack, host_tensor, remember
 from opslib._core.operator import Infos, Operator, name_of
 from opslib._core.pack import Snapshot, TensorPack, TensorView
 from opslib._core.pack_checks import WORKSPACE
-from opslib._core.tensor_info import UINT8, TensorInfo, set_fields
+from opslib._core.sizes import evaluated, varies
+from opslib._core.tensor_info import UINT8, TensorInfo, info_at, is_strided, set_fields
 from opslib._core.torch_memory import announce_write, state_of
 from opslib._core.window import Window
 from opslib._errors import PackError
@@ -76,6 +78,7 @@ _Call = tuple[Run, int, int, int, list[_Watch], Program, object]
 
 # An output this small gains less from starting on a cache line than that costs to arrange.
 _SMALL_OUTPUT_BYTES = 2**14
+_LEAST_SCRATCH = 2**20
 
 
 class CpuKernel(Kernel):
@@ -94,7 +97,7 @@ class CpuKernel(Kernel):
     _family: object
     _schedules: Schedules
     _programs: dict[Schedule, Program]
-    _allocators: dict[str, Callable[[], Array]]
+    _allocators: dict[str, Callable[[Sizes], Array]]
     # As a TensorPack's, for runs on dicts alone. Their templates keep no tensor alive.
     _calls: dict[Hashable, _Call]
 
@@ -153,10 +156,15 @@ class CpuKernel(Kernel):
         return outputs[0] if len(outputs) == 1 else outputs
 
     def _results(self, packs: tuple[Pack, ...], tensors: dict[str, Any]) -> tuple[Any, ...]:
-        given, outputs = tensors.copy(), []
+        given, outputs, sizes = tensors.copy(), [], {}
+        if self.dims:
+            try:
+                sizes = self._signature.sizes(tensors)
+            except PackError:
+                return super()._results(packs, tensors)
         for slot, allocate in self._allocators.items():
             if slot not in tensors:
-                given[slot] = allocate()
+                given[slot] = allocate(sizes)
             elif type(tensors[slot]) is not np.ndarray:
                 break
             outputs.append(given[slot])
@@ -182,7 +190,8 @@ class CpuKernel(Kernel):
         schedule, prepared = self._schedules.for_run(self._signature.check(entries))
         program, record = self._record(schedule, entries, prepared)
         workspace = entries[WORKSPACE].address if WORKSPACE in entries else 0
-        scratch_bytes = 0 if WORKSPACE in entries else schedule.workspace_size
+        needed = 0 if WORKSPACE in entries else schedule.used_workspace
+        scratch_bytes = evaluated(needed, self._signature.sizes(entries))
         call = runtime().run, address_in(record), workspace, scratch_bytes, watches, program, record
 
         fixed = [pack for pack in packs if type(pack) is not dict]
@@ -194,7 +203,11 @@ class CpuKernel(Kernel):
         elif not watches and suits_a_template(self._signature, entries, fresh):
             views = {slot: x for slot, x in entries.items() if isinstance(x, TensorView)}
             places = program.places({kept.buffer for kept in prepared})
-            template = Template(self._signature, views, fresh, record, places)
+            if varies(needed):
+                # Memory that no run touches costs nothing, and spares larger runs this slow way.
+                scratch_bytes = min(max(2 * scratch_bytes, _LEAST_SCRATCH), schedule.workspace_size)
+            unfilled, scratch = program.unfilled(record), (needed, scratch_bytes)
+            template = Template(self._signature, views, fresh, unfilled, places, scratch)
             run = runtime().run_fresh
             later: _Call = run, template.address, 0, scratch_bytes, [], program, template
             remember((self, *fixed)[-1]._calls, key, later)
@@ -216,12 +229,15 @@ class CpuKernel(Kernel):
         return program, program.call(
             {slot: view.address for slot, view in entries.items() if isinstance(view, TensorView)},
             {kept: entries[slot].snapshot.buffers[n].address for kept, slot, n in prepared},
+            self._signature.sizes(entries),
         )
 
     def _layers(self, prepared: TensorPack, arrays: Pack) -> list[LayerRun]:
         entries = self._converted(self._signature.merge((prepared, arrays)))
         schedule, kept = self._schedules.for_run(self._signature.check(entries))
-        workspace = aligned_empty((schedule.workspace_size,), UINT8)
+        workspace = aligned_empty(
+            (evaluated(schedule.used_workspace, self._signature.sizes(entries)),), UINT8
+        )
 
         def bind(part: Schedule) -> Callable[[], object]:
             (program, record), address = self._record(part, entries, kept), address_of(workspace)
@@ -231,7 +247,7 @@ class CpuKernel(Kernel):
 
     def _program(self, schedule: Schedule) -> Program:
         if schedule not in self._programs:
-            self._programs.setdefault(schedule, Program(self._executable, schedule))
+            self._programs.setdefault(schedule, Program(self._executable, schedule, self.dims))
         return self._programs[schedule]
 
     def _converts(self, snapshot: Snapshot) -> bool:
@@ -249,16 +265,28 @@ class CpuKernel(Kernel):
     def _snapshot(self, constants: dict[str, TensorView]) -> Snapshot:
         preparation = self._schedules.preparation(frozenset(constants))
         buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
-        originals = {slot: aligned_copy(view.array) for slot, view in constants.items()}
-        return Snapshot(frozenset(constants), preparation.layout, buffers, originals, self._family)
+        return Snapshot(frozenset(constants), preparation.layout, buffers, family=self._family)
+
+    def _originals(self, constants: dict[str, TensorView]) -> dict[str, Array]:
+        return {slot: aligned_copy(view.array) for slot, view in constants.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("cpu kernel", self._backend, self.op, dict(self.infos))
 
 
-def _allocator(info: TensorInfo) -> Callable[[], Array]:
-    is_small = info.nbytes <= _SMALL_OUTPUT_BYTES
-    return partial(np.empty if is_small else aligned_empty, info.shape, info.dtype)
+def _allocator(info: TensorInfo) -> Callable[[Sizes], Array]:
+    shape, dtype, is_fixed = info.shape, info.dtype, not varies(info.shape)
+
+    def allocate(sizes: Sizes) -> Array:
+        own = shape if is_fixed else shape_at(info, sizes)
+        is_small = math.prod(own) * dtype.itemsize <= _SMALL_OUTPUT_BYTES
+        return (np.empty if is_small else aligned_empty)(own, dtype)
+
+    if is_strided(info):
+        return lambda sizes: host_tensor(info_at(info, sizes))
+    if is_fixed and info.nbytes <= _SMALL_OUTPUT_BYTES:
+        return lambda sizes: np.empty(shape, dtype)
+    return allocate
 
 
 def reconfigured(backend: Any, op: Operator, infos: Infos) -> Kernel:

@@ -11,7 +11,7 @@ from opslib._core.tensor_info import INT64
 from .._codegen import Ptr, Scalar, Var, compiler, when, where
 from .._codegen.system import call_c, function, return_word
 from .._codegen.target import baseline_target
-from . import fresh_packs, scheduler
+from . import fresh_packs, scheduler, tables
 
 _METH_FASTCALL = 0x80
 _BUILTINS = b"run", b"run_fresh"
@@ -35,6 +35,8 @@ class Runtime(NamedTuple):
     run: Run
     # The same for a template's address, once the packs have passed its checks.
     run_fresh: Run
+    # `tables.fill`, on the addresses of its arguments.
+    fill: Callable[[int, int, int], None]
     pool_address: int
 
 
@@ -56,6 +58,8 @@ def _run_fresh(template: Ptr, scratch: Scalar, begin: Scalar, end: Scalar, packs
 
 def _emit() -> None:
     scheduler.emit_workers()
+    with function("fill", 3) as addresses:
+        tables.fill(*(Ptr.at(address, INT64) for address in addresses))
     # These become builtin functions, since a call through ctypes costs more than a small kernel.
     for name in _BUILTINS:
         with function(name.decode(), 3, result=INT64) as (_, objects, _):
@@ -87,7 +91,8 @@ def _start() -> Runtime:
     )
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     run, run_fresh = (new_builtin(ctypes.addressof(x), None, None) for x in definitions)
-    return Runtime(run, run_fresh, ctypes.addressof(pool))
+    fill = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address("fill"))
+    return Runtime(run, run_fresh, fill, ctypes.addressof(pool))
 
 
 _started: list[Runtime] = []

@@ -6,8 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 from opslib._core.arrays import address_of, aligned_zeros
+from opslib._core.dims import Sizes
 from opslib._core.pack import TensorView
 from opslib._core.progress import watcher
+from opslib._core.sizes import Dim
 from opslib._core.tensor_info import UINT8
 from opslib._errors import OutOfRangeError
 from opslib._lowering.ir.tensors import Buffer
@@ -17,6 +19,7 @@ from .._plan import CpuPlan, Step
 from .loader import runtime
 from .runner import encode
 from .scheduler import SHARED, Call
+from .tables import Header
 
 Words: TypeAlias = "array[int]"
 
@@ -44,18 +47,37 @@ class Executable:
 class Program:
     """Runs a schedule. The buffers that have no place in the workspace come with each call."""
 
-    def __init__(self, executable: Executable, schedule: Schedule) -> None:
+    def __init__(
+        self, executable: Executable, schedule: Schedule, dims: Sequence[Dim] = ()
+    ) -> None:
+        self._dims = dims
         self._plan, self._positions = executable.plan, schedule.positions
         table: dict[Buffer, int] = {}
         words = encode(
-            self._plan, schedule, executable.addresses, lambda b: table.setdefault(b, len(table))
+            self._plan,
+            schedule,
+            executable.addresses,
+            lambda b: table.setdefault(b, len(table)),
+            dims,
         )
         self._table, self._words = tuple(table), array("q", words)
 
-    def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int]) -> Words:
-        """The scheduler's record of a run on these addresses."""
-        addresses = (outside[b] if b in outside else slots[str(b.slot)] for b in self._table)
-        return array("q", [address_in(self._words), runtime().pool_address, *addresses])
+    def call(self, slots: Mapping[str, int], outside: Mapping[Buffer, int], sizes: Sizes) -> Words:
+        """The scheduler's record of a run on these addresses. A filled program may follow it."""
+        addresses = (
+            outside[b] + b.lead if b in outside else slots[str(b.slot)] for b in self._table
+        )
+        record = array("q", [address_in(self._words), runtime().pool_address, *addresses])
+        if self._dims:
+            start, values = len(record), array("q", [sizes[dim] for dim in self._dims])
+            record.frombytes(bytes(8 * self._words[Header.LENGTH]))
+            record[Call.PROGRAM] = address_in(record) + 8 * start
+            runtime().fill(address_in(self._words), address_in(values), record[Call.PROGRAM])
+        return record
+
+    def unfilled(self, record: Words) -> list[int]:
+        """Such a record, with the program that has no sizes yet."""
+        return [address_in(self._words), *record[Call.POOL : Call.TENSORS + len(self._table)]]
 
     def places(self, outside: Collection[Buffer]) -> dict[str, int]:
         """The word of such a record that has each raw slot's address."""
@@ -79,11 +101,14 @@ def prepared_buffers(
     copies = {b: TensorView.on_host(aligned_zeros((b.nbytes,), UINT8)) for b in kept}
     for buffer, copy in copies.items():
         if buffer.slot is not None:
-            ctypes.memmove(copy.address, constants[buffer.slot].address, buffer.nbytes)
+            ctypes.memmove(
+                copy.address, constants[buffer.slot].address - buffer.lead, buffer.nbytes
+            )
     program = Program(executable, schedule)
     record = program.call(
         {slot: tensor.address for slot, tensor in constants.items()},
         {buffer: copy.address for buffer, copy in copies.items()},
+        {},
     )
     workspace = aligned_zeros((schedule.workspace_size,), UINT8)
     program.run(record, address_of(workspace))

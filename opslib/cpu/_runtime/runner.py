@@ -6,21 +6,24 @@ that they share a step with.
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from opslib._core.arrays import CACHE_LINE
+from opslib._core.sizes import Dim, largest
 from opslib._core.tensor_info import INT64
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._codegen import Index, Ptr, Scalar, Span, Var, loop, loop_while, when, where
 from .._codegen.system import call_address
-from .._plan import MAX_TENSORS, CpuPlan, Step
+from .._plan import MAX_TENSORS, SIZES, CpuPlan, Step
+from .tables import FIRST_WORD
+from .tables import table as table_of
 
 T = TypeVar("T")
 
-# A program is an array of 64-bit words: the units of the kernel's window, the number of steps, and
-# a record for each step.
-UNITS, STEP_COUNT, _FIRST_STEP = 0, 1, 2
+# A program is a table (see `tables`): the units of the kernel's window, the number of steps, how
+# many of the last ones a window applies to, a record for each step, and the steps' varying sizes.
+UNITS, STEP_COUNT, _WINDOWED, _FIRST_STEP = range(FIRST_WORD, FIRST_WORD + 4)
 StepRecord = IntEnum(
     "StepRecord",
     "FUNCTION PARAMS UNITS THREADS CHUNKS SCRATCH SCRATCH_STRIDE TENSOR_COUNT TENSORS",
@@ -28,7 +31,7 @@ StepRecord = IntEnum(
 )
 # From `StepRecord.TENSORS` on, each tensor is a base and an offset in bytes. The base is a position
 # in the caller's table of addresses, or one of these.
-_IN_WORKSPACE, _IN_CONSTANTS = -1, -2
+_IN_WORKSPACE, _IN_CONSTANTS, _IN_PROGRAM = -1, -2, -3
 
 # Offers a step, its tensors, its scratch and its units to other threads. True if they ran it.
 Share = Callable[[Ptr, Ptr, Scalar, Span], Scalar]
@@ -39,23 +42,31 @@ def encode(
     schedule: Schedule,
     addresses: Callable[[int, Step], tuple[T, T]],
     position_in_table: Callable[[Buffer], int],
+    dims: Sequence[Dim],
     constants: Mapping[Buffer, int] = {},
 ) -> list[T | int]:
     """``addresses`` gives those of the code and the params of the step at a position."""
-    words: list[T | int] = [plan.units, len(schedule.positions)]
+    words: list[Any] = [plan.units, len(schedule.positions), 1 + len(plan.alternatives)]
+    sizes: dict[int, tuple[int, ...]] = {}
     for position in schedule.positions:
         step = plan.steps[position]
         words += *addresses(position, step), step.units, step.threads, step.chunks
-        words += schedule.offsets[step.scratch], step.scratch.nbytes // step.threads
+        words += schedule.offsets[step.scratch], step.scratch.nbytes // largest(step.threads)
         words.append(len(step.tensors))
         for buffer, start in step.tensors:
-            if buffer in schedule.offsets:
+            if buffer is SIZES:
+                words += _IN_PROGRAM, 0
+                sizes[len(words) - 1] = step.sizes
+            elif buffer in schedule.offsets:
                 words += _IN_WORKSPACE, schedule.offsets[buffer] + start
             elif buffer in constants:
                 words += _IN_CONSTANTS, constants[buffer] + start
             else:
-                words += position_in_table(buffer), start
-    return words
+                words += position_in_table(buffer), start - buffer.lead
+    for place, values in sizes.items():
+        words[place] = 8 * (FIRST_WORD + len(words))
+        words += values
+    return table_of(words, dims)
 
 
 def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, units: Sequence[Index]) -> Scalar:
@@ -82,15 +93,17 @@ def run_program(
         with loop(count) as index:
             base, offset = (step[2 * index + (StepRecord.TENSORS + n)] for n in (0, 1))
             start = Var(where(base.eq(_IN_WORKSPACE), workspace, constants))
+            start.value = where(base.eq(_IN_PROGRAM), program.address, start.value)
             with when(base >= 0):
                 start.value = table[base]
             tensors[index] = start.value + offset
-        is_last = started.value.eq(program[STEP_COUNT])
-        is_part = is_last & (window.end - window.begin < program[UNITS])
-        units = Span(
-            where(is_part, window.begin, 0), where(is_part, window.end, step[StepRecord.UNITS])
-        )
-        scratch = workspace + step[StepRecord.SCRATCH]
-        with when(~share(step, tensors, scratch, units)):
+        is_windowed = started.value + program[_WINDOWED] > program[STEP_COUNT]
+        begin, end = Var(0), Var(step[StepRecord.UNITS])
+        with when(is_windowed & (window.end - window.begin < program[UNITS])):
+            # Where sizes vary, a window stands for its share of the units that this run has.
+            own, whole = end.value, program[UNITS]
+            begin.value, end.value = (where(own.eq(whole), x, x * own // whole) for x in window)
+        units, scratch = Span(begin.value, end.value), workspace + step[StepRecord.SCRATCH]
+        with when(units.begin < units.end), when(~share(step, tensors, scratch, units)):
             failure.value = run_units(step, tensors, scratch, units)
     return where(failure.value.eq(0), 0, started.value)

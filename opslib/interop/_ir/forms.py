@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opslib import ops
+from opslib._core.sizes import size_max
 from opslib._core.tensor_info import FLOAT16, FLOAT32, INT64, UINT64, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
 from .values import Operand, Value, apply, apply_all, constant, like
@@ -31,8 +32,10 @@ def reshape(x: Value, shape: Sequence[int]) -> Value:
 
 def squeeze(x: Value, axes: Sequence[int] | None) -> Value:
     """Drops ``axes``, or else all those of size one."""
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = ones if axes is None else [axis_in(axis, x.ndim) for axis in axes]
+    if axes is None:
+        # Unlike ==, this form does not pass over a size that varies and may be one.
+        axes = [axis for axis, size in enumerate(x.shape) if not size - 1]
+    dropped = [axis_in(axis, x.ndim) for axis in axes]
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
@@ -56,7 +59,7 @@ def sliced(x: Value, slices: dict[int, slice]) -> Value:
     """Slices each axis that is a key of ``slices``, and keeps the others whole."""
     given = {axis_in(axis, x.ndim): part for axis, part in slices.items()}
     op = ops.Slice([given.get(axis, slice(None)) for axis in range(x.ndim)])
-    return x if op._ranges(x.info) == [*map(range, x.shape)] else apply(op, x)
+    return x if op._ranges(x.info) == [(0, size, 1) for size in x.shape] else apply(op, x)
 
 
 def concat(parts: Sequence[Value], axis: int, dst: OutputInfo | None = None) -> Value:
@@ -129,7 +132,7 @@ def toward_zero(floor: Value, has_fraction: Value) -> Value:
 def integer_mean(x: Value, add_up: Callable[[Value], Value]) -> Value:
     """Returns the exact mean, rounded toward zero. ``add_up`` sums along the axes to average."""
     total = add_up(cast(x, INT64))
-    count = max(x.info.size // max(total.info.size, 1), 1)
+    count = size_max(x.info.size // size_max(total.info.size, 1), 1)
     if x.dtype.itemsize < 8:
         return cast(total.combined("trunc_div", count), x.dtype)
     # The sum of 64-bit numbers may not fit, but those of their quotients and remainders do.

@@ -9,10 +9,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from opslib import ops
 from opslib._core.arrays import Array
+from opslib._core.dims import sizes_in
 from opslib._core.operator import Infos, Operator, resolve
-from opslib._core.tensor_info import DType, OutputInfo, QuantizationInfo, TensorInfo
-from opslib._errors import ModelError, as_out_of_memory, listing
+from opslib._core.sizes import varies
+from opslib._core.tensor_info import INT64, DType, OutputInfo, QuantizationInfo, TensorInfo
+from opslib._errors import ModelError, VaryingSizeError, as_out_of_memory, listing
 from opslib.reference._run import evaluate
+from . import symbolic
 
 
 @dataclass(eq=False)
@@ -25,6 +28,10 @@ class Node:
     is_constant: bool
     name: str = ""
     results: Mapping[str, Array] = field(default_factory=dict)
+    # The elements of a result that is made of sizes that vary, as an array of objects.
+    sizes: Array | None = None
+    # Why they are not known, if a narrower range of the Dims would settle that.
+    doubt: VaryingSizeError | None = None
 
     @property
     def outputs(self) -> list["Value"]:
@@ -70,7 +77,7 @@ class Value:
     def data(self) -> Array:
         """A constant's elements. They are computed lazily, so passes can see their origin."""
         if not self.is_constant:
-            raise NotConstantError(self)
+            raise _why_not_constant(self)
         results: dict[Node, Mapping[str, Array]] = {}
         for node in in_order([self], into=lambda node: not node.results):
             if node.op is not None and not node.results:
@@ -82,6 +89,11 @@ class Value:
                     node.results = results[node]
             results.setdefault(node, node.results)
         return results[self.node][self.slot]
+
+    @property
+    def numbers(self) -> Array:
+        """As `data`, but some elements may be sizes that vary."""
+        return self.data if self.node.sizes is None else self.node.sizes
 
     def made_by(self, family: Any, **parameters: object) -> dict[str, "Value"]:
         """Returns the producer's inputs if it has this class and these parameters, else {}."""
@@ -108,6 +120,14 @@ class Value:
 Operand = Value | Array | float
 
 
+def _why_not_constant(value: Value) -> Exception:
+    if (error := NotConstantError(value)).inputs:
+        return error
+    nodes = in_order([value])
+    doubts = (node.doubt for node in nodes if node.doubt)
+    return next(doubts, None) or VaryingSizeError(sizes_in(tuple(node.op for node in nodes))[0])
+
+
 def placeholder(name: str, info: TensorInfo) -> Value:
     return Value(Node(None, {}, {"dst": info}, is_constant=False, name=name))
 
@@ -115,9 +135,26 @@ def placeholder(name: str, info: TensorInfo) -> Value:
 def constant(
     data: ArrayLike, dtype: DTypeLike | None = None, quantization: QuantizationInfo | None = None
 ) -> Value:
+    """If ``data`` holds sizes that vary, the value is one that a run computes."""
+    if varies(data):
+        return _of_sizes(np.array(data, object), np.dtype(dtype))
     array = np.asarray(data, dtype)
     info = TensorInfo(array.shape, array.dtype, quantization)
     return Value(Node(None, {}, {"dst": info}, is_constant=True, results={"dst": array}))
+
+
+def _of_sizes(numbers: Array, dtype: DType) -> Value:
+    if not varies([*numbers.flat]):
+        return constant(numbers.astype(dtype))
+    parts = [
+        _node(ops.Range(x, x + 1), {}).outputs[0] if varies(x) else constant([x], INT64)
+        for x in numbers.flat
+    ]
+    node = _node(ops.Concat(count=len(parts)), {f"src{n}": x for n, x in enumerate(parts)})
+    for op in ops.Reshape(numbers.shape), ops.Cast(dtype):
+        node = _node(op, {"src": node.outputs[0]})
+    node.sizes = numbers if symbolic.holds(dtype, numbers) else None
+    return node.outputs[0]
 
 
 def like(operand: Operand, model: Value) -> Value:
@@ -125,10 +162,28 @@ def like(operand: Operand, model: Value) -> Value:
     return operand if isinstance(operand, Value) else constant(operand, model.dtype)
 
 
-def apply_all(op: Operator, /, **slots: Value | OutputInfo | None) -> list[Value]:
+def _node(op: Operator, slots: Mapping[str, Value | OutputInfo | None]) -> Node:
     inputs = {slot: x for slot, x in slots.items() if isinstance(x, Value)}
     infos = resolve(op, {slot: x.info if isinstance(x, Value) else x for slot, x in slots.items()})
-    return Node(op, inputs, infos, all(x.is_constant for x in inputs.values())).outputs
+    return Node(op, inputs, infos, all(x.is_constant for x in inputs.values()) and not sizes_in(op))
+
+
+def apply_all(op: Operator, /, **slots: Value | OutputInfo | None) -> list[Value]:
+    node = _node(op, slots)
+    given = node.inputs.items()
+    is_known = not node.is_constant and all(
+        x.is_constant or x.node.sizes is not None for _, x in given
+    )
+    if is_known and symbolic.can_compute(op, node.infos):
+        try:
+            results = symbolic.computed(op, node.infos, {slot: x.numbers for slot, x in given})
+        except VaryingSizeError as error:
+            node.doubt = error
+        else:
+            outputs = zip(results, node.outputs, strict=True)
+            if all(symbolic.holds(x.dtype, numbers) for numbers, x in outputs):
+                return [_of_sizes(n, x.dtype) for n, x in zip(results, node.outputs, strict=True)]
+    return node.outputs
 
 
 def apply(op: Operator, src: Value | None = None, /, **slots: Value | OutputInfo | None) -> Value:

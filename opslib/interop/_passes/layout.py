@@ -12,6 +12,8 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.operator import Operator
+from opslib._core.sizes import exact_quotient
+from opslib._core.sizes import largest as most_of
 from opslib._core.tensor_info import is_per_channel
 from opslib._lowering.rules.movement import keeps_bytes
 from .._ir.forms import permute, reshape
@@ -38,8 +40,11 @@ def permuted(value: Value, order: Sequence[int]) -> Value:
 
 def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | None:
     node, op = value.node, value.node.op
+    if not node.inputs:
+        return None
     largest = max(
-        node.inputs.values(), key=lambda x: (not x.is_constant, x.info.size, bool(_order(x)))
+        node.inputs.values(),
+        key=lambda x: (not x.is_constant, most_of(x.info.size), bool(_order(x))),
     )
     if any(map(is_per_channel, node.infos.values())):
         return None
@@ -51,6 +56,11 @@ def sink_permutes(value: Value, used_once: UsedOnce) -> Value | list[Value] | No
         return permuted(largest, op.order)
     if isinstance(op, ops.Reshape):
         return _reshaped_first(largest.node.inputs["src"], order, value.shape)
+    if isinstance(op, ops.GroupNorm) and op.layout == "nchw":
+        is_channels_last = list(order) == [0, len(order) - 1, *range(1, len(order) - 1)]
+        if is_channels_last and largest == node.inputs["src"]:
+            src = largest.node.inputs["src"]
+            return permute(remade(node, replace(op, layout="nhwc"), src=src)[0], order)
     if (moved := _on_source_axes(node, largest, order)) is None:
         return None
     if any(x.ndim > len(order) for x in node.inputs.values()):
@@ -103,10 +113,10 @@ def _reshaped_first(src: Value, order: Sequence[int], shape: Sequence[int]) -> V
     # For each new axis, the axis of src that it starts in.
     origins, last, left = [], -1, 1
     for size in shape:
-        if size > 1 and left == 1:
+        if size != 1 and left == 1:
             left = src.shape[last := waiting.pop(0)]
         origins.append(last)
-        while left % size:
+        while exact_quotient(left, size) is None:
             if real.index(waiting[0]) != real.index(last) + 1:
                 return None
             left *= src.shape[last := waiting.pop(0)]
@@ -123,7 +133,7 @@ def _permuted_first(merged: Value, order: Sequence[int]) -> Value | None:
     waiting, groups = list(range(src.ndim)), []
     for size in merged.shape:
         group: list[int] = []
-        while math.prod(src.shape[axis] for axis in group) < size:
+        while waiting and exact_quotient(math.prod(src.shape[n] for n in group), size) is None:
             group.append(waiting.pop(0))
         if math.prod(src.shape[axis] for axis in group) != size:
             return None

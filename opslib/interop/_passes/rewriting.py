@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
 
 from opslib._core.operator import Operator
+from opslib._errors import VaryingSizeError
 from .._ir.values import Node, Value, apply_all, assign_name, in_order, request_for
 
 # Whether nothing else reads a value. If something does, absorbing it would compute it twice.
@@ -22,7 +23,12 @@ def rewritten(outputs: Sequence[Value], rule: Rule) -> list[Value]:
     replaced: dict[Value, Value] = {}
     for node in nodes:
         node.inputs = {slot: replaced.get(x, x) for slot, x in node.inputs.items()}
-        if (results := rule(node.outputs[0], lambda value: readers[value] <= 1)) is None:
+        try:
+            results = rule(node.outputs[0], lambda value: readers[value] <= 1)
+        except VaryingSizeError:
+            # A rule that would suit only some of the sizes is left out.
+            results = None
+        if results is None:
             continue
         new_values = results if isinstance(results, list) else [results]
         for old, new in zip(node.outputs, new_values, strict=True):

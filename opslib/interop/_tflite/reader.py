@@ -37,7 +37,7 @@ class Operation(NamedTuple):
 class TfliteSource:
     """Reads a TFLite file's first subgraph, which is the model itself."""
 
-    def __init__(self, file: bytes) -> None:
+    def __init__(self, file: bytes | Array) -> None:
         model = Table("Model", file, 0)
         supported("the schema version", model["version"], [3])
         graph = _item(model["subgraphs"], 0, "subgraph")
@@ -142,7 +142,7 @@ def _options(name: str, operator: Table) -> Table | CustomOptions:
     return table if name in _BUILTINS else CustomOptions(operator["custom_options"].tobytes())
 
 
-def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes) -> Tensor:
+def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes | Array) -> Tensor:
     name = tensor["name"]
     with reading(f"tensor {name!r}"):
         kind = TYPE_NAMES.get(tensor["type"], f"type number {tensor['type']}")
@@ -167,7 +167,7 @@ def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes) -> Tensor:
         return Tensor(name, shape, dtype, scaling, data)
 
 
-def _contents(buffer: Table, file: bytes) -> Array:
+def _contents(buffer: Table, file: bytes | Array) -> Array:
     # A model of more than 2 GB has its weights after the tables. An offset of 1 is a placeholder.
     data, offset, size = buffer["data"], buffer["offset"], buffer["size"]
     if offset > 1 and data.size:

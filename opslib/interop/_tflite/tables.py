@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
+from opslib._core.arrays import Array
 from opslib._errors import ModelError, listing
 from .schema import TABLES, Field
 
@@ -18,24 +19,24 @@ def damaged(reason: str) -> ModelError:
     return ModelError(f"the model is truncated or damaged: {reason}")
 
 
-def span(file: bytes, start: int, size: int) -> memoryview:
+def span(file: bytes | Array, start: int, size: int) -> memoryview:
     if not 0 <= start <= len(file) - size:
         raise damaged(f"it refers to {size} bytes at {start}, but has {len(file)} in all")
-    return memoryview(file)[start : start + size]
+    return (memoryview(file) if isinstance(file, bytes) else file.data)[start : start + size]
 
 
-def _scalar(file: bytes, position: int, letter: str) -> Any:
+def _scalar(file: bytes | Array, position: int, letter: str) -> Any:
     return struct.unpack(f"<{letter}", span(file, position, struct.calcsize(f"<{letter}")))[0]
 
 
-def _target(file: bytes, position: int) -> int:
+def _target(file: bytes | Array, position: int) -> int:
     return int(position + _scalar(file, position, "I"))
 
 
 class Table:
     """``table[name]`` is a number, a string, an array, a list of tables, or a table or None."""
 
-    def __init__(self, kind: str, file: bytes = b"", pointer: int | None = None) -> None:
+    def __init__(self, kind: str, file: bytes | Array = b"", pointer: int | None = None) -> None:
         """``pointer`` is where the table's offset is stored. Without it, every field is absent."""
         self.kind, self._file, self._pointer = kind, file, pointer
         self._fields = TABLES.get(kind, {})

@@ -55,14 +55,14 @@ class Call(Operands):
         """Returns a constant input as a list, or the attribute ``name`` of older opsets."""
         if self.optional(position) is None:
             return self.get(name, default)
-        return self.ranked(position, 0, 1).data.ravel().tolist()
+        return self.ranked(position, 0, 1).numbers.ravel().tolist()
 
     def number(self, position: int, name: str = "", default: Any = None) -> Any:
         if (value := self.optional(position)) is None:
             return self.get(name, default)
         if value.info.size != 1:
             raise ModelError(f"input {position} must be one number, got the shape {value.shape}")
-        return value.data.item()
+        return value.numbers.item()
 
     def require_all_read(self) -> None:
         for name, value in self.attributes.items():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opslib import ops
+from opslib._core.sizes import smallest, varies
 from opslib._core.tensor_info import INT64
 from opslib._errors import ModelError
 from opslib.ops.indexing import Indexing
@@ -33,11 +34,13 @@ def gathered(op: Indexing, src: Value, indices: Value, allows_negative: bool) ->
     if not indices.is_constant:
         return result
     if isinstance(op, ops.GatherNd):
-        sizes = np.array(src.shape[op.batch_dims :][: indices.shape[-1]])
+        extents = src.shape[op.batch_dims :][: indices.shape[-1]]
     else:
-        sizes = np.array(src.shape[op.axis])  # type: ignore[attr-defined]
-    given = indices.data
+        extents = (src.shape[op.axis],)  # type: ignore[attr-defined]
+    given, sizes = indices.data, np.array([*map(smallest, extents)]).squeeze()
     if (outside := given[(given >= sizes) | (given < -sizes * allows_negative)]).size:
+        if varies(extents):
+            return result
         raise ModelError(f"the index {outside[0]} is out of range for the size {sizes}")
     return apply(op, src, indices=indices)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT32, INT64, TensorInfo
 from opslib._errors import ModelError
 from opslib.ops._checks import broadcast
@@ -42,7 +43,7 @@ def _eye_like(call: Call) -> Value:
 def _reshape(call: Call) -> Value:
     x, sizes = call[0], call.setting(1)
     keeps = not call.flag("allowzero")
-    if keeps and 0 in sizes[x.ndim :]:
+    if keeps and not all(sizes[x.ndim :]):
         raise ModelError(f"the shape {sizes} copies a size that {x.shape} does not have")
     return reshape(x, [x.shape[n] if keeps and not size else size for n, size in enumerate(sizes)])
 
@@ -74,8 +75,16 @@ def _slice(call: Call) -> Value:
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
         # With a negative step from before the start, NumPy gives nothing but ONNX element 0.
         size = x.shape[axis]
-        slices[axis] = slice(max(start, -size), max(stop, -size - 1), max(step, -size - 1))
+        step = max(step, -largest(size) - 1)
+        slices[axis] = slice(_clamped(start, -size, size), _clamped(stop, -size - 1, size), step)
     return forms.sliced(x, slices)
+
+
+def _clamped(index: int, low: int, high: int) -> int:
+    """Where sizes vary, comparing them splits their range, and keeps ``min`` out of the shapes."""
+    if index <= low:
+        return low
+    return index if index <= high else high
 
 
 def _split(call: Call) -> list[Value]:
@@ -119,15 +128,19 @@ def _blocks(kind: Any, call: Call) -> Value:
 
 def _triangle(call: Call) -> Value:
     x, diagonal = call.ranked(0, 2), call.number(1, "", 0)
-    offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
-    kept = offsets >= diagonal if call.flag("upper") else offsets <= diagonal
-    return forms.select(constant(kept), x, 0)
+    rows, columns = (apply(ops.Range(0, size)) for size in x.shape[-2:])
+    relation = "greater_equal" if call.flag("upper") else "less_equal"
+    return forms.select(
+        forms.compare(relation, columns - reshape(rows, (x.shape[-2], 1)), diagonal), x, 0
+    )
 
 
 def _range(call: Call) -> Value:
     # stash_type is not needed: the elements are computed in float64, and rounded once.
     call.ignore("stash_type")
-    first, end, gap = (reshape(x, ()).data.item() for x in call.operands)
+    first, end, gap = (reshape(x, ()).numbers.item() for x in call.operands)
+    if varies(first, end):
+        return forms.cast(apply(ops.Range(first, end, gap)), call[0].dtype)
     if not gap or not abs((end - first) / gap) < 2**40:
         raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
     count = -((first - end) // gap) if call[0].dtype.kind != "f" else math.ceil((end - first) / gap)

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
+from opslib._core.arrays import Array
 from opslib._errors import ModelError, as_out_of_memory
 from opslib.ops.graph import MAX_NODES
 from .._ir.forms import widened
 from .._ir.values import Value, assign_name
+from .._mapping import contents
 from .._source import Declared, Port, converters_in, reading, require_operators, supported
 from . import _attention, _contrib
 from ._call import Call, Converter, counted
@@ -19,6 +21,7 @@ from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, 
 from ._fields import check_fields
 from ._schemas import by_name, plain, standard_schema
 from ._tensors import NIBBLES, constant_of, dtype_of, load_external_data
+from ._wire import without_weights
 
 FIRST_OPSET = 7
 # Functions and branches are walked by recursion, which must stay within Python's limit.
@@ -41,8 +44,10 @@ class _Scope(NamedTuple):
 
 
 class OnnxSource:
-    def __init__(self, model: onnx.ModelProto, folder: Path | None = None) -> None:
-        """External data is read from ``folder``."""
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path | None = None, weights: Mapping[int, Array] = {}
+    ) -> None:
+        """External data is read from ``folder``. ``weights`` is what `without_weights` took out."""
         graph = model.graph
         if not graph.output or not model.opset_import:
             raise ModelError("the model is truncated or damaged: it has no outputs or no opset")
@@ -50,7 +55,7 @@ class OnnxSource:
         if any(x.ref_attr_name for node in graph.node for x in node.attribute):
             raise ModelError("an attribute refers to that of a function, outside any function")
         if folder is not None:
-            load_external_data(model, folder)
+            weights = {**weights, **load_external_data(model, folder)}
         # A part of a protobuf message keeps the whole in memory, weights included, so copy them.
         self._nodes = [*map(_copied, graph.node)]
         self._functions = {(f.domain, f.name, f.overload): _copied(f) for f in model.functions}
@@ -62,7 +67,7 @@ class OnnxSource:
             raise ModelError(f"with its functions written out, it has more than {MAX_NODES} nodes")
         self._opset = _opset_in(model.opset_import, 0)
         supported("the IR version", model.ir_version, range(onnx.IR_VERSION + 1))
-        self._weights = _initializers(graph)
+        self._weights = _initializers(graph, weights)
         self._nibbles = {self._weights[x.name] for x in graph.initializer if x.data_type in NIBBLES}
         self.inputs = [_port(x) for x in graph.input if x.name not in self._weights]
         self.outputs = [x.name for x in graph.output]
@@ -71,11 +76,15 @@ class OnnxSource:
 
     @staticmethod
     def read(file: Path | bytes) -> "OnnxSource":
+        data = file if isinstance(file, bytes) else contents(file)
+        data, weights = (data, {}) if isinstance(data, bytes) else without_weights(data)
         try:
-            model = onnx.load_from_string(file if isinstance(file, bytes) else file.read_bytes())
+            model = onnx.load_from_string(data)
         except DecodeError:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
-        return OnnxSource(model, None if isinstance(file, bytes) else file.absolute().parent)
+        return OnnxSource(
+            model, None if isinstance(file, bytes) else file.absolute().parent, weights
+        )
 
     def declared_outputs(self) -> list[Declared]:
         pairs = zip(self._output_types, self._output_shapes, strict=True)
@@ -236,8 +245,11 @@ def _opset_in(imports: Sequence[onnx.OperatorSetIdProto], default: int) -> int:
     return opset
 
 
-def _initializers(graph: onnx.GraphProto) -> dict[str, Value]:
-    values = {x.name: constant_of(x, NIBBLES.get(x.data_type)) for x in graph.initializer}
+def _initializers(graph: onnx.GraphProto, raw: Mapping[int, Array] = {}) -> dict[str, Value]:
+    values = {
+        x.name: constant_of(x, NIBBLES.get(x.data_type), raw.get(n))
+        for n, x in enumerate(graph.initializer)
+    }
     if len(values) < len(graph.initializer):
         raise ModelError("two initializers have the same name")
     return values

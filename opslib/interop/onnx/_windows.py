@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import size_max
 from opslib._errors import ModelError
 from .._ir.values import Value
 from ._call import Call, counted
@@ -55,7 +56,7 @@ def padded_window(call: Call, x: Value, taps: Sequence[int]) -> dict[str, Any]:
     window, extents = explicit_window(call, taps)
     if pads_to_same(call):
         window["padding"] = [
-            split_padding(max(0, (ceil_div(size, step) - 1) * step + extent - size), call)
+            split_padding(size_max(0, (ceil_div(size, step) - 1) * step + extent - size), call)
             for size, step, extent in zip(x.shape[1:3], window["stride"], extents, strict=True)
         ]
     return window

@@ -6,7 +6,7 @@ from typing import get_args
 from hypothesis import strategies as st
 
 from opslib import ops
-from opslib._core.tensor_info import DTYPES, INT32, DType, TensorInfo
+from opslib._core.tensor_info import DTYPES, FLOATS, INT32, INT64, DType, TensorInfo
 from opslib.ops._checks import in_layout
 from opslib.ops.movement import Mode, Order
 from .._case import Case, strategy_for
@@ -126,3 +126,12 @@ def blocks(kind: type[ops.DepthToSpace | ops.SpaceToDepth], draw: st.DrawFn, dty
 
 for _kind in (ops.DepthToSpace, ops.SpaceToDepth):
     strategy_for(_kind, DTYPES)(partial(blocks, _kind))
+
+
+@strategy_for(ops.Range, (*FLOATS, INT32, INT64))
+def range_of(draw: st.DrawFn, dtype: DType) -> Case:
+    # Quarters are exact in every float type.
+    unit = 0.25 if dtype in FLOATS and draw(st.booleans()) else 1
+    start, step = draw(st.integers(-9, 9)), draw(st.sampled_from([1, 1, 2, -1, -3]))
+    stop = start + draw(st.one_of(sizes, st.integers(-2, 2))) * step + draw(st.integers(0, 1))
+    return Case(ops.Range(start * unit, stop * unit, step * unit, dtype=dtype), {})

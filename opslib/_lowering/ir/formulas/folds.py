@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import (
     BOOL,
     FLOAT32,
@@ -52,8 +53,8 @@ def accumulation(
     if src.dtype in FLOATS:
         dtype = FLOAT64 if power == 2 else float_sums
     else:
-        largest = terms * 2 ** (8 * src.dtype.itemsize * power)
-        dtype = INT32 if largest <= 2**31 else INT64 if largest <= 2**63 else FLOAT64
+        most = largest(terms) * 2 ** (8 * src.dtype.itemsize * power)
+        dtype = INT32 if most <= 2**31 else INT64 if most <= 2**63 else FLOAT64
 
     def load(x: Expr) -> Expr:
         term = (centered(x, src) if src.quantization else x).to(dtype)

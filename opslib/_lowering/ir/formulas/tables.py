@@ -70,7 +70,7 @@ def tabulate(function: Callable[[Expr], Expr], src: TensorInfo, dst: TensorInfo)
     with np.errstate(all="ignore"):
         reals = (codes - zero_points(src)).astype(np.float32) * scales(src)
         results = evaluate(formula.code, _PRIMITIVES, formula.settings, [reals.astype(np.float64)])
-        table = quantize_away(results.astype(np.float32), dst)
+        table = quantize_away(np.asarray(results, np.float32), dst)
     return trace(lambda stored: _look_up(stored, codes, table), src.dtype)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opslib._core.arrays import Array
+from opslib._core.sizes import Size
 from opslib._core.tensor_info import BOOL, DType
 
 T = TypeVar("T")
@@ -114,9 +115,17 @@ def literal(value: Operand, dtype: DType) -> Expr:
     return value if isinstance(value, Expr) else Expr("literal", dtype, payload=value)
 
 
+class VaryingSetting(NamedTuple):
+    """A setting that each run works out from its sizes."""
+
+    value: int
+    dtype: DType
+
+
 def setting(value: float | Array, dtype: DType) -> Expr:
     """A number or table that is passed as data, so that other values share the code."""
-    return Expr("setting", dtype, payload=np.array(value, dtype))
+    payload = VaryingSetting(value, dtype) if isinstance(value, Size) else np.array(value, dtype)
+    return Expr("setting", dtype, payload=payload)
 
 
 def where(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
@@ -165,7 +174,7 @@ class Formula:
     """Straight-line code, of which the last instruction is the result, and its settings."""
 
     code: tuple[Instruction, ...]
-    settings: tuple[Array, ...]
+    settings: tuple[Array | VaryingSetting, ...]
     inputs: tuple[DType, ...]
 
     @property
@@ -204,7 +213,7 @@ def cost(code: Sequence[Instruction]) -> int:
 def trace(function: Callable[..., Expr], *dtypes: DType, exact: bool = False) -> Formula:
     """Records ``function``. With ``exact``, `fitted` functions are not replaced by their fits."""
     code: list[Instruction] = []
-    settings: list[Array] = []
+    settings: list[Array | VaryingSetting] = []
     positions: dict[Expr, int] = {}
 
     def resolved(expr: Expr) -> Expr:

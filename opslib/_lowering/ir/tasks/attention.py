@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opslib._core.tensor_info import FLOAT32
 from opslib.ops.attention import HIDING
 from ..formulas.tracing import Formula, trace, where
-from ..tensors import Tensor
+from ..tensors import Tensor, strides_in
 
 # Stands for a reach without limit. Positions and lengths are below 2**31.
 UNLIMITED = 2**33
@@ -62,7 +62,6 @@ class Attention:
     lengths: Tensor | None
     dst: Tensor
     sizes: Sizes
-    strides: Strides
     scale: float
     cap: Formula | None
     bias: Formula | None
@@ -71,3 +70,11 @@ class Attention:
     offset: int
     counts_from_end: bool
     fill: float
+
+    @property
+    def strides(self) -> Strides:
+        tensors = (getattr(self, field) for field in Strides._fields)
+        return Strides(*(strides_in(x, 4)[:3] if x else (0, 0, 0) for x in tensors))
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        return field != "lengths" and tensor.has_dense_rows

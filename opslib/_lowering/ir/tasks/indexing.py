@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from opslib._core.arrays import Array
 from ..formulas.tracing import Formula
-from ..strides import Dim
+from ..strides import LoopAxis
 from ..tensors import Tensor
 
 
@@ -32,7 +32,7 @@ class Gather:
     src: Tensor
     indices: Tensor
     dst: Tensor
-    walk: tuple[Dim, ...]
+    walk: tuple[LoopAxis, ...]
     width: int
-    axes: tuple[Dim, ...]
+    axes: tuple[LoopAxis, ...]
     fill: Array

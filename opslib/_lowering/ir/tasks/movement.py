@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from opslib._core.arrays import Array
-from ..strides import collapse, dense_strides
+from opslib._core.sizes import largest
+from ..strides import LoopAxis, collapse, dense_strides
 from ..tensors import Tensor
 
 
@@ -17,7 +18,6 @@ class Copy:
     src: Tensor
     dst: Tensor
     strides: tuple[int, ...]
-    pitch: int | None = None
 
     @staticmethod
     def of_bytes(src: Tensor, dst: Tensor) -> "Copy":
@@ -30,6 +30,17 @@ class Copy:
         return all(dim.strides == (1, 1) for dim in dims)
 
     runs_in_place = is_dense
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        return True
+
+    def loops(self, parts: int) -> list[LoopAxis]:
+        """The axes in the order of ``dst``'s memory, with each element in that many parts."""
+        axes = zip(self.dst.shape, self.strides, self.dst.steps, strict=True)
+        scaled = [(size, read * parts, write * parts) for size, read, write in axes]
+        if self.dst.strides is not None:
+            scaled.sort(key=lambda axis: -largest(abs(axis[2])))
+        return collapse(*zip(*scaled, (parts, 1, 1), strict=True))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ from ..formulas.tracing import Expr, Formula, literal, trace, where
 from ..tensors import Tensor
 
 
+def _is_rows(lines: Tensor) -> bool:
+    return lines.shape[2] == 1 == lines.steps[1]
+
+
 @dataclass(frozen=True)
 class Softmax:
     """Softmax of ``beta * src`` along the middle of three axes, stored through ``finish``."""
@@ -22,6 +26,9 @@ class Softmax:
     finish: Formula
 
     runs_in_place = True
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        return field in ("src", "dst") and _is_rows(tensor)
 
 
 def unit_of(mean: Expr, gain: Expr) -> Expr:
@@ -68,6 +75,9 @@ class Standardization:
     bias: Tensor | None = None
 
     runs_in_place = True
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        return field in ("src", "dst") and _is_rows(tensor)
 
     @property
     def weights_shape(self) -> tuple[int, ...]:

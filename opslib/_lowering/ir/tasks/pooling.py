@@ -20,4 +20,8 @@ class Pool:
     load: Formula
     finish: Formula
     count_padding: bool
-    pitch: int | None = None
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        has_rows = tensor.pitch is not None if field == "dst" else tensor.has_dense_rows
+        # Single channels are pooled with neighbouring pixels in the lanes.
+        return has_rows and tensor.shape[-1] != 1

@@ -26,6 +26,7 @@ from opslib.ops._boxes import GEOMETRIES, scale_pair
 from opslib.ops.detection import BestAnchors, cell_counts
 from ..dispatch import lower, rule_for
 from ..indexing import fill, rank_scores, take_rows
+from ..movement import lower_range
 
 
 def stored_coordinate(real: Expr, info: TensorInfo) -> Expr:
@@ -82,10 +83,11 @@ def lower_best_anchors(
     take_rows(plan, anchors.viewed((1, total, 4)), best, boxes)
 
     plan.add(Border(boxes, padded, (0, 0, 1), "constant", np.zeros((), FLOAT32)))
-    batch_index = np.zeros((images, 1, 5), FLOAT32)
-    batch_index[:, 0, 0] = np.arange(images)
-    add = trace(Expr.__add__, FLOAT32, FLOAT32)
-    plan.add(Map(add, (padded, batch_index), rois.viewed(padded.shape)))
+    numbers = temporary(TensorInfo((images,), FLOAT32))
+    lower_range(plan, ops.Range(0, images, dtype=FLOAT32), numbers)
+    sources = padded, numbers.viewed((images, 1, 1)), np.eye(1, 5, dtype=FLOAT32)
+    add = trace(lambda box, image, is_first: box + image * is_first, *[FLOAT32] * 3)
+    plan.add(Map(add, sources, rois.viewed(padded.shape)))
 
 
 @rule_for(ops.BoxTransform)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opslib import ops
+from opslib._core.sizes import require_fixed
 from opslib._core.tensor_info import FLOAT32, INT32, DType, TensorInfo
 from opslib._lowering.ir.formulas.quantization import real_value
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
@@ -39,6 +40,7 @@ def lower_postprocess(
     anchors: Tensor,
     **outputs: Tensor,
 ) -> None:
+    require_fixed(scores.shape[1:], deltas.shape[1:])
     if not anchors.info.size:
         for output in outputs.values():
             fill(plan, output, 0)
@@ -140,7 +142,7 @@ def _suppress(
     class_limit = min(op.limit, rows, op.class_limit if op.method == "regular" else rows)
     kept = min(op.limit, class_limit * len(classes))
     splits = None
-    if images > 1:
+    if images != 1:
         splits = temporary(count.info)
         fill(plan, splits, rows)
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from opslib import ops
+from opslib._core.sizes import require_fixed
 from opslib._core.tensor_info import INT32, TensorInfo, scales
 from opslib._lowering.ir.formulas.tracing import clamp, setting, trace
 from opslib._lowering.ir.plan import Plan
@@ -13,7 +14,7 @@ from opslib._lowering.ir.tasks.products import BatchAxis, Product
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.ops._checks import broadcast, channels_last
 from opslib.ops._product_types import common_zero_point, largest_product
-from opslib.ops._sliding import Axis
+from opslib.ops._sliding import Axis, require_one_dimension
 from opslib.ops.elementwise import clamp_range
 from ..dispatch import rule_for
 from ..movement import as_nhwc, permuted, written_as_nhwc
@@ -29,6 +30,7 @@ def _arithmetic(
     bias: Tensor | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Product` that come from dtypes and quantizations."""
+    require_fixed(weights.shape[-2:] if isinstance(op, ops.MatMul) else weights.shape)
     activation, infos = getattr(op, "activation", None), (src.info, weights.info, dst.info)
     first, last = bias, None
     if bias is not None and bias.dtype == INT32:
@@ -99,6 +101,11 @@ def lower_conv(
             pixels = images * rows.size * columns.size
             geometry = _matrices(nhwc, out, 1, pixels, channels, filters) | {"batch": ()}
         else:
+            require_one_dimension(rows, columns)
+            if rows.varies:
+                # A single column has the bytes of a single row, and kernels vary only in that.
+                rows, columns = columns, rows
+                nhwc, out = (x.viewed((images, 1, x.shape[1], x.shape[3])) for x in (nhwc, out))
             batch = (BatchAxis(images, 1, 0),)
             geometry = {"src": nhwc, "dst": out, "rows": rows, "columns": columns, "batch": batch}
         plan.add(Product(weights=ohwi, groups=op.groups, **geometry, **common))
@@ -118,6 +125,7 @@ def lower_fully_connected(
         Product(
             weights=weights.viewed((1, filters, depth)),
             batch=(),
+            shares_packing=True,
             **_matrices(src, dst, 1, src.shape[0], depth, filters),
             **_arithmetic(plan, op, src, weights, dst, bias),
         )
@@ -148,6 +156,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,
             weights_vary=not is_parameter,
+            shares_packing=is_parameter,
             **_matrices(src, dst, count, rows, depth, filters),
             **_arithmetic(plan, op, lhs, rhs, dst),
         )

@@ -14,6 +14,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array, ceil_div
+from opslib._core.sizes import require_fixed, varies
 from opslib._core.tensor_info import QuantizationInfo, TensorInfo, is_per_channel, scales
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.strides import broadcast_strides, dense_strides
@@ -27,6 +28,9 @@ from opslib.ops.products import Spread
 from ..dispatch import rule_for
 from ..movement import as_nhwc, permuted, written_as_nhwc
 from .plain import lower_conv
+
+# Each phase of a varying length may take a step of its own.
+_MAX_VARYING_PHASES = 1024
 
 
 class _Part(NamedTuple):
@@ -101,10 +105,15 @@ def lower_conv_transpose(
     dst: Tensor,
     bias: Tensor | None = None,
 ) -> None:
-    rows, columns = map(_split, op._axes(src.info, weights.info))
+    require_fixed(weights.shape)
+    spreads = op._axes(src.info, weights.info)
     nhwc = _typed_like(as_nhwc(plan, src, op.layout), src.info)
     convolutions = _Convolutions(plan, op, nhwc, weights, bias, dst.info)
     with written_as_nhwc(plan, dst, op.layout) as out:
+        if varies(spreads):
+            _write_by_phase(convolutions, spreads, out)
+            return
+        rows, columns = map(_split, spreads)
         (down, *_), (across, *_) = rows.parts, columns.parts
         if down and across and rows.is_regular and columns.is_regular:
             convolutions.write_whole(down, across, out)
@@ -117,6 +126,54 @@ def lower_conv_transpose(
             for across in columns.parts
         )
         plan.add(_interleaving(sources, out, rows, columns))
+
+
+def _write_by_phase(
+    convolutions: "_Convolutions", spreads: tuple[Spread, ...], dst: Tensor
+) -> None:
+    """For a length that varies, which no table can describe: a copy puts each phase in place."""
+    is_column = varies(spreads[0])
+    spread, other = spreads if is_column else spreads[::-1]
+    if other[:3] != (1, 1, 1) or other.before or spread.stride > _MAX_VARYING_PHASES:
+        require_fixed(spread)
+    size, outputs, taps, stride, dilation, before = spread
+    require_fixed(before)
+    period, spacing = spread.period, dilation * spread.period // stride
+    images, filters, plan = dst.shape[0], dst.shape[-1], convolutions.plan
+    unreached, single = set(range(stride)), _Part(range(1), 1, Axis(1, 1))
+
+    def write(first: int, source: Tensor, strides: tuple[int, int], step: int = stride) -> None:
+        part = dst.viewed((images, ceil_div(outputs - first, step), filters))
+        part = part.shifted(first * filters).strided((outputs * filters, step * filters, 1))
+        plan.add(Copy(source, part, (*strides, 1)))
+
+    for firsts in filter(None, (range(taps % period), range(taps % period, min(period, taps)))):
+        count = ceil_div(taps - firsts.start, period)
+        # For each phase: the position in the full convolution of its first output, and that output.
+        starts = [divmod(first * dilation - before, stride) for first in firsts]
+        starts = [(-shift, output) for shift, output in starts]
+        overhang = (count - 1) * spacing
+        low = min(overhang, *(position for position, _ in starts))
+        beyond = max(x + ceil_div(outputs - size * stride - n, stride) for x, n in starts)
+        padding = overhang - low, max(beyond, 0)
+        length = size + padding[1] - low
+        part = _Part(firsts, period, Axis(size, length, count, 1, spacing, *padding))
+        source = convolutions.by_phase(*((part, single) if is_column else (single, part)))
+        pixel = len(firsts) * filters
+        unreached -= {output for _, output in starts}
+        if dilation == 1 and len(firsts) == stride:
+            # The results are in the order of the outputs already.
+            write(
+                0, source.shifted((before - low * stride) * filters), (length * pixel, filters), 1
+            )
+            continue
+        for phase, (position, output) in enumerate(starts):
+            first = source.shifted((position - low) * pixel + phase * filters)
+            write(output, first, (length * pixel, pixel))
+    if unreached:
+        only_bias = convolutions.bias_only_pixel()
+        for output in sorted(unreached):
+            write(output, only_bias, (0, 0))
 
 
 def _interleaving(

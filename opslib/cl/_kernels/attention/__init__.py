@@ -1,6 +1,7 @@
 """The kernel of attention."""
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest, size_min
 from opslib._core.tensor_info import FLOAT32
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
 from opslib._lowering.ir.tasks.attention import MASKED, Attention
@@ -17,14 +18,14 @@ _MAX_COLUMNS = 8
 def plan_attention(plan: ClPlan, task: Attention) -> None:
     sizes, group = task.sizes, plan.device.group
     # With few rows, as in decoding, more of the work-items go to the keys.
-    across = min(group, 16 if sizes.rows > 8 else _BLOCK)
+    across = min(group, 16 if largest(sizes.rows) > 8 else _BLOCK)
     down = group // across
 
     def local_bytes(rows: int) -> int:
         return 4 * (rows * (_BLOCK + across + _DEPTH + 3) + _BLOCK * (_DEPTH + 1))
 
     fitting = (n for n in (4, 2) if local_bytes(n * down) <= plan.device.local_bytes)
-    own_rows = next((n for n in fitting if n * down // 2 < sizes.rows), 1)
+    own_rows = next((n for n in fitting if n * down // 2 < largest(sizes.rows)), 1)
     columns = min(_MAX_COLUMNS, 1 << (ceil_div(sizes.value_size, across) - 1).bit_length())
     row_parts = ceil_div(sizes.rows, own_rows * down)
     column_parts = ceil_div(sizes.value_size, columns * across)
@@ -58,8 +59,8 @@ def plan_attention(plan: ClPlan, task: Attention) -> None:
             "VALUE_SIZE": sizes.value_size,
             "ROW_PARTS": row_parts,
             "COLUMN_PARTS": column_parts,
-            "BEFORE": min(task.before, farthest),
-            "AFTER": min(task.after, farthest),
+            "BEFORE": size_min(task.before, farthest),
+            "AFTER": size_min(task.after, farthest),
             "OFFSET": task.offset,
             "FROM_END": int(task.counts_from_end),
         },

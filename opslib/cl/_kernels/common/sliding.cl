@@ -30,7 +30,7 @@ static inline float scaled_sum(PARAMS, __global const src_t *src, index_t top, i
         const index_t y = top + DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
         const index_t x = left + MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
         if (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH)
-            total += src[(y * WIDTH + x) * CHANNELS] * headroom(params);
+            total += src[y * ROW_STEP + x * CELL_STEP] * headroom(params);
     }
     return total;
 }
@@ -48,7 +48,7 @@ KERNEL {
     const index_t first_row = MOD(rest, runs) * RUN, image = DIV(rest, runs);
     const index_t left = column * STRIDE_ACROSS - BEFORE_ACROSS;
     const int count = FILTERS % LANES ? min(FILTERS - filter, (index_t)LANES) : LANES;
-    src += image * HEIGHT * WIDTH * CHANNELS;
+    src += image * IMAGE_STEP;
 
     total_t totals[RUN][LANES];
     UNROLLED(r, RUN) UNROLLED(i, LANES) {
@@ -82,7 +82,7 @@ KERNEL {
                 const index_t row = min(first_row + r, OUTPUTS_DOWN - 1);
                 const index_t y = row * STRIDE_DOWN - BEFORE_DOWN + u * DILATION_DOWN;
                 if (IS_PADDED && (y < 0 || y >= HEIGHT || x < 0 || x >= WIDTH)) continue;
-                __global const src_t *cell = src + (y * WIDTH + x) * CHANNELS;
+                __global const src_t *cell = src + (y * ROW_STEP + x * CELL_STEP);
                 src_t values[LANES];
                 if (FILTERS == CHANNELS) LOAD(src_t, LANES, values, cell + filter, count);
                 else UNROLLED(i, LANES)

@@ -1,8 +1,10 @@
 """How pooling and depthwise convolution share their outputs among work-items."""
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._lowering.ir.tasks.pooling import Pool
 from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import Tensor, image_steps, pitch_of
 from opslib.cl._plan import ClPlan, Size
 from opslib.ops._sliding import Axis
 
@@ -18,6 +20,10 @@ def window_sizes(rows: Axis, columns: Axis) -> dict[str, Size]:
     return sizes | {"IS_PADDED": int(rows.leaves_input or columns.leaves_input)}
 
 
+def step_sizes(src: Tensor) -> dict[str, Size]:
+    return dict(zip(("IMAGE_STEP", "ROW_STEP", "CELL_STEP"), image_steps(src), strict=True))
+
+
 def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dict[str, Size]]:
     """The number of work-items, and the sizes for `ClPlan.step`."""
     images, height, width, filters = task.dst.shape
@@ -26,13 +32,14 @@ def sliding_layout(task: Pool | Product, lanes: int, run: int) -> tuple[int, dic
         "ITEMS": items,
         "CHANNELS": task.src.shape[-1],
         "FILTERS": filters,
-        "PITCH": task.pitch or filters,
+        "PITCH": pitch_of(task.dst),
+        **step_sizes(task.src),
     }
 
 
 def rows_per_item(plan: ClPlan, task: Pool | Product) -> int:
     """Vertically adjacent windows overlap, so a work-item takes several if there are plenty."""
-    plenty = task.dst.info.size >= 2**13 * plan.device.compute_units
+    plenty = largest(task.dst.info.size) >= 2**13 * plan.device.compute_units
     if not plenty or not plan.specialises(task.dst.info.size):
         return 1
     return 4 if task.rows.stride == 1 else 2

@@ -1,6 +1,7 @@
 """Sizes the teams of `teams.cl`: work-items that compute one result together."""
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._lowering.ir.tensors import Tensor
 from opslib.cl._plan import ClPlan
 
@@ -10,6 +11,7 @@ _COALESCED = 32
 
 def team_size(plan: ClPlan, terms: int, each: int, side_by_side: int) -> int:
     """A team with about ``each`` terms a member, where ``side_by_side`` results are adjacent."""
+    terms, side_by_side = largest(terms), largest(side_by_side)
     most = plan.device.group >> (min(side_by_side, _COALESCED) - 1).bit_length()
     wanted = ceil_div(terms, each)
     if side_by_side == 1:
@@ -27,7 +29,7 @@ def line_sizes(src: Tensor, team: int, share: int) -> dict[str, int]:
         "LINES": outer * inner,
         "LENGTH": length,
         "INNER": inner,
-        "PARTS": ceil_div(length, share),
+        "PARTS": 1 if share == length else ceil_div(length, share),
         "SHARE": share,
         "TEAM": team,
         "MEMBERS_ADJOIN": int(inner == 1),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import size_min
 from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo
 from opslib._lowering.ir.formulas.folds import combining, identity
 from opslib._lowering.ir.formulas.tracing import Formula, setting, trace
@@ -47,7 +48,7 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
             "admits": task.admits,
             "rival": task.rival,
         },
-        sizes=sizes | {"LIMIT": min(task.class_limit, rows)},
+        sizes=sizes | {"LIMIT": size_min(task.class_limit, rows)},
         IS_SOFT=int(task.is_soft),
         SIZE_WIDTH=task.image_sizes.shape[1] if task.image_sizes else 0,
     )
@@ -65,7 +66,7 @@ def plan_suppression(plan: ClPlan, task: Suppression) -> None:
         },
         sizes={
             **sizes,
-            "LIMIT": min(task.limit, rows * classes),
+            "LIMIT": size_min(task.limit, rows * classes),
             "IMAGES": images,
             "CAPACITY": task.dst.scores.info.size,
         },

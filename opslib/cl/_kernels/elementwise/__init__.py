@@ -5,23 +5,16 @@ from typing import Any
 
 from opslib._core.arrays import Array, ceil_div
 from opslib._lowering.ir.formulas.tracing import Formula
-from opslib._lowering.ir.strides import (
-    Dim,
-    broadcast_strides,
-    collapse,
-    count,
-    in_rows,
-    pitched_strides,
-)
+from opslib._lowering.ir.strides import LoopAxis, collapse, count, in_rows
 from opslib._lowering.ir.tasks.elementwise import Map
-from opslib._lowering.ir.tensors import Tensor, Written
+from opslib._lowering.ir.tensors import Tensor, Written, strides_in
 from opslib.cl._plan import Argument, ClPlan, Size, kernel_for
 
 
 @kernel_for(Map)
 def plan_map(plan: ClPlan, task: Map) -> None:
-    strides = [broadcast_strides(source.shape, task.dst.info.ndim) for source in task.sources]
-    dims = collapse(task.dst.shape, *strides, pitched_strides(task.dst.shape, task.pitch))
+    strides = [strides_in(source, task.dst.info.ndim) for source in task.sources]
+    dims = collapse(task.dst.shape, *strides, task.dst.steps)
     plan_rows(plan, "element-wise", task.formula, task.sources, task.dst, dims)
 
 
@@ -31,7 +24,7 @@ def plan_rows(
     formula: Formula,
     sources: Sequence[Tensor | Array],
     dst: Tensor,
-    dims: Sequence[Dim],
+    dims: Sequence[LoopAxis],
     *,
     only_moves: bool = False,
 ) -> None:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._lowering.ir.formulas.tracing import trace
-from opslib._lowering.ir.strides import Dim, collapse, count, dense_strides, pitched_strides
+from opslib._lowering.ir.strides import LoopAxis, count, dense_strides
 from opslib._lowering.ir.tasks.movement import Border, Copy
 from opslib._lowering.ir.tensors import Tensor, Written
 from opslib.cl._plan import ClPlan, kernel_for
@@ -29,13 +30,13 @@ def as_bits(tensor: Tensor) -> Tensor:
 
 @kernel_for(Copy)
 def plan_copy(plan: ClPlan, task: Copy) -> None:
-    src, dst = _as_words(task.src.viewed(task.src.shape, task.dst.dtype)), _as_words(task.dst)
-    words = dst.shape[1]
-    shape = (*task.dst.shape, words)
-    sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
-    dims = collapse(shape, *((*(stride * words for stride in side), 1) for side in sides))
+    word = np.dtype(f"u{task.dst.dtype.alignment}")
+    src, dst = task.src.start(word), task.dst.start(word)
+    dims = task.loops(task.dst.dtype.itemsize // word.itemsize)
     across = [dim for dim in dims[:-1] if dim.strides[0] == 1 == dims[-1].strides[1]]
-    is_broad = across and min(across[-1].size, dims[-1].size) >= _MIN_TRANSPOSED_SIDE
+    is_broad = (
+        across and min(largest(across[-1].size), largest(dims[-1].size)) >= _MIN_TRANSPOSED_SIDE
+    )
     if is_broad and _fits(plan, 32, dst):
         dims.remove(across[-1])
         _plan_transposition(plan, src, dst, dims[:-1], dims[-1], across[-1])
@@ -50,13 +51,14 @@ def _fits(plan: ClPlan, tile: int, dst: Tensor) -> bool:
 
 
 def _plan_transposition(
-    plan: ClPlan, src: Tensor, dst: Tensor, outer: list[Dim], rows: Dim, columns: Dim
+    plan: ClPlan, src: Tensor, dst: Tensor, outer: list[LoopAxis], rows: LoopAxis, columns: LoopAxis
 ) -> None:
     def suits(tile: int) -> bool:
-        covered = math.prod(ceil_div(dim.size, tile) * tile for dim in (rows, columns))
-        return _fits(plan, tile, dst) and 2 * covered <= 3 * rows.size * columns.size
+        sides = largest(rows.size), largest(columns.size)
+        covered = math.prod(ceil_div(side, tile) * tile for side in sides)
+        return _fits(plan, tile, dst) and 2 * covered <= 3 * math.prod(sides)
 
-    large = plan.specialises(dst.info.size) and suits(64)
+    large = plan.specialises(count([*outer, rows, columns])) and suits(64)
     tile = 64 if large else 32
     plan.step(
         f"transpose {tile}x{tile}",

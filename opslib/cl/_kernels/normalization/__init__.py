@@ -1,6 +1,7 @@
 """The kernels of softmax and the normalizations."""
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
 from opslib._lowering.ir.formulas.tracing import setting, trace
 from opslib._lowering.ir.tasks.normalization import (
@@ -18,6 +19,16 @@ from ..common.teams import groups_of_teams, line_sizes, team_size
 _MAX_HELD = 64
 
 
+def _held(length: int, team: int, is_large: bool) -> int:
+    return (
+        ceil_div(largest(length), team) if is_large and largest(length) <= _MAX_HELD * team else 4
+    )
+
+
+def _pitches(task: Softmax | Standardization) -> dict[str, int]:
+    return {"SRC_PITCH": task.src.steps[0], "DST_PITCH": task.dst.steps[0]}
+
+
 @kernel_for(Softmax)
 def plan_softmax(plan: ClPlan, task: Softmax) -> None:
     outer, length, inner = task.src.shape
@@ -33,9 +44,9 @@ def plan_softmax(plan: ClPlan, task: Softmax) -> None:
             "scaled": trace(lambda x: x * setting(task.beta, FLOAT32), FLOAT32),
             "finish": task.finish,
         },
-        sizes=line_sizes(task.src, team, length) | {"IS_LOG": int(task.log)},
+        sizes=line_sizes(task.src, team, length) | _pitches(task) | {"IS_LOG": int(task.log)},
         BATCH=32 if large else 1,
-        HELD=ceil_div(length, team) if large and length <= _MAX_HELD * team else 4,
+        HELD=_held(length, team, large),
     )
 
 
@@ -55,8 +66,9 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         tensors={"src": task.src, "scale": task.scale, "bias": task.bias, "dst": Written(task.dst)},
         formulas={"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish},
         sizes=line_sizes(task.src, team, length)
+        | _pitches(task)
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
-        HELD=ceil_div(length, team) if large and length <= _MAX_HELD * team else 4,
+        HELD=_held(length, team, large),
     )
 
 
@@ -78,7 +90,7 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
         groups=groups_of_teams(plan, lines * parts, team),
         tensors={"src": task.src, "partials": Written(partials)},
         formulas={"load": load},
-        sizes=line_sizes(task.src, team, share),
+        sizes=line_sizes(task.src, team, share) | {"SRC_PITCH": length * inner},
         CENTER=int(center),
         HELD=_TERMS_PER_ITEM if plan.specialises(task.src.info.size) else 1,
     )

@@ -45,9 +45,8 @@ KERNEL {
     __local float shared[GROUP];
     const index_t line = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t length = line < LINES ? LENGTH : 0;
-    const index_t start = length ? DIV(line, INNER) * LENGTH * INNER + MOD(line, INNER) : 0;
-    src += start;
-    dst += start;
+    src += length ? DIV(line, INNER) * SRC_PITCH + MOD(line, INNER) : 0;
+    dst += length ? DIV(line, INNER) * DST_PITCH + MOD(line, INNER) : 0;
 
     float held[HELD], peak = -INFINITY, level = -FLT_MAX, sum = 0, lost = 0, ones = 0;
     UNROLLED(i, HELD) {

@@ -59,8 +59,8 @@ KERNEL {
     const index_t number = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t plane = DIV(DIV(number, INNER), PARTS), part = MOD(DIV(number, INNER), PARTS);
     const index_t length = number < LINES * PARTS ? min(SHARE, LENGTH - part * SHARE) : 0;
-    const index_t start = length ? (plane * LENGTH + part * SHARE) * INNER + MOD(number, INNER) : 0;
-    src += start;
+    const index_t start = length ? part * SHARE * INNER + MOD(number, INNER) : 0;
+    src += length ? plane * SRC_PITCH + start : 0;
 
     float held[HELD];
     UNROLLED(i, HELD) {
@@ -103,7 +103,7 @@ KERNEL {
         partials[3] = found.squares;
     }
 #else
-    dst += start;
+    dst += length ? plane * DST_PITCH + start : 0;
     const Coefficients own = coefficients_of(params, found, factor(params, found.squares));
     const index_t weights = MOD(number, PERIOD) * DIV(LENGTH, RUN);
     FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], member + i * TEAM);

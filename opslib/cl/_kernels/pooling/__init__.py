@@ -1,5 +1,6 @@
 """Plans pooling, on the sliding-window kernel in `sliding.cl` or as a reduction."""
 
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT64
 from opslib._lowering.ir.formulas.folds import combining, identity
 from opslib._lowering.ir.formulas.tracing import literal, trace
@@ -20,7 +21,7 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
     for axis in axes:
         counted += [-axis.before, axis.size + axis.after] if task.count_padding else [0, axis.size]
     total = task.load.dtype
-    is_mostly_padding = any(axis.taps > max(axis.size, MAX_UNROLLED_TAPS) for axis in axes)
+    is_mostly_padding = any(axis.taps > max(largest(axis.size), MAX_UNROLLED_TAPS) for axis in axes)
     run = 1 if is_mostly_padding else rows_per_item(plan, task)
     items, sizes = sliding_layout(task, LANES_PER_ITEM, run)
     headroom = trace(lambda: literal(HEADROOM, total)) if may_overflow(task) else None

@@ -15,7 +15,9 @@ def _suits_depthwise_kernel(plan: ClPlan, task: Product) -> bool:
         filters == task.src.shape[-1] and filters % LANES_PER_ITEM == 0 and rows.dilation == 1
     )
     is_small = max(rows.taps, rows.stride, task.columns.taps) <= MAX_UNROLLED_TAPS
-    return is_plain and is_small and plan.specialises(task.dst.info.size)
+    return (
+        is_plain and is_small and task.src.strides is None and plan.specialises(task.dst.info.size)
+    )
 
 
 def has_narrow_groups(plan: ClPlan, task: Product) -> bool:

@@ -10,7 +10,7 @@ from opslib._core.tensor_info import FLOATS, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import trace
 from opslib._lowering.ir.tasks.products import Epilogue, Product
-from opslib._lowering.ir.tensors import Written, temporary
+from opslib._lowering.ir.tensors import Written, pitch_of, temporary
 from opslib.cl._plan import Argument, ClPlan, Size
 
 
@@ -33,7 +33,7 @@ def epilogue_arguments(
             "widen_bias": task.bias and widening(task.bias.dtype, 0),
             "finish": task.epilogue.formula,
         },
-        "sizes": sizes | {"FILTERS": filters, "PITCH": task.pitch or filters},
+        "sizes": sizes | {"FILTERS": filters, "PITCH": pitch_of(task.dst)},
         "IS_FLOAT": int(task.src.dtype in FLOATS),
         "FETCH_SHARED_OPERANDS": fetches("single", "filter"),
         "FETCH_PIXEL_OPERANDS": fetches("element"),
@@ -56,7 +56,7 @@ def split_k(plan: ClPlan, task: Product, parts: int) -> Iterator[Product]:
     total, filters = task.epilogue.formula.inputs[0], task.dst.shape[-1]
     pixels = task.dst.info.size // filters
     sums = temporary(TensorInfo((parts, pixels, filters), total))
-    yield replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)), pitch=None)
+    yield replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)))
     sizes: dict[str, Size] = {"PARTS": parts, "PIXELS": pixels}
     plan.step(
         f"sum of {parts} parts",

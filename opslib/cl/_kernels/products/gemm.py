@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
+from opslib._core.sizes import largest, smallest
 from opslib._lowering.ir.tasks.products import BatchAxis, Product
 from opslib.cl._plan import Size
-from ..common.sliding import window_sizes
+from ..common.sliding import step_sizes, window_sizes
 
 _MAX_PARTS = 16
+_TYPICAL_PIXELS = 1024
 
 
 class Gemm(NamedTuple):
@@ -30,11 +32,17 @@ class Gemm(NamedTuple):
     @staticmethod
     def of(task: Product) -> "Gemm":
         # Images that share the same weights are stacked into one tall matrix.
-        batch = task.batch if any(axis.weights_stride for axis in task.batch) else ()
+        batch = task.batch if any(axis.weights_stride != 0 for axis in task.batch) else ()
         matrices, filters = math.prod(axis.size for axis in batch), task.dst.shape[-1]
         pixels = task.dst.info.size // (matrices * filters)
         depth = math.prod(task.weights.shape[1:]) // filters
         return Gemm(matrices, task.groups, pixels, filters // task.groups, depth, batch)
+
+    @property
+    def typical(self) -> "Gemm":
+        """Fixed sizes for the cost models. One cut serves all, so a high bound counts for less."""
+        pixels = min(largest(self.pixels), max(smallest(self.pixels), _TYPICAL_PIXELS))
+        return self._replace(matrices=largest(self.matrices), pixels=pixels)
 
     def tiles(self, high: int, wide: int) -> int:
         across = self.groups * ceil_div(self.filters, wide)
@@ -57,25 +65,29 @@ class Gemm(NamedTuple):
         return 14000 + 0.4 * parts * sums / compute_units if parts > 1 else 0
 
     def sizes(self, task: Product, parts: int, step: int) -> dict[str, Size]:
-        image, channels = math.prod(task.src.shape[1:]), task.src.shape[-1]
-        return window_sizes(task.rows, task.columns) | {
-            "PIXELS": self.pixels,
-            "MATRICES": self.matrices,
-            "CHANNELS": channels,
-            "GROUP_CHANNELS": channels // self.groups,
-            "GROUPS": self.groups,
-            "GROUP_FILTERS": self.filters,
-            "PART_DEPTH": self.depth_per_part(parts, step),
-            "RANK": len(self.batch),
-            "SIZE": [axis.size for axis in self.batch],
-            "SRC_STRIDE": [axis.src_stride * image for axis in self.batch],
-            "SET_STRIDE": [axis.weights_stride for axis in self.batch],
-        }
+        image, channels = task.src.steps[0], task.src.shape[-1]
+        return (
+            window_sizes(task.rows, task.columns)
+            | step_sizes(task.src)
+            | {
+                "PIXELS": self.pixels,
+                "MATRICES": self.matrices,
+                "CHANNELS": channels,
+                "GROUP_CHANNELS": channels // self.groups,
+                "GROUPS": self.groups,
+                "GROUP_FILTERS": self.filters,
+                "PART_DEPTH": self.depth_per_part(parts, step),
+                "RANK": len(self.batch),
+                "SIZE": [axis.size for axis in self.batch],
+                "SRC_STRIDE": [axis.src_stride * image for axis in self.batch],
+                "SET_STRIDE": [axis.weights_stride for axis in self.batch],
+            }
+        )
 
 
 def signature(kernel: str, task: Product) -> str:
     """The product's key in a tuning file. Products with equal keys use the same cut."""
-    gemm, rows, columns = Gemm.of(task), task.rows, task.columns
+    gemm, rows, columns = Gemm.of(task).typical, task.rows, task.columns
     window = f"{rows.taps}x{columns.taps}/{rows.stride}x{columns.stride}"
     # Tuning files hold these texts, in which a bias never counts as an operand.
     operands = len(task.epilogue.operands) - task.adds_bias_last

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import TensorInfo
 from opslib._lowering.ir.tasks.movement import Copy
 from opslib._lowering.ir.tasks.products import Product
@@ -51,14 +52,14 @@ def plan_product(plan: ClPlan, task: Product) -> None:
         plan_narrow_groups(plan, _depth_first(plan, task))
         return
     if suits_tensor_cores(plan, task):
-        plan_tensor_cores(plan, task)
+        plan_tensor_cores(plan, _with_dense_src(plan, task))
         return
     if side := winograd.choose_side(plan, task):
-        winograd.plan_winograd(plan, task, side)
+        winograd.plan_winograd(plan, _with_dense_src(plan, task), side)
         return
     task = _depth_first(plan, task)
     gemm = Gemm.of(task)
-    tile, parts = plan.choose(signature("portable", task), task, _cuts(plan, task, gemm))
+    tile, parts = plan.choose(signature("portable", task), task, _cuts(plan, task, gemm.typical))
     high, wide = tile.shape(plan.device.group)
     sizes = gemm.sizes(task, parts, _K_BLOCK)
     with split_k(plan, task, parts) as summing:
@@ -76,9 +77,18 @@ def plan_product(plan: ClPlan, task: Product) -> None:
         )
 
 
+def _with_dense_src(plan: ClPlan, task: Product) -> Product:
+    """Copies a strided input, for the kernels that cannot read one."""
+    if task.src.strides is None:
+        return task
+    dense = temporary(task.src.info)
+    plan.add(Copy(task.src.start(dense.dtype), dense, task.src.strides))
+    return replace(task, src=dense)
+
+
 def _depth_first(plan: ClPlan, task: Product) -> Product:
     """Packs the weights as (sets, depth, filters), so that loads along the filters coalesce."""
-    if not task.depth_is_last or not task.weights.info.size:
+    if not task.depth_is_last or task.weights.info.size == 0:
         return task
     sets, filters, depth = task.weights.shape
     packed = temporary(TensorInfo((sets, depth, filters), task.weights.dtype))
@@ -94,7 +104,7 @@ def _k_block_bytes(high: int, wide: int) -> int:
 def _cuts(plan: ClPlan, task: Product, gemm: Gemm) -> list[tuple[Tile, int]]:
     """The candidate (tile, parts of the depth) pairs, fastest first by the cost model."""
     device = plan.device
-    if not plan.specialises(max(x.info.size for x in (task.src, task.weights, task.dst))):
+    if not plan.specialises(max(largest(x.info.size) for x in (task.src, task.weights, task.dst))):
         return [(_SMALL, 1)]
 
     def cycles(cut: tuple[Tile, int]) -> float:

@@ -12,7 +12,7 @@ static inline Window window_of(PARAMS, index_t pixel) {
     const index_t row = DIV(pixel, OUTPUTS_ACROSS), image = DIV(row, OUTPUTS_DOWN);
     const index_t top = MOD(row, OUTPUTS_DOWN) * STRIDE_DOWN - BEFORE_DOWN;
     const index_t left = MOD(pixel, OUTPUTS_ACROSS) * STRIDE_ACROSS - BEFORE_ACROSS;
-    const Window window = {((image * HEIGHT + top) * WIDTH + left) * CHANNELS, top, left};
+    const Window window = {image * IMAGE_STEP + top * ROW_STEP + left * CELL_STEP, top, left};
     return window;
 }
 
@@ -21,7 +21,8 @@ static inline Tap tap_of(PARAMS, index_t k) {
     const index_t tap = TAPS_DOWN * TAPS_ACROSS > 1 ? DIV(k, max(GROUP_CHANNELS, (index_t)1)) : 0;
     const index_t down = DIV(tap, TAPS_ACROSS) * DILATION_DOWN;
     const index_t across = MOD(tap, TAPS_ACROSS) * DILATION_ACROSS;
-    const Tap result = {(down * WIDTH + across) * CHANNELS + k - tap * GROUP_CHANNELS, down, across};
+    const index_t channel = k - tap * GROUP_CHANNELS;
+    const Tap result = {down * ROW_STEP + across * CELL_STEP + channel, down, across};
     return result;
 }
 

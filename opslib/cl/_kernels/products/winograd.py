@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from opslib._core.arrays import Array, ceil_div
+from opslib._core.sizes import largest, smallest
 from opslib._core.tensor_info import FLOAT32, FLOATS, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import trace
@@ -37,10 +38,12 @@ def choose_side(plan: ClPlan, task: Product) -> int | None:
 
     def cycles(side: int | None) -> float:
         count, positions = winograd.patch_count(task, side or 1), (side + 2) ** 2 if side else 9
+        most_bytes = 4 * positions * (largest(count) * (channels + filters) + channels * filters)
+        count = max(smallest(count), 1)
         products = positions * channels * math.prod(max(n, _FULL_TILE) for n in (count, filters))
-        transformed = 4 * positions * (count * (channels + filters) + channels * filters)
-        if side and transformed > plan.device.allocation_bytes // 8:
+        if side and most_bytes > plan.device.allocation_bytes // 8:
             return math.inf
+        transformed = 4 * positions * (count * (channels + filters) + channels * filters)
         work = products / _PRODUCTS_PER_CYCLE + bool(side) * 2 * transformed / _BYTES_PER_CYCLE
         return work / plan.device.compute_units + bool(side) * 3 * _LAUNCH_CYCLES
 

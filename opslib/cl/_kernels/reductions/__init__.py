@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from opslib._core.arrays import ceil_div, round_up
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
 from opslib._lowering.ir.formulas.folds import combining, identity
 from opslib._lowering.ir.formulas.tracing import trace
@@ -28,15 +29,15 @@ def _is_wide_sum_of_floats(task: Reduction) -> bool:
 def plan_reduction(plan: ClPlan, task: Reduction) -> None:
     shape = task.src.shape
     dims = collapse(shape, dense_strides(shape), task.dst_strides)
-    kept, folded = ([dim for dim in dims if bool(dim.strides[1]) == k] for k in (True, False))
+    kept, folded = ([dim for dim in dims if (dim.strides[1] != 0) == k] for k in (True, False))
     outputs, terms = count(kept), count(folded)
-    side_by_side = dims[-1].size if dims and dims[-1].strides[1] else 1
+    side_by_side = dims[-1].size if dims and dims[-1].strides[1] != 0 else 1
     team = team_size(plan, terms, _TERMS_PER_ITEM, side_by_side)
     blocks = groups_of_teams(plan, outputs, team)
 
     # A few long reductions would leave the device idle, so they are split and combined afterwards.
-    wanted = _GROUPS_PER_UNIT * plan.device.compute_units // blocks
-    parts = max(1, min(wanted, terms // (4 * _TERMS_PER_ITEM * team)))
+    wanted = _GROUPS_PER_UNIT * plan.device.compute_units // largest(blocks)
+    parts = max(1, min(wanted, largest(terms) // (4 * _TERMS_PER_ITEM * team)))
     part_terms = round_up(ceil_div(terms, parts), team)
     total, dst, finish = task.load.dtype, task.dst, task.finish
     if parts > 1:
@@ -84,10 +85,14 @@ def plan_scan(plan: ClPlan, task: Scan) -> None:
     lines, team = outer * inner, team_size(plan, length, _SCANNED_AT_ONCE, inner)
     # A few long lines would leave the device idle. Those are cut into parts, which are summed
     # first, so that each knows what it starts from.
-    wanted = _GROUPS_PER_UNIT * plan.device.compute_units // groups_of_teams(plan, lines, team)
+    wanted = (
+        _GROUPS_PER_UNIT * plan.device.compute_units // groups_of_teams(plan, largest(lines), team)
+    )
     per_round = team * _SCANNED_AT_ONCE
-    share = max(round_up(ceil_div(length, max(wanted, 1)), per_round), _MIN_ROUNDS * per_round)
-    share = min(share, length)
+    share = max(
+        round_up(ceil_div(largest(length), max(wanted, 1)), per_round), _MIN_ROUNDS * per_round
+    )
+    share = min(share, largest(length))
     parts = ceil_div(length, share)
 
     def step(label: str, tensors: Mapping[str, Argument]) -> None:
@@ -105,7 +110,7 @@ def plan_scan(plan: ClPlan, task: Scan) -> None:
         )
 
     starts = None
-    if parts > 1:
+    if largest(parts) > 1:
         totals, starts = (temporary(TensorInfo((lines, parts, 1), task.total)) for _ in range(2))
         step("sums of parts", {"totals": Written(totals)})
         plan_scan(plan, Scan(totals, starts, task.total, exclusive=True, reverse=False))

@@ -4,6 +4,7 @@ Each query keeps the largest score so far, its *peak*, and sums its weights and 
 relative to that. A block with a higher peak scales the earlier sums down.
 """
 
+from opslib._core.sizes import indicator
 from opslib._lowering.ir.tasks.attention import Attention
 from opslib.cpu._plan import CpuPlan, kernel_for
 from .rows import plan_rows
@@ -12,7 +13,10 @@ from .tiles import plan_tiles
 
 @kernel_for(Attention)
 def plan_attention(plan: CpuPlan, task: Attention) -> None:
-    if task.sizes.rows <= plan.target.lanes // 2:
-        plan_rows(plan, task)
-    else:
-        plan_tiles(plan, task)
+    has_many_rows = indicator(task.sizes.rows - plan.target.lanes // 2)
+    if has_many_rows != 1:
+        plan_rows(plan, task, 1 - has_many_rows)
+    if has_many_rows not in (0, 1):
+        plan.alternatives.add(len(plan.steps))
+    if has_many_rows != 0:
+        plan_tiles(plan, task, has_many_rows)

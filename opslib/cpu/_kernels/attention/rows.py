@@ -32,7 +32,8 @@ _BLOCK = 64
 _SUM_VECTORS = 8
 
 
-def plan_rows(plan: CpuPlan, task: Attention) -> None:
+def plan_rows(plan: CpuPlan, task: Attention, runs: int) -> None:
+    """``runs`` is 1 for the sizes that this step is for, and 0 for others."""
     sizes, lanes = task.sizes, plan.target.lanes
     plan.step(
         "attention by rows",
@@ -41,7 +42,7 @@ def plan_rows(plan: CpuPlan, task: Attention) -> None:
         query=Scratch(round_up(sizes.size, lanes), FLOAT32),
         sums=Scratch(round_up(sizes.value_size, lanes * _SUM_VECTORS), FLOAT32),
         scores=Scratch(_BLOCK, FLOAT32),
-        units=Units(sizes.batch * sizes.key_heads * sizes.rows, sizes.flops / lanes),
+        units=Units(runs * sizes.batch * sizes.key_heads * sizes.rows, sizes.flops / lanes),
         size=sizes.size,
         value_size=sizes.value_size,
     )

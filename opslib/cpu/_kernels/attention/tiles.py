@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div, even_share, round_up
+from opslib._core.sizes import largest, size_min
 from opslib._core.tensor_info import FLOAT32, INT32, INT64
 from opslib._lowering.ir.tasks.attention import UNLIMITED, Attention
 from opslib.cpu._codegen import (
@@ -81,16 +82,19 @@ class Work:
     biases: Ptr
 
 
-def plan_tiles(plan: CpuPlan, task: Attention) -> None:
+def plan_tiles(plan: CpuPlan, task: Attention, runs: int) -> None:
+    """``runs`` is 1 for the sizes that this step is for, and 0 for others."""
     sizes, target = task.sizes, plan.target
     # Four vectors of 16 lanes would waste too many rows on short sequences.
     vectors = min(
-        4 if target.registers >= 32 and target.lanes < 16 else 2, ceil_div(sizes.rows, target.lanes)
+        4 if target.registers >= 32 and target.lanes < 16 else 2,
+        ceil_div(largest(sizes.rows), target.lanes),
     )
     height = 12 if vectors * 12 <= target.registers - 4 else 6 if target.has_fma else 4
     width = vectors * target.lanes
     # The threads have no say in this, since it decides which hidden values are multiplied by zero.
-    tiles = even_share(ceil_div(sizes.rows, width), _UNIT_ROWS // width)
+    most = _UNIT_ROWS // width
+    tiles = size_min(even_share(ceil_div(sizes.rows, width), most), most)
     rows = tiles * width
     _, head_stride, row_stride = task.strides.mask
     floats = {
@@ -116,13 +120,13 @@ def plan_tiles(plan: CpuPlan, task: Attention) -> None:
         ),
         unit_rows=rows,
         units=Units(
-            sizes.batch * sizes.key_heads * ceil_div(sizes.rows, rows),
+            runs * sizes.batch * sizes.key_heads * ceil_div(sizes.rows, rows),
             sizes.flops / target.lanes / 3,
         ),
         shape=Shape(
             *(sizes.size, sizes.value_size, height, vectors),
             is_windowed=min(task.before, task.after) < UNLIMITED,
-            shares_mask=not row_stride and (not head_stride or sizes.group == 1),
+            shares_mask=row_stride == 0 and (head_stride == 0 or sizes.group == 1),
         ),
     )
 

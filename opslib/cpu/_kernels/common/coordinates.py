@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
-from opslib._lowering.ir.strides import Dim
-from opslib.cpu._codegen import Index, Scalar, Span, cases, loop, maximum, minimum
+from opslib._core.sizes import largest
+from opslib._lowering.ir.strides import LoopAxis
+from opslib.cpu._codegen import Index, Scalar, Span, cases, loop, maximum, minimum, when
 
 
-def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:
+def coordinates(index: Scalar, sizes: Sequence[Index]) -> list[Scalar]:
     """The position of a flat index in C order. The first size is not needed, and is not used."""
     inner = []
     for size in reversed(sizes[1:]):
@@ -16,27 +18,43 @@ def coordinates(index: Scalar, sizes: Sequence[int]) -> list[Scalar]:
     return [index, *reversed(inner)] if sizes else []
 
 
-def offsets(index: Scalar, dims: Sequence[Dim], tensors: int) -> list[Index]:
+def offsets(index: Scalar, dims: Sequence[LoopAxis], tensors: int) -> list[Index]:
     """Where a flat index over ``dims`` falls in each of the tensors."""
     position = list(zip(coordinates(index, [dim.size for dim in dims]), dims, strict=True))
     return [
-        sum(at * dim.strides[n] for at, dim in position if dim.strides[n]) for n in range(tensors)
+        sum(at * dim.strides[n] for at, dim in position if dim.strides[n] != 0)
+        for n in range(tensors)
     ]
 
 
-def open_ended(dims: Sequence[Dim]) -> tuple[Dim, ...]:
+def open_ended(dims: Sequence[LoopAxis]) -> tuple[LoopAxis, ...]:
     """Drops the size that `offsets` ignores, so that kernels which differ in it share code."""
-    return tuple(Dim(0, dim.strides) if n == 0 else dim for n, dim in enumerate(dims))
+    return tuple(LoopAxis(0, dim.strides) if n == 0 else dim for n, dim in enumerate(dims))
 
 
-def part_sizes(index: Scalar, size: int, part: int) -> Iterator[int]:
+def part_sizes(index: Scalar, size: Index, part: Index) -> Iterator[Any]:
     """Emits the ``for`` body for a whole ``part`` of an axis, and again for a shorter last one."""
-    return cases(minimum(size - index * part, part), (min(size, part), size % part or part))
+    own = minimum(size - index * part, part)
+    if isinstance(size, int) and isinstance(part, int):
+        yield from cases(own, (min(size, part), size % part or part))
+    elif isinstance(part, int):
+        yield from (option or own for option in cases(own, (part, 0)))
+    else:
+        yield own
+
+
+def if_positive(count: Index) -> Iterator[None]:
+    """Emits the ``for`` body unless ``count`` is zero, which a run finds out if it varies."""
+    if not isinstance(count, int):
+        with when(count > 0):
+            yield
+    elif count:
+        yield
 
 
 def lanes_for(width: int, most: int) -> int:
     """The smallest power of two that holds ``width`` elements, but no more than ``most``."""
-    return min(most, 1 << (width - 1).bit_length())
+    return min(most, 1 << (largest(width) - 1).bit_length())
 
 
 @contextmanager

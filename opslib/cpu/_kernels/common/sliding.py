@@ -5,11 +5,13 @@ loaded once for all of them. Taps outside the image are left out rather than pad
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from opslib._core.arrays import ceil_div, even_share
+from opslib._core.sizes import largest, varies
 from opslib._lowering.ir.tasks.pooling import Pool
 from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import image_steps, pitch_of
 from opslib.cpu._codegen import (
     Index,
     Ptr,
@@ -70,6 +72,8 @@ class Walk(NamedTuple):
     columns: Axis
     src_channels: int
     dst_channels: int
+    # The elements from one image, row and cell of the input to the next.
+    src_steps: tuple[int, ...]
     dst_pitch: int
     tile: int
 
@@ -77,15 +81,14 @@ class Walk(NamedTuple):
     def of(task: Pool | Product, *, most: int) -> "Walk":
         """A walk in tiles of at most ``most`` outputs, as equal as they can be."""
         width, channels = task.columns.outputs, task.dst.shape[-1]
-        tile = even_share(width, most)
-        return Walk(
-            task.rows, task.columns, task.src.shape[-1], channels, task.pitch or channels, tile
-        )
+        tile = min(largest(width), most) if varies(width) else even_share(width, most)
+        src, pitch = task.src, pitch_of(task.dst)
+        return Walk(task.rows, task.columns, src.shape[-1], channels, image_steps(src), pitch, tile)
 
 
 def real_taps(axis: Axis, output: Index, *, padded: bool = False) -> tuple[Index, Index]:
     """The range of a window's taps that fall inside the image, or inside its padding too."""
-    if not axis.leaves_input:
+    if isinstance(axis.size + axis.outputs + axis.before, int) and not axis.leaves_input:
         return 0, axis.taps
     start = output * axis.stride - axis.before
     low, high = (-axis.before, axis.size + axis.after) if padded else (0, axis.size)
@@ -101,21 +104,23 @@ def slide(src: Ptr, units: Span, walk: Walk, fold: Fold) -> None:
     rows, columns, width = walk.rows, walk.columns, walk.tile
     # The tiles from `first` to `last` are whole, and all their taps are inside the image.
     tiles = ceil_div(columns.outputs, width)
-    first = min(ceil_div(ceil_div(columns.before, columns.stride), width), tiles)
-    inner_outputs = (columns.size + columns.before - columns.reach) // columns.stride + 1
-    last = max(first, min(inner_outputs, columns.outputs) // width)
+    first = minimum(ceil_div(ceil_div(columns.before, columns.stride), width), tiles)
+    room = maximum(columns.size + columns.before - columns.reach + columns.stride, 0)
+    last = maximum(first, minimum(room // columns.stride, columns.outputs) // width)
+    is_fixed = isinstance(last, int)
 
     with loop(units) as unit:
         image, row = coordinates(unit, (0, rows.outputs))
-        first_cell = src + image * (rows.size * columns.size * walk.src_channels)
+        first_cell = src + image * walk.src_steps[0]
         line = _Line(first_cell, unit * columns.outputs, row, walk, fold)
         if columns.taps > _MAX_UNROLLED_TAPS:
             line.cells(0, columns.outputs)
         else:
             border_tiles = first + tiles - last
-            unrolled = border_tiles <= min(_MAX_BORDER_TILES, _MAX_BORDER_TAPS // columns.taps)
-            line.border(0, min(first * width, columns.outputs), unrolled)
-            if first < last:
+            most_tiles = min(_MAX_BORDER_TILES, _MAX_BORDER_TAPS // columns.taps)
+            unrolled = is_fixed and bool(border_tiles <= most_tiles)
+            line.border(0, minimum(first * width, columns.outputs), unrolled)
+            if not is_fixed or first < last:
                 with loop(first * width, last * width, width) as column:
                     line.tile(column, [range(columns.taps)] * width)
             line.border(last * width, columns.outputs, unrolled)
@@ -131,8 +136,8 @@ class _Line:
         self.first_pixel = first_pixel
         self.first_tap, self.end_tap = real_taps(walk.rows, row)
 
-    def border(self, begin: int, end: int, unrolled: bool) -> None:
-        if begin < end and not unrolled:
+    def border(self, begin: Any, end: Any, unrolled: bool) -> None:
+        if not unrolled and (not isinstance(end - begin, int) or begin < end):
             self.cells(begin, end)
             return
         for column in range(begin, end, self.walk.tile):
@@ -158,7 +163,7 @@ class _Line:
                 ]
                 values = [total.value for total in totals]
                 for offset in sorted(users):
-                    cell = fold.load(corner + offset * self.walk.src_channels, strip)
+                    cell = fold.load(corner + offset * self.walk.src_steps[2], strip)
                     for output, tap in users[offset]:
                         values[output] = fold.add(values[output], cell, weights[tap])
                 for total, value in zip(totals, values, strict=True):
@@ -194,7 +199,7 @@ class _Line:
                     corner = self._corner(tap_row, column)
                     with loop(first, stop) as tap:
                         cell = fold.load(
-                            corner + tap * axis.dilation * self.walk.src_channels, strip
+                            corner + tap * axis.dilation * self.walk.src_steps[2], strip
                         )
                         weight = fold.weight(tap_row * axis.taps + tap, strip)
                         total.value = fold.add(total.value, cell, weight)
@@ -204,7 +209,7 @@ class _Line:
         rows, columns = self.walk.rows, self.walk.columns
         y = self.row * rows.stride + tap_row * rows.dilation - rows.before
         x = column * columns.stride - columns.before
-        return self.image + (y * columns.size + x) * self.walk.src_channels
+        return self.image + (y * self.walk.src_steps[1] + x * self.walk.src_steps[2])
 
     def _place(self, column: Index, taps_across: Index) -> Place:
         taps = (self.end_tap - self.first_tap) * taps_across

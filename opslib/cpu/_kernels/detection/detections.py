@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from opslib._core.sizes import size_min
 from opslib._core.tensor_info import FLOAT32, INT32, INT64, UINT64
 from opslib._lowering.ir.tasks.detection import Suppression
 from opslib._lowering.ir.tensors import Tensor, Written
@@ -57,7 +58,7 @@ def plan_detections(plan: CpuPlan, task: Suppression, starts: Tensor, kept: Reco
         rows=rows,
         images=images,
         capacity=capacity,
-        entries=Scratch(len(task.classes) * min(rows, task.class_limit), UINT64),
+        entries=Scratch(len(task.classes) * size_min(rows, task.class_limit), UINT64),
         units=Units(images, 30 * capacity),
         classes=task.classes,
         box_strides=task.box_strides,

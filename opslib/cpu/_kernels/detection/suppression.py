@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from opslib._core.sizes import largest, size_min
 from opslib._core.tensor_info import FLOAT32, INT32, INT64, UINT64, TensorInfo
 from opslib._lowering.ir.tasks.detection import Suppression
 from opslib._lowering.ir.tensors import Written, temporary
@@ -73,7 +74,7 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
         "scores": temporary(TensorInfo((classes, rows), FLOAT32)),
         "counts": temporary(TensorInfo((images, classes), INT32)),
     }
-    most = min(rows, task.class_limit)
+    most = size_min(rows, task.class_limit)
     # Whole vectors are written at the end of a plane, so it has one to spare.
     plane = Scratch((rows if task.is_soft else most) + plan.target.lanes, FLOAT32)
     plan.step(
@@ -94,7 +95,10 @@ def plan_suppression(plan: CpuPlan, task: Suppression) -> None:
         entries=Scratch(rows, UINT64),
         spare=Scratch(rows, UINT64),
         planes=(plane,) * (4 + task.is_soft),
-        units=Units(images * classes, classes * rows * (10 + most / images / plan.target.lanes)),
+        units=Units(
+            images * classes,
+            classes * rows * (10 + largest(most) / largest(images) / plan.target.lanes),
+        ),
         classes=task.classes,
         box_strides=task.box_strides,
         size_width=task.image_sizes.shape[1] if task.image_sizes else 0,

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import UINT8
 from opslib._lowering.ir.tasks.movement import Border
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import Index, Ptr, Scalar, Span, Strip, Vec, loop, strips, when, where
 from opslib.cpu._codegen.values import scalar
-from opslib.cpu._plan import CpuPlan, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates
 from .copy import copy_run
 
@@ -40,7 +41,7 @@ def plan_border(plan: CpuPlan, task: Border) -> None:
     cell = task.dst.dtype.itemsize
     while axes and axes[-1].padded == axes[-1].size:
         cell *= axes.pop().size
-    row = axes.pop() if cell < _LARGE_CELL_BYTES else _Axis(1, 0, 1)
+    row = axes.pop() if largest(cell) < _LARGE_CELL_BYTES else _Axis(1, 0, 1)
     rows = math.prod(axis.padded for axis in axes)
     plan.step(
         f"pad, {task.mode}",
@@ -49,9 +50,9 @@ def plan_border(plan: CpuPlan, task: Border) -> None:
         dst=Written(task.dst.viewed((0,), UINT8)),
         fill=np.resize(np.frombuffer(task.fill.tobytes(), UINT8), _FILL_BYTES),
         rows=Units(rows, task.dst.info.nbytes / plan.machine.copy_bandwidth + 5 * rows),
-        outer=tuple(axes),
-        row=row,
-        cell=cell,
+        outer=MayVary(tuple(axes)),
+        row=MayVary(row),
+        cell=MayVary(cell),
         mode=task.mode,
     )
 

@@ -8,8 +8,9 @@ stack, so that each line is written in one go.
 import numpy as np
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
+from opslib._core.sizes import largest, size_max, smallest, varies
 from opslib._core.tensor_info import UINT8, DType
-from opslib._lowering.ir.strides import Dim, collapse, count, pitched_strides
+from opslib._lowering.ir.strides import LoopAxis, count
 from opslib._lowering.ir.tasks.movement import Copy
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import (
@@ -21,14 +22,16 @@ from opslib.cpu._codegen import (
     concat,
     current_target,
     loop,
+    maximum,
     minimum,
     strips,
     when,
     where,
 )
+from opslib.cpu._codegen.memory import copy_short
 from opslib.cpu._codegen.shuffles import deinterleave, interleave, transpose
-from opslib.cpu._plan import CpuPlan, Units, kernel_for
-from ..common.coordinates import coordinates, offsets, open_ended, rows_of
+from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
+from ..common.coordinates import coordinates, if_positive, offsets, open_ended, rows_of
 
 _PIECE_BYTES = 1024
 _MAX_PICKING_STEP = 4
@@ -37,15 +40,12 @@ _MAX_PICKING_STEP = 4
 @kernel_for(Copy)
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
     # In bytes, an element is one more axis, and any dtype is the same problem.
-    itemsize = task.dst.dtype.itemsize
-    shape = (*task.dst.shape, itemsize)
-    sides = task.strides, pitched_strides(task.dst.shape, task.pitch)
-    dims = collapse(shape, *((*(stride * itemsize for stride in side), 1) for side in sides))
+    dims = task.loops(task.dst.dtype.itemsize)
     run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
     cycles = task.dst.info.nbytes / plan.machine.copy_bandwidth
 
     def tensors(dtype: DType) -> dict[str, object]:
-        return {"src": task.src.viewed((0,), dtype), "dst": Written(task.dst.viewed((0,), dtype))}
+        return {"src": task.src.start(dtype), "dst": Written(task.dst.start(dtype))}
 
     if not dims:
         units = Units(ceil_div(run, _PIECE_BYTES), cycles)
@@ -54,28 +54,28 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
 
     contiguous = [dim for dim in dims[:-1] if dim.strides[0] == run]
     in_words = run in (1, 2, 4, 8) and dims[-1].strides[1] == run
-    in_words &= all(stride % run == 0 for dim in dims for stride in dim.strides)
+    in_words = in_words and all(stride % run == 0 for dim in dims for stride in dim.strides)
     if in_words and contiguous:
         dims.remove(contiguous[-1])
         *outer, rows, columns = (
-            Dim(size, (read // run, write // run))
+            LoopAxis(size, (read // run, write // run))
             for size, (read, write) in (*dims, contiguous[-1])
         )
+        high, wide = largest(rows.size), largest(columns.size)
         side = min(
-            plan.target.vector_bytes // run,
-            32 if run == 1 and min(rows.size, columns.size) >= 32 else 16,
+            plan.target.vector_bytes // run, 32 if run == 1 and min(high, wide) >= 32 else 16
         )
-        in_memory = _is_far(task.dst.info.nbytes, plan)
-        is_whole = min(rows.size, columns.size) >= side
+        in_memory = _is_far(largest(task.dst.info.nbytes), plan)
+        is_whole = min(high, wide) >= side
         down = across = (512 if in_memory else 256) // run if is_whole else 1024
         # Threads that share a plane each write a part of it that is all of one piece.
-        by_columns = is_whole and not in_memory and count(outer) < plan.threads
+        by_columns = is_whole and not in_memory and largest(count(outer)) < plan.threads
         if by_columns:
-            across = min(across, max(side, columns.size // plan.threads // side * side))
-        tiles = max(1, rows.size // down), max(1, columns.size // across)
+            across = min(across, max(side, wide // plan.threads // side * side))
+        tiles = size_max(1, rows.size // down), size_max(1, columns.size // across)
         # Input lines a power of two apart would be evicted before a later pass could finish them.
         abreast = CACHE_LINE // (side * run) if is_whole and not in_memory else 1
-        stages = is_whole and rows.size >= down
+        stages = is_whole and smallest(rows.size) >= down and not varies(columns.size)
         # The half-written output lines of that many columns may overflow their sets of L1.
         # A tensor that comes from memory hides a slight overflow behind its own waits.
         lines = plan.machine.l1_lines(columns.strides[1] * run)
@@ -85,12 +85,13 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
             copy_transposed,
             units=Units(count(outer) * tiles[0] * tiles[1], 2 * cycles),
             **tensors(np.dtype(f"u{run}")),
-            outer=open_ended(outer),
-            rows=rows,
-            columns=columns,
+            outer=MayVary(open_ended(outer)),
+            rows=MayVary(rows),
+            columns=MayVary(columns),
             side=side,
+            block=(min(side, high), min(side, wide)),
             tile=(down, across),
-            tiles=tiles,
+            tiles=MayVary(tiles),
             by_columns=by_columns,
             prefetches=in_memory and is_whole,
             abreast=abreast,
@@ -99,15 +100,18 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         return
 
     *outer, inner = dims
-    lanes, step = plan.target.vector_bytes // run, inner.strides[0] // run
-    if in_words and abs(step) <= _MAX_PICKING_STEP and inner.size >= lanes // 2:
+    lanes, step = plan.target.vector_bytes // largest(run), inner.strides[0] // run
+    is_near = not varies(step) and abs(step) <= _MAX_PICKING_STEP
+    if in_words and is_near and largest(inner.size) >= lanes // 2:
         plan.step(
             "strided copy",
             copy_picked,
             units=Units(count(outer) * ceil_div(inner.size, lanes), 2 * cycles),
             **tensors(np.dtype(f"u{run}")),
-            outer=open_ended([Dim(size, (x // run, y // run)) for size, (x, y) in outer]),
-            width=inner.size,
+            outer=MayVary(
+                open_ended([LoopAxis(size, (x // run, y // run)) for size, (x, y) in outer])
+            ),
+            width=MayVary(inner.size),
             step=step,
             lanes=lanes,
         )
@@ -119,11 +123,13 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         copy_runs,
         units=units,
         **tensors(UINT8),
-        outer=open_ended(outer),
-        inner=inner,
+        outer=MayVary(open_ended(outer)),
+        inner=MayVary(inner),
         # A long run is left to the hardware.
-        prefetches=run <= _PIECE_BYTES and plan.machine.prefetches_output(nbytes),
-        run=run,
+        prefetches=not varies(run)
+        and run <= _PIECE_BYTES
+        and plan.machine.prefetches_output(nbytes),
+        run=MayVary(run),
     )
 
 
@@ -140,17 +146,18 @@ def copy_dense(src: Ptr, dst: Ptr, nbytes: Scalar, pieces: Span) -> None:
         whole_end = end - end % lanes
         with loop(begin, whole_end, lanes) as offset:
             dst.store(Strip.whole(offset, lanes), src.load(Strip.whole(offset, lanes)))
-        # The remainder is its set bits, in one move each.
-        for bit in reversed(range(lanes.bit_length() - 1)):
-            with when((end & 1 << bit).ne(0)):
-                strip = Strip.whole(end & -(2 << bit), 1 << bit)
-                dst.store(strip, src.load(strip))
+        copy_short(src + whole_end, dst + whole_end, end - whole_end, lanes - 1)
 
 
-def copy_run(src: Ptr, dst: Ptr, length: int) -> None:
-    lanes = min(2 * current_target().vector_bytes // src.dtype.itemsize, 1 << length.bit_length())
+def copy_run(src: Ptr, dst: Ptr, length: Index) -> None:
+    lanes = 2 * current_target().vector_bytes // src.dtype.itemsize
+    if isinstance(length, int):
+        lanes = min(lanes, 1 << length.bit_length())
     for strip in strips(length, lanes):
-        dst.store(strip, src.load(strip))
+        if isinstance(strip.length, int):
+            dst.store(strip, src.load(strip))
+        else:
+            copy_short(src + strip.offset, dst + strip.offset, strip.length, lanes - 1)
 
 
 def copy_runs(
@@ -158,8 +165,8 @@ def copy_runs(
     dst: Ptr,
     units: Span,
     *,
-    outer: tuple[Dim, ...],
-    inner: Dim,
+    outer: tuple[LoopAxis, ...],
+    inner: LoopAxis,
     run: int,
     prefetches: bool,
 ) -> None:
@@ -174,7 +181,14 @@ def copy_runs(
 
 
 def copy_picked(
-    src: Ptr, dst: Ptr, units: Span, *, outer: tuple[Dim, ...], width: int, step: int, lanes: int
+    src: Ptr,
+    dst: Ptr,
+    units: Span,
+    *,
+    outer: tuple[LoopAxis, ...],
+    width: int,
+    step: int,
+    lanes: int,
 ) -> None:
     """A unit is a vector of a row, which is shuffled out of all the elements that it spans."""
     with rows_of(units, ceil_div(width, lanes)) as (row, part):
@@ -189,9 +203,11 @@ def copy_picked(
 
         with loop(part.begin, minimum(part.end, width // lanes)) as index:
             pick(index * lanes, lanes)
-        if width % lanes:
+        if (rest := width % lanes) != 0:
             with when(part.end > width // lanes):
-                pick(width - width % lanes, width % lanes)
+                length = rest if isinstance(rest, int) else 1
+                with loop(width - rest, width, length) as first:
+                    pick(first, length)
 
 
 def copy_transposed(
@@ -199,10 +215,11 @@ def copy_transposed(
     dst: Ptr,
     units: Span,
     *,
-    outer: tuple[Dim, ...],
-    rows: Dim,
-    columns: Dim,
+    outer: tuple[LoopAxis, ...],
+    rows: LoopAxis,
+    columns: LoopAxis,
     side: int,
+    block: tuple[int, int],
     tile: tuple[int, int],
     tiles: tuple[int, int],
     by_columns: bool,
@@ -214,7 +231,7 @@ def copy_transposed(
 
     With ``stages``, columns gather in 36 KiB of stack at most, and then leave one by one.
     """
-    height, width = min(side, rows.size), min(side, columns.size)
+    height, width = block
     lanes = current_target().vector_bytes // dst.dtype.itemsize
     # The last tile may be almost twice as tall as the others.
     pitch = 2 * tile[0] + CACHE_LINE // dst.dtype.itemsize
@@ -262,6 +279,14 @@ def copy_transposed(
                 y.store(strip, staged.load(strip))
 
         begin, end = tile_bounds(across, 1, columns.size)
+        # A size that varies may be too small for a block.
+        shortfall = maximum(height - rows.size, width - columns.size)
+        for _ in if_positive(maximum(shortfall, 0)):
+            with loop(begin, end) as column, loop(upper, lower) as row:
+                element = src[read + row * rows.strides[0] + column]
+                dst[write + column * columns.strides[1] + row] = element
+        if not isinstance(shortfall, int):
+            end = where(shortfall > 0, begin, end)
         with loop(begin, end, abreast * width) as left:
             first = minimum(left, columns.size - width)
             with loop(upper, lower, height) as top:

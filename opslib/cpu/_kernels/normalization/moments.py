@@ -15,10 +15,12 @@ from opslib.cpu._codegen import (
     Vec,
     VectorFormula,
     loop,
+    minimum,
     multiply_add,
     strips,
     when,
 )
+from opslib.cpu._codegen.values import scalar
 
 # Each lane adds this many terms in float32 before they join a float64 total, so nothing drifts.
 _TERMS_A_BLOCK = 32
@@ -45,9 +47,9 @@ class Row(NamedTuple):
         return Strip.whole(0, 1)
 
     @property
-    def ahead(self) -> int:
+    def ahead(self) -> Index:
         """How far on the elements are that will be needed next."""
-        return min(self.length, _FURTHEST_PREFETCH)
+        return minimum(self.length, _FURTHEST_PREFETCH)
 
     def sweep(self, first: Index, length: int) -> Iterator[Strip]:
         for strip in strips(length, self.lanes):
@@ -91,14 +93,19 @@ class Moments(NamedTuple):
     is_unusual: Scalar
 
 
+def as_real(count: Index) -> Scalar:
+    return scalar(count, FLOAT64).to(FLOAT64)
+
+
 def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments:
     """Plain float32 sums are tried first, and are accurate for most data."""
     total, squares = _plain_sums(x, load, line)
     is_exact = x.dtype.kind != "f"
-    is_sound = (squares > _LEAST_MEAN_SQUARE * line.length) & (squares < FLOAT32_MAX)
+    length = as_real(line.length)
+    is_sound = (squares > length * _LEAST_MEAN_SQUARE) & (squares < FLOAT32_MAX)
     mean = Var(Vec.full(0, FLOAT64, total.lanes))
     if center:
-        mean.value = total * (1 / line.length)
+        mean.value = total * (1 / length)
         is_sound &= total * mean.value < squares * _MOST_CANCELLED
         squares -= total * mean.value
     elif is_exact:
@@ -112,8 +119,8 @@ def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments
         pivot = load(x.load(line.head)).to(FLOAT64) if center else mean.value
         total, squares = _wide_sums(x, load, line, pivot)
         if center:
-            mean.value = pivot + total / line.length
-            squares -= total * total / line.length
+            mean.value = pivot + total / length
+            squares -= total * total / length
         deviations.value = squares
     return Moments(mean.value, deviations.value, is_unusual)
 
@@ -133,7 +140,7 @@ def _sums(terms: Callable[[Strip], Vec], sweep: Iterator[Strip], zero: Vec) -> t
 
 def _plain_sums(x: Ptr, load: VectorFormula, line: Line) -> tuple[Vec, Vec]:
     def terms(strip: Strip) -> Vec:
-        for offset in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
+        for offset in range(0, strip.most, CACHE_LINE // x.dtype.itemsize):
             (x + strip.offset + (line.ahead + offset)).prefetch(level=2)
         return load(x.load(strip))
 

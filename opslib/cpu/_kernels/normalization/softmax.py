@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, DType
 from opslib._lowering.ir.tasks.normalization import Softmax
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import (
+    Index,
     Ptr,
     Scalar,
     Span,
@@ -22,13 +24,14 @@ from opslib.cpu._codegen import (
     current_target,
     loop,
     maximum,
-    strips,
+    minimum,
     when,
     where,
 )
 from opslib.cpu._codegen.elementary import exp_nonpositive, log1p
+from opslib.cpu._codegen.memory import tapering_strips
 from opslib.cpu._codegen.shuffles import deinterleave, interleave
-from opslib.cpu._plan import CpuPlan, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
 from ..common.folds import combine_all
 
@@ -47,7 +50,9 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
     cycles = task.src.info.size / register * 12
     beta = None if task.beta == 1 else np.float32(task.beta)
     arguments = {"src": task.src, "dst": Written(task.dst), "beta": beta, "finish": task.finish}
-    if inner == 1 and length <= _MAX_SHORT_ROW and outer >= _MIN_GROUPS_OF_SHORT_ROWS * register:
+    is_dense = task.src.strides is None and task.dst.strides is None
+    is_short = inner == 1 and is_dense and not varies(length) and length <= _MAX_SHORT_ROW
+    if is_short and largest(outer) >= _MIN_GROUPS_OF_SHORT_ROWS * register:
         plan.step(
             "softmax, short rows",
             softmax_short_rows,
@@ -55,12 +60,12 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
             units=Units(ceil_div(outer, register), cycles),
             **arguments,
             width=length,
-            rows_left=outer % register,
+            rows_left=MayVary(outer % register),
             log=task.log,
         )
         return
     if inner == 1:
-        lanes = lanes_for(length, register * (4 if length >= 16 * register else 1))
+        lanes = lanes_for(length, register * (4 if largest(length) >= 16 * register else 1))
         units = Units(outer, cycles + 20 * outer)
         nbytes = task.src.info.nbytes + task.dst.info.nbytes
         plan.step(
@@ -68,8 +73,10 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
             softmax_rows,
             rows=units,
             **arguments,
-            width=length,
+            width=MayVary(length),
+            pitches=MayVary((task.src.steps[0], task.dst.steps[0])),
             lanes=lanes,
+            total=_sum_type(length // lanes),
             log=task.log,
             prefetches_output=plan.machine.prefetches_output(nbytes),
         )
@@ -80,8 +87,9 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
         softmax_columns,
         units=Units(outer * ceil_div(inner, lanes), cycles),
         **arguments,
-        height=length,
-        width=inner,
+        height=MayVary(length),
+        width=MayVary(inner),
+        total=_sum_type(length),
         lanes=lanes,
         log=task.log,
     )
@@ -94,22 +102,24 @@ def softmax_rows(
     finish: VectorFormula,
     rows: Span,
     *,
-    width: int,
+    width: Index,
+    pitches: tuple[Index, Index],
     lanes: int,
+    total: DType,
     log: bool,
     prefetches_output: bool,
 ) -> None:
     with loop(rows) as row:
         _normalize(
-            src + row * width,
-            dst + row * width,
+            src + row * pitches[0],
+            dst + row * pitches[1],
             beta,
             finish,
-            sweep=lambda: strips(width, lanes),
+            sweep=lambda: tapering_strips(width, lanes, current_target().lanes),
             across=Vec.fold,
             lanes=lanes,
-            total=_sum_type(width // lanes),
-            prefetch_distance=width,
+            total=total,
+            prefetch_distance=pitches[0],
             log=log,
             prefetches_output=prefetches_output,
         )
@@ -124,7 +134,7 @@ def softmax_short_rows(
     units: Span,
     *,
     width: int,
-    rows_left: int,
+    rows_left: Index,
     log: bool,
 ) -> None:
     """A unit is a group of rows. It is transposed, so that each lane is a softmax of its own."""
@@ -133,9 +143,13 @@ def softmax_short_rows(
     columns = [Strip.nth(n, lanes) for n in range(width)]
     with loop(units) as unit:
         group_rows = where(unit < whole_groups, lanes, rows_left)
-        for rows in cases(group_rows, (lanes, rows_left or lanes)):
+        # The option 0 stands for a count that only the run knows.
+        last_rows = (rows_left or lanes) if isinstance(rows_left, int) else 0
+        for option in cases(group_rows, (lanes, last_rows)):
+            rows = option or rows_left
             x, y, size = src + unit * (lanes * width), dst + unit * (lanes * width), rows * width
-            parts = [x.load(Strip(n, min(lanes, size - n), lanes)) for n in range(0, size, lanes)]
+            most = size if isinstance(size, int) else lanes * width
+            parts = [x.load(_piece(n, size, lanes)) for n in range(0, most, lanes)]
             joined = concat([part.to(FLOAT32) for part in parts]).resized(lanes * width)
             for column, cell in zip(columns, deinterleave(joined, width), strict=True):
                 transposed.store(column, cell)
@@ -152,10 +166,14 @@ def softmax_short_rows(
                 log=log,
             )
             results = interleave([transposed.load(column) for column in columns])
-            for start in range(0, size, 4 * lanes):
-                count = min(4 * lanes, size - start)
-                strip = Strip(start, count, 1 << (count - 1).bit_length())
+            for start in range(0, most, 4 * lanes):
+                count = min(4 * lanes, most - start)
+                strip = _piece(start, size, lanes_for(count, 4 * lanes))
                 y.store(strip, finish(results.part(start, count).resized(strip.lanes)))
+
+
+def _piece(start: int, size: Index, lanes: int) -> Strip:
+    return Strip(start, minimum(maximum(size - start, 0), lanes), lanes)
 
 
 def softmax_columns(
@@ -167,6 +185,7 @@ def softmax_columns(
     *,
     height: int,
     width: int,
+    total: DType,
     lanes: int,
     log: bool,
 ) -> None:
@@ -188,14 +207,14 @@ def softmax_columns(
                 sweep=sweep,
                 across=lambda own, combine: own,
                 lanes=lanes,
-                total=_sum_type(height),
+                total=total,
                 prefetch_distance=lanes,
                 log=log,
             )
 
 
 def _sum_type(terms: int) -> DType:
-    return FLOAT32 if terms <= _MAX_FLOAT32_TERMS else FLOAT64
+    return FLOAT32 if largest(terms) <= _MAX_FLOAT32_TERMS else FLOAT64
 
 
 def _normalize(
@@ -208,7 +227,7 @@ def _normalize(
     across: Callable[[Vec, Callable[[Vec, Vec], Vec]], Vec],
     lanes: int,
     total: DType,
-    prefetch_distance: int | None,
+    prefetch_distance: Index | None,
     log: bool,
     prefetches_output: bool = False,
 ) -> None:
@@ -222,7 +241,7 @@ def _normalize(
     # The peak may miss a NaN, but the sum will not.
     peaks = Var(Vec.full(-math.inf, FLOAT32, lanes))
     for strip in sweep():
-        peaks.value = maximum(peaks.value, load(strip))
+        peaks.value = maximum(peaks.value, load(strip).resized(lanes, -math.inf))
     peak = across(peaks.value, maximum)
 
     def exponent(strip: Strip) -> Vec:
@@ -240,7 +259,7 @@ def _normalize(
         weights = exp_nonpositive(exponent(strip))
         # This pass is bound by arithmetic, which leaves time to fetch what comes next.
         if prefetch_distance is not None:
-            for line in range(0, strip.length, CACHE_LINE // x.dtype.itemsize):
+            for line in range(0, strip.most, CACHE_LINE // x.dtype.itemsize):
                 (x + strip.offset + (prefetch_distance + line)).prefetch(level=2)
                 if prefetches_output:
                     (y + strip.offset + (_OUTPUTS_AHEAD + line)).prefetch(level=1)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
 from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Standardization
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
 from opslib.cpu._codegen import (
+    Index,
     Ptr,
     Scalar,
     Span,
@@ -16,15 +18,14 @@ from opslib.cpu._codegen import (
     Var,
     Vec,
     VectorFormula,
-    current_target,
     loop,
     multiply_add,
     strips,
     when,
 )
-from opslib.cpu._plan import CpuPlan, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
-from .moments import Columns, Line, Moments, Row, moments
+from .moments import Columns, Line, Moments, Row, as_real, moments
 
 # Lines are cut by their shape alone, so that results do not depend on the thread count.
 _PART_OF_A_ROW = 8192
@@ -45,14 +46,15 @@ class Walk(NamedTuple):
     @staticmethod
     def over(src: Tensor, share: int, target: Target) -> "Walk":
         _, length, inner = src.shape
-        if inner > 1:
+        if inner != 1:
             return Walk(length, inner, share, lanes_for(inner, 2 * target.lanes))
-        registers = 4 if length >= 16 * target.lanes else 2 if length >= 4 * target.lanes else 1
+        most = largest(length)
+        registers = 4 if most >= 16 * target.lanes else 2 if most >= 4 * target.lanes else 1
         return Walk(length, inner, share, lanes_for(length, registers * target.lanes))
 
     @property
     def parts(self) -> int:
-        return ceil_div(self.length, self.share)
+        return 1 if self.length == self.share else ceil_div(self.length, self.share)
 
     def units(self, src: Tensor, target: Target, cycles_a_vector: float) -> Units:
         total = src.shape[0] * self.parts * ceil_div(self.inner, self.lanes)
@@ -79,6 +81,7 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
     walk = Walk.over(task.src, task.src.shape[1], plan.target)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
+    is_strided = task.src.strides or task.dst.strides
     plan.step(
         "standardize rows" if walk.inner == 1 else "standardize across rows",
         standardize,
@@ -91,10 +94,11 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
         unit_of=UNIT,
         finish=task.finish,
         units=walk.units(task.src, plan.target, 3),
-        walk=walk,
+        walk=MayVary(walk),
+        pitches=MayVary((task.src.steps[0], task.dst.steps[0])) if is_strided else None,
         center=center,
         period=period,
-        runs=runs,
+        runs=MayVary(runs),
     )
 
 
@@ -135,14 +139,15 @@ def standardize(
     units: Span,
     *,
     walk: Walk,
+    pitches: tuple[Index, Index] | None,
     center: bool,
     period: int,
     runs: int,
 ) -> None:
     """Measures a line, then scales it while it is still cached. ``dst`` may be ``src``."""
 
-    def write(number: Scalar, start: Scalar, line: Line, found: Moments, is_scaled: bool) -> None:
-        x, y, factor = src + start, dst + start, factor_of(found.squares)
+    def write(number: Scalar, x: Ptr, y: Ptr, line: Line, found: Moments, is_scaled: bool) -> None:
+        factor = factor_of(found.squares)
         unit = unit_of(found.mean, factor) if is_scaled else None
         mean, gain, shift = _split(found.mean, factor, unit)
         weights = _moved((scale, bias), number % period * runs)
@@ -153,20 +158,22 @@ def standardize(
             y.store(strip, finish(_weighted(result, *values)))
 
     for number, start, line in walk.lines(units):
-        found = moments(src + start, load, line, center=center)
+        starts = (number * pitch for pitch in pitches) if pitches else (start, start)
+        x, y = (tensor + at for tensor, at in zip((src, dst), starts, strict=True))
+        found = moments(x, load, line, center=center)
         if src.dtype != FLOAT32:
-            write(number, start, line, found, is_scaled=False)
+            write(number, x, y, line, found, is_scaled=False)
             continue
         with when(~found.is_unusual):
-            write(number, start, line, found, is_scaled=False)
+            write(number, x, y, line, found, is_scaled=False)
         with when(found.is_unusual, rarely=True):
-            write(number, start, line, found, is_scaled=True)
+            write(number, x, y, line, found, is_scaled=True)
 
 
 def _with_weights(
     line: Line, weights: Weights, runs: int
 ) -> Iterator[tuple[Strip, list[Vec | None]]]:
-    if runs == line.length:
+    if runs == line.length or weights == [None, None]:
         for strip in line.sweep(0, line.length):
             yield strip, _loaded(weights, strip)
         return
@@ -191,7 +198,7 @@ def plan_group_statistics(plan: CpuPlan, task: GroupStatistics) -> None:
         partials=tuple(map(Written, partials)),
         load=load,
         units=walk.units(task.src, plan.target, 2),
-        walk=walk,
+        walk=MayVary(walk),
     )
     groups = outer * inner // task.width
     plan.step(
@@ -206,8 +213,9 @@ def plan_group_statistics(plan: CpuPlan, task: GroupStatistics) -> None:
         units=Units(groups, 40 * groups + partials[0].info.size),
         channels=task.channels,
         width=task.width,
-        parts=walk.parts,
-        length=length,
+        parts=MayVary(walk.parts),
+        length=MayVary(length),
+        lanes=lanes_for(task.width * (walk.parts if inner == 1 else 1), plan.target.lanes),
         is_planar=inner == 1,
     )
 
@@ -217,7 +225,7 @@ def measure_parts(
 ) -> None:
     """The partial results are each part's length, mean and squared deviations."""
     for number, start, line in walk.lines(units):
-        count = Vec.full(line.length, FLOAT64, 1)
+        count = as_real(line.length)
         results = count, *moments(src + start, load, line, center=True)[:2]
         for tensor, result in zip(partials, results, strict=True):
             (tensor + number).store(line.head, result)
@@ -236,11 +244,11 @@ def merge_parts(
     width: int,
     parts: int,
     length: int,
+    lanes: int,
     is_planar: bool,
 ) -> None:
     """A unit is one group of one image. Its parts' means are measured from the first of them."""
     rows, neighbours = (1, width * parts) if is_planar else (parts, width)
-    lanes = lanes_for(neighbours, current_target().lanes)
     with loop(units) as unit:
         image, group = coordinates(unit, (0, channels // width))
         start = image * (parts * channels) + group * neighbours
@@ -254,7 +262,7 @@ def merge_parts(
                 totals.value += total
                 squares.value += multiply_add(total, distance, deviations.load(strip))
         total = totals.value.sum()
-        offset = total / (width * length)
+        offset = total / as_real(width * length)
         factor = factor_of(squares.value.sum() - total * offset)
 
         for strip in strips(width, lanes_for(width, lanes)):

@@ -21,7 +21,7 @@ from opslib.cpu._codegen import (
     when,
 )
 from opslib.cpu._codegen.values import scalar
-from opslib.cpu._plan import CpuPlan, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Units
 from ..common.coordinates import coordinates
 from ..common.folds import combine_all
 from ..common.sliding import Walk, real_taps
@@ -59,9 +59,10 @@ def _repair_row(
         with when(out[0].eq(above) | out[0].eq(below) | out[0].ne(out[0])):
             total, size = (Var(scalar(0, FLOAT32)) for _ in range(2))
             with loop(*real_taps(rows, row)) as u, loop(*real_taps(columns, column)) as v:
-                y = image * rows.size + row * rows.stride + u * rows.dilation - rows.before
+                y = row * rows.stride + u * rows.dilation - rows.before
                 x = column * columns.stride + v * columns.dilation - columns.before
-                cell = src[(y * columns.size + x) * channels + channel] * HEADROOM
+                place = zip((image, y, x), walk.src_steps, strict=True)
+                cell = src[sum((at * step for at, step in place), channel)] * HEADROOM
                 total.value += cell
                 size.value += abs(cell)
             counted = (real_taps(*pair, padded=padded) for pair in ((rows, row), (columns, column)))
@@ -80,7 +81,7 @@ def plan_global_average(plan: CpuPlan, task: Pool) -> None:
         dst=Written(task.dst),
         finish=task.finish,
         units=Units(1, task.dst.info.size / 4),
-        images=task.dst.shape[0],
+        images=MayVary(task.dst.shape[0]),
         walk=Walk.of(task, most=1),
     )
 

@@ -36,7 +36,7 @@ _MAX_WIDTH = 2**16
 def suits_planes(task: Pool) -> bool:
     columns = task.columns
     is_modest = columns.stride <= _MAX_STRIDE and columns.taps <= _MAX_TAPS
-    is_dense = task.src.shape[-1] == 1 and task.pitch is None
+    is_dense = task.src.shape[-1] == 1 and not (task.rows.varies or columns.varies)
     return is_dense and is_modest and _line_length(columns, 1) <= _MAX_WIDTH
 
 
@@ -126,4 +126,11 @@ def pool_planes(
         with when(unit > units.begin):
             fold_across(unit - 1)
     if check:
-        check.repair(src, dst, finish, units, Walk(rows, columns, 1, 1, 1, 1), count_padding)
+        check.repair(
+            src,
+            dst,
+            finish,
+            units,
+            Walk(rows, columns, 1, 1, (rows.size * columns.size, columns.size, 1), 1, 1),
+            count_padding,
+        )

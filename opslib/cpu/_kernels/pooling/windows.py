@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, DType
 from opslib._lowering.ir.formulas.folds import identity
 from opslib._lowering.ir.tasks.pooling import Pool
@@ -23,7 +24,7 @@ from opslib.cpu._codegen import (
     strips,
 )
 from opslib.cpu._codegen.values import scalar
-from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units, kernel_for
 from opslib.ops._sliding import Axis
 from ..common.coordinates import coordinates
 from ..common.folds import COMBINE
@@ -53,8 +54,10 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
     walk = Walk.of(task, most=4 if overlap else 1)
     crowding = 2 if _is_crowded(plan, walk, task.src.dtype) else 1
     at_once = vectors * rows.taps * columns.taps * crowding
-    down = (rows.taps + 2) * channels / register * columns.size / columns.outputs
+    down = (rows.taps + 2) * channels / register * largest(columns.size) / largest(columns.outputs)
     by_axis = _BY_AXIS_MARGIN * (down + vectors * columns.taps)
+    if rows.varies or columns.varies or walk.src_steps[2] != channels:
+        by_axis = at_once
     line = Scratch(columns.size * channels, task.load.dtype) if by_axis < at_once else None
     cycles = task.dst.info.size / channels * (min(at_once, by_axis) + 2 * vectors)
     plan.step(
@@ -66,7 +69,7 @@ def plan_pool(plan: CpuPlan, task: Pool) -> None:
         finish=task.finish,
         line=line,
         units=Units(images * rows.outputs, cycles),
-        walk=walk,
+        walk=MayVary(walk),
         fold=task.fold,
         lanes=lanes,
         count_padding=task.count_padding,
@@ -113,12 +116,14 @@ def _pool_by_axis(
     across = walk._replace(rows=Axis(1, 1))
     with loop(units) as unit:
         image, row = coordinates(unit, (0, rows.outputs))
-        top = src + (image * rows.size + row * rows.stride - rows.before) * length
+        top = src + (
+            image * walk.src_steps[0] + (row * rows.stride - rows.before) * walk.src_steps[1]
+        )
         first, stop = real_taps(rows, row)
         for strip in strips(length, 4 * current_target().vector_bytes // line.dtype.itemsize):
             total = Var(Vec.full(identity(fold, line.dtype), line.dtype, strip.lanes))
             with loop(first, stop) as tap:
-                cells = (top + tap * (rows.dilation * length)).load(strip)
+                cells = (top + tap * (rows.dilation * walk.src_steps[1])).load(strip)
                 total.value = COMBINE[fold](load(cells), total.value)
             line.store(strip, total.value)
         high = real_taps(rows, row, padded=True)[1] if count_padding else stop - first

@@ -8,7 +8,9 @@ from .amx.planner import amx_tiling
 from .arithmetic import choose_arithmetic
 from .depthwise import plan_depthwise, suits_depthwise
 from .gemm.blocks import plan_gemm
+from .gemm.panel import Panel
 from .gemm.planner import vector_tiling
+from .gemm.varying import stand_in, tilings_for
 from .thin import dots, unpacked
 from .winograd import patches
 from .winograd.convolution import plan_winograd
@@ -22,9 +24,12 @@ def plan_product(plan: CpuPlan, task: Product) -> None:
         dots.plan_dots(plan, task)
     elif unpacked.suits_unpacked(plan, task):
         unpacked.plan_unpacked(plan, task)
-    elif plan.winograd and (side := patches.choose_side(plan, task)):
+    elif plan.winograd and (side := patches.choose_side(plan, stand_in(task))):
         plan_winograd(plan, task, side)
-    elif (arithmetic := choose_arithmetic(task, plan.target)).in_matrix_tiles:
-        plan_gemm(plan, task, arithmetic, amx_tiling(plan, task, arithmetic), MatrixPanel)
     else:
-        plan_gemm(plan, task, arithmetic, vector_tiling(plan, task, arithmetic))
+        arithmetic = choose_arithmetic(stand_in(task), plan.target)
+        planner, panel = (
+            (amx_tiling, MatrixPanel) if arithmetic.in_matrix_tiles else (vector_tiling, Panel)
+        )
+        tilings = tilings_for(plan, task, lambda fixed: planner(plan, fixed, arithmetic))
+        plan_gemm(plan, task, arithmetic, tilings, panel)

@@ -1,9 +1,11 @@
 """How filters are cut into panels, and pixels into blocks that threads can share."""
 
+import math
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
-from opslib._lowering.ir.strides import Dim
+from opslib._core.sizes import largest, size_max, size_min
+from opslib._lowering.ir.strides import LoopAxis
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import Scalar, Strip, current_target, where
 from ..common.coordinates import open_ended
@@ -12,6 +14,8 @@ from ..common.coordinates import open_ended
 PIXELS_LOST_A_UNIT = 4
 # Cores seldom keep pace with one another, so the last to finish is late by a part of its unit.
 _ROUNDS_OF_STRAGGLING = 0.5
+# With this many units for each thread, an odd one hardly matters.
+_MANY_UNITS = 8
 
 
 class Panels(NamedTuple):
@@ -30,6 +34,17 @@ class Panels(NamedTuple):
     word: int
     offset_row: bool
     grain: int = 1
+    # A low tile needs more sums than one panel gives, so it takes this many packed ones together.
+    abreast: int = 1
+
+    @property
+    def packed(self) -> "Panels":
+        return self._replace(width=self.width // self.abreast, abreast=1)
+
+    def column(self, first_filter: int) -> int:
+        """The words from a panel's start to those of one of its filters."""
+        number, rest = divmod(first_filter, self.packed.width)
+        return number * self.packed.size + rest
 
     @property
     def per_group(self) -> int:
@@ -62,6 +77,16 @@ class Cut(NamedTuple):
     size: int
     parts: int
     grain: int = 1
+    # If the size varies: that of a typical part, and the most that any part has.
+    estimates: tuple[int, int] | None = None
+
+    @staticmethod
+    def varying(size: int, wanted: int, grain: int, threads: int, others: int) -> "Cut":
+        """As `of` and `shared`. A size below ``grain`` is one part."""
+        even = threads // math.gcd(threads, others) if others < _MANY_UNITS * threads else 1
+        parts = size_max(1, size_min(round_up(ceil_div(size, wanted), even), size // grain))
+        most = min(largest(size), round_up(wanted, grain) + grain - 1)
+        return Cut(size, parts, grain, (min(wanted, most), most))
 
     @staticmethod
     def of(size: int, wanted: int, grain: int = 1) -> "Cut":
@@ -69,10 +94,14 @@ class Cut(NamedTuple):
 
     @property
     def smallest(self) -> int:
+        if self.estimates:
+            return self.estimates[0]
         return self.size if self.parts == 1 else self.size // self.grain // self.parts * self.grain
 
     @property
     def largest(self) -> int:
+        if self.estimates:
+            return self.estimates[1]
         return max(size for size, count in self.sizes if count)
 
     @property
@@ -124,5 +153,5 @@ def filter_strips(count: int) -> list[Strip]:
     return [Strip(n, min(lanes, count - n), lanes) for n in range(0, count, lanes)]
 
 
-def batch_of(task: Product) -> tuple[Dim, ...]:
-    return open_ended([Dim(x.size, (x.src_stride, x.weights_stride)) for x in task.batch])
+def batch_of(task: Product) -> tuple[LoopAxis, ...]:
+    return open_ended([LoopAxis(x.size, (x.src_stride, x.weights_stride)) for x in task.batch])

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from opslib._core.arrays import CACHE_LINE
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
@@ -25,7 +26,7 @@ from opslib.cpu._codegen import (
     overlapping_strips,
 )
 from opslib.cpu._codegen.dot import INDEPENDENT_SUMS, dot
-from opslib.cpu._plan import CpuPlan, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Units
 from ..common.epilogue import Finish, Piece, finish_of
 from ..common.sliding import Place, Walk, slide
 
@@ -55,7 +56,7 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
         widen=widening(task.src.dtype, task.src_zero_point),
         finish=finish_of(task),
         units=Units(images * task.rows.outputs, cycles),
-        walk=walk,
+        walk=MayVary(walk),
         lanes=vectors * plan.target.lanes,
     )
 
@@ -65,7 +66,7 @@ def _vectors_abreast(task: Product, target: Target) -> int:
     channels, columns = task.src.shape[-1], task.columns
     if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
         return 1
-    wanted = min(4, INDEPENDENT_SUMS // min(columns.outputs, INDEPENDENT_SUMS))
+    wanted = min(4, INDEPENDENT_SUMS // min(largest(columns.outputs), INDEPENDENT_SUMS))
     if channels >= 64 and channels.bit_count() == 1:
         # Such pixels map to few cache sets, so a half-read line is evicted before its next use.
         wanted = max(wanted, 4 if columns.dilation >= 4 else CACHE_LINE // target.vector_bytes)

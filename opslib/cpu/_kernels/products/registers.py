@@ -9,13 +9,21 @@ from opslib.cpu._codegen.dot import dot
 
 
 def add_products(
-    sums: list[list[Var]], cells: list[Ptr], weights: Ptr, steps: int, pitch: int
+    sums: list[list[Var]],
+    cells: list[Ptr],
+    weights: Ptr,
+    steps: int,
+    pitch: int,
+    starts: Sequence[int] = (),
 ) -> None:
-    """Adds ``steps`` terms to every sum: each is 32 bits of a pixel, times a row of weights."""
+    """Adds ``steps`` terms to every sum: each is 32 bits of a pixel, times a row of weights.
+
+    ``starts`` has the offset of each vector within a row, if they do not follow one another.
+    """
     target = current_target()
     dtype = cells[0].dtype
     lanes = target.vector_bytes // dtype.itemsize
-    starts = range(0, len(sums[0]) * lanes, lanes)
+    starts = starts or range(0, len(sums[0]) * lanes, lanes)
     totals = [[total.value for total in row] for row in sums]
     for step in range(steps):
         columns = [weights.load(Strip.whole(step * pitch + start, lanes)) for start in starts]

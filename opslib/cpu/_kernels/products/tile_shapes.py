@@ -15,6 +15,8 @@ _MIN_ROWS, _MIN_PIXELS_TO_DIVIDE = 4, 17
 # Eight sums just cover the latency, and then every late load leaves a multiplier idle.
 _SUMS_WITH_SLACK = 12
 MAX_VECTORS = 6
+# Stands for any large number of pixels. Every tile height up to 8 divides it.
+MANY_PIXELS = 3360
 
 
 class Pixels(NamedTuple):
@@ -34,8 +36,12 @@ def choose_tile(
     filters: int,
     arithmetic: Arithmetic,
     most_vectors: int = MAX_VECTORS,
+    packed_vectors: int = 1,
 ) -> tuple[int, int]:
-    """The height and the vectors of the tile that takes the fewest cycles for the whole output."""
+    """The height and the vectors of the tile that takes the fewest cycles for the whole output.
+
+    Its width is a multiple of ``packed_vectors``.
+    """
     target = plan.target
     total_vectors = ceil_div(filters, target.lanes)
 
@@ -57,7 +63,7 @@ def choose_tile(
         # A height that does not divide the rows has each block's last tile repeat some pixels.
         return ceil_div(pixels.total, height) * each * (1 if pixels.are_even_in(height) else 1.025)
 
-    widths = range(1, min(most_vectors, total_vectors) + 1)
+    widths = range(packed_vectors, min(most_vectors, total_vectors) + 1, packed_vectors)
     return min(
         ((height, n) for n in widths for height in _heights(plan, pixels, n, arithmetic)),
         key=cycles,

@@ -1,6 +1,7 @@
 """Reductions that keep the innermost axis."""
 
 from opslib._core.arrays import ceil_div, round_up
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import INT16, INT32
 from opslib._lowering.ir.formulas.folds import identity
 from opslib._lowering.ir.strides import count
@@ -8,7 +9,7 @@ from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, Written
 from opslib.cpu._codegen import Ptr, Scalar, Span, Strip, Vec, VectorFormula, loop, strips
 from opslib.cpu._codegen.values import scalar
-from opslib.cpu._plan import CpuPlan, Scratch, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units
 from ..common.coordinates import coordinates, lanes_for, offsets, part_sizes
 from ..common.folds import RunningBest, combine_all
 from .folding import ENOUGH_UNITS, Folding, cycles_of, sums_plain_bytes
@@ -19,16 +20,18 @@ _ROWS_AT_ONCE = 8
 
 def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
     """Gives ``task.dst``, or else the results of parts, which are still to be reduced."""
-    total, width, planes = task.load.dtype, folding.width, count(folding.kept)
+    total, width, planes = task.load.dtype, largest(folding.width), count(folding.kept)
     register = plan.target.vector_bytes // total.itemsize
     blocks = ceil_div(width * total.itemsize, _BLOCK_BYTES)
-    cycles = cycles_of(task, min(register, width), planes * blocks)
+    cycles = cycles_of(
+        task, min(register, width), planes * (1 if varies(folding.width) else blocks)
+    )
     # A cached tensor that is wide enough for threads to share its columns needs no parts.
-    fits = task.src.info.nbytes <= plan.machine.l2_bytes
+    fits = largest(task.src.info.nbytes) <= plan.machine.l2_bytes
     most_blocks = ceil_div(width * total.itemsize, _SHARE_BYTES) if fits else blocks
     folding, task = folding.cut(task, planes * most_blocks)
     lines, lanes = planes * folding.parts, lanes_for(width, 2 * register)
-    if lines < ENOUGH_UNITS and lines % plan.threads:
+    if largest(lines) < ENOUGH_UNITS and largest(lines) % plan.threads:
         blocks = round_up(blocks, plan.threads)
     block = min(width, round_up(ceil_div(width, blocks), 2 * lanes))
     plan.step(
@@ -41,8 +44,8 @@ def plan_columns(plan: CpuPlan, task: Reduction, folding: Folding) -> Tensor:
         beats=task.arg_compare.beats if task.arg_compare and task.src.dtype.itemsize == 4 else None,
         one=total.type(1),
         totals=Scratch(block + lanes, total),
-        units=Units(lines * ceil_div(width, block), cycles),
-        folding=folding,
+        units=Units(lines * ceil_div(folding.width, block), cycles),
+        folding=MayVary(folding),
         block=block,
         lanes=lanes,
         adds_bytes=sums_plain_bytes(task),
@@ -91,8 +94,9 @@ def reduce_columns(
             totals.store(place, fold_rows(rows, strip, totals.load(place)))
 
     # Without parts, the last rows go straight to the output, so a few rows need no totals at all.
-    last_rows = 0 if parts > 1 else (count(folded) - 1) % _ROWS_AT_ONCE + 1
-    has_totals = last_rows < count(folded)
+    is_known = parts == 1 and isinstance(count(folded), int)
+    last_rows = (count(folded) - 1) % _ROWS_AT_ONCE + 1 if is_known else 0
+    has_totals = not is_known or last_rows < count(folded)
     with loop(units) as unit:
         line, index = coordinates(unit, (0, ceil_div(width, block)))
         part, output = folding.part_and_rest(line)
@@ -107,7 +111,7 @@ def reduce_columns(
                 with loop(groups) as group:
                     # Rows that are far apart are each a stream that the hardware fetches ahead of.
                     add_rows(x, columns, [begin + group + n * groups for n in range(_ROWS_AT_ONCE)])
-            if parts > 1:
+            if not is_known:
                 with loop(begin + _ROWS_AT_ONCE * groups, end) as row:
                     add_rows(x, columns, [row])
             rows = rows_at(x, [scalar(end + n) for n in range(last_rows)])

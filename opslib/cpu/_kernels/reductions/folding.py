@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT64, INT32, TensorInfo
 from opslib._lowering.ir.formulas.tracing import trace
-from opslib._lowering.ir.strides import Dim, count
+from opslib._lowering.ir.strides import LoopAxis, count
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import temporary
 from opslib.cpu._codegen import Index, Scalar, Vec, current_target, minimum, multiply_add
@@ -23,8 +24,8 @@ _ELEMENTS_PER_PART = 2**15
 class Folding(NamedTuple):
     """Rows of ``width`` elements, laid out along axes that are kept and axes that are folded."""
 
-    kept: tuple[Dim, ...]
-    folded: tuple[Dim, ...]
+    kept: tuple[LoopAxis, ...]
+    folded: tuple[LoopAxis, ...]
     width: int
     fold: str
     # For argmax and argmin, the element that beats no other.
@@ -43,10 +44,10 @@ class Folding(NamedTuple):
         outputs = count(self.kept)
         return (0, unit) if self.parts == 1 else (unit // outputs, unit % outputs)
 
-    def share(self, total: int, part: Index, grain: int = 1) -> tuple[Index, Index]:
+    def share(self, total: Any, part: Index, grain: int = 1) -> tuple[Index, Index]:
         """Where a part begins and ends. Each begins at a multiple of ``grain``."""
         begin, end = (ceil_div(total, grain) * n // self.parts * grain for n in (part, part + 1))
-        return begin, minimum(end, total) if total % grain else end
+        return begin, minimum(end, total) if total % grain != 0 else end
 
     def combining(self, one: Scalar) -> Callable[[Vec, Vec], Vec]:
         if self.fold == "sum" and one.dtype == FLOAT64 and current_target().has_fma:
@@ -56,9 +57,9 @@ class Folding(NamedTuple):
 
 
 def _parts_worth(task: Reduction, units: int) -> int:
-    if units >= ENOUGH_UNITS:
+    if (units := largest(units)) >= ENOUGH_UNITS:
         return 1
-    parts = min(task.src.info.size // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS) // units
+    parts = min(largest(task.src.info.size) // _ELEMENTS_PER_PART, 4 * ENOUGH_UNITS) // units
     # Of an odd number of pieces, two threads would get unequal shares.
     return parts - (parts * units) % 2
 

@@ -7,9 +7,10 @@ rows that are kept are first joined into wider ones, to fill the lanes.
 from dataclasses import replace
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import varies
 from opslib._core.tensor_info import TensorInfo
 from opslib._lowering.ir.formulas.tracing import trace
-from opslib._lowering.ir.strides import Dim, collapse, count, dense_strides
+from opslib._lowering.ir.strides import LoopAxis, collapse, count, dense_strides
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import temporary
 from opslib.cpu._plan import CpuPlan, kernel_for
@@ -29,17 +30,17 @@ _JOINING_MARGIN = 1.25
 @kernel_for(Reduction)
 def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
     shape = task.src.shape
-    dims = collapse(shape, dense_strides(shape), task.dst_strides) or [Dim(1, (1, 1))]
+    dims = collapse(shape, dense_strides(shape), task.dst_strides) or [LoopAxis(1, (1, 1))]
     *outer, (width, (_, across)) = dims
-    if across and outer and (joined := _rows_to_join(plan, task, outer[-1].size, width)) > 1:
+    if across != 0 and outer and (joined := _rows_to_join(plan, task, outer[-1].size, width)) > 1:
         _plan_joined(plan, task, dims, joined)
         return
-    kept = tuple(Dim(size, (read,)) for size, (read, write) in outer if write)
-    folded = tuple(Dim(size, (read,)) for size, (read, write) in outer if not write)
+    kept = tuple(LoopAxis(size, (read,)) for size, (read, write) in outer if write != 0)
+    folded = tuple(LoopAxis(size, (read,)) for size, (read, write) in outer if write == 0)
     folding = Folding(
         kept, folded, width, task.fold, task.arg_compare.worst if task.arg_compare else 0
     )
-    partials = (plan_columns if across else plan_rows)(plan, task, folding)
+    partials = (plan_columns if across != 0 else plan_rows)(plan, task, folding)
     if partials is not task.dst:
         plan_reduction(plan, task.of_partial_results(partials))
 
@@ -47,7 +48,7 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
 def _rows_to_join(plan: CpuPlan, task: Reduction, rows: int, width: int) -> int:
     """How many narrow rows to take as one, so that they fill their vectors best."""
     lanes = 2 * plan.target.vector_bytes // task.load.dtype.itemsize
-    if task.arg_compare or width >= _NARROW_VECTORS * lanes:
+    if task.arg_compare or varies(rows, width) or width >= _NARROW_VECTORS * lanes:
         return 1
 
     def steps(times: int, length: int) -> float:
@@ -61,11 +62,11 @@ def _rows_to_join(plan: CpuPlan, task: Reduction, rows: int, width: int) -> int:
     return best if _JOINING_MARGIN * cost(best) < cost(1) else 1
 
 
-def _plan_joined(plan: CpuPlan, task: Reduction, dims: list[Dim], joined: int) -> None:
+def _plan_joined(plan: CpuPlan, task: Reduction, dims: list[LoopAxis], joined: int) -> None:
     *outer, rows, row = dims
     src = task.src.viewed((*(dim.size for dim in outer), rows.size // joined, joined * row.size))
-    axes = frozenset(n for n, dim in enumerate(dims) if not dim.strides[1])
-    planes = count([dim for dim in outer if dim.strides[1]])
+    axes = frozenset(n for n, dim in enumerate(dims) if dim.strides[1] == 0)
+    planes = count([dim for dim in outer if dim.strides[1] != 0])
     partials = temporary(TensorInfo((planes, joined, row.size), task.load.dtype))
     as_is = trace(lambda partial: partial, partials.dtype)
     plan_reduction(plan, replace(task, src=src, dst=partials, axes=axes, finish=as_is))

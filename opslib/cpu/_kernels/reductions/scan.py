@@ -7,7 +7,7 @@ from opslib._core.tensor_info import FLOAT32, DType
 from opslib._lowering.ir.tasks.reductions import Scan
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import Ptr, Span, Strip, Var, Vec, loop, strips
-from opslib.cpu._plan import CpuPlan, Scratch, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
 
 _BLOCK = 512
@@ -20,7 +20,12 @@ def plan_scan(plan: CpuPlan, task: Scan) -> None:
     lanes = lanes_for(length if inner == 1 else inner, 2 * register)
     vectors = task.src.info.size / min(lanes, register)
     arguments = {"src": task.src, "dst": Written(task.dst)}
-    way = {"length": length, "lanes": lanes, "exclusive": task.exclusive, "reverse": task.reverse}
+    way = {
+        "length": MayVary(length),
+        "lanes": lanes,
+        "exclusive": task.exclusive,
+        "reverse": task.reverse,
+    }
     if inner == 1:
         units = Units(outer, 4 * vectors)
         plan.step("running sums", scan_rows, rows=units, **arguments, total=task.total, **way)
@@ -31,7 +36,7 @@ def plan_scan(plan: CpuPlan, task: Scan) -> None:
         totals=Scratch(_BLOCK, task.total),
         units=Units(outer * ceil_div(inner, _BLOCK), 2 * vectors),
         **arguments,
-        inner=inner,
+        inner=MayVary(inner),
         **way,
     )
 

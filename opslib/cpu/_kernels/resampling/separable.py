@@ -111,7 +111,7 @@ def plan_resampling(plan: CpuPlan, task: Resampling) -> None:
         lanes=runs.lanes,
         output_lanes=min(most, _power_of_two_in(dst_row)),
         fetches_output=plan.machine.prefetches_output(nbytes),
-        streams=plan.machine.streams_output(nbytes) and dst_row * dst.dtype.itemsize >= 1024,
+        streams=plan.machine.streaming(nbytes) == 1 and dst_row * dst.dtype.itemsize >= 1024,
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opslib._core.arrays import ceil_div, round_up
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import BYTES, FLOAT16, FLOAT32, INT8, INT32, UINT8, TensorInfo
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
 from opslib._lowering.ir.tasks.elementwise import Map
@@ -76,7 +77,7 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
         usable = task.weights_zero_point == np.iinfo(task.weights.dtype).min + 128
     else:
         usable = dtype == FLOAT16 or (dtype == FLOAT32 and plan.allow_tf32)
-    return usable and task.src.info.size > 0
+    return usable and largest(task.src.info.size) > 0
 
 
 def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
@@ -86,10 +87,10 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
         Cut(tile, parts)
         for tile in _fitting_tiles(plan)
         for parts in gemm.splits(
-            gemm.tiles(*tile[:2]), plan.device.compute_units, tile.chunk_bytes // itemsize
+            gemm.typical.tiles(*tile[:2]), plan.device.compute_units, tile.chunk_bytes // itemsize
         )
     ]
-    cuts.sort(key=lambda cut: _cycles(cut, gemm, itemsize, plan.device.compute_units))
+    cuts.sort(key=lambda cut: _cycles(cut, gemm.typical, itemsize, plan.device.compute_units))
     with plan.packing():
         zero_point_sums = _zero_point_sums(plan, task)
     tile, parts = plan.choose(signature("tensor cores", task), task, cuts)
@@ -122,7 +123,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
             CHUNK_BYTES=tile.chunk_bytes,
             PIECE_BYTES=math.gcd(16, task.src.shape[-1] // task.groups * itemsize),
             WEIGHTS_ROUTE="THROUGH_L1"
-            if task.weights.info.nbytes <= _MAX_L1_WEIGHT_BYTES
+            if largest(task.weights.info.nbytes) <= _MAX_L1_WEIGHT_BYTES
             else "PAST_L1",
             STAGES=stages,
             LATER_STAGES=stages - 2,

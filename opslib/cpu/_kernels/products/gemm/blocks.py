@@ -16,15 +16,17 @@ beforehand into *panels*. With BLIS's names for the sizes in brackets, the loops
 This file has the two outer loops. `panel` has the others, and `amx.matrix_tiles` has AMX's.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from opslib._lowering.ir.strides import Dim
+from opslib._lowering.ir.strides import LoopAxis
 from opslib._lowering.ir.tasks.products import Product
-from opslib._lowering.ir.tensors import Written
+from opslib._lowering.ir.tensors import Tensor, Written, pitch_of
 from opslib.cpu._codegen import Ptr, Scalar, Span, VectorFormula, loop
 from opslib.cpu._kernels.common.coordinates import coordinates, offsets, part_sizes, rows_of
 from opslib.cpu._kernels.common.epilogue import Finish, finish_of
-from opslib.cpu._plan import CpuPlan, Scratch, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units
 from ..arithmetic import Arithmetic
 from ..cuts import batch_of
 from ..packing import plan_packing
@@ -32,18 +34,34 @@ from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
 from .tiling import Tiling, stay_cached
+from .varying import each_height
 
 
 def plan_gemm(
     plan: CpuPlan,
     task: Product,
     arithmetic: Arithmetic,
-    tiling: Tiling,
-    panel_kind: type[Panel] = Panel,
+    tilings: Sequence[tuple[Tiling, int]],
+    panel_kind: type[Panel],
 ) -> None:
+    """Each tiling comes with a size that is 1 for the runs that it is for, and 0 for others."""
     with plan.packing():
-        packed = plan_packing(plan, task, arithmetic, tiling.panels)
-    images, _, _, filters = task.dst.shape
+        packed = plan_packing(plan, task, arithmetic, tilings[0][0].panels.packed)
+    plan.alternatives.update(range(len(plan.steps) + 1, len(plan.steps) + len(tilings)))
+    for tiling, runs in tilings:
+        _plan_multiply(plan, task, arithmetic, packed, tiling, runs, panel_kind)
+
+
+def _plan_multiply(
+    plan: CpuPlan,
+    task: Product,
+    arithmetic: Arithmetic,
+    packed: Tensor,
+    tiling: Tiling,
+    runs: int,
+    panel_kind: type[Panel],
+) -> None:
+    images = task.dst.shape[0]
     steps = tiling.panels.words / (5 if tiling.in_matrix_tiles else 1)
     cycles = task.dst.info.size * (steps + 4) / (2 * plan.target.lanes)
     nbytes, machine = packed.info.nbytes, plan.machine
@@ -68,11 +86,11 @@ def plan_gemm(
         partial_sums=Scratch(tiling.spilled_sums, arithmetic.total),
         weights_zero=np.int32(arithmetic.weights_zero) if has_terms else None,
         pixel_terms=Scratch(pixels, arithmetic.total) if has_terms else None,
-        units=Units(images * tiling.blocks * tiling.panels.total, cycles, filling),
-        tiling=tiling,
+        units=Units(runs * images * tiling.blocks * tiling.panels.total, cycles, filling),
+        tiling=MayVary(tiling),
         panel_kind=panel_kind,
-        batch=batch_of(task),
-        pitch=task.pitch or filters,
+        batch=MayVary(batch_of(task)),
+        pitch=pitch_of(task.dst),
     )
 
 
@@ -92,48 +110,68 @@ def multiply(
     *,
     tiling: Tiling,
     panel_kind: type[Panel],
-    batch: tuple[Dim, ...],
+    batch: tuple[LoopAxis, ...],
     pitch: int,
 ) -> None:
     """A unit is one panel of one block."""
-    rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
-    group_channels = tiling.channels // panels.groups
-    running = panel_kind.running(tiling, partial_sums, dst, pitch, finish, pixel_terms is not None)
-    with running as make_panel, rows_of(units, panels.total) as (block, block_panels):
-        image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
-        (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
-        src_image, weight_set = offsets(image, batch, 2)
-        x = src + src_image * (rows.size * columns.size * tiling.channels)
-        if tiling.packed_input:
-            tiling.packed_input.fill(packed_input, x, convert, padding, (top, left), (high, wide))
-            cells = Cells(packed_input, *tiling.packed_input.steps, (top, left))
-        else:
-            cells = _image_cells(x, top, left, tiling)
-        if pixel_terms and weights_zero is not None:
-            fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
-        pixel = (image * rows.outputs + top) * columns.outputs + left
-        matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
-        matrices += _input_rows(x, top, left, tiling)
-        streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
 
-        with loop(block_panels) as index:
-            group, within = coordinates(index, (0, panels.per_group))
-            first = group * panels.filters + within * panels.width
-            for count in part_sizes(within, panels.filters, panels.width):
-                make_panel(
-                    tiling,
-                    count,
-                    cells._replace(origin=cells.origin + group * group_channels),
+    def multiply_with(tiling: Tiling) -> None:
+        rows, columns, panels = tiling.rows, tiling.columns, tiling.panels
+        group_channels = tiling.channels // panels.groups
+        running = panel_kind.running(
+            tiling, partial_sums, dst, pitch, finish, pixel_terms is not None
+        )
+        with running as make_panel, rows_of(units, panels.total) as (block, block_panels):
+            image, down, across = coordinates(block, (0, tiling.down.parts, tiling.across.parts))
+            (top, high), (left, wide) = tiling.down.bounds(down), tiling.across.bounds(across)
+            src_image, weight_set = offsets(image, batch, 2)
+            x = src + src_image * tiling.src_steps[0]
+            if tiling.packed_input:
+                tiling.packed_input.fill(
+                    packed_input,
+                    x,
+                    tiling.src_steps[1:],
+                    convert,
+                    padding,
+                    (top, left),
                     (high, wide),
-                    packed + (weight_set * panels.total + index) * (panels.size * panels.word),
-                    None if bias is None else bias + first,
-                    dst + (pixel * pitch + first),
-                    pitch,
-                    finish.moved(pixel, first),
-                    partial_sums,
-                    pixel_terms,
-                    [stream.skipped(index * (panels.words * tiling.tiles)) for stream in streams],
-                ).run()
+                )
+                cells = Cells(packed_input, *tiling.packed_input.steps, (top, left))
+            else:
+                cells = _image_cells(x, top, left, tiling)
+            if pixel_terms and weights_zero is not None:
+                fill_pixel_terms(pixel_terms, cells, (padding, weights_zero), (high, wide), tiling)
+            pixel = (image * rows.outputs + top) * columns.outputs + left
+            matrices = [(dst + pixel * pitch, pitch), *finish.moved(pixel, 0).matrices]
+            matrices += _input_rows(x, top, left, tiling)
+            streams = [Stream.after_block(*matrix, tiling) for matrix in matrices if tiling.streams]
+
+            with loop(block_panels) as index:
+                group, within = coordinates(index, (0, panels.per_group))
+                number = (weight_set * panels.groups + group) * panels.packed.per_group
+                number += within * panels.abreast
+                first = group * panels.filters + within * panels.width
+                for count in part_sizes(within, panels.filters, panels.width):
+                    make_panel(
+                        tiling,
+                        count,
+                        cells._replace(origin=cells.origin + group * group_channels),
+                        (high, wide),
+                        packed + number * (panels.packed.size * panels.word),
+                        None if bias is None else bias + first,
+                        dst + (pixel * pitch + first),
+                        pitch,
+                        finish.moved(pixel, first),
+                        partial_sums,
+                        pixel_terms,
+                        [
+                            stream.skipped(index * (panels.words * tiling.tiles))
+                            for stream in streams
+                        ],
+                    ).run()
+
+    for own in each_height(tiling):
+        multiply_with(own)
 
 
 def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[tuple[Ptr, int]]:
@@ -143,16 +181,16 @@ def _input_rows(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> list[t
     """
     rows, columns = tiling.rows, tiling.columns
     rows_each = rows.stride if rows.outputs > 1 else 1
-    if rows_each > rows.reach or columns.stride > columns.reach:
+    _, row_step, cell = tiling.src_steps
+    if rows_each > rows.reach or columns.stride > columns.reach or cell != tiling.channels:
         return []
     run = rows_each * columns.stride * tiling.channels
     row = top * rows_each + (rows.reach - rows.before - 1)
-    return [(image + (row * (columns.size * tiling.channels) + left * run), run)]
+    return [(image + (row * row_step + left * run), run)]
 
 
 def _image_cells(image: Ptr, top: Scalar, left: Scalar, tiling: Tiling) -> Cells:
-    rows, columns, cell = tiling.rows, tiling.columns, tiling.channels
-    pitch = columns.size * cell
+    rows, columns, (_, pitch, cell) = tiling.rows, tiling.columns, tiling.src_steps
     steps = rows.stride * pitch, columns.stride * cell
     padding = rows.before * pitch + columns.before * cell
     origin = image + (top * steps[0] + left * steps[1] - padding)

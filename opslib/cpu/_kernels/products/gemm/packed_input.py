@@ -102,25 +102,29 @@ class PackedInput(NamedTuple):
         self,
         packed_input: Ptr,
         image: Ptr,
+        steps: tuple[int, ...],
         convert: VectorFormula,
         padding: Scalar,
         corner: tuple[Scalar, Scalar],
         extent: tuple[Index, Index],
     ) -> None:
-        """Copies the input of the ``extent`` outputs from ``corner`` on."""
+        """Copies the input of the ``extent`` outputs from ``corner`` on.
+
+        ``steps`` are the elements from one row and one cell of the image to the next.
+        """
         height, width, channels = self.rows.axis.size, self.columns.axis.size, self.channels
         cells = self.columns.used(extent[1])
         lanes = current_target().vector_bytes // packed_input.dtype.itemsize
         with loop(self.rows.used(extent[0])) as position:
             y, out = self.rows.source(corner[0], position), packed_input + position * self.pitch
-            row, real_row = image + y * (width * channels), (y >= 0) & (y < height)
-            if self.is_filled_by_cell:
+            row, real_row = image + y * steps[0], (y >= 0) & (y < height)
+            if self.is_filled_by_cell or steps[1] != channels:
                 with loop(cells) as cell:
                     x = self.columns.source(corner[1], cell)
                     real = real_row & (x >= 0) & (x < width)
                     with when(real):
                         for strip in strips(channels, lanes):
-                            value = convert((row + x * channels).load(strip))
+                            value = convert((row + x * steps[1]).load(strip))
                             (out + cell * channels).store(strip, value)
                     with when(~real):
                         _pad(out + cell * channels, channels, padding)

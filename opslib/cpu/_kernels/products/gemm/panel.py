@@ -3,11 +3,24 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
 from opslib._core.tensor_info import INT32, UINT8
-from opslib.cpu._codegen import Index, Ptr, Scalar, Strip, Var, Vec, loop, minimum, when, where
+from opslib.cpu._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Strip,
+    Var,
+    Vec,
+    current_target,
+    loop,
+    minimum,
+    when,
+    where,
+)
 from opslib.cpu._codegen.memory import STREAM_DISTANCE
 from opslib.cpu._kernels.common.coordinates import coordinates
 from opslib.cpu._kernels.common.epilogue import Finish, Piece
@@ -16,6 +29,9 @@ from ..cuts import filter_strips
 from ..registers import add_products, unrolling
 from .streams import Stream
 from .tiling import Tiling
+
+# Where the number of tiles varies, this many are enough to prefetch a whole k-block.
+_FEW_TILES = 3
 
 
 class Cells(NamedTuple):
@@ -62,6 +78,13 @@ class Panel:
     @property
     def strips(self) -> list[Strip]:
         return filter_strips(self.filters)
+
+    @property
+    def columns(self) -> list[int]:
+        """Where each strip's weights are, in words from the start of a row of them."""
+        return [
+            self.tiling.panels.column(n) for n in range(0, self.filters, current_target().lanes)
+        ]
 
     def run(self) -> None:
         height, pixels = self.tiling.tile_height, self.extent[0] * self.extent[1]
@@ -119,10 +142,10 @@ class Panel:
     def initial_sums(self) -> list[Vec]:
         dtype = self.partial_sums.dtype
         starts = []
-        for strip in self.strips:
+        for strip, column in zip(self.strips, self.columns, strict=True):
             start = Vec.full(0, dtype) if self.bias is None else self.bias.load(strip).to(dtype)
             if self.tiling.panels.offset_row:
-                start += self.weights.as_type(INT32).load(Strip.whole(strip.offset, strip.lanes))
+                start += self.weights.as_type(INT32).load(Strip.whole(column, strip.lanes))
             starts.append(start)
         return starts
 
@@ -167,12 +190,22 @@ class Panel:
         segments = minimum(panels.segments - first_segment, tiling.k_block_segments)
         words = minimum(panels.run_words - first_word, tiling.k_block_words)
         unroll = unrolling((tiling.k_block_words, panels.run_words), len(sums) * len(sums[0]))
-        row_elements = panels.width * panels.word
+        row_elements = panels.packed.width * panels.word
 
         row_bytes = row_elements * self.weights.dtype.itemsize
         k_block_bytes = tiling.k_block_segments * tiling.k_block_words * row_bytes
-        tiles = ceil_div(tiling.down.smallest * tiling.across.smallest, tiling.tile_height)
+        tiles: Any = ceil_div(tiling.down.smallest * tiling.across.smallest, tiling.tile_height)
+        most_bytes = ceil_div(unroll * row_bytes, tiles)
+        if tiling.across.estimates:
+            most_bytes = ceil_div(unroll * row_bytes, _FEW_TILES)
+            tiles = (self.extent[1] + (tiling.tile_height - 1)) // tiling.tile_height
         fetch_bytes = ceil_div(unroll * row_bytes, tiles)
+        starts = [column * panels.word for column in self.columns]
+        # Each packed panel is a stream of its own.
+        packed_bytes = panels.packed.size * row_bytes // panels.packed.width
+        fetched = range(
+            0, ceil_div(self.filters, panels.packed.width) * packed_bytes, packed_bytes or 1
+        )
         body = self.weights + panels.offset_row * row_elements
         k_block_start = body + (first_segment * panels.run_words + first_word) * row_elements
         # While the tiles pass over this k-block of weights, each prefetches a share of the next.
@@ -199,12 +232,15 @@ class Panel:
             with loop(0, steps, unroll) as word:
                 position = word * panels.word
                 cells = [x + position for x in inputs]
-                add_products(sums, cells, weights + word * row_elements, unroll, row_elements)
+                add_products(
+                    sums, cells, weights + word * row_elements, unroll, row_elements, starts
+                )
                 for stream in streams:
                     stream.fetch(word + index * words, unroll)
                 if tiling.prefetches:
-                    for offset in range(0, fetch_bytes, CACHE_LINE):
-                        (k_block_start.as_type(UINT8) + ahead.value + offset).prefetch(level=level)
+                    later = k_block_start.as_type(UINT8) + ahead.value
+                    for start, offset in product(fetched, range(0, most_bytes, CACHE_LINE)):
+                        (later + (start + offset)).prefetch(level=level)
                     ahead.value += fetch_bytes
 
     def _store(self, sums: list[list[Vec]], pixel: Scalar) -> None:

@@ -1,12 +1,14 @@
 """Chooses the tiling of a product whose sums stay in vector registers."""
 
+from functools import partial
+
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share, round_up
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._plan import CpuPlan
 from opslib.ops._sliding import Axis
 from ..arithmetic import Arithmetic
 from ..cuts import PIXELS_LOST_A_UNIT, Panels
-from ..tile_shapes import Pixels, choose_tile
+from ..tile_shapes import MANY_PIXELS, Pixels, choose_tile
 from .tiling import (
     Tiling,
     choose_blocks,
@@ -24,8 +26,8 @@ _MAX_REREAD_BYTES = 256 * 1024
 
 
 def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
-    height, width = _tile(plan, task, arithmetic)
-    panels = panels_of(task, arithmetic, width)
+    height, width, abreast = _tile(plan, task, arithmetic)
+    panels = panels_of(task, arithmetic, width)._replace(abreast=abreast)
     rereads_weights = (
         stay_cached(panels.nbytes, plan.machine) and panels.nbytes <= _MAX_REREAD_BYTES
     )
@@ -53,16 +55,21 @@ def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tilin
     return _with_k_blocks(plan, tiling) if smallest > 2 * height else tiling
 
 
-def _tile(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> tuple[int, int]:
-    """The size of the register tile, in pixels and in filters."""
+def _tile(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> tuple[int, int, int]:
+    """The size of the register tile: in pixels, in filters, and in packed panels."""
     columns, pixels = task.columns, task.rows.outputs * task.columns.outputs
     row_length = None if has_blocks_within_rows(task) else columns.outputs
     layout = Pixels(pixels, task.src.shape[-1] * columns.stride, row_length)
-    height, vectors = choose_tile(plan, layout, task.dst.shape[-1] // task.groups, arithmetic)
+    filters = task.dst.shape[-1] // task.groups
+    choose = partial(choose_tile, plan, filters=filters, arithmetic=arithmetic)
+    packed = choose(layout._replace(total=MANY_PIXELS))[1] if task.shares_packing else None
+    height, vectors = choose(layout, packed_vectors=packed or 1)
     width, share = vectors * plan.target.lanes, pixels // plan.threads
     # With only one panel and a few tiles, shorter tiles let the threads have equal shares.
     is_one_panel = task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= width
-    return even_share(share, height) if is_one_panel and 4 <= share < 4 * height else height, width
+    if is_one_panel and 4 <= share < 4 * height:
+        height = even_share(share, height)
+    return height, width, vectors // (packed or vectors)
 
 
 def _skips_padding(task: Product, panels: Panels) -> bool:

@@ -6,7 +6,9 @@ No choice of sizes changes the order in which a sum is added.
 from typing import NamedTuple
 
 from opslib._core.arrays import PAGE, ceil_div
+from opslib._core.sizes import largest
 from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import image_steps
 from opslib.cpu._machine import Machine
 from opslib.cpu._plan import CpuPlan
 from opslib.ops._sliding import Axis
@@ -24,6 +26,8 @@ class Tiling(NamedTuple):
     rows: Axis
     columns: Axis
     channels: int
+    # The elements from one image, row and cell of the input to the next.
+    src_steps: tuple[int, int, int]
     panels: Panels
     # No block is smaller than a tile. Its last tile steps back rather than stick out.
     tile_height: int
@@ -46,6 +50,8 @@ class Tiling(NamedTuple):
     panel_fills_l1: bool = False
     # Whether matrix tiles may take a block's pixels as one long row.
     input_is_flat: bool = False
+    # If the number of pixels varies: the tile height that a run takes, and all that it may take.
+    heights: tuple[int, tuple[int, ...]] | None = None
 
     @property
     def blocks(self) -> int:
@@ -64,7 +70,8 @@ class Tiling(NamedTuple):
     @property
     def spilled_sums(self) -> int:
         """How many sums wait in scratch. AMX spills two tiles of pixels, and a term for each."""
-        pixels = self.tiles * self.tile_height
+        # A lower tile may stick out further than the highest does.
+        pixels = (self.tiles + bool(self.heights)) * self.tile_height
         # An AMX tile is no higher than a panel is wide, so one more row holds its pixels' terms.
         return (2 * self.tile_height + 2 if self.in_matrix_tiles else pixels) * self.panels.width
 
@@ -80,7 +87,8 @@ class Tiling(NamedTuple):
 def panels_of(task: Product, arithmetic: Arithmetic, width: int) -> Panels:
     rows, columns, groups = task.rows, task.columns, task.groups
     # Without groups or dilation, a whole row of the window is one run in memory.
-    merged = columns.taps if groups == 1 and columns.dilation == 1 else 1
+    has_gaps = groups > 1 or columns.dilation > 1 or image_steps(task.src)[2] != task.src.shape[-1]
+    merged = 1 if has_gaps else columns.taps
     return Panels(
         groups,
         task.dst.shape[-1] // groups,
@@ -124,6 +132,7 @@ def tiling_of(
         rows=rows,
         columns=columns,
         channels=channels,
+        src_steps=image_steps(task.src),
         panels=panels,
         tile_height=tile_height,
         down=down,
@@ -138,7 +147,7 @@ def tiling_of(
 
 
 def stay_cached(weights_bytes: int, machine: Machine) -> bool:
-    return weights_bytes <= machine.l2_bytes // 4
+    return largest(weights_bytes) <= machine.l2_bytes // 4
 
 
 def has_blocks_within_rows(task: Product) -> bool:

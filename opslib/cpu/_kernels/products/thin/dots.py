@@ -5,6 +5,7 @@ they lie, except for a few filters in columns, which are transposed first.
 """
 
 from opslib._core.arrays import ceil_div, even_share
+from opslib._core.sizes import largest, smallest
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Written
 from opslib._lowering.rules.movement import permuted
@@ -25,7 +26,7 @@ from opslib.cpu._codegen.dot import INDEPENDENT_SUMS
 from opslib.cpu._kernels.common.coordinates import coordinates
 from opslib.cpu._kernels.common.epilogue import Finish, Piece, finish_of
 from opslib.cpu._kernels.common.folds import fold_each
-from opslib.cpu._plan import CpuPlan, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Units
 from .matrices import Matrices
 
 _FEW_ROWS = 8
@@ -42,8 +43,8 @@ def suits_dots(task: Product, target: Target) -> bool:
         return False
     # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
     # The order of a sum depends on this choice, so it must be the same inside a graph.
-    most_rows = _FEW_ROWS if task.weights.shape[0] > 1 else 1
-    return shape.rows <= most_rows and shape.depth >= 4 * target.lanes
+    most_rows = _FEW_ROWS if task.weights.shape[0] != 1 else 1
+    return largest(shape.rows) <= most_rows and shape.depth >= 4 * target.lanes
 
 
 def plan_dots(plan: CpuPlan, task: Product) -> None:
@@ -53,12 +54,13 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
     if not task.depth_is_last and shape.filters > 1:
         with plan.packing():
             weights = permuted(plan, weights, (0, 2, 1))
-    if shape.rows < shape.filters:
-        height = even_share(shape.rows, _MAX_SHORT_SIDE)
+    rows = max(smallest(shape.rows), 1)
+    if rows < shape.filters:
+        height = even_share(rows, _MAX_SHORT_SIDE)
         width = min(shape.filters, INDEPENDENT_SUMS // height)
     else:
         width = even_share(shape.filters, _MAX_SHORT_SIDE)
-        height = min(shape.rows, INDEPENDENT_SUMS // width)
+        height = min(rows, INDEPENDENT_SUMS // width)
     tiles = ceil_div(shape.rows, height) * ceil_div(shape.filters, width)
     cycles = task.dst.info.size * (shape.depth / plan.target.lanes + 3)
     cycles += task.weights.info.nbytes / plan.machine.l3_bandwidth
@@ -71,7 +73,7 @@ def plan_dots(plan: CpuPlan, task: Product) -> None:
         dst=Written(task.dst),
         finish=finish_of(task),
         units=Units(task.dst.shape[0] * tiles, cycles),
-        shape=shape,
+        shape=MayVary(shape),
         height=height,
         width=width,
     )
@@ -99,7 +101,7 @@ def multiply(
         top = minimum(down * height, shape.rows - height)
         own = Strip(minimum(across * width, shape.filters - width), width, padded)
         x, w = shape.operands(image, src, weights)
-        rows = [x + (top + n) * depth for n in range(height)]
+        rows = [x + (top + n) * shape.src_steps[1] for n in range(height)]
         filters = [w + (own.offset + n) * depth for n in range(width)]
         sums = [[Var(Vec.full(0, lanes=lanes)) for _ in filters] for _ in rows]
         for strip in strips(depth, lanes):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT32
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Written
@@ -16,7 +17,7 @@ from opslib.cpu._codegen import Ptr, Scalar, Span, Strip, Var, current_target, l
 from opslib.cpu._codegen.dot import INDEPENDENT_SUMS
 from opslib.cpu._kernels.common.coordinates import rows_of
 from opslib.cpu._kernels.common.epilogue import Finish, Piece, finish_of
-from opslib.cpu._plan import CpuPlan, Scratch, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units
 from ..arithmetic import centred_arithmetic
 from ..registers import add_products, unrolling
 from ..tile_shapes import MAX_VECTORS, Pixels, choose_tile
@@ -47,7 +48,7 @@ def suits_unpacked(plan: CpuPlan, task: Product) -> bool:
     if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
         return False
     most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, plan) else 1)
-    return shape.filters >= target.lanes and shape.rows <= most_rows
+    return not varies(shape.rows) and shape.filters >= target.lanes and shape.rows <= most_rows
 
 
 def _is_large(shape: Matrices, plan: CpuPlan) -> bool:
@@ -81,7 +82,9 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
     is_deep = shape.rows >= _ROWS_WORTH_FETCHING_FOR and plan.target.vector_bytes == CACHE_LINE
     k_block = max(_FETCHED_K_BLOCK if is_deep else _STREAMS, room // shape.filters // 4 * 4)
     # Hardware prefetching is enough while the weights stay well within a fast L3.
-    is_near = plan.machine.has_fast_l3 and 2 * task.weights.info.nbytes <= plan.machine.l3_bytes
+    is_near = (
+        plan.machine.has_fast_l3 and 2 * largest(task.weights.info.nbytes) <= plan.machine.l3_bytes
+    )
     prefetches = is_deep and not is_near
     cycles = task.dst.info.size * shape.depth / (2 * lanes)
     cycles += task.weights.info.nbytes / plan.machine.l3_bandwidth
@@ -94,8 +97,8 @@ def plan_unpacked(plan: CpuPlan, task: Product) -> None:
         dst=Written(task.dst),
         finish=finish_of(task),
         spilled=Scratch(tiles_down * across * height * width, FLOAT32),
-        units=Units(units, cycles, cycles / units * across / 6),
-        shape=shape,
+        units=Units(units, cycles, largest(cycles) / largest(units) * across / 6),
+        shape=MayVary(shape),
         tiling=_Tiling(height, width, across, k_block, prefetches),
     )
 
@@ -130,7 +133,7 @@ def multiply(
         places = [own + row * width for row in range(height)]
         sums = [[Var(place.load(strip)) for strip in vectors] for place in places]
         with loop(0, steps, unroll) as step:
-            cells = [rows + (step + row * shape.depth) for row in range(height)]
+            cells = [rows + (step + row * shape.src_steps[1]) for row in range(height)]
             add_products(sums, cells, column + step * shape.filters, unroll, shape.filters)
             for n in range(unroll if prefetches else 0):
                 later = column + (step + k_block + n) * shape.filters
@@ -148,7 +151,10 @@ def multiply(
                     own.store(Strip.whole(start, lanes), 0)
             with loop(0, shape.depth, k_block) as begin:
                 for top, left, own in tiles(columns):
-                    corners = x + (top * shape.depth + begin), w + (begin * shape.filters + left)
+                    corners = (
+                        x + (top * shape.src_steps[1] + begin),
+                        w + (begin * shape.filters + left),
+                    )
                     steps = minimum(shape.depth - begin, k_block)
                     accumulate(corners[0].opaque(), corners[1].opaque(), steps, own)
             for top, left, own in tiles(columns):

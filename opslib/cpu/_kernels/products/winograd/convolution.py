@@ -20,17 +20,19 @@ from functools import partial
 
 import numpy as np
 
+from opslib._core.sizes import varies
 from opslib._core.tensor_info import BOOL, FLOAT32, TensorInfo
 from opslib._lowering.ir.tasks.products import Product
-from opslib._lowering.ir.tensors import Written, temporary
-from opslib._lowering.rules.products.winograd import plan_guard
+from opslib._lowering.ir.tensors import Written, image_steps, pitch_of, temporary
+from opslib._lowering.rules.products.winograd import patch_count, plan_guard
 from opslib.cpu._codegen import Ptr, Span, loop
 from opslib.cpu._codegen.values import scalar
 from opslib.cpu._kernels.common.coordinates import coordinates, part_sizes, rows_of
 from opslib.cpu._kernels.common.epilogue import finish_of
-from opslib.cpu._plan import CpuPlan, Record, Scratch, Units
+from opslib.cpu._plan import CpuPlan, MayVary, Record, Scratch, Units
 from ..arithmetic import centred_arithmetic
 from ..cuts import Cut
+from ..gemm.varying import with_fewest_images
 from .guard import Fallback, Guard, Source
 from .patches import Patches, choose_patches
 from .stages import Output, multiply, transform_input, transform_output
@@ -39,7 +41,7 @@ from .weights import plan_weights
 
 def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     arithmetic = centred_arithmetic(task)
-    patches = choose_patches(plan, task, side, arithmetic)
+    patches = choose_patches(plan, with_fewest_images(task), side, arithmetic)
     with plan.packing():
         taps, weights = plan_weights(plan, task, arithmetic, patches)
         # Integers are exact, and so need no guard.
@@ -50,13 +52,17 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
     # With two or more threads a block, each would transform the same input again.
     in_steps = follows_a_step and plan.threads >= 2 * patches.blocks.parts
     blocks = patches.blocks.shared(plan.threads, patches.panels, width=1, tile=patches.tile_height)
-    patches = patches._replace(blocks=Cut(blocks.size, 1) if in_steps else blocks)
-    width, count, panels = patches.panel_width, patches.blocks.size, patches.panels
+    if varies(count := patch_count(task, side)):
+        wanted, height = patches.blocks.largest, patches.tile_height
+        blocks, in_steps = Cut.varying(count, wanted, height, plan.threads, patches.panels), False
+    blocks = Cut(blocks.size, 1) if in_steps else blocks
+    patches = patches._replace(blocks=blocks, src_steps=image_steps(task.src))
+    width, panels = patches.panel_width, patches.panels
     label = f"Winograd {side}x{side}, {patches.tile_height}x{width} {arithmetic.name} tiles"
     zeros = np.full(patches.channels, task.src_zero_point, task.src.dtype)
     source = Record(Source, images=task.src, zeros=zeros, convert=arithmetic.convert_src)
     output = Record(
-        partial(Output, pitch=task.pitch or patches.filters),
+        partial(Output, pitch=pitch_of(task.dst)),
         bias=task.bias,
         finish=finish_of(task),
         dst=Written(task.dst),
@@ -82,8 +88,8 @@ def plan_winograd(plan: CpuPlan, task: Product, side: int) -> None:
             cells=Scratch(cells_size, weights.dtype),
             products=Scratch(patches.products_size, arithmetic.total),
             totals=Scratch(kept * side**2 * width, arithmetic.total),
-            units=Units(patches.blocks.parts * panels, cycles, patches.blocks.largest * inward),
-            patches=patches,
+            units=Units(blocks.parts * panels, cycles, blocks.largest * inward),
+            patches=MayVary(patches),
         )
         return
     cells = temporary(TensorInfo((cells_size,), weights.dtype))

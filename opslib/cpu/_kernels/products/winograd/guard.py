@@ -47,7 +47,8 @@ class Source(NamedTuple):
             y = top + row - rows.before
             for n in range(reach):
                 x = left + (n - columns.before)
-                cell = self.images + ((image * rows.size + y) * columns.size + x) * patches.channels
+                steps = patches.src_steps
+                cell = self.images + (image * steps[0] + y * steps[1] + x * steps[2])
                 inside = (y >= 0) & (y < rows.size) & (x >= 0) & (x < columns.size)
                 addresses[row * reach + n] = where(inside, cell.address, self.zeros.address)
         return addresses

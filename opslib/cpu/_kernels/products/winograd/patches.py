@@ -7,6 +7,7 @@ import numpy as np
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share, round_up
 from opslib._core.tensor_info import BYTES
 from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.ir.tensors import image_steps
 from opslib._lowering.rules.products.winograd import is_eligible, patch_count
 from opslib.cpu._codegen import Scalar
 from opslib.cpu._kernels.common.coordinates import coordinates
@@ -30,6 +31,8 @@ class Patches(NamedTuple):
     rows: Axis
     columns: Axis
     channels: int
+    # The elements from one image, row and cell of the input to the next.
+    src_steps: tuple[int, int, int]
     # The channels in 32 bits.
     word: int
     lanes: int
@@ -157,6 +160,7 @@ def choose_patches(plan: CpuPlan, task: Product, side: int, arithmetic: Arithmet
         rows=task.rows,
         columns=task.columns,
         channels=channels,
+        src_steps=image_steps(task.src),
         word=arithmetic.word,
         lanes=target.lanes,
         filters=filters,
