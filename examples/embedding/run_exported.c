@@ -1,7 +1,9 @@
 /* Runs what was exported under the name "kernel", with one file of raw elements for each slot:
 
        cc run_exported.c -IDIR DIR/kernel.o -lm -o run
-       ./run DIR/kernel.constants INPUT... OUTPUT...
+       ./run DIR/kernel.constants INPUT... OUTPUT... SIZE...
+
+   There is a size for each of the kernel's Dims, in the order of kernel_dims.
 */
 
 #include <stdio.h>
@@ -31,19 +33,39 @@ static void *contents(const char *path, size_t size) {
     return memory;
 }
 
+static int64_t sizes[KERNEL_DIM_COUNT + 1];
+
+static size_t bytes_of(int slot) {
+#if KERNEL_DIM_COUNT
+    int64_t shape[16], strides[16];
+    kernel_layout(slot, sizes, shape, strides);
+    if (kernel_slots[slot].rank) return shape[0] * strides[0];
+#endif
+    return kernel_slots[slot].nbytes;
+}
+
 int main(int count, char **paths) {
-    require(count == 2 + KERNEL_SLOT_COUNT, "needs the constants, and a file for each slot", "run");
+    const char *usage = "needs the constants, a file for each slot and a size for each Dim";
+    require(count == 2 + KERNEL_SLOT_COUNT + KERNEL_DIM_COUNT, usage, "run");
+#if KERNEL_DIM_COUNT
+    for (int n = 0; n < KERNEL_DIM_COUNT; ++n) {
+        const opslib_dim dim = kernel_dims[n];
+        sizes[n] = atoll(paths[2 + KERNEL_SLOT_COUNT + n]);
+        require(dim.min <= sizes[n] && sizes[n] <= dim.max, "is out of range", dim.name);
+    }
+#endif
     const void *constants = contents(paths[1], KERNEL_CONSTANTS_SIZE);
     const int status = kernel_init(constants, KERNEL_CONSTANTS_SIZE);
     require(status != OPSLIB_UNSUPPORTED_CPU, "this CPU lacks the instructions", KERNEL_TARGET);
     require(status != OPSLIB_BAD_CONSTANTS, "is damaged, or belongs to another export", paths[1]);
     require(status == OPSLIB_OK, "the system denies the use of AMX", "run");
 
-    void *tensors[KERNEL_SLOT_COUNT], *workspace = allocated(KERNEL_WORKSPACE_SIZE);
+    void *tensors[KERNEL_SLOT_COUNT + 1], *workspace = allocated(KERNEL_WORKSPACE_SIZE);
     for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
         const opslib_slot slot = kernel_slots[n];
-        tensors[n] = slot.is_output ? allocated(slot.nbytes) : contents(paths[2 + n], slot.nbytes);
+        tensors[n] = slot.is_output ? allocated(bytes_of(n)) : contents(paths[2 + n], bytes_of(n));
     }
+    tensors[KERNEL_SLOT_COUNT] = sizes;
     const int result = kernel_run(constants, tensors, workspace, 0, KERNEL_UNITS, NULL);
     require(result != OPSLIB_OUT_OF_RANGE, "an index is out of range", "run");
     require(result == OPSLIB_OK, "failed", "run");
@@ -52,9 +74,9 @@ int main(int count, char **paths) {
         const opslib_slot slot = kernel_slots[n];
         if (!slot.is_output) continue;
         FILE *file = fopen(paths[2 + n], "wb");
-        const int is_written = file && fwrite(tensors[n], 1, slot.nbytes, file) == slot.nbytes;
+        const int is_written = file && fwrite(tensors[n], 1, bytes_of(n), file) == bytes_of(n);
         require(is_written && fclose(file) == 0, "cannot be written", paths[2 + n]);
-        printf("%s: %zu bytes of %s\n", slot.name, slot.nbytes, slot.dtype);
+        printf("%s: %zu bytes of %s\n", slot.name, bytes_of(n), slot.dtype);
     }
     return 0;
 }
