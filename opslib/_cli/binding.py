@@ -13,6 +13,7 @@ from tqdm import tqdm
 import opslib
 from opslib._core.arrays import Array
 from opslib._core.progress import watcher
+from opslib._core.tensor_info import kind_of
 from opslib._errors import ConfigError, PackError, listing
 from opslib.interop import BoundModel, Model
 from opslib.interop._shapes import Shapes
@@ -67,11 +68,11 @@ def _fitted(array: Array, port: Port, file: Path) -> Array:
         array = array[np.newaxis]
     codes = f" codes of {port.quantization}" if port.quantization else ""
     refusal = f"{file}: input {port.name!r} takes {port.dtype}{codes}, got {array.dtype}"
-    if array.dtype.kind not in ("biufc" if port.dtype.kind == "c" else "biuf"):
+    if kind_of(array.dtype) not in ("biufc" if kind_of(port.dtype) == "c" else "biuf"):
         raise PackError(refusal)
     # Floats could be real values or codes, and codes of the other sign have another zero point.
     has_other_sign = array.itemsize == port.dtype.itemsize and array.dtype.kind != port.dtype.kind
-    if port.quantization and (array.dtype.kind in "bf" or has_other_sign):
+    if port.quantization and (kind_of(array.dtype) in "bf" or has_other_sign):
         raise PackError(refusal)
     with np.errstate(all="ignore"):
         converted = array.astype(port.dtype, order="C")
@@ -86,7 +87,7 @@ def _fitted(array: Array, port: Port, file: Path) -> Array:
 
 def _changed(before: Array, after: Array) -> Array:
     """Marks the elements that a cast changed. Floats may round, but not to zero or infinity."""
-    if before.dtype.kind == after.dtype.kind == "f":
+    if kind_of(before.dtype) == kind_of(after.dtype) == "f":
         return np.asarray((np.isinf(before) != np.isinf(after)) | ((before == 0) != (after == 0)))
     # NumPy compares an int64 with a float as float64, which rounds. Python's numbers do not.
     is_wide = any(x.dtype.kind in "iu" and x.itemsize == 8 for x in (before, after))

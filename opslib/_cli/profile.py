@@ -10,7 +10,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.tensor_info import TensorInfo, kind_of
 from opslib._errors import ConfigError, OutOfRangeError
 from opslib.interop import BoundModel, load
 from opslib.interop._bound import bound as prepared_model
@@ -87,7 +87,7 @@ def _without_index_checks(model: BoundModel, backend: Any) -> BoundModel:
 def _sample(info: TensorInfo) -> Array:
     """Makes up an input. Plain integers are often indices or masks, so they are all ones."""
     generator = np.random.default_rng(0)
-    if info.dtype.kind == "f":
+    if kind_of(info.dtype) == "f":
         return np.asarray(generator.random(info.shape), info.dtype)
     if info.quantization is None:
         return np.ones(info.shape, info.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -29,6 +30,10 @@ def as_array(tensor: Any) -> Array:
         raise ExpectedError("a tensor without a pending negation (resolve_neg makes one)")
     if hasattr(tensor, "__dlpack__"):
         try:
+            if str(getattr(tensor, "dtype", "")) == "torch.bfloat16" and not tensor.requires_grad:
+                # NumPy's DLPack has no bfloat16, so the bits cross as integers.
+                bits = tensor.view(sys.modules["torch"].int16)
+                return np.asarray(np.from_dlpack(bits).view(ml_dtypes.bfloat16))
             return np.from_dlpack(tensor)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise ExpectedError(f"a host tensor that DLPack can share ({error})") from None
@@ -38,6 +43,11 @@ def as_array(tensor: Any) -> Array:
         raise ExpectedError(
             "a NumPy array, a DLPack tensor or a buffer (numpy.asarray makes one)"
         ) from None
+
+
+def bytes_of(dense: Array) -> Array:
+    """A view for Python's buffer protocol, which has no code for bfloat16."""
+    return dense.reshape(-1).view(np.uint8)
 
 
 def is_device_array(tensor: object) -> bool:

@@ -213,7 +213,7 @@ class Signature:
             return
         if (source, target) not in self.in_place:
             raise self._error(target, f"overlaps {source!r}", "give it memory of its own")
-        if distance:
+        if distance or first.nbytes != second.nbytes:
             remedy = "in place needs exactly the same bytes; otherwise keep them apart"
             raise self._error(target, f"partly overlaps {source!r}", remedy)
 

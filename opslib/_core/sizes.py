@@ -48,6 +48,9 @@ else:
 
 
 def _arithmetic(method: Callable[[Any, Any], Any]) -> Any:
+    # The layers of a model repeat the same few sums and products many times.
+    method = lru_cache(maxsize=4096, typed=True)(method)
+
     def checked(self: "Size", other: object) -> Any:
         if isinstance(other, numbers.Integral):
             return method(self, int(other))
@@ -61,7 +64,8 @@ class Size(_Number):
 
     def __init__(self, terms: Terms) -> None:
         self._terms = dict(sorted(terms.items(), key=_order, reverse=True))
-        self._key = tuple(self._terms.items())
+        # A cost of 2.0 * n must not be taken for the size 2 * n, which caches would hand on.
+        self._key = tuple((atoms, n, type(n)) for atoms, n in self._terms.items())
         self._hash = hash(self._key)
 
     __add__ = __radd__ = _arithmetic(lambda a, b: _of(_sum(_terms(a), _terms(b))))
@@ -234,6 +238,7 @@ def exact_quotient(a: int, b: int) -> int | None:
     return result
 
 
+@lru_cache(maxsize=4096, typed=True)
 def _extreme(pick: Callable[[int, int], int], a: int, b: int) -> int:
     if not isinstance(a, Size) and not isinstance(b, Size):
         return pick(a, b)
@@ -312,6 +317,7 @@ def _is_not_negative(x: int, asked: "Size") -> bool:
     return smallest(x) >= 0
 
 
+@lru_cache(maxsize=1024, typed=True)
 def rounded(cost: float) -> int:
     """A whole expression that is near one with fractional coefficients."""
     parts = ((_of({atoms: 1}), factor) for atoms, factor in _terms(cost).items())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -24,12 +25,20 @@ BOOL = np.dtype("bool")
 INT8, INT16, INT32, INT64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
-FLOATS = (FLOAT32, FLOAT16)
+# These are only stored. Arithmetic on them is done in float32.
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (FLOAT32, *HALVES)
 BYTES = (UINT8, INT8)
 QUANTIZED = (*BYTES, INT16, UINT16)
 REALS = (*FLOATS, FLOAT64, *QUANTIZED, INT32, UINT32, INT64, UINT64, BOOL)
 DTYPES = (*REALS, np.dtype("complex64"), np.dtype("complex128"))
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for a dtype's kind, except that bfloat16 is a float too."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
 
 
 def element_type(value: Any) -> DType:

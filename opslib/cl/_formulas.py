@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opslib._core.tensor_info import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from opslib._core.tensor_info import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, kind_of
 from opslib._lowering.ir.formulas.tracing import Formula, Instruction
 from ._devices import Device
 
@@ -96,14 +96,14 @@ def division_macros(device: Device) -> dict[str, object]:
 
 
 def c_type(dtype: DType) -> str:
-    """float16 is only stored, so it is 16 plain bits. For float64, see ``float64.cl``."""
+    """A 16-bit float is only stored, so it is plain bits. For float64, see ``float64.cl``."""
     if dtype in (FLOAT32, FLOAT64):
         return "float" if dtype == FLOAT32 else "wide_float"
     return "u" * (dtype.kind != "i") + _INTEGERS[dtype.itemsize]
 
 
 def c_literal(value: float, dtype: DType) -> str:
-    if dtype.kind != "f":
+    if kind_of(dtype) != "f":
         return f"({c_type(dtype)}){int(value) % 2**64:#x}UL"
     if dtype == FLOAT64:
         return f"as_wide_float({int(np.float64(value).view(np.uint64)):#x}UL)"
@@ -156,6 +156,10 @@ def _needs_correct_rounding(primitive: str, sources: list[Instruction]) -> bool:
 def _conversion(x: str, source: DType, target: DType) -> str:
     if source == FLOAT16:
         x = f"from_half({x})"
+    if source == BFLOAT16:
+        x = f"as_float((uint){x} << 16)"
+    if target == BFLOAT16:
+        return f"to_bfloat((float){x})"
     if target == FLOAT16:
         return f"wide_to_half({x})" if source == FLOAT64 else f"to_half((float){x})"
     return f"{x} != 0" if target == BOOL else f"({c_type(target)}){x}"
@@ -163,16 +167,18 @@ def _conversion(x: str, source: DType, target: DType) -> str:
 
 def _emulated_conversion(x: str, source: DType, target: DType) -> str:
     if target == FLOAT64:
-        if source.kind == "f":
+        if kind_of(source) == "f":
             return f"float_to_wide({_conversion(x, source, FLOAT32)})"
         return f"{'long' if source.kind == 'i' else 'ulong'}_to_wide({x})"
-    if target.kind == "f":
+    if target == BFLOAT16:
+        return f"to_bfloat(wide_to_float({x}))"
+    if kind_of(target) == "f":
         return f"wide_to_{'half' if target == FLOAT16 else 'float'}({x})"
     return f"MAGNITUDE({x}) != 0" if target == BOOL else f"({c_type(target)})wide_to_integer({x})"
 
 
 def _expression(primitive: str, operands: list[str], dtype: DType) -> str:
-    is_float = dtype.kind == "f"
+    is_float = kind_of(dtype) == "f"
     # Signed overflow is undefined in C, and formulas count on it wrapping.
     unsigned = "" if is_float else "(ulong)" if dtype.itemsize == 8 else "(uint)"
     x = operands[0]

@@ -12,7 +12,7 @@ from opslib._core.sizes import dims_in
 from opslib._errors import ConfigError, ModelError, VaryingSizeError, listing
 from ._bound import BoundModel, HasGraph, bound
 from ._ir.network import Network, network_of
-from ._ir.values import Value
+from ._ir.values import PerValueError, Value
 from ._open import OpenModel
 from ._passes import optimize
 from ._ranges import varying_size_error
@@ -24,6 +24,12 @@ from ._weights import SharedBuffers
 def require_backend(owner: str, backend: object) -> None:
     if not hasattr(backend, "configure") or isinstance(backend, type):
         raise refusal(owner, "backend", "opslib.cpu, opslib.cl or a Backend", backend)
+
+
+def _is_per_value(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, PerValueError) or _is_per_value(error.__cause__)
+    )
 
 
 class Model(HasGraph):
@@ -63,16 +69,20 @@ class Model(HasGraph):
             ports = completed(self._source.inputs, shapes, fixed)
             free = [port for port in ports if port.name not in fixed]
             inputs = fixed | {port.name: placeholder_for(port) for port in free if not port.is_open}
+        cause = ""
         if len(inputs) == len(ports):
             try:
                 return self._bound(backend, inputs)
             except (ConfigError, ModelError) as error:
-                if varying_size_error(error) is None:
+                if varying_size_error(error) is None and not _is_per_value(error):
                     raise
+                cause = str(error)
         # A module stands for its default backend, but cannot be pickled.
         backend = backend.Backend() if isinstance(backend, ModuleType) else backend
         origin = self, backend, deepcopy(shapes), {name: x.data for name, x in fixed.items()}
-        return OpenModel(free, self.outputs, lambda x: self._bound(backend, fixed | x), origin)
+        return OpenModel(
+            free, self.outputs, lambda x: self._bound(backend, fixed | x), origin, cause
+        )
 
     def _converted(self, inputs: Mapping[str, Value]) -> Network:
         ordered = [inputs[name] for name in self.inputs]

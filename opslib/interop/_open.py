@@ -52,8 +52,13 @@ class OpenModel(BoundModel):
         outputs: tuple[str, ...],
         bind: Callable[[dict[str, Value]], BoundModel],
         origin: tuple[object, ...] = (),
+        refusal: str = "",
     ) -> None:
-        """``origin`` is the model and the arguments of its ``bind``, which a pickle holds."""
+        """``origin`` is the model and the arguments of its ``bind``, which a pickle holds.
+
+        ``refusal`` says why the shapes that the caller gave could not be bound at once.
+        """
+        self._refusal = refusal
         self._ports = {port.name: port for port in ports}
         self._outputs, self._bind, self._origin = outputs, bind, origin
         self._settings: frozenset[str] = frozenset()
@@ -210,8 +215,9 @@ class OpenModel(BoundModel):
                     self._keep(self._new_binding(shapes, {}))
             for binding in filter(is_general, self._bindings):
                 return binding.model
-        port = next(x for x in self._ports.values() if x.is_open or dims_in(x.shape))
-        raise ModelError(f"no one kernel serves all of this model's sizes: {open_shape(port)}")
+        ports = (x for x in self._ports.values() if x.is_open or dims_in(x.shape))
+        cause = self._refusal or open_shape(next(ports))
+        raise ModelError(f"no one kernel serves all of this model's sizes: {cause}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("open model", *self._origin)

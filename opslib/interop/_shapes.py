@@ -7,7 +7,7 @@ import numpy as np
 
 from opslib._core.arguments import non_negative, parse, several
 from opslib._core.sizes import or_size
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.tensor_info import TensorInfo, kind_of
 from opslib._errors import ModelError, listing
 from ._ir.values import Value, constant, placeholder
 from ._source import Port
@@ -81,12 +81,12 @@ def _fixed(port: Port, value: Any) -> Value:
     except (TypeError, ValueError, RuntimeError) as error:
         raise ModelError(f"{subject}, but is not an array: {error}") from None
     # A float for a quantized input could be either a code or a real value.
-    kinds = "iu" if port.quantization else "biufc" if port.dtype.kind == "c" else "biuf"
-    if given.dtype.kind not in kinds:
+    kinds = "iu" if port.quantization else "biufc" if kind_of(port.dtype) == "c" else "biuf"
+    if kind_of(given.dtype) not in kinds:
         raise ModelError(f"{subject}, got {given.dtype}")
     with np.errstate(all="ignore"):
         array = given.astype(port.dtype)
-    holds = np.isinf(array) == np.isinf(given) if port.dtype.kind in "fc" else array == given
+    holds = np.isinf(array) == np.isinf(given) if kind_of(port.dtype) in "fc" else array == given
     if not holds.all():
         raise ModelError(f"{subject}, which cannot hold {given[~holds].flat[0]}")
     # A lone number also serves for an input of one element, as many flags are declared.

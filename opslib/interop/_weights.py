@@ -6,6 +6,7 @@ from itertools import accumulate, groupby
 from typing import Any
 from weakref import WeakValueDictionary
 
+from opslib._core.arrays import bytes_of
 from opslib._core.kernel import Kernel
 from opslib._core.pack import Prepared, TensorPack, read_entry
 from ._ir.network import Network
@@ -29,7 +30,9 @@ def prepared_for(kernel: Kernel, network: Network, shared: SharedBuffers, place:
         with reading(place):
             constants = {slot: network.constants[slot] for slot in slots}
         # Each binding converts the model anew, so only its bytes tell that a weight is the same.
-        digests = {slot: hashlib.sha256(x.data).hexdigest() for slot, x in constants.items()}
+        digests = {
+            slot: hashlib.sha256(bytes_of(x).data).hexdigest() for slot, x in constants.items()
+        }
         made = kernel._snapshot(kernel._signature.constants(constants))
         buffers: Any = tuple(
             read_entry(place, tag, shared.setdefault(tag, view.array))

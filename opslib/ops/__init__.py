@@ -3,6 +3,7 @@
 from opslib._core.operator import Operator as Operator
 from . import (
     attention,
+    blocks,
     detection,
     elementwise,
     graph,
@@ -15,6 +16,7 @@ from . import (
     resampling,
 )
 from .attention import *  # noqa: F403
+from .blocks import *  # noqa: F403
 from .detection import *  # noqa: F403
 from .elementwise import *  # noqa: F403
 from .graph import *  # noqa: F403
@@ -28,6 +30,7 @@ from .resampling import *  # noqa: F403
 
 _MODULES = (
     attention,
+    blocks,
     detection,
     elementwise,
     graph,

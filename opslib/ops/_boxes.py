@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from opslib._core.arguments import ExpectedError, choice, finite, positive_finite, several
 from opslib._core.operator import Operator
 from opslib._core.tensor_info import (
+    BFLOAT16,
     FLOAT16,
     FLOAT32,
     FLOATS,
@@ -25,9 +26,9 @@ MAX_BOXES = 2**31 - 1
 convention_name = choice(get_args(Convention))
 scale_pair = several(positive_finite, 2)
 
-_BOX_TYPES = "float32, float16, or uint16 with QuantizationInfo(0.125)"
+_BOX_TYPES = "float32, float16, bfloat16, or uint16 with QuantizationInfo(0.125)"
 # A batch index has the coordinates' dtype, which holds only this many integers exactly.
-_MAX_IMAGES = {FLOAT32: 2**24, FLOAT16: 2**11, UINT16: 2**16}
+_MAX_IMAGES = {FLOAT32: 2**24, FLOAT16: 2**11, BFLOAT16: 2**8, UINT16: 2**16}
 
 
 class Geometry(NamedTuple):

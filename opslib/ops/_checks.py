@@ -18,6 +18,7 @@ from opslib._core.tensor_info import (
     TensorInfo,
     is_per_channel,
     is_per_tensor,
+    kind_of,
 )
 
 Layout = Literal["nhwc", "nchw"]
@@ -34,7 +35,7 @@ def names(dtypes: Sequence[DType]) -> str:
 
 def is_exact(info: TensorInfo) -> bool:
     """Whether the elements are bools, or integers without a quantization."""
-    return info.dtype.kind != "f" and info.quantization is None
+    return kind_of(info.dtype) != "f" and info.quantization is None
 
 
 def stored_alike(*infos: TensorInfo) -> bool:

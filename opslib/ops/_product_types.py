@@ -7,6 +7,7 @@ import numpy as np
 from opslib._core.operator import Operator
 from opslib._core.tensor_info import (
     BYTES,
+    FLOAT32,
     FLOATS,
     INT32,
     OutputInfo,
@@ -51,25 +52,24 @@ def product_result(
     shape: Sequence[int],
     terms: int,
     channel_axis: int | None = 0,
+    *,
+    mixes_floats: bool = False,
 ) -> TensorInfo:
     """Checks the types and gives the output's info. Each output is a sum of ``terms`` products.
 
     ``channel_axis`` is the axis of ``weights`` along which they may be quantized per channel.
+    With ``mixes_floats``, float32 may be multiplied by 16-bit weights.
     """
     src_slot, weights_slot = op._slots.inputs[:2]
     require_type(op, src_slot, src, plain=FLOATS + BYTES, quantized=BYTES)
     if bias is not None:
         _check_bias(op, src, weights, bias)
     if src.dtype in FLOATS:
-        require_type(op, weights_slot, weights, plain=(src.dtype,), quantized=())
+        plain_weights = FLOATS if src.dtype == FLOAT32 and mixes_floats else (src.dtype,)
+        require_type(op, weights_slot, weights, plain=plain_weights, quantized=())
         return TensorInfo(shape, src.dtype)
 
-    _check_integer_weights(op, weights_slot, weights, channel_axis)
-    most = (2**31 - 1) // largest_product(src, weights)
-    if terms > most:
-        expected = f"at most {most} deep, or its sums could overflow int32"
-        raise op._error(weights_slot, expected=expected, got=terms)
-
+    require_exact_sums(op, src, weights, terms, channel_axis)
     plain = src.quantization is None or weights.quantization is None
     if dst.dtype == INT32 or (plain and dst == OutputInfo()):
         if (activation := getattr(op, "activation", None)) is not None:
@@ -78,8 +78,19 @@ def product_result(
     if plain:
         expected = f"int32, unless both {src_slot} and {weights_slot} have a quantization"
         raise op._error("dst", expected=expected, got=dst)
+    if dst.dtype in FLOATS:
+        return TensorInfo(shape, dst.dtype)
     request = OutputInfo(src.dtype if dst.dtype is None else dst.dtype, dst.quantization)
     return quantized_result(op, shape, request, BYTES)
+
+
+def require_exact_sums(
+    op: Operator, src: TensorInfo, weights: TensorInfo, terms: int, channel_axis: int | None = 0
+) -> None:
+    _check_integer_weights(op, slot := op._slots.inputs[1], weights, channel_axis)
+    if terms > (most := (2**31 - 1) // largest_product(src, weights)):
+        expected = f"at most {most} deep, or its sums could overflow int32"
+        raise op._error(slot, expected=expected, got=terms)
 
 
 def _check_integer_weights(

@@ -7,7 +7,15 @@ from typing import Any, Literal
 from opslib._core.arguments import ExpectedError, choice, non_negative, positive, several
 from opslib._core.arrays import ceil_div
 from opslib._core.operator import Operator
-from opslib._core.sizes import indicator, largest, or_size, require_fixed, size_max, varies
+from opslib._core.sizes import (
+    indicator,
+    largest,
+    or_size,
+    require_fixed,
+    size_max,
+    size_min,
+    varies,
+)
 
 Pair = int | Sequence[int]
 Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same", "valid"]
@@ -84,8 +92,10 @@ def slide(
             before, after = padding[index]
         room = size + before + after - reach
         outputs = (ceil_div(room, step) if ceil_mode else room // step) + 1
-        if ceil_mode:
-            # The last window is dropped if it would start beyond the input.
+        # The last window is dropped if it would start beyond the input.
+        if ceil_mode and largest(after) <= reach:
+            outputs = ceil_div(size + before + size_min(after - reach + step, 0), step)
+        elif ceil_mode:
             outputs -= indicator((outputs - 1) * step - (size + before) + 1)
         if outputs < 1:
             side = ("high", "wide")[index]

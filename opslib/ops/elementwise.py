@@ -300,7 +300,7 @@ class Quantize(Operator):
 
 @dataclass(frozen=True, repr=False)
 class Dequantize(Operator):
-    """The real values of a quantized tensor: float32, unless ``dst`` is given as float16."""
+    """The real values of a quantized tensor: float32, unless ``dst`` is given as another float."""
 
     _slots = ELEMENTWISE
 

@@ -4,11 +4,11 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
-from opslib._core.arguments import boolean, non_negative, positive, several
+from opslib._core.arguments import boolean, choice, non_negative, positive, several
 from opslib._core.arrays import ceil_div
 from opslib._core.operator import Infos, Operator, Slots, parameter
 from opslib._core.sizes import size_max
-from opslib._core.tensor_info import INT32, OutputInfo, TensorInfo
+from opslib._core.tensor_info import INT32, UINT8, OutputInfo, TensorInfo
 from ._checks import (
     Layout,
     Rounding,
@@ -20,11 +20,11 @@ from ._checks import (
     require_type,
     rounding_name,
 )
-from ._product_types import product_result, require_filters
+from ._product_types import product_result, require_exact_sums, require_filters
 from ._sliding import Axis, Padding, Pair, padding_form, pair, slide
 from .elementwise import Fused, fused_form
 
-__all__ = ["Conv2d", "ConvTranspose2d", "FullyConnected", "MatMul"]
+__all__ = ["Conv2d", "ConvTranspose2d", "DynamicFullyConnected", "FullyConnected", "MatMul"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -162,7 +162,39 @@ class FullyConnected(Operator):
             expected = f"(rows, ...) with {depth} elements a row, as weights are {weights.shape}"
             raise self._error("src", expected=expected, got=src)
         shape = src.shape[0], outputs
-        return {"dst": product_result(self, src, weights, bias, dst, shape, depth)}
+        return {
+            "dst": product_result(self, src, weights, bias, dst, shape, depth, mixes_floats=True)
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class DynamicFullyConnected(Operator):
+    """As `FullyConnected` along the last axis, from floats to floats by way of 8-bit integers.
+
+    ``src`` is quantized by its own range in each run: ``per`` row, or as a whole tensor.
+    """
+
+    activation: Fused = parameter(fused_form, None)
+    _: KW_ONLY
+    per: str = parameter(choice(("row", "tensor")), "row")
+    symmetric: bool = parameter(boolean, False)
+
+    _slots = Slots(inputs=("src", "weights", "bias"), optional=("bias",))
+
+    def _infer(
+        self, src: TensorInfo, weights: TensorInfo, dst: OutputInfo, bias: TensorInfo | None = None
+    ) -> Infos:
+        require_type(self, "src", src, quantized=())
+        require_rank(self, "weights", weights, 2, "(out, in)")
+        outputs, depth = weights.shape
+        if weights.quantization is None or depth == 0:
+            raise self._error("weights", expected="quantized, and not 0 deep", got=weights)
+        if src.shape[-1:] != (depth,):
+            raise self._error("src", expected=f"{depth} long at the end", got=src)
+        if bias not in (None, wanted := TensorInfo((outputs,), src.dtype)):
+            raise self._error("bias", expected=repr(wanted), got=bias)
+        require_exact_sums(self, TensorInfo((depth,), UINT8), weights, depth)
+        return {"dst": TensorInfo((*src.shape[:-1], outputs), src.dtype)}
 
 
 class Matrices(NamedTuple):

@@ -5,6 +5,7 @@ It shares the operators' rules with the backends, and none of their arithmetic.
 
 from . import (  # noqa: F401
     attention,
+    blocks,
     detection,
     elementwise,
     indexing,

@@ -6,7 +6,7 @@ import numpy as np
 
 from opslib._core.arrays import Array
 from opslib._core.registry import Registry
-from opslib._core.tensor_info import DType, TensorInfo, scales, zero_points
+from opslib._core.tensor_info import DType, TensorInfo, kind_of, scales, zero_points
 
 # A reference takes the operator, a Value for each input and a TensorInfo for each output.
 reference_for = Registry()
@@ -19,7 +19,7 @@ class Value(NamedTuple):
     @property
     def centered(self) -> Array:
         """Integers less their zero point as int64, or floats as float64."""
-        if self.info.dtype.kind == "f":
+        if kind_of(self.info.dtype) == "f":
             return self.stored.astype(np.float64)
         return np.asarray(self.stored.astype(np.int64) - zero_points(self.info))
 

@@ -1,10 +1,11 @@
-"""The reference of attention."""
+"""The references of attention, its positions and its cache."""
 
 import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import BOOL, TensorInfo
+from opslib._core.tensor_info import BOOL, TensorInfo, zero_points
+from opslib._errors import OutOfRangeError
 from opslib.ops.attention import HIDING
 from ._values import Value, reference_for, store
 
@@ -47,3 +48,45 @@ def attention(
         averages = np.einsum("qk,kd->qd", weights / weights.sum(axis=1, keepdims=True), v)
         result[n, head] = np.where(peak == -np.inf, op.fill, averages)
     return store(result, dst)
+
+
+@reference_for(ops.RotaryEmbedding)
+def rotary_embedding(
+    op: ops.RotaryEmbedding,
+    src: Value,
+    cos: Value,
+    sin: Value,
+    dst: TensorInfo,
+    positions: Value | None = None,
+) -> Array:
+    tables, pairs, result = [cos.real, sin.real], cos.info.shape[-1], src.real
+    if positions is not None and dst.size:
+        if ((positions.stored < 0) | (positions.stored >= len(cos.stored))).any():
+            raise OutOfRangeError("RotaryEmbedding: a position is out of range")
+        tables = [table[positions.stored] for table in tables]
+    if dst.size:
+        c, s = (table[..., np.newaxis, :, :] for table in tables)
+        first, second = np.split(np.arange(2 * pairs), 2)
+        if op.interleaved:
+            first, second = 2 * first, 2 * first + 1
+        a, b = result[..., first], result[..., second]
+        result[..., first], result[..., second] = a * c - b * s, a * s + b * c
+    return store(result, dst)
+
+
+@reference_for(ops.UpdateCache)
+def update_cache(
+    op: ops.UpdateCache, cache: Value, rows: Value, positions: Value, dst: TensorInfo
+) -> Array:
+    result = np.full(dst.shape, zero_points(dst), dst.dtype)
+    lines, old, new = (np.moveaxis(x, op.axis, 1) for x in (result, cache.stored, rows.stored))
+    lines[:, : old.shape[1]] = old
+    capacity, count = lines.shape[1], new.shape[1]
+    for batch, start in enumerate(positions.stored.tolist() if dst.size else ()):
+        if op.out_of_range == "error" and not 0 <= start <= capacity - count:
+            raise OutOfRangeError(f"UpdateCache: {count} rows from {start} exceed {capacity}")
+        for n in range(count):
+            at = (start + n) % capacity if op.out_of_range == "wrap" else start + n
+            if 0 <= at < capacity:
+                lines[batch, at] = new[batch, n]
+    return result

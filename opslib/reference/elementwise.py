@@ -8,7 +8,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.tensor_info import TensorInfo, kind_of
 from opslib.ops._checks import is_exact
 from opslib.ops._tracing import ARITHMETIC, RELATIONS, Traced
 from opslib.ops.elementwise import Fused, clamp_range, fused_form, settings_of
@@ -169,7 +169,7 @@ def requantize(op: ops.Operator, src: Value, dst: TensorInfo) -> Array:
 
 @reference_for(ops.Cast)
 def cast(op: ops.Cast, src: Value, dst: TensorInfo) -> Array:
-    if dst.dtype.kind in "fb":
+    if kind_of(dst.dtype) in "fb":
         return src.stored.astype(dst.dtype)
     codes = np.iinfo(dst.dtype)
     # Python's numbers compare exactly, where float64 cannot hold the 64-bit limits.

@@ -7,7 +7,7 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.operator import name_of
-from opslib._core.tensor_info import TensorInfo, zero_points
+from opslib._core.tensor_info import FLOATS, TensorInfo, zero_points
 from opslib._errors import OutOfRangeError
 from opslib.ops.indexing import Indexing
 from ._values import Value, reference_for
@@ -61,8 +61,9 @@ def gather_nd(op: ops.GatherNd, src: Value, indices: Value, dst: TensorInfo) -> 
 
 @reference_for(ops.TopK)
 def top_k(op: ops.TopK, src: Value, values: TensorInfo, indices: TensorInfo) -> tuple[Array, ...]:
+    keys = src.real if src.info.dtype in FLOATS else src.stored
     # Equal elements share a level, and NaN has the highest.
-    levels = np.unique(src.stored, return_inverse=True)[1].reshape(src.info.shape)
+    levels = np.unique(keys, return_inverse=True)[1].reshape(src.info.shape)
     order = np.argsort(-levels if op.largest else levels, axis=op.axis, kind="stable")
     best = order.take(np.arange(op.k), axis=op.axis)
     return np.take_along_axis(src.stored, best, op.axis), best.astype(np.int32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import TensorInfo
+from opslib._core.tensor_info import TensorInfo, kind_of
 from opslib.ops._checks import stored_alike
 from ._values import Value, reference_for, store
 from ._windows import to_nhwc
@@ -83,5 +83,7 @@ def blocks(op: ops.DepthToSpace | ops.SpaceToDepth, src: Value, dst: TensorInfo)
 
 @reference_for(ops.Range)
 def range_of(op: ops.Range, dst: TensorInfo) -> Array:
-    positions: Array = np.arange(dst.size, dtype=np.float64 if dst.dtype.kind == "f" else np.int64)
+    positions: Array = np.arange(
+        dst.size, dtype=np.float64 if kind_of(dst.dtype) == "f" else np.int64
+    )
     return (op.start + positions * op.step).astype(dst.dtype)

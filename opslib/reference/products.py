@@ -60,6 +60,30 @@ def fully_connected(
     return finish_sums(sums, src, weights, dst, op.activation, op.rounding)
 
 
+@reference_for(ops.DynamicFullyConnected)
+def dynamic_fully_connected(
+    op: ops.DynamicFullyConnected,
+    src: Value,
+    weights: Value,
+    dst: TensorInfo,
+    bias: Value | None = None,
+) -> Array:
+    sums = dynamic_sums(op, src, weights) + (0 if bias is None else bias.real)
+    return store_activated(sums, dst, op.activation)
+
+
+def dynamic_sums(op: ops.DynamicFullyConnected, src: Value, weights: Value) -> Array:
+    """Quantizing is defined in float32."""
+    x, axis = src.real.astype(np.float32), -1 if op.per == "row" else None
+    low, high = (fold(x, axis, keepdims=True, initial=0) for fold in (np.min, np.max))
+    scale = np.maximum(high, -low) / 127 if op.symmetric else (high - low) / 255
+    scale = np.where(scale == 0, 1, scale)
+    zero = 128 if op.symmetric else np.rint(np.nan_to_num(-low / scale).clip(0, 255))
+    codes = (np.rint(np.nan_to_num(x / scale)) + zero).clip(0, 255).astype(np.float64) - zero
+    steps = scale.astype(np.float64) * scales(weights.info).ravel()
+    return np.asarray(codes @ weights.centered.T * steps)
+
+
 @reference_for(ops.MatMul)
 def matmul(op: ops.MatMul, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     def oriented(x: Array, transposed: bool) -> Array:

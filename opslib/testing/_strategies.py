@@ -8,7 +8,14 @@ from numpy.typing import DTypeLike
 
 from opslib._core.arguments import parse, several
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import DTYPES, QUANTIZED, QuantizationInfo, TensorInfo, element_type
+from opslib._core.tensor_info import (
+    DTYPES,
+    QUANTIZED,
+    QuantizationInfo,
+    TensorInfo,
+    element_type,
+    kind_of,
+)
 
 # Vector bodies and tails disagree most just around multiples of a register's width.
 sizes = st.one_of(st.integers(1, 9), st.sampled_from([15, 16, 17, 24, 31, 32, 33, 40, 64, 65, 130]))
@@ -78,7 +85,7 @@ def tensors(draw: st.DrawFn, info: TensorInfo, *, extremes: bool = True) -> Arra
     values: Array
     if seed == 0:
         values = np.arange(info.size) % 7 - (0 if dtype.kind in "ub" else 3)
-    elif dtype.kind in "fc":
+    elif kind_of(dtype) in "fc":
         values = rng.standard_normal(info.size) * (1, 1, 8, 0.05)[seed % 4]
     elif dtype.kind == "b":
         values = rng.random(info.size) < (0.5, 0.02, 0.98)[seed % 3]
@@ -89,7 +96,7 @@ def tensors(draw: st.DrawFn, info: TensorInfo, *, extremes: bool = True) -> Arra
     array = values.astype(dtype)
 
     planted: list[float] = [0, 1]
-    if extremes and dtype.kind in "fc":
+    if extremes and kind_of(dtype) in "fc":
         planted += [-0.0, 100, -100, 1e-6, np.inf, -np.inf, np.nan]
     elif extremes and dtype.kind != "b":
         planted += [np.iinfo(dtype).min, np.iinfo(dtype).max]

@@ -107,6 +107,8 @@ def _check_size(
 
     for source, target in kernel.in_place:
         own, outputs, info = tensors(inputs), tensors(first), info_at(case.infos[target], values)
+        if info.nbytes != own[source].nbytes:
+            continue
         memory = next(usable for array, usable in memories if array is own[source])
         start = address_of(own[source]) - address_of(memory)
         strides = byte_strides(info) if info.size else None

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from opslib import QuantizationInfo, TensorInfo, ops
+from opslib import Dim, QuantizationInfo, TensorInfo, ops
 from opslib.cpu._codegen import compiler
 from opslib.cpu._codegen.target import TARGETS
 from ..support.cpu_samples import plan_of
@@ -101,3 +101,29 @@ def test_vectors_on_the_stack_do_not_span_cache_lines(op, shape, target):
     moves = (line for line in assembly.splitlines() if "vmov" in line and whole in line)
     for offset in re.findall(r"(\d+)\(%rsp", "".join(moves)):
         assert int(offset) % width == 0
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint16"])
+@pytest.mark.parametrize("kind", ["min", "max"])
+def test_the_load_at_the_end_of_a_row_keeps_its_mask(kind, dtype):
+    src = TensorInfo((Dim("length", max=561),), dtype, QuantizationInfo(1))
+    plan = plan_of(ops.Reduce(kind), {"src": src}, "avx512")
+    assembly = compiler.assembly(plan.steps[0].routine.emit, plan.target)
+    assert re.search(r"vmovdqu16\s+\S*\(%r.*\{%k\d\}", assembly)
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"),
+    [("avx2", "vpmaddubsw"), ("avx512_vnni", "vpdpbusd"), ("neon_dot", "sdot")],
+)
+@pytest.mark.parametrize("rows", [1, 64])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_blocks_are_multiplied_as_bytes(target, instruction, rows, bits):
+    infos = {
+        "src": TensorInfo((rows, 256), "float32"),
+        "weights": TensorInfo((64, 32 * bits), "uint8"),
+        "scales": TensorInfo((64, 8), "float16"),
+    }
+    plan = plan_of(ops.BlockFullyConnected(bits=bits, quantize_src=True), infos, target)
+    loops = innermost_loops(compiler.assembly(plan.steps[-1].routine.emit, plan.target))
+    assert max(x.count(instruction) for x in loops) >= 16

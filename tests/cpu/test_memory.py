@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from opslib import TensorInfo, cpu, ops, testing
+from opslib import OutOfRangeError, TensorInfo, cpu, ops, reference, testing
 from opslib.testing._case import STRATEGIES
 from ..support.cases import random_case
 from ..support.cpu_samples import SAMPLES
@@ -51,7 +51,12 @@ def check(case, target):
     kernel = cpu.Backend(threads=2, target=target).configure(case.op, **case.infos)
     testing.check_outputs(case, run_between_guards(kernel, dict(case.inputs)))
     for inputs in hostile_inputs(case):
-        outputs = run_between_guards(kernel, inputs)
+        try:
+            outputs = run_between_guards(kernel, inputs)
+        except OutOfRangeError:
+            with pytest.raises(OutOfRangeError):
+                reference.run(case.op, inputs, **case.infos)
+            continue
         if "count" in outputs:
             capacity = max(x.size for x in outputs.values())
             assert ((outputs["count"] >= 0) & (outputs["count"] <= capacity)).all()
@@ -64,6 +69,7 @@ def test_every_kernel_family(name, target):
     check(SAMPLES[name], target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", STRATEGIES)
 @settings(max_examples=settings().max_examples // 2)
 @given(st.data(), st.sampled_from(cpu.targets()[::-1]))

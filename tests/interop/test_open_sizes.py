@@ -23,6 +23,8 @@ WEIGHTS = {
     "first": np.array(0),
     "second": np.array(1),
     "heads": ints(2, 4),
+    "widths": ints(0, 2, 0, 0, 3, 0),
+    "stretch": np.float32([1, 1, 2]),
     "table": noise(1, 30, 8),
     "filters": noise(8, 8, 5),
 }
@@ -43,6 +45,15 @@ MODELS = {
     "expand": (
         "e = Equal(s, last) t = Where(e, one, s) c = ConstantOfShape(t) b = Expand(c, t)"
         " y = Sub(b, x)",
+        1,
+    ),
+    "a function that depends on its input": ("y = Celu(x)", 1),
+    "resize of other axes": ("y = Resize(x, , stretch)", 1),
+    "edges": ('y = Pad<mode="edge">(x, widths)', 1),
+    "hardmax": ("y = Hardmax<axis=1>(x)", 1),
+    "pool with ceil_mode": (
+        "t = Transpose<perm=[0, 2, 1]>(x)"
+        " y = MaxPool<kernel_shape=[3], strides=[3], pads=[1, 1], ceil_mode=1>(t)",
         1,
     ),
     "last token": ("y = Gather<axis=1>(x, last)", 1),

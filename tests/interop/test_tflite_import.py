@@ -332,7 +332,7 @@ def test_old_dynamic_range_weights_are_signed(tmp_path):
     signed, x = codes(3, 8, zero_point=0, is_input=False), given(2, 8)
     weights, real = signed._replace(array=signed.array.view(np.uint8)), signed.array * signed.scale
     ours = run(tmp_path, "FULLY_CONNECTED", [x, weights], result())
-    assert_allclose(ours, x.array @ real.T, atol=1e-5)
+    assert_array_equal(ours, run(tmp_path, "FULLY_CONNECTED", [x, signed], result()))
     ours = run(tmp_path, "EMBEDDING_LOOKUP", [integers([2, 0], True), weights], result())
     assert_allclose(ours, real[[2, 0]], rtol=1e-6)
 

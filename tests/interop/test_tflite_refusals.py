@@ -77,6 +77,10 @@ def setting(place, **fields):
         (setting("quantization", zeroPoint=[3]), "zero point 0"),
         (
             setting("quantization", detailsType=2, details=schema.BlockwiseQuantizationT()),
+            "zero points of blocks",
+        ),
+        (
+            setting("quantization", detailsType=1, details=schema.CustomQuantizationT()),
             "details",
         ),
         (setting("buffer", data=None, offset=2**40, size=15), "truncated"),
@@ -97,7 +101,6 @@ def test_a_field_that_is_not_read_is_refused(load, edit, message):
         setting("graph", name="main", debugMetadataIndex=0),
         setting("operator", intermediates=[], mutatingVariableInputs=[False], debugMetadataIndex=0),
         setting("operator", builtinOptionsType=0, builtinOptions=None),
-        setting("options", asymmetricQuantizeInputs=True),
         setting("tensor", hasRank=True, shapeSignature=[-1, 5]),
         setting("quantization", min=[-1.0], max=[1.0]),
     ],

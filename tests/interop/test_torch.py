@@ -52,7 +52,11 @@ def test_tensors_go_into_packs_without_a_copy():
     negate.run_op(pack)
     negate.run_op({"src": x, "dst": x})
     assert x.tolist() == y.tolist() == [5, -2]
-    for unusable in (torch.zeros(1).expand(2), torch.zeros(2, requires_grad=True), y.bfloat16()):
+    for unusable in (
+        torch.zeros(1).expand(2),
+        torch.zeros(2, requires_grad=True),
+        y.to(torch.float8_e5m2),
+    ):
         with pytest.raises(PackError, match="dst"):
             negate.run_op({"src": x, "dst": unusable})
 

@@ -19,6 +19,7 @@ from ..support.varying_samples import SAMPLES
 N = Dim("n", max=40)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("eager_threads")
 @pytest.mark.parametrize("target", cpu.targets())
 @pytest.mark.parametrize("name", SAMPLES)
@@ -46,16 +47,31 @@ def test_every_tile_height(name, target):
 
 
 # Their first axis counts no batch, or their parameters may hold on to it.
-_UNBATCHED = {ops.Range, ops.Graph, ops.Reshape, ops.BroadcastTo, ops.Split, ops.TopK, ops.Pad}
+_UNBATCHED = {
+    ops.Range,
+    ops.Graph,
+    ops.Reshape,
+    ops.BroadcastTo,
+    ops.Split,
+    ops.TopK,
+    ops.Pad,
+    ops.BlockGather,
+}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("operator", [x for x in STRATEGIES if x not in _UNBATCHED])
 @settings(max_examples=3 * settings().max_examples)
 @given(st.data())
 def test_the_batch_axis_can_vary(operator, data):
     sample = data.draw(testing.cases(operator))
     slot, info = next(iter(sample.infos.items()))
-    least_rank = 3 if operator in (ops.MatMul, ops.LayerNorm) else 1
+    least_rank = (
+        3
+        if operator
+        in (ops.MatMul, ops.LayerNorm, ops.BlockFullyConnected, ops.DynamicFullyConnected)
+        else 1
+    )
     has_channels = any(
         getattr(x.quantization, "axis", None) is not None for x in sample.infos.values()
     )

@@ -31,7 +31,7 @@ SIZES = [0, 1e-45, 3e-39, FLOAT32.tiny, 0.5, 1, 1.5, 2, 2.5, 3, 2**24 - 1, FLOAT
 SPECIAL = np.float32([*SIZES, *np.negative(SIZES)])
 
 
-@pytest.fixture(params=[*cpu.targets()[:1], "cpu", "cl"])
+@pytest.fixture(params=[*cpu.targets()[:1], "cpu", pytest.param("cl", marks=pytest.mark.slow)])
 def backend(request):
     """With the weakest target too, since it may lack a fused multiply-add."""
     if request.param == "cl":
@@ -262,7 +262,7 @@ def codes(scale):
 @pytest.mark.parametrize(
     ("op", "infos", "message"),
     [
-        (ops.Activation("exp"), [plain("int64")], "src must be float32 or float16"),
+        (ops.Activation("exp"), [plain("int64")], "src must be float32, float16 or bfloat16"),
         (ops.Binary("xor"), [floats(), floats()], "lhs must be uint8, .* or bool"),
         (ops.Binary("shift_left"), [codes(1), codes(1)], "lhs must be uint8, .* or uint64, got"),
         (ops.Binary("add"), [plain("bool")] * 2, "lhs must be float32"),

@@ -11,7 +11,7 @@ from ..support.helpers import noise, run
 LARGEST = np.finfo(np.float32).max
 
 
-@pytest.fixture(params=["cpu", "cl", "phone"])
+@pytest.fixture(params=["cpu", *(pytest.param(x, marks=pytest.mark.slow) for x in ("cl", "phone"))])
 def backend(request):
     if request.param == "cpu":
         return cpu.Backend()

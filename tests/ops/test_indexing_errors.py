@@ -5,7 +5,7 @@ import numpy as np
 import pyopencl.array
 import pytest
 
-from opslib import ConfigError, OutOfRangeError, TensorInfo, TensorPack, cpu, ops, reference
+from opslib import ConfigError, Dim, OutOfRangeError, TensorInfo, TensorPack, cpu, ops, reference
 from ..support.exports import run_exported
 from ..support.helpers import described, floats, noise
 
@@ -98,3 +98,13 @@ def test_entry_points_and_exports(tmp_path):
     cpu.export(kernel, tmp_path, {"table": TABLE})
     with pytest.raises(AssertionError, match="an index is out of range"):
         run_exported(tmp_path, kernel.target, [ids], [floats(2, 5)])
+
+
+def test_prepared_indices_are_checked_against_each_runs_size(backend):
+    indices, table = np.array([4]), TensorInfo((Dim("rows", max=9),), "float32")
+    op = ops.Gather(out_of_range="error")
+    kernel = backend.configure(op, src=table, indices=TensorInfo.of(indices))
+    prepared = kernel.prepare(indices=indices)
+    assert kernel(prepared, src=np.arange(5, dtype="f")) == 4
+    with pytest.raises(OutOfRangeError):
+        kernel(prepared, src=np.arange(4, dtype="f"))

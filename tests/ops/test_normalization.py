@@ -33,6 +33,7 @@ def test_a_large_mean_does_not_cancel_the_variance(backend, op, shape):
 
 
 @each_centering
+@pytest.mark.slow
 def test_nor_on_a_device_without_float64_when_the_first_element_is_far_off(cl_backend, op, shape):
     src = noise(*shape) + 1e4
     src.flat[0] = 0

@@ -11,6 +11,7 @@ GROUPS = {
     "8-bit": ["uint8", "int8"],
     "other": [
         "float16",
+        "bfloat16",
         "float64",
         "int16",
         "uint16",
@@ -25,20 +26,21 @@ GROUPS = {
 }
 
 
-each_family = pytest.mark.parametrize(
-    ("operator", "dtypes"),
-    [
-        pytest.param(operator, dtypes, id=f"{operator.__name__}-{group}")
-        for operator, family in STRATEGIES.items()
-        for group, dtypes in GROUPS.items()
-        if any(dtype.name in dtypes for dtype in family.dtypes)
-    ],
-)
+def each_family(quick_groups):
+    """The quick tier has an operator's first group of dtypes, and those that are named here."""
+    cases = []
+    for operator, family in STRATEGIES.items():
+        groups = [x for x in GROUPS if any(dtype.name in GROUPS[x] for dtype in family.dtypes)]
+        for group in groups:
+            marks = [] if group in (groups[0], *quick_groups) else [pytest.mark.slow]
+            name = f"{operator.__name__}-{group}"
+            cases.append(pytest.param(operator, GROUPS[group], id=name, marks=marks))
+    return pytest.mark.parametrize(("operator", "dtypes"), cases)
 
 
 @pytest.mark.usefixtures("eager_threads")
 @pytest.mark.parametrize("target", cpu.targets())
-@each_family
+@each_family(["8-bit"])
 def test_cpu(operator, dtypes, target):
     first, *twins = (cpu.Backend(threads=threads, target=target) for threads in (1, 2, 5))
     # The lesser targets share one allowance, so that a CPU with many takes no longer.
@@ -47,15 +49,16 @@ def test_cpu(operator, dtypes, target):
     testing.check_backend(first, operator, dtypes=dtypes, twins=twins, examples=examples)
 
 
-@each_family
-def test_cl(operator, dtypes, cl_backend):
+@each_family([])
+def test_cl(operator, dtypes, cl_backend, request):
     # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
     examples = settings().max_examples // 4
-    testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples)
+    varies = request.config.getoption("--all")
+    testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples, varies=varies)
 
 
 @pytest.mark.parametrize("portable", [False, True])
-@pytest.mark.parametrize("dtypes", [["float16"], ["int8", "uint8"]], ids=str)
+@pytest.mark.parametrize("dtypes", [["float16"], ["bfloat16"], ["int8", "uint8"]], ids=str)
 @pytest.mark.parametrize(
     "operator", [ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul]
 )

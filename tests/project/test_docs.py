@@ -25,7 +25,7 @@ def test_the_code_on_a_page_runs(page, request):
 
 COLUMNS = {
     "float32": [("float32", None)],
-    "float16": [("float16", None)],
+    "float16, bfloat16": [("float16", None), ("bfloat16", None)],
     "uint8 q, int8 q": [("uint8", QuantizationInfo(0.125)), ("int8", QuantizationInfo(0.125))],
     "int16 q": [("int16", QuantizationInfo(0.125))],
     "uint16 q": [("uint16", QuantizationInfo(0.125))],
@@ -58,7 +58,13 @@ SAMPLES = [
     ([ops.Permute([1, 0])], {"src": (3, 4)}),
     ([ops.Pool2d("avg")], {"src": IMAGE}),
     ([ops.Quantize()], {"src": IMAGE}),
-    ([ops.Range(0, 3, dtype=name) for name in ("float32", "float16", "int32", "int64")], {}),
+    (
+        [
+            ops.Range(0, 3, dtype=name)
+            for name in ("float32", "float16", "bfloat16", "int32", "int64")
+        ],
+        {},
+    ),
     ([ops.Reduce("sum"), ops.Reduce("any")], {"src": IMAGE}),
     ([ops.Reshape(-1)], {"src": IMAGE}),
     ([ops.RoiAlign(2)], {"src": IMAGE, "rois": (3, 5)}),
@@ -86,8 +92,16 @@ SAMPLES = [
     ([ops.Split(1)], {"src": IMAGE}),
     ([ops.Tile([2])], {"src": (3,)}),
     ([ops.TopK(1)], {"src": IMAGE}),
+    ([ops.BlockFullyConnected()], {"src": (3, 32), "codes": (4, 16), "scales": (4, 1)}),
+    ([ops.BlockGather()], {"scales": (4, 1), "codes": (4, 16), "indices": (3,)}),
+    ([ops.BlockQuantize()], {"src": (3, 32)}),
+    ([ops.DynamicFullyConnected()], {"src": (3, 4), "int8": (3, 4)}),
+    ([ops.RotaryEmbedding()], {"src": IMAGE, "cos": (2, 2), "sin": (2, 2)}),
+    ([ops.UpdateCache()], {"cache": IMAGE, "rows": IMAGE, "positions": (1,)}),
 ]
-OWN_TYPES = {"condition": "bool", "indices": "int32"}
+OWN_TYPES = {"condition": "bool", "indices": "int32", "positions": "int32"}
+# These stand for `weights` of a type that does not follow the column.
+WEIGHTS = {"codes": ("uint8", None), "int8": ("int8", QuantizationInfo(1))}
 # In a quantized operator, these have a type of their own.
 BOX_TYPES = {
     "boxes": "uint16",
@@ -105,6 +119,8 @@ def accepts(backend, forms, shapes, dtype, quantization):
     infos |= {
         slot: TensorInfo(shapes[slot], own) for slot, own in OWN_TYPES.items() if slot in shapes
     }
+    for name in WEIGHTS.keys() & shapes.keys():
+        infos["weights"] = TensorInfo(infos.pop(name).shape, *WEIGHTS[name])
     others = {
         slot: TensorInfo(shapes[slot], BOX_TYPES[slot], quantization)
         for slot in list(shapes)[1:]

@@ -1,5 +1,8 @@
 """The examples, run as their users run them."""
 
+import subprocess
+import sys
+
 import classify
 import numpy as np
 import onnx
@@ -144,3 +147,16 @@ def test_embed_ranks_sentences_by_their_meaning():
     assert len(ranked) == 5
     assert "beans" in ranked[0]
     assert all(float(line.split()[0]) < 0.2 for line in ranked if "Lyon" in line or "Cats" in line)
+
+
+@pytest.mark.slow
+def test_generate_answers_and_says_when_its_cache_is_full():
+    script, prompt = EXAMPLES / "generate.py", "What is the capital of France?"
+    assert "Paris" in python(script, prompt, "--bits", "4", "--tokens", "12")
+    done = subprocess.run(
+        [sys.executable, script, "Tell me a story.", "--cache", "40"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert "the cache is full: it holds 40 tokens" in done.stderr

@@ -9,7 +9,7 @@ def random_case(op, dtype, dst=None, given=(), **shapes):
     rng = np.random.default_rng(0)
     inputs, infos = dict(given), {}
     for slot, shape in shapes.items():
-        if np.dtype(dtype).kind == "f":
+        if "float" in np.dtype(dtype).name:
             inputs[slot] = rng.standard_normal(shape).astype(dtype)
             continue
         inputs[slot] = rng.integers(0, 256, shape).astype(dtype)

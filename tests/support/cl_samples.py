@@ -46,7 +46,21 @@ def _many_classes():
     )
 
 
+def block_product(rows, bits, quantizes):
+    op = ops.BlockFullyConnected("relu", bits=bits, quantize_src=quantizes)
+    codes = _codes(37, 84 * bits // 8).view(np.uint8)
+    inputs = {"src": noise(rows, 84), "weights": codes, "scales": noise(37, 3), "bias": noise(37)}
+    return testing.Case(op, inputs | ({"zero_points": codes[:, :3] & 15} if rows % 2 else {}))
+
+
 SAMPLES = {
+    "blocks by rows": block_product(1, 4, True),
+    "blocks by tiles": block_product(14, 4, True),
+    "exact blocks": block_product(7, 8, False),
+    "cache": testing.Case(
+        ops.UpdateCache(length=7, out_of_range="drop"),
+        {"cache": noise(2, 3, 5, 9), "rows": noise(2, 3, 2, 9), "positions": np.int32([6, 1])},
+    ),
     "broadcast": testing.Case(ops.Binary("mul"), {"lhs": noise(3, 1, 7), "rhs": noise(5, 1)}),
     "transpose": testing.Case(ops.Permute((0, 2, 1)), {"src": noise(2, 60, 61)}),
     "attention": testing.Case(
@@ -160,7 +174,15 @@ if __name__ == "__main__":
     for name in ("layer norm", "softmax", "running sums"):
         check_in_place(cl.Backend(), SAMPLES[name])
     check_in_place(posing_as_a_phone(cl.Backend()), SAMPLES["layer norm"])
-    for name in ("roi pool", "roi align", "gather", "postprocess", "soft suppression", "proposals"):
+    for name in (
+        "roi pool",
+        "roi align",
+        "gather",
+        "cache",
+        "postprocess",
+        "soft suppression",
+        "proposals",
+    ):
         kernel = cl.configure(SAMPLES[name].op, **SAMPLES[name].infos)
         for inputs in hostile_inputs(SAMPLES[name], rounds=2):
             kernel(inputs)

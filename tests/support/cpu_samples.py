@@ -71,6 +71,13 @@ SAMPLES = cl_samples.SAMPLES | {
     "attention by rows": random_case(
         ops.Attention(), "float16", query=(1, 2, 1, 13), key=(1, 2, 75, 13), value=(1, 2, 75, 19)
     ),
+    "attention in parts": random_case(
+        ops.Attention(), "float16", query=(1, 5, 1, 13), key=(1, 1, 575, 13), value=(1, 1, 575, 19)
+    ),
+    "8-bit blocks by rows": cl_samples.block_product(2, 8, True),
+    "8-bit blocks by tiles": cl_samples.block_product(11, 8, True),
+    "exact blocks by rows": cl_samples.block_product(1, 4, False),
+    "16-bit weights": _product(ops.FullyConnected(), "bfloat16", (9, 83), (37, 83)),
     "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
     "planar pool": random_case(
         ops.Pool2d("max", size=2, layout="nchw"), "float32", src=(1, 3, 9, 21)

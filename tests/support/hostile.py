@@ -1,5 +1,6 @@
 """Values that no sane producer writes: boxes of NaN, indices far out of range, counts that lie."""
 
+import ml_dtypes
 import numpy as np
 
 
@@ -10,7 +11,7 @@ def _extremes(dtype):
         return np.append(ends, np.array([-1, 1000]).astype(dtype))
     if dtype.kind == "b":
         return np.array([True, False])
-    most = np.finfo(dtype).max
+    most = float(ml_dtypes.finfo(dtype).max)
     return np.array([np.nan, np.inf, -np.inf, most, -most, min(2.0**31, float(most)), -1], dtype)
 
 

@@ -17,7 +17,7 @@ class Operand(NamedTuple):
     axis: int = 0
 
 
-def _tensor(model, operand, *, stored):
+def tensor_of(model, operand, *, stored):
     buffer, tensor = schema.BufferT(), schema.TensorT()
     buffer.data = np.frombuffer(operand.array.tobytes(), np.uint8) if stored else None
     tensor.name, tensor.shape = f"t{len(model.buffers)}", list(operand.array.shape)
@@ -48,8 +48,8 @@ def one_operator(name, inputs, outputs, table=None, edit=None, **options):
         operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
         assert options.keys() <= vars(operator.builtinOptions).keys()
         vars(operator.builtinOptions).update(options)
-    graph.tensors = [_tensor(model, x, stored=not x.is_input) for x in inputs]
-    graph.tensors += [_tensor(model, x, stored=False) for x in outputs]
+    graph.tensors = [tensor_of(model, x, stored=not x.is_input) for x in inputs]
+    graph.tensors += [tensor_of(model, x, stored=False) for x in outputs]
     operator.inputs = list(range(len(inputs)))
     graph.inputs = [n for n, x in enumerate(inputs) if x.is_input]
     graph.outputs = operator.outputs = list(range(len(inputs), len(graph.tensors)))

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from opslib._core.arrays import Array
 from ..ir.formulas.tracing import Expr, Formula, cost, trace
+from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.products import Epilogue, Product
 from ..ir.tensors import Tensor
@@ -37,11 +38,11 @@ def _producers(tasks: TaskList, consumer: Entry) -> list[Entry]:
         for tensor in consumer.reads
         if tasks.readers[tensor.buffer] == {consumer}
         for writer in tasks.writers[tensor.buffer]
-        if isinstance(writer.task, Map | Product)
+        if isinstance(writer.task, Map | Product | BlockProduct)
         and tasks.is_private(writer.task.dst)
         and writer.is_packing == consumer.is_packing
     }
-    return sorted(producers, key=lambda entry: (isinstance(entry.task, Product), -entry.position))
+    return sorted(producers, key=lambda entry: (not isinstance(entry.task, Map), -entry.position))
 
 
 def _fuse(tasks: TaskList, producer: Entry, consumer: Entry) -> bool:
@@ -109,7 +110,7 @@ def _into_map(first: Map, second: Map) -> Map | None:
     return None
 
 
-def _into_product(first: Product, second: Map) -> Product | None:
+def _into_product(first: Product | BlockProduct, second: Map) -> Product | BlockProduct | None:
     shape = first.dst.shape
     later = _reshaped(_others(second, first.dst), second, shape)
     # A table look-up needs whole vectors of bytes, but a product's tile holds 32-bit sums.

@@ -6,8 +6,9 @@ from typing import Any
 
 from opslib import ops
 from opslib._core.operator import Resolved, resolve
-from opslib._core.sizes import largest
+from opslib._core.sizes import largest, varies
 from ..ir.plan import Plan
+from ..ir.tasks.attention import RowUpdate
 from ..ir.tasks.movement import Copy
 from ..ir.tensors import Buffer, Tensor
 from ..rules.dispatch import lower, rule_for
@@ -102,6 +103,8 @@ def _in_place_pairs(
         alike.setdefault(extent(source), []).append((source, reader))
     for target in graph._slots.outputs:
         writer = min(tasks.writers[tensors[target].buffer], key=position, default=None)
+        if writer and (cache := _cache_that_may_grow(tasks, writer)):
+            yield cache, target
         for source, reader in alike.get(extent(target), ()):
             if (
                 reader is None
@@ -110,3 +113,13 @@ def _in_place_pairs(
                 or (reader is writer and tensors[source].buffer in writer.overwritable)
             ):
                 yield source, target
+
+
+def _cache_that_may_grow(tasks: TaskList, writer: Entry) -> str | None:
+    """The slot of a cache that is in place in those runs where its length stays the same."""
+    task = writer.task
+    if not isinstance(task, RowUpdate) or not varies(task.dst.info.size - task.src.info.size):
+        return None
+    source = task.src.buffer
+    is_last = max(entry.position for entry in tasks.readers[source]) == writer.position
+    return source.slot if is_last and task.rows.buffer is not source else None

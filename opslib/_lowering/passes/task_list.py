@@ -12,6 +12,7 @@ from opslib._core.operator import Infos, Operator, naming_the_axis
 from opslib._core.sizes import largest
 from ..ir.plan import Layer, Plan, Reuse
 from ..ir.tasks.attention import Attention
+from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.products import Product
 from ..ir.tensors import Buffer, Tensor
@@ -153,6 +154,8 @@ def _is_whole(tensor: Tensor) -> bool:
 def _flops(task: object) -> int:
     if isinstance(task, Attention):
         return task.sizes.flops
+    if isinstance(task, BlockProduct):
+        return task.flops
     if not isinstance(task, Product):
         return 0
     return 2 * math.prod(task.dst.shape[:-1]) * math.prod(task.weights.shape[1:])

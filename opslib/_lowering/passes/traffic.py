@@ -7,6 +7,7 @@ import numpy as np
 
 from opslib._core.sizes import largest
 from opslib.ops._sliding import Axis
+from ..ir.tasks.attention import RowUpdate
 from ..ir.tasks.detection import RoiPooling, RoiSampling, Suppression
 from ..ir.tasks.indexing import Gather
 from ..ir.tasks.movement import Copy
@@ -19,6 +20,9 @@ def skipped_bytes(task: Any) -> int:
     match task:
         case Suppression():
             return largest(task.boxes.info.nbytes)
+        case RowUpdate():
+            whole, rows = (largest(x.info.nbytes) for x in (task.dst, task.rows))
+            return largest(task.src.info.nbytes) + max(whole - rows, 0)
         case Gather() | RoiPooling() | RoiSampling():
             read = task.dst.info.size
         case Copy():

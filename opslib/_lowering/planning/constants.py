@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from opslib._core.sizes import varies
 from ..ir.plan import Plan
 from ..ir.tensors import Buffer
 
@@ -33,7 +34,10 @@ def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
     folded, read_later = [], {}
     for position, step in enumerate(plan.steps):
         is_private = all(buffer.slot is None and writers[buffer] == 1 for buffer in step.writes)
-        if step.reads and all(map(is_constant, step.reads)) and is_private and not step.varies:
+        is_fixed = not step.varies and not (
+            position in plan.checks and varies(plan.checks[position].limits)
+        )
+        if step.reads and all(map(is_constant, step.reads)) and is_private and is_fixed:
             folded.append(position)
             computed.update(step.writes)
         else:

@@ -1,20 +1,23 @@
 """The rules for activations, arithmetic, comparisons and conversions."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opslib import ops
+from opslib._core.arrays import Array
 from opslib._core.tensor_info import (
     BOOL,
     BYTES,
-    FLOAT16,
     FLOAT32,
+    HALVES,
     INT32,
     INT64,
+    TensorInfo,
     is_per_channel,
+    kind_of,
     scales,
     zero_points,
 )
@@ -35,7 +38,7 @@ from ..ir.formulas.tracing import RELATIONS, Expr, clamp, trace, where
 from ..ir.plan import Plan
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.movement import Copy
-from ..ir.tensors import Tensor
+from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 
 
@@ -94,7 +97,7 @@ def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst:
 @rule_for(ops.Compare)
 def lower_compare(plan: Plan[Any], op: ops.Compare, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
     def formula(a: Expr, b: Expr) -> Expr:
-        if lhs.dtype.kind == "f" or not stored_alike(lhs.info, rhs.info):
+        if kind_of(lhs.dtype) == "f" or not stored_alike(lhs.info, rhs.info):
             a, b = real_value(a, lhs.info), real_value(b, rhs.info)
         return RELATIONS[op.relation](a, b)
 
@@ -152,11 +155,24 @@ def _per_channel(src: Tensor, dst: Tensor) -> Map:
 @rule_for(ops.Cast)
 def lower_cast(plan: Plan[Any], op: ops.Cast, src: Tensor, dst: Tensor) -> None:
     def convert(x: Expr) -> Expr:
-        x = x.to(FLOAT32) if x.dtype == FLOAT16 else x
-        is_total = dst.dtype.kind in "fb" or x.dtype == BOOL
+        x = x.to(FLOAT32) if x.dtype in HALVES else x
+        is_total = kind_of(dst.dtype) in "fb" or x.dtype == BOOL
         return x.to(dst.dtype) if is_total else saturate(x, dst.dtype)
 
     if src.dtype == dst.dtype:
         plan.add(Copy.of_bytes(src, dst))
     else:
         plan.add(Map(trace(convert, src.dtype), (src,), dst))
+
+
+def map_into(
+    plan: Plan[Any], function: Callable[..., Expr], sources: Sequence[Tensor | Array], dst: Tensor
+) -> None:
+    plan.add(Map(trace(function, *(x.dtype for x in sources)), tuple(sources), dst))
+
+
+def mapped(plan: Plan[Any], function: Callable[..., Expr], *sources: Tensor) -> Tensor:
+    """A temporary with the shape of the first source, to which the others broadcast."""
+    formula = trace(function, *(x.dtype for x in sources))
+    plan.add(Map(formula, sources, dst := temporary(TensorInfo(sources[0].shape, formula.dtype))))
+    return dst

@@ -69,23 +69,33 @@ def lower_gather_nd(
 
 
 def _check_range(plan: Plan[Any], op: Indexing, indices: Tensor, sizes: tuple[int, ...]) -> None:
+    if op.out_of_range == "error":
+        check_range(plan, op, indices, sizes, op.allow_negative)
+
+
+def check_range(
+    plan: Plan[Any],
+    op: ops.Operator,
+    indices: Tensor,
+    sizes: tuple[int, ...],
+    allow_negative: bool = True,
+    fault: str | None = None,
+) -> None:
     """Adds a bounds check. ``sizes`` are the indexed axes, which consecutive indices cycle over."""
-    if op.out_of_range != "error":
-        return
 
     def distance(index: Expr, position: Expr) -> Expr:
         """How far an index is from the end of the axis that it counts from."""
         index = index.to(INT64)
-        return where(index < 0, ~index if op.allow_negative else 2**63 - 1, index)
+        return where(index < 0, ~index if allow_negative else 2**63 - 1, index)
 
     by_axis = indices.viewed((indices.info.size // len(sizes), len(sizes)))
     farthest = temporary(TensorInfo((len(sizes),), INT64))
     load, finish = trace(distance, indices.dtype, INT32), trace(lambda x: x, INT64)
     plan.add(Reduction(by_axis, farthest, frozenset({0}), "max", load, finish))
-    ranges = ", ".join(f"{-size * op.allow_negative} to {size - 1}" for size in sizes)
+    ranges = ", ".join(f"{-size * allow_negative} to {size - 1}" for size in sizes)
     layer = f" that gives {plan.layer!r}" if plan.layer else ""
-    message = f"{name_of(op)}{layer}: an index is out of range; it must be from {ranges}"
-    plan.add(BoundsCheck(farthest, sizes, message))
+    fault = fault or f"an index is out of range; it must be from {ranges}"
+    plan.add(BoundsCheck(farthest, sizes, f"{name_of(op)}{layer}: {fault}"))
 
 
 def take_along(plan: Plan[Any], src: Tensor, indices: Tensor, dst: Tensor, axis: int) -> None:

@@ -64,6 +64,13 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         plan.add(Reduction(src, dst, axes, fold, load, finish))
 
 
+def reduced(plan: Plan[Any], kind: Any, src: Tensor, axis: int) -> Tensor:
+    """A temporary in which that axis has one element."""
+    op = ops.Reduce(kind, axes=axis, keepdims=True)
+    lower_reduce(plan, op, src, dst := temporary(op._infer(src.info, OutputInfo())["dst"]))
+    return dst
+
+
 def _mark_extremes(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
     """Marks the extreme elements, since an int64 value and its position do not fit in one key."""
     extreme = ops.Reduce("max" if op.kind == "argmax" else "min", axes=op.axes, keepdims=True)

@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl
 import pyopencl.array
 
+from opslib._core.arrays import bytes_of
 from opslib._core.dims import Sizes
 from opslib._core.exit import delaying_exit
 from opslib._core.kernel import Kernel, LayerRun, Pack, remember
@@ -295,14 +296,14 @@ def _eviction_hooks(packs: tuple[Any, ...], key: Hashable) -> list[object]:
 def _spanned(view: TensorView) -> Any:
     """A host tensor's bytes from the lowest to the highest, with all that lie between."""
     if view.contiguous:
-        return view.array
+        return bytes_of(view.array)
     lead, nbytes = view.span
     return (ctypes.c_char * nbytes).from_address(view.address - lead)
 
 
 def _copy_to_host(queue: Queue, view: TensorView, source: Any) -> None:
     if view.contiguous:
-        pyopencl.enqueue_copy(queue, view.array, source)
+        pyopencl.enqueue_copy(queue, bytes_of(view.array), source)
         return
     # The bytes between the elements are the caller's, and must not be written.
     lead, nbytes = view.span

@@ -3,7 +3,7 @@
 from opslib._core.tensor_info import INT8, INT16, INT32, UINT8
 from .session import call, current_target
 from .shuffles import deinterleave
-from .values import Vec, multiply_add
+from .values import Vec, multiply_add, where
 
 # This many independent sums keep two multipliers busy, each with four cycles of latency.
 INDEPENDENT_SUMS = 8
@@ -14,6 +14,7 @@ _BYTE_PAIR_PRODUCTS = {
     8: "avx2.pmadd.ub.sw",
     16: "avx512.pmaddubs.w.512",
 }
+_SIGN_TRANSFERS = {4: "ssse3.psign.b.128", 8: "avx2.psign.b"}
 
 
 def dot(total: Vec, a: Vec, b: Vec) -> Vec:
@@ -49,10 +50,7 @@ def add_codes(total: Vec, codes: Vec) -> Vec:
     if target.is_stand_in or (target.has_byte_dot and (target.is_x86 or is_signed)):
         return dot(total, *sides)
     if target.is_x86:
-        pairs = Vec.full(0, INT16, codes.lanes // 2)
-        name = f"llvm.x86.{_BYTE_PAIR_PRODUCTS[total.lanes]}"
-        pairs = pairs.like(call(name, pairs.ir.type, *(side.ir for side in sides)))
-        return add_codes(total, pairs)
+        return add_codes(total, pair_products(*sides))
     even, odd = deinterleave(codes.to(INT16), 2)
     even, odd = deinterleave((even + odd).to(INT32), 2)
     return total + (even + odd)
@@ -67,3 +65,49 @@ def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:
 
 def _accumulate(name: str, total: Vec, a: Vec, b: Vec) -> Vec:
     return total.like(call(f"llvm.{name}", total.ir.type, total.ir, a.ir, b.ir))
+
+
+def pair_products(unsigned: Vec, signed: Vec) -> Vec:
+    """On x86, the int16 sums of neighbouring products of bytes. The caller rules out saturation."""
+    pairs = Vec.full(0, INT16, unsigned.lanes // 2)
+    name = f"llvm.x86.{_BYTE_PAIR_PRODUCTS[unsigned.lanes // 4]}"
+    return pairs.like(call(name, pairs.ir.type, unsigned.ir, signed.ir))
+
+
+class ByteSums:
+    """Sums of products of weights and int8 cells, four to a lane, by the target's quickest way.
+
+    No cell is -128. Weights of 8 bits are int8, except on x86 with a byte dot product. Weights of
+    4 bits are unsigned, and without that instruction a lane takes at most 32 of their products.
+    """
+
+    def __init__(self, bits: int) -> None:
+        target = current_target()
+        self._in_pairs = target.is_x86 and not target.has_byte_dot and not target.is_stand_in
+        self._is_narrow = self._in_pairs and bits == 4
+        self._sums: Vec | None = None
+
+    def add(self, weights: Vec, cells: Vec) -> None:
+        if self._is_narrow:
+            pairs = pair_products(weights, cells)
+            self._sums = (pairs if self._sums is None else self._sums + pairs).pinned()
+            return
+        total = Vec.full(0, INT32) if self._sums is None else self._sums
+        if self._in_pairs:
+            # With the sign moved to the cell, two products are at most 2 * 128 * 127.
+            name = f"llvm.x86.{_SIGN_TRANSFERS[total.lanes]}" if total.lanes < 16 else None
+            moved = (
+                cells.like(call(name, cells.ir.type, cells.ir, weights.ir))
+                if name
+                else where(weights < 0, -cells, cells)
+            )
+            self._sums = add_codes(total, pair_products(abs(weights), moved))
+        elif current_target().has_byte_dot:
+            self._sums = dot(total, weights, cells)
+        else:
+            self._sums = _plain_dot(total, weights, cells)
+
+    @property
+    def total(self) -> Vec:
+        assert self._sums is not None
+        return add_codes(Vec.full(0, INT32), self._sums) if self._is_narrow else self._sums

@@ -9,7 +9,7 @@ from opslib._core.arrays import CACHE_LINE
 from opslib._core.tensor_info import BOOL, INT32, INT64, UINT8, DType
 from .control import Var, loop, when
 from .session import POINTER, VOID, builder, call, current_target, stack_slot
-from .values import Index, Operand, Scalar, Vec, ir_type, minimum, scalar, where
+from .values import Index, Operand, Scalar, Vec, concat, ir_type, minimum, scalar, where
 
 STREAM_DISTANCE = 4096
 
@@ -152,6 +152,7 @@ class Ptr:
             filler = Vec.full(fill, dtype, strip.lanes)
             name = f"llvm.masked.load.{filler.suffix}.p0"
             value = filler.like(call(name, filler.ir.type, address, strip.mask().ir, filler.ir))
+            value = _in_registers(value) if current_target().has_masks else value
         elif isinstance(strip.length, Vec):
             staged, whole = Ptr.on_stack(dtype, strip.lanes), Strip.whole(0, strip.lanes)
             staged.store(whole, fill)
@@ -212,6 +213,19 @@ def finish_streaming() -> None:
     """Puts streamed stores in order with the ordinary ones that tell other threads of them."""
     if current_target().is_x86:
         call("llvm.x86.sse.sfence", VOID)
+
+
+def _in_registers(loaded: Vec) -> Vec:
+    """Keeps LLVM from merging a masked load into its user. This emits no instruction.
+
+    It may split the two again, and then forgets the load's mask, which reads beyond the tensor.
+    """
+    lanes = max(1 << (loaded.lanes - 1).bit_length(), 16 // loaded.dtype.itemsize)
+    words = loaded.resized(lanes).bits_as(INT32)
+    parts = [
+        x.pinned(in_order=False) for x in words.parts(min(words.lanes, current_target().lanes))
+    ]
+    return concat(parts).bits_as(loaded.dtype).part(0, loaded.lanes)
 
 
 def _store_first(dst: Ptr, vector: Vec, length: Scalar) -> None:

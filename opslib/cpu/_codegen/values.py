@@ -9,15 +9,18 @@ import numpy as np
 from llvmlite import ir
 
 from opslib._core.tensor_info import (
+    BFLOAT16,
     BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    HALVES,
     INT32,
     INT64,
     UINT16,
     UINT64,
     DType,
+    kind_of,
 )
 from .session import builder, call, current_target
 
@@ -26,7 +29,7 @@ _I32 = ir.IntType(32)
 
 @cache
 def ir_type(dtype: DType, lanes: int = 1) -> Any:
-    """float16 is only stored, never computed with, so LLVM sees it as 16 plain bits."""
+    """A 16-bit float is only stored, never computed with, so LLVM sees it as plain bits."""
     if dtype in (FLOAT32, FLOAT64):
         element = ir.FloatType() if dtype == FLOAT32 else ir.DoubleType()
     else:
@@ -71,7 +74,7 @@ class Vec:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        return kind_of(self.dtype) == "f"
 
     @property
     def suffix(self) -> str:
@@ -91,8 +94,8 @@ class Vec:
         """The same value, for a rare branch. `Loaded` reloads it, which frees its register."""
         return self
 
-    def pinned(self) -> "Vec":
-        """The same value, behind a barrier that LLVM cannot reorder. It emits no instruction."""
+    def pinned(self, *, in_order: bool = True) -> "Vec":
+        """The same value, behind a barrier that emits no instruction, and may keep its place."""
         is_pinned = isinstance(getattr(self.ir, "callee", None), ir.InlineAsm)
         if is_pinned or current_target().is_stand_in:
             return self
@@ -100,7 +103,7 @@ class Vec:
             "=v,0" if current_target().has_masks else "=x,0" if current_target().is_x86 else "=w,0"
         )
         signature = ir.FunctionType(self.ir.type, [self.ir.type])
-        return self.like(builder().asm(signature, "", place, [self.ir], side_effect=True))
+        return self.like(builder().asm(signature, "", place, [self.ir], side_effect=in_order))
 
     def broadcast(self, lanes: int) -> "Vec":
         if lanes == self.lanes:
@@ -171,16 +174,20 @@ class Vec:
         """Converts as C does. A float must be within the range of the integer it becomes."""
         if dtype == self.dtype:
             return self
+        if self.dtype == BFLOAT16:
+            return (self.bits_as(UINT16).to(INT32) << 16).bits_as(FLOAT32).to(dtype)
+        if dtype == BFLOAT16:
+            return _to_bfloat(self.to(FLOAT32))
         if FLOAT16 in (self.dtype, dtype):
             return _from_half(self).to(dtype) if self.dtype == FLOAT16 else _to_half(self)
         if dtype == BOOL:
             return self.ne(0)
-        if self.is_float != (dtype.kind == "f"):
+        if self.is_float != (kind_of(dtype) == "f"):
             return self._across_kinds(dtype)
         if self.dtype != BOOL and dtype.itemsize <= self.dtype.itemsize:
             method = "fptrunc" if self.is_float else "trunc"
         else:
-            method = "fpext" if self.is_float else "sext" if self.dtype.kind == "i" else "zext"
+            method = "fpext" if self.is_float else "sext" if kind_of(self.dtype) == "i" else "zext"
         return self._cast(method, dtype)
 
     def _across_kinds(self, dtype: DType) -> "Vec":
@@ -280,9 +287,9 @@ Index: TypeAlias = Vec | int
 
 
 def _constant(value: float, dtype: DType) -> Any:
-    if dtype == FLOAT16:
-        return ir_type(dtype)(int(np.float16(value).view(np.int16)))
-    if dtype.kind == "f":
+    if dtype in HALVES:
+        return ir_type(dtype)(int(np.array(value, dtype).view(np.int16)))
+    if kind_of(dtype) == "f":
         return ir_type(dtype)(float(value))
     if not math.isfinite(value) or value != int(value):
         raise TypeError(f"{value} is no {dtype}")
@@ -310,7 +317,7 @@ def _binary(method: str, left: Operand, right: Operand) -> Vec:
 
 def _compare(relation: str, left: Operand, right: Operand) -> Vec:
     a, b = unify(left, right)
-    method = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(a.dtype.kind, "icmp_unsigned")
+    method = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(kind_of(a.dtype), "icmp_unsigned")
     return Vec(getattr(builder(), method)(relation, a.ir, b.ir), BOOL, a.lanes)
 
 
@@ -384,6 +391,13 @@ def _to_half(x: Vec) -> Vec:
     result = where(size < 2.0**-14, subnormal, where(size < 65536.0, normal, 0x7C00))
     result = where(size.eq(size), result, 0x7E00) | (x.bits_as(INT32) >> 16 & 0x8000)
     return result.to(UINT16).bits_as(FLOAT16)
+
+
+def _to_bfloat(x: Vec) -> Vec:
+    """Rounds to the nearest, ties to even. The hardware's own conversion flushes subnormals."""
+    bits = x.bits_as(INT32)
+    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return where(x.eq(x), nearest, bits >> 16 & 0x8000 | 0x7FC0).to(UINT16).bits_as(BFLOAT16)
 
 
 def _round_to_odd(x: Vec) -> Vec:

@@ -14,7 +14,7 @@ from numba.core.registry import cpu_target
 from opslib._core.dims import axes_of_dims
 from opslib._core.pack_checks import WORKSPACE
 from opslib._core.sizes import evaluated
-from opslib._core.tensor_info import FLOAT16, UINT8, UINT16, is_strided, layout_of
+from opslib._core.tensor_info import HALVES, UINT8, UINT16, is_strided, layout_of
 from opslib._errors import OutOfRangeError, PackError
 from .entry_code import check_count
 
@@ -82,8 +82,8 @@ def _check_types(kind: EntryType, tensors: dict[str, Any]) -> None:
     for slot, given in tensors.items():
         info = kind.infos.get(slot)
         dtype, ndim = (info.dtype, info.ndim) if info else (UINT8, 1)
-        # numba has no arrays of float16.
-        element = numba.from_dtype(UINT16 if dtype == FLOAT16 else dtype)
+        # numba has no arrays of 16-bit floats.
+        element = numba.from_dtype(UINT16 if dtype in HALVES else dtype)
         # The strides of a view are checked when it is run.
         layout = getattr(given, "layout", "A") if info and is_strided(info) else "C"
         wanted = types.Array(element, ndim, layout, readonly=slot not in kind.written)
@@ -156,7 +156,8 @@ def _faults(builder: Any, kind: EntryType, arrays: dict[str, Any]) -> Iterator[t
                 builder.icmp_unsigned("<", behind, sizes[slot]),
             )
             if (slot, target) in kind.in_place:
-                meets = builder.and_(meets, cgutils.is_not_null(builder, ahead))
+                differs = builder.or_(ahead, builder.xor(sizes[slot], sizes[target]))
+                meets = builder.and_(meets, cgutils.is_not_null(builder, differs))
             yield meets, f"{target!r} overlaps {slot!r}"
 
 

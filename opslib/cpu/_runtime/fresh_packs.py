@@ -255,7 +255,7 @@ def _are_apart(template: Ptr, forms: Ptr, addresses: Ptr) -> Scalar:
                 clash = Var(1)
                 with loop(slot[_Slot.SOURCE_COUNT]) as index:
                     is_source = Ptr.at(slot[_Slot.SOURCES], INT64)[index].eq(other)
-                    with when(is_source & start.eq(addresses[other])):
+                    with when(is_source & start.eq(addresses[other]) & size.eq(other_size)):
                         clash.value = 0
                 clashes.value += clash.value
     return clashes.value.eq(0)

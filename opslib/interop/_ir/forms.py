@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 
 from opslib import ops
 from opslib._core.sizes import size_max
-from opslib._core.tensor_info import FLOAT16, FLOAT32, INT64, UINT64, OutputInfo, QuantizationInfo
+from opslib._core.tensor_info import FLOAT32, HALVES, INT64, UINT64, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
-from .values import Operand, Value, apply, apply_all, constant, like
+from . import symbolic
+from .values import Operand, Value, apply, apply_all, like
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 # Scale 1 and zero point 0, which let plain integers into operators that need quantized ones.
@@ -100,8 +101,13 @@ def repeated(vector: Value, times: int) -> Value:
     return reshape(apply(ops.Tile((1, times)), reshape(vector, (-1, 1))), (-1,))
 
 
+def counting(stop: int, dtype: DTypeLike = INT64, start: int = 0) -> Value:
+    """The whole numbers from ``start`` up to ``stop``, either of which may vary."""
+    return cast(apply(ops.Range(start, stop)), dtype)
+
+
 def one_hot(indices: Value, depth: int, on: Value, off: Value, axis: int) -> Value:
-    classes = along(constant(np.arange(depth), indices.dtype), axis, indices.ndim + 1)
+    classes = along(counting(depth, indices.dtype), axis, indices.ndim + 1)
     return select(compare("equal", unsqueeze(indices, [axis]), classes), on, off)
 
 
@@ -111,13 +117,15 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
 
 
 def widened(x: Value) -> Value:
-    return cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+    return cast(x, FLOAT32) if x.dtype in HALVES else x
 
 
 def wrapping_cast(x: Value, dtype: DTypeLike) -> Value:
     """Casts as C does: between integer types, bits that do not fit are dropped."""
     target = np.dtype(dtype)
     if x.dtype.kind not in "iu" or target.kind not in "iu" or np.can_cast(x.dtype, target):
+        return cast(x, target)
+    if x.node.sizes is not None and symbolic.holds(target, x.node.sizes):
         return cast(x, target)
     wide, top = cast(x, INT64 if x.dtype.kind == "i" else UINT64), 8 * target.itemsize - 1
     top_bit = cast(wide.combined("shift_right", top).combined("and", 1), target)

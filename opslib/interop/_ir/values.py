@@ -48,6 +48,10 @@ class NotConstantError(ModelError):
         )
 
 
+class PerValueError(NotConstantError):
+    """The operand is one that callers change from run to run, so each value gets a binding."""
+
+
 @dataclass(frozen=True)
 class Value:
     node: Node

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from .._ir.values import Value
-from . import attention, folding, layout, patterns, quantized
+from . import attention, blocks, folding, layout, patterns, quantized
 from .rewriting import merging_duplicates, rewritten
 
 PASSES = (
+    blocks.absorb_blocks,
     patterns.simplify_power,
     patterns.recognise_layer_norm,
     patterns.recognise_group_norm,

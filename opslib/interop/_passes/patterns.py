@@ -11,13 +11,13 @@ from numpy.polynomial import Polynomial
 
 from opslib import ops
 from opslib._core.arguments import FLOAT32_MAX
-from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOATS
+from opslib._core.tensor_info import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from .._ir.forms import activate, repeated, through_nhwc
 from .._ir.values import Value, apply
 from .rewriting import UsedOnce
 
 # Exporters round their constants, some to five digits.
-_TOLERANCES = {FLOAT32: 2e-5, FLOAT16: 2e-3}
+_TOLERANCES = {FLOAT32: 2e-5, FLOAT16: 2e-3, BFLOAT16: 8e-3}
 _MAX_DEPTH = 6
 
 _GELU_CUBIC = [math.sqrt(2 / math.pi) * coefficient for coefficient in (0, 1, 0, 0.044715)]

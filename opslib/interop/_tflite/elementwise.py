@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32
+from opslib._core.tensor_info import FLOAT32, kind_of
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import activate, cast, combine_all, compare, quantized_as, widened
@@ -40,7 +40,7 @@ def _binary(kind: Any, call: Call, activation: Any = None) -> Value:
 
 
 def _arithmetic(kind: str, call: Call) -> Value:
-    truncates = kind == "div" and call[0].dtype.kind != "f" and not call[0].info.quantization
+    truncates = kind == "div" and kind_of(call[0].dtype) != "f" and not call[0].info.quantization
     return _binary("trunc_div" if truncates else kind, call, call.activation)
 
 
@@ -69,7 +69,7 @@ def _floor_divide(call: Call) -> Value:
     lhs, rhs = widened(call[0]), widened(call[1])
     _require_defined("div", rhs)
     quotient = lhs / rhs
-    if quotient.dtype.kind != "f":
+    if kind_of(quotient.dtype) != "f":
         return quotient
     # Division may round a quotient up to a whole number. The exact remainder reveals that.
     floor, fraction = activate("floor", quotient), lhs.combined("mod", rhs) / rhs

@@ -8,7 +8,16 @@ from itertools import chain
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT16, FLOAT32, INT32, INT64, UINT8, TensorInfo, zero_points
+from opslib._core.tensor_info import (
+    FLOAT32,
+    HALVES,
+    INT32,
+    INT64,
+    UINT8,
+    TensorInfo,
+    kind_of,
+    zero_points,
+)
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import permute, reshape
@@ -175,7 +184,7 @@ def _batch_to_space(call: Call) -> Value:
 def _range(call: Call) -> Value:
     operands = [reshape(call[position], ()) for position in range(3)]
     dtype, quantization = operands[0].dtype, operands[0].info.quantization
-    if dtype.kind not in "if" or any(x.dtype != dtype for x in operands):
+    if kind_of(dtype) not in "if" or any(x.dtype != dtype for x in operands):
         raise ModelError("its inputs must be signed integers or floats, all of one type")
     start, limit, step = ((dequantized(x) if quantization else x).data[()] for x in operands)
     is_float = isinstance(start, np.floating)
@@ -188,7 +197,7 @@ def _range(call: Call) -> Value:
         )
         if not step or not 0 <= steps < 2**31:
             raise ModelError(f"steps of {step} do not lead from {start} to {limit}")
-        terms = np.full(math.ceil(steps), step, FLOAT32 if dtype == FLOAT16 else step.dtype)
+        terms = np.full(math.ceil(steps), step, FLOAT32 if dtype in HALVES else step.dtype)
         terms[:1] = start
         result = constant(np.cumsum(terms, dtype=terms.dtype), start.dtype)
     return (

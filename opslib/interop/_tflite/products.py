@@ -1,6 +1,7 @@
 """TFLite's convolutions and matrix products."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,18 +9,30 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import ceil_div
-from opslib._core.tensor_info import BYTES, INT8, INT16, INT32, INT64, UINT8, OutputInfo, scales
-from opslib._errors import ModelError
+from opslib._core.tensor_info import (
+    BYTES,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    OutputInfo,
+    kind_of,
+    scales,
+)
+from opslib._errors import ConfigError, ModelError
+from .._ir.blocks import packed_codes
 from .._ir.forms import AS_STORED, cast, permute, quantized_as, reshape
-from .._ir.values import Value, apply
+from .._ir.values import Value, apply, constant
 from .._source import supported
 from .call import TYPE_NAMES, Call, Converter
-from .quantization import per_tensor, real_weights, requantized
+from .quantization import per_tensor, real_weights, requantized, signed_weights
 
 
 def _weights(x: Value, weights: Value) -> Value:
     """Dequantizes the weights if the input is float, as it is in a dynamic-range model."""
-    if x.dtype.kind != "f" or weights.dtype == x.dtype:
+    if kind_of(x.dtype) != "f" or weights.dtype == x.dtype:
         return weights
     return real_weights(weights)
 
@@ -114,11 +127,44 @@ def _transposed_convolution(call: Call) -> Value:
     return _product(call, op, x, weights, _bias(call, 3, x, checks_scale=x.dtype == UINT8))
 
 
+def _dynamic_range(
+    call: Call, rows: Value, weights: Value, bias: Value | None, symmetric: bool
+) -> Value | None:
+    """Floats times integer weights. The model asks for each row to be quantized by its range."""
+    if rows.dtype != FLOAT32 or not weights.info.size:
+        return None
+    if slots := dict(weights.made_by(ops.BlockGather)):
+        form: Any = weights.node.op
+        del slots["indices"]
+        blocks = ops.BlockFullyConnected(
+            call.activation, bits=form.bits, block=form.block, quantize_src=True
+        )
+        return apply(blocks, rows, **slots, bias=bias)
+    if weights.dtype not in BYTES or not weights.info.quantization:
+        return None
+    weights = signed_weights(weights)
+    steps, filters = np.atleast_1d(scales(weights.info)), weights.shape[0]
+    if weights.is_constant and steps.size == len(steps):
+        bits, codes, _ = packed_codes(weights.data, None)
+        if bits == 4:
+            blocks = ops.BlockFullyConnected(call.activation, block=None, quantize_src=True)
+            own = constant(np.broadcast_to(steps.reshape(-1, 1), (filters, 1)))
+            return apply(blocks, rows, weights=codes, scales=own, bias=bias)
+    # Weights that are scaled along the depth, or too deep for int32 sums, are multiplied as floats.
+    with suppress(ConfigError):
+        op = ops.DynamicFullyConnected(call.activation, symmetric=symmetric)
+        return apply(op, rows, weights=weights, bias=bias)
+    return None
+
+
 def _fully_connected(call: Call) -> Value:
     _require_exact_sums(call)
-    x, weights = call[0], _weights(call[0], call.ranked(1, 2))
+    x, weights = call[0], call.ranked(1, 2)
     rows, bias = reshape(x, (-1, weights.shape[1])), _bias(call, 2, x, checks_scale=True)
-    result = _product(call, ops.FullyConnected(call.activation), rows, weights, bias)
+    symmetric = not call.options["asymmetric_quantize_inputs"]
+    result = _dynamic_range(call, rows, weights, bias, symmetric) or _product(
+        call, ops.FullyConnected(call.activation), rows, _weights(x, weights), bias
+    )
     if not call.options["keep_num_dims"]:
         return result
     return reshape(result, (*x.shape[:-1], weights.shape[0]))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32, INT8, INT32, INT64, UINT8, QuantizationInfo
+from opslib._core.tensor_info import FLOAT32, INT8, INT32, INT64, UINT8, QuantizationInfo, kind_of
 from opslib._errors import ModelError
 from .._ir.forms import cast, quantized_as, wrapping_cast
 from .._ir.values import Value, apply
@@ -12,21 +12,25 @@ from .call import Call, Converter, Tensor
 
 
 def dequantized(x: Value) -> Value:
-    if x.dtype.kind == "f":
+    if kind_of(x.dtype) == "f":
         return cast(x, FLOAT32)
     if not x.info.quantization:
         raise ModelError(f"{x.dtype} without a scale stands for no real numbers")
     return apply(ops.Dequantize(), x)
 
 
-def real_weights(weights: Value) -> Value:
+def signed_weights(weights: Value) -> Value:
     """Dynamic-range weights are signed and symmetric, even where an old file calls them uint8."""
     quantization = weights.info.quantization
     if quantization and np.any(quantization.zero_point):
         raise ModelError(f"weights for floats must have the zero point 0, got {quantization}")
     if weights.dtype == UINT8:
         weights = quantized_as(wrapping_cast(quantized_as(weights, None), INT8), quantization)
-    return dequantized(weights)
+    return weights
+
+
+def real_weights(weights: Value) -> Value:
+    return dequantized(signed_weights(weights))
 
 
 def per_tensor(scaling: QuantizationInfo | None, what: str) -> tuple[float, int]:

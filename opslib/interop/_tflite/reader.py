@@ -7,10 +7,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import tflite
 
-from opslib._core.arrays import Array
-from opslib._core.tensor_info import DTYPES, INT32, QUANTIZED, QuantizationInfo, TensorInfo
+from opslib._core.arrays import Array, ceil_div
+from opslib._core.tensor_info import (
+    DTYPES,
+    FLOAT32,
+    INT8,
+    INT32,
+    QUANTIZED,
+    QuantizationInfo,
+    TensorInfo,
+)
 from opslib._errors import ModelError
-from .._ir.forms import quantized_as
+from .._ir.blocks import LEAST_BLOCK, real_matrix
+from .._ir.forms import quantized_as, reshape
 from .._ir.values import Value, assign_name, constant
 from .._source import Declared, Port, converters_in, reading, require_operators, supported
 from .call import TYPE_NAMES, Call, Converter, Tensor, names_in
@@ -21,7 +30,10 @@ CONVERTERS: dict[str, Converter] = converters_in("opslib.interop._tflite.{}")
 
 _OPERATORS, _OPTIONS = names_in(tflite.BuiltinOperator), names_in(tflite.BuiltinOptions)
 _BUILTINS = set(_OPERATORS.values())
-_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES}
+# NumPy lacks the 4-bit integers, so stored ones are widened to bytes.
+_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | {"INT4": INT8}
+# The number of BlockwiseQuantization in the union of a quantization's details.
+_BLOCKWISE = 2
 
 T = TypeVar("T")
 
@@ -46,7 +58,10 @@ class TfliteSource:
             _operator_name(_item(codes, x["opcode_index"], "operator code")) for x in operators
         ]
         require_operators(set(names) - CONVERTERS.keys())
-        self.tensors = [_tensor(x, model["buffers"], file) for x in graph["tensors"]]
+        stored = [_tensor(x, model["buffers"], file) for x in graph["tensors"]]
+        self.tensors = [
+            _with_blocks(*pair, stored) for pair in zip(stored, graph["tensors"], strict=True)
+        ]
         self.operations = list(map(self._operation, names, operators))
         self._inputs, self._outputs = (self._positions(graph[x]) for x in ("inputs", "outputs"))
         if not self._outputs:
@@ -117,7 +132,7 @@ class TfliteSource:
 
 
 def _item(items: Sequence[T], position: int, what: str) -> T:
-    if position >= len(items):
+    if not 0 <= position < len(items):
         raise damaged(f"it has no {what} {position}")
     return items[position]
 
@@ -157,14 +172,46 @@ def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes | Array) -> Ten
         # Buffer 0 means that the tensor has no stored data.
         number = tensor["buffer"]
         raw = _contents(_item(buffers, number, "buffer"), file) if number else np.empty(0, "B")
+        if kind == "INT4":
+            if raw.size != ceil_div(math.prod(shape), 2):
+                raise ModelError(
+                    f"INT4 is supported only for stored weights, of {list(shape)} here"
+                )
+            raw = (np.stack([raw << 4, raw], axis=-1).view(INT8) >> 4).ravel()[: math.prod(shape)]
         if raw.size or 0 in shape:
             if raw.size != math.prod(shape) * dtype.itemsize:
                 raise damaged(f"{raw.size} bytes are not {dtype}{list(shape)}")
             array = raw != 0 if dtype.kind == "b" else raw.view(dtype)
             data = constant(array.reshape(shape), None, scaling if dtype in QUANTIZED else None)
             data.node.name = name
-        tensor.require_all_read()
         return Tensor(name, shape, dtype, scaling, data)
+
+
+def _with_blocks(tensor: Tensor, table: Table, tensors: Sequence[Tensor]) -> Tensor:
+    """Weights with a scale for each block stand as their real values. Other tensors hold those."""
+    with reading(f"tensor {tensor.name!r}"):
+        if (quantization := table["quantization"]) and quantization.unread()[
+            "details_type"
+        ] == _BLOCKWISE:
+            details = quantization.union("details", "BlockwiseQuantization")
+            supported("the type of the details", quantization["details_type"], [_BLOCKWISE])
+            supported("the zero points of blocks", details["zero_points"], [-1])
+            block, scales = details["block_size"], _item(tensors, details["scales"], "tensor").data
+            details.require_all_read()
+            if (
+                not (tensor.data and len(tensor.shape) == 2 and tensor.dtype == INT8 and scales)
+                or block < LEAST_BLOCK
+                or not tensor.data.info.size
+            ):
+                raise ModelError(
+                    "blocks need a stored matrix, stored scales, and 16 weights or more"
+                )
+            scales = reshape(scales, (tensor.shape[0], ceil_div(tensor.shape[1], block)))
+            data = real_matrix(tensor.data.data, scales, None, block, FLOAT32)
+            data.node.name = tensor.name
+            tensor = tensor._replace(dtype=FLOAT32, scaling=None, data=data)
+        table.require_all_read()
+        return tensor
 
 
 def _contents(buffer: Table, file: bytes | Array) -> Array:

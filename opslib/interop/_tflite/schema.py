@@ -28,6 +28,7 @@ _TABLES = {
     "external_buffer:I",
     "QuantizationParameters": "min:- max:- scale:[f] zero_point:[q] details_type:B details:union "
     "quantized_dimension:i",
+    "BlockwiseQuantization": "scales:i zero_points:i block_size:i block_shape:[i]",
     "Operator": "opcode_index:I inputs:[i] outputs:[i] builtin_options_type:B "
     "builtin_options:union custom_options:[B] custom_options_format:b "
     "mutating_variable_inputs:[?] intermediates:[i] large_custom_options_offset:Q "
@@ -48,7 +49,7 @@ _TABLES = {
     "DepthwiseConv2DOptions": f"{_WINDOW} depth_multiplier:- {_FUSED} {_DILATION}",
     "DivOptions": _FUSED,
     "FullyConnectedOptions": f"{_FUSED} weights_format:b keep_num_dims:? "
-    "asymmetric_quantize_inputs:- quantized_bias_type:b quant_spec:[B]",
+    "asymmetric_quantize_inputs:? quantized_bias_type:b quant_spec:[B]",
     "GatherOptions": "axis:i batch_dims:i",
     "GeluOptions": "approximate:?",
     "L2NormOptions": _FUSED,

@@ -3,26 +3,23 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-from onnx import AttributeProto
-
 from opslib import ops
-from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT32
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.values import Value, apply, constant
 from ._call import Call, Converter, counted, require_broadcast
-from ._schemas import Attribute, Input, Schema
+from ._schemas import Schema, runtime_schema
 
 
-def _split_heads(x: Value, heads: int | None) -> Value:
+def split_heads(x: Value, heads: int | None) -> Value:
     """From (batch, length, heads * size) to (batch, heads, length, size)."""
     if x.ndim != 3 or not heads or heads < 0 or x.shape[2] % heads:
         raise ModelError(f"an input of the shape {x.shape} cannot be split into {heads} heads")
     return forms.permute(forms.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _merge_heads(x: Value) -> Value:
+def merge_heads(x: Value) -> Value:
     batch, heads, length, size = x.shape
     return forms.reshape(forms.permute(x, (0, 2, 1, 3)), (batch, length, heads * size))
 
@@ -52,7 +49,7 @@ def _attention(call: Call) -> list[Value] | None:
     call.ignore("qk_matmul_output_mode")
     heads = call.get("q_num_heads"), call.get("kv_num_heads"), call.get("kv_num_heads")
     if is_merged := query.ndim == 3:
-        query, key, value = map(_split_heads, (query, key, value), heads)
+        query, key, value = map(split_heads, (query, key, value), heads)
     elif any(n not in (None, x.shape[1]) for n, x in zip(heads, (query, key), strict=False)):
         raise ModelError(f"inputs of rank 4 do not have the {heads[0]} and {heads[1]} heads stated")
     past = call.optional(4), call.optional(5)
@@ -72,7 +69,7 @@ def _attention(call: Call) -> list[Value] | None:
         softcap=abs(call.get("softcap", 0)) or None,
     )
     result = apply(op, query=query, key=key, value=value, mask=mask, lengths=lengths)
-    return [_merge_heads(result) if is_merged else result, key, value]
+    return [merge_heads(result) if is_merged else result, key, value]
 
 
 def _attend_as_runtime(
@@ -85,7 +82,7 @@ def _attend_as_runtime(
     bias, hidden, keys = call.optional(5), call.get("mask_filter_value"), key.shape[2]
     if padding is not None:
         if padding.shape == (batch,):
-            positions = constant(np.arange(keys), padding.dtype)
+            positions = forms.counting(keys, padding.dtype)
             keeps = forms.compare("less", positions, forms.reshape(padding, (batch, 1, 1, 1)))
         elif padding.shape in ((batch, keys), (batch, queries, keys)):
             rows = queries if padding.ndim == 3 else 1
@@ -98,7 +95,7 @@ def _attend_as_runtime(
     if causal and keys != offset + queries:
         raise ModelError("unidirectional is supported only with as many new keys as queries")
     op = ops.Attention(scale=call.get("scale") or None, causal=causal)
-    return [_merge_heads(apply(op, query=query, key=key, value=value, mask=bias)), key, value]
+    return [merge_heads(apply(op, query=query, key=key, value=value, mask=bias)), key, value]
 
 
 def _multi_head_attention(call: Call) -> list[Value]:
@@ -112,14 +109,14 @@ def _multi_head_attention(call: Call) -> list[Value]:
         # Keys and values that are in heads already are taken to have their biases too.
         pairs = zip(operands, forms.split(bias, widths, 0), strict=True)
         operands = [x + part if x.ndim == 3 else x for x, part in pairs]
-    heads = [x if x.ndim == 4 else _split_heads(x, call.get("num_heads")) for x in operands]
+    heads = [x if x.ndim == 4 else split_heads(x, call.get("num_heads")) for x in operands]
     return _attend_as_runtime(call, heads, past, call.optional(4))
 
 
 def _projected_attention(call: Call) -> list[Value]:
     x, weights, bias = call.ranked(0, 3, 3), call.ranked(1, 2, 2), call.optional(2)
     widths = counted(
-        "qkv_hidden_sizes", call.get("qkv_hidden_sizes", [weights.shape[1] // 3] * 3), 3
+        "qkv_hidden_sizes", call.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3, 3
     )
     # Three products give dense results, where one would need a copy to split it.
     operands = [forms.matmul(x, part) for part in forms.split(weights, widths, 1)]
@@ -129,7 +126,7 @@ def _projected_attention(call: Call) -> list[Value]:
     past: list[Value | None] = []
     if call.optional(4):
         past += (forms.squeeze(half, [0]) for half in forms.split(call.ranked(4, 5, 5), [1, 1], 0))
-    heads = [_split_heads(y, call.get("num_heads")) for y in operands]
+    heads = [split_heads(y, call.get("num_heads")) for y in operands]
     result, *present = _attend_as_runtime(call, heads, past, call.optional(3))
     if not any(call.outputs[1:]):
         return [result]
@@ -139,43 +136,28 @@ def _projected_attention(call: Call) -> list[Value]:
 CONVERTERS: dict[str, Converter] = {"Attention": _attention}
 
 
-def _inputs(required: int, names: str) -> list[Input]:
-    """A name with a star is that of an int32 input."""
-    return [
-        Input(name[:-1], "M", [INT32], n >= required)
-        if "*" in name
-        else Input(name, "T", FLOATS, n >= required)
-        for n, name in enumerate(names.split())
-    ]
-
-
-_ATTRIBUTES = {
-    "num_heads": Attribute(AttributeProto.INT, is_required=True),
-    "mask_filter_value": Attribute(AttributeProto.FLOAT, -10000.0),
-    "scale": Attribute(AttributeProto.FLOAT),
-    "unidirectional": Attribute(AttributeProto.INT, 0),
-}
-_UNREAD = "do_rotary", "past_present_share_buffer", "rotary_embedding_dim"
+_ATTRIBUTES = {"num_heads": int, "mask_filter_value": -10000.0, "scale": 0.0, "unidirectional": 0}
 
 CONTRIB: dict[str, tuple[Converter, Schema]] = {
     "Attention": (
         _projected_attention,
-        Schema(
-            _inputs(2, "input weights bias mask_index* past attention_bias past_sequence_length*"),
-            _ATTRIBUTES
-            | dict.fromkeys(_UNREAD, Attribute(AttributeProto.INT, 0))
-            | {"qkv_hidden_sizes": Attribute(AttributeProto.INTS)},
+        runtime_schema(
+            2,
+            "input weights bias mask_index:int32 past attention_bias past_sequence_length:int32",
+            **_ATTRIBUTES,
+            do_rotary=0,
+            past_present_share_buffer=0,
+            rotary_embedding_dim=0,
+            qkv_hidden_sizes=[],
         ),
     ),
     "MultiHeadAttention": (
         _multi_head_attention,
-        Schema(
-            _inputs(
-                3,
-                "query key value bias key_padding_mask* attention_bias past_key past_value "
-                "past_sequence_length* cache_indirection*",
-            ),
-            _ATTRIBUTES,
+        runtime_schema(
+            3,
+            "query key value bias key_padding_mask:int32 attention_bias past_key past_value "
+            "past_sequence_length:int32 cache_indirection:int32",
+            **_ATTRIBUTES,
         ),
     ),
 }

@@ -25,6 +25,10 @@ class Call(Operands):
     outputs: list[bool]
     # Whether a gather's negative index counts from the end. If not, it is an error.
     allows_negative: bool = True
+    # Whether the first input was stored in 4 bits, and has been widened to bytes.
+    has_nibbles: bool = False
+    # For each output, the shape that the model declares, if it is one of the model's own outputs.
+    declared: Sequence[tuple[int | str, ...] | None] = ()
 
     def ranked(self, position: int, least: int, most: int | None = None) -> Value:
         x = self[position]
@@ -74,7 +78,7 @@ class Call(Operands):
 
 
 # A converter returns None to have the node replaced by the function that ONNX defines it by.
-Converter = Callable[[Call], Value | Sequence[Value] | None]
+Converter = Callable[[Call], Value | Sequence[Value | None] | None]
 
 
 def in_float32(convert: Callable[[Call], Value], call: Call) -> Value:

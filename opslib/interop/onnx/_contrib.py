@@ -1,6 +1,7 @@
-"""ONNX Runtime's own operators, in the domain com.microsoft: attention, and quantized ones.
+"""ONNX Runtime's own operators, in the domain com.microsoft.
 
-Most of those are a standard operator between conversions, which a pass turns into one operator.
+Its quantized operators are here. Most are a standard operator between conversions, which a pass
+turns into one operator.
 """
 
 from dataclasses import replace
@@ -12,7 +13,17 @@ from opslib import ops
 from opslib._core.tensor_info import BOOL, BYTES, FLOAT32, FLOATS, INT32, QUANTIZED, OutputInfo
 from .._ir.forms import permute, quantized_as
 from .._ir.values import Value, apply
-from . import _attention, _elementwise, _movement, _normalization, _pooling, _quantization
+from . import (
+    _attention,
+    _blocks,
+    _decoding,
+    _elementwise,
+    _fusions,
+    _movement,
+    _normalization,
+    _pooling,
+    _quantization,
+)
 from ._call import Call, Converter
 from ._quantization import has_one_zero_point, linear_operands, quantization_of, rescaled_product
 from ._schemas import Attribute, Input, Schema, standard_schema
@@ -97,6 +108,9 @@ _ZERO_POINT = Input("zero_point", "T", (*QUANTIZED, INT32), is_optional=True)
 # The onnx package has no schemas of this domain. These follow ONNX Runtime's.
 _OPERATORS: dict[str, tuple[Converter, Schema]] = {
     **_attention.CONTRIB,
+    **_blocks.CONTRIB,
+    **_decoding.CONTRIB,
+    **_fusions.CONTRIB,
     **{
         f"QLinear{name}": (partial(_linear, name, 1), Schema([*_codes("X"), *_scaling("Y")], given))
         for name, given in _UNARY.items()
@@ -133,5 +147,9 @@ _OPERATORS: dict[str, tuple[Converter, Schema]] = {
     ),
 }
 
-CONVERTERS = {f"{DOMAIN}.{name}": converter for name, (converter, _) in _OPERATORS.items()}
-SCHEMAS = {f"{DOMAIN}.{name}": schema for name, (_, schema) in _OPERATORS.items()}
+_NAMED = {f"{DOMAIN}.{name}": pair for name, pair in _OPERATORS.items()}
+# ONNX Runtime puts this one in the standard domain, where ONNX does not define it.
+_NAMED["SimplifiedLayerNormalization"] = _fusions.SIMPLIFIED_NORM
+
+CONVERTERS = {name: converter for name, (converter, _) in _NAMED.items()}
+SCHEMAS = {name: schema for name, (_, schema) in _NAMED.items()}

@@ -5,7 +5,8 @@ from typing import Any
 
 import onnx
 
-from opslib._core.tensor_info import FLOAT16
+from opslib._core.sizes import varies
+from opslib._core.tensor_info import HALVES
 from opslib._errors import ModelError
 from .._ir.forms import cast
 from .._ir.values import Value
@@ -62,12 +63,12 @@ def definition(
 def narrowed(
     op_type: str, opset: int, inputs: Sequence[Value | None], results: Sequence[Value | None]
 ) -> list[Value | None]:
-    """Casts float32 results back to float16 where the schema ties them to a float16 input."""
+    """Casts float32 results back to 16 bits where the schema ties them to such an input."""
     schema = onnx.defs.get_schema(op_type, opset)
     given = zip(schema.inputs, inputs, strict=False)
-    halves = {formal.type_str for formal, x in given if x and x.dtype == FLOAT16}
+    halves = {formal.type_str: x.dtype for formal, x in given if x and x.dtype in HALVES}
     return [
-        cast(y, FLOAT16) if y and formal.type_str in halves else y
+        cast(y, halves[formal.type_str]) if y and formal.type_str in halves else y
         for formal, y in zip(schema.outputs, results, strict=False)
     ]
 
@@ -76,4 +77,4 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-    return onnx.helper.make_tensor_type_proto(code, value.shape)
+    return onnx.helper.make_tensor_type_proto(code, [None if varies(x) else x for x in value.shape])

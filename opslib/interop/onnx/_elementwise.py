@@ -4,9 +4,10 @@ import math
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64, kind_of
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import activate, cast, combine_all, compare, filled, reshape, select, wrapping_cast
@@ -61,7 +62,7 @@ def _sum(call: Call) -> Value:
 
 def _negative(x: Value) -> Value:
     """The lowest integer wraps to itself, where opslib's own negation would saturate."""
-    return activate("neg", x) if x.dtype.kind == "f" else constant(0, x.dtype) - x
+    return activate("neg", x) if kind_of(x.dtype) == "f" else constant(0, x.dtype) - x
 
 
 def _absolute(x: Value) -> Value:
@@ -77,9 +78,9 @@ def _cast(call: Call) -> Value:
 
 def _clip(call: Call) -> Value:
     x, bounds = call[0], [call.optional(1), call.optional(2)]
-    if x.dtype.kind == "f":
+    if kind_of(x.dtype) == "f":
         # A bound that is left out is the largest finite number, and so still clips an infinity.
-        most = float(np.finfo(x.dtype).max)
+        most = float(ml_dtypes.finfo(x.dtype).max)  # type: ignore[no-untyped-call]
         if all(bound is None or bound.is_constant for bound in bounds):
             low, high = call.number(1, "min", -most), call.number(2, "max", most)
             return activate("clamp", x, min=min(low, high), max=high)
@@ -91,13 +92,13 @@ def _clip(call: Call) -> Value:
 
 def _power(call: Call) -> Value:
     base, exponent = call[0], call[1]
-    if base.dtype.kind != "f":
+    if kind_of(base.dtype) != "f":
         return _integers.power(base, exponent)
     if base.dtype == exponent.dtype or base.dtype not in FLOATS:
         return base.combined("pow", exponent)
     rounded = cast(exponent, FLOAT32)
     result = cast(base, FLOAT32).combined("pow", rounded)
-    if exponent.dtype.kind != "f":
+    if kind_of(exponent.dtype) != "f":
         # float32 rounds a large odd exponent to an even one, which loses a negative base's sign.
         is_odd = cast(exponent.combined("and", 1), BOOL)
         is_lost = is_odd.combined("and", compare("equal", rounded.combined("fmod", 2), 0))
@@ -110,7 +111,7 @@ def _power(call: Call) -> Value:
 def _shrink(call: Call) -> Value | None:
     """Converts Shrink of integers, for which ONNX's definition would truncate bias and lambd."""
     x, bias, threshold = call[0], call.get("bias"), call.get("lambd")
-    if x.dtype.kind == "f":
+    if kind_of(x.dtype) == "f":
         return None
     if not (0 <= threshold < 2**62 and abs(bias) < 2**62) or x.dtype == UINT64:
         raise ModelError(
@@ -149,7 +150,7 @@ CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,
-    "Div": lambda call: _combination("div" if call[0].dtype.kind == "f" else "trunc_div", call),
+    "Div": lambda call: _combination("div" if kind_of(call[0].dtype) == "f" else "trunc_div", call),
     "Dropout": _dropout,
     "Gelu": lambda call: activate(
         "gelu" if call.choice("approximate", ("none", "tanh")) == "none" else "gelu_tanh", call[0]

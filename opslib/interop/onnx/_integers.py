@@ -10,7 +10,7 @@ from decimal import Decimal
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32, INT32, INT64
+from opslib._core.tensor_info import FLOAT32, INT32, INT64, kind_of
 from opslib._errors import ModelError
 from .._ir.forms import (
     activate,
@@ -84,7 +84,7 @@ def power(base: Value, exponent: Value) -> Value:
     """Raises an integer base to an exponent of any type."""
     if exponent.dtype == base.dtype:
         return base.combined("pow", exponent)
-    if exponent.dtype.kind != "f":
+    if kind_of(exponent.dtype) != "f":
         # The cast may saturate the exponent, so its parity is restored: it decides a power of -1.
         parity = cast(exponent.combined("and", 1), base.dtype)
         even = cast(exponent, base.dtype).combined("and", -2)

@@ -1,6 +1,7 @@
 """ONNX's operators that make constants, or move elements."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import ceil_div
-from opslib._core.sizes import largest, varies
-from opslib._core.tensor_info import FLOAT32, INT64, TensorInfo
+from opslib._core.sizes import largest, size_max, size_min, varies
+from opslib._core.tensor_info import FLOAT32, INT64, TensorInfo, kind_of
 from opslib._errors import ModelError
 from opslib.ops._checks import broadcast
 from .._ir import forms
@@ -93,7 +94,7 @@ def _split(call: Call) -> list[Value]:
         raise ModelError(f"num_outputs is {call.get('num_outputs')}, but it has {count} outputs")
     length = call[0].shape[axis]
     each = ceil_div(length, count)
-    sizes = call.setting(1, "split") or [min(each, length - n * each) for n in range(count)]
+    sizes = call.setting(1, "split") or [size_min(each, length - n * each) for n in range(count)]
     return forms.split(call[0], counted("split", sizes, count), axis)
 
 
@@ -104,8 +105,8 @@ def _pad(call: Call) -> Value:
     ends = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     # Constructing the info refuses a result with a negative size, or one too large to index.
     TensorInfo([size + sum(ends.get(axis, ())) for axis, size in enumerate(x.shape)], x.dtype)
-    crops = {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in ends.items()}
-    widths = [[max(width, 0) for width in ends.get(axis, (0, 0))] for axis in range(x.ndim)]
+    crops = {axis: slice(max(-a, 0), b if b < 0 else None) for axis, (a, b) in ends.items()}
+    widths = [[size_max(width, 0) for width in ends.get(axis, (0, 0))] for axis in range(x.ndim)]
     if mode == "constant":
         return forms.sliced(apply(ops.Pad(widths, value=call.number(2, "value", 0)), x), crops)
     call.ignore(2, "value")
@@ -116,9 +117,18 @@ def _pad(call: Call) -> Value:
         if any(pair):
             if not x.shape[axis] or max(pair) >= 2**31:
                 raise ModelError(f"an axis of size {x.shape[axis]} cannot be padded by {pair}")
-            indices = np.pad(np.arange(x.shape[axis]), pair, mode)
-            x = apply(ops.Gather(axis), x, indices=constant(indices))
+            x = apply(ops.Gather(axis), x, indices=_padded_positions(x.shape[axis], pair, mode))
     return x
+
+
+def _padded_positions(size: int, widths: Sequence[int], mode: str) -> Value:
+    positions = forms.counting(size + widths[1], start=-widths[0])
+    if mode == "edge":
+        return positions.combined("max", 0).combined("min", size - 1)
+    if mode == "wrap":
+        return positions.combined("mod", size)
+    phase = positions.combined("mod", period := size_max(2 * size - 2, 1))
+    return phase.combined("min", constant(period, INT64) - phase)
 
 
 def _blocks(kind: Any, call: Call) -> Value:
@@ -143,7 +153,9 @@ def _range(call: Call) -> Value:
         return forms.cast(apply(ops.Range(first, end, gap)), call[0].dtype)
     if not gap or not abs((end - first) / gap) < 2**40:
         raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
-    count = -((first - end) // gap) if call[0].dtype.kind != "f" else math.ceil((end - first) / gap)
+    count = (
+        -((first - end) // gap) if kind_of(call[0].dtype) != "f" else math.ceil((end - first) / gap)
+    )
     return constant(first + gap * np.arange(max(count, 0)), call[0].dtype)
 
 

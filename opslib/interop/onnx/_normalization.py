@@ -50,7 +50,7 @@ def _group_norm(call: Call) -> Value:
     return forms.through_nhwc(partial(apply, op(), scale=scale, bias=bias), x)
 
 
-def _layer_norm(center: bool, call: Call) -> list[Value]:
+def layer_norm(center: bool, call: Call) -> list[Value]:
     x, scale, bias = call[0], call[1], call.optional(2)
     axis, epsilon = axis_in(call.get("axis"), x.ndim), call.get("epsilon")
     op = ops.LayerNorm(axis, epsilon=epsilon, center=center)
@@ -92,9 +92,9 @@ CONVERTERS: dict[str, Converter] = {
     "Hardmax": partial(_along_axis, _hardmax),
     "InstanceNormalization": _group_norm,
     "LRN": _local_response,
-    "LayerNormalization": partial(_layer_norm, True),
+    "LayerNormalization": partial(layer_norm, True),
     "LogSoftmax": partial(_along_axis, lambda x, axis: apply(ops.Softmax(axis, log=True), x)),
     "LpNormalization": _lp_normalization,
-    "RMSNormalization": partial(_layer_norm, False),
+    "RMSNormalization": partial(layer_norm, False),
     "Softmax": partial(_along_axis, lambda x, axis: apply(ops.Softmax(axis), x)),
 }

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from opslib import ops
+from opslib._core.tensor_info import kind_of
 from .._ir import forms
 from .._ir.forms import through_nhwc
 from .._ir.values import Value, apply
@@ -25,7 +26,7 @@ def _pool(kind: Any, call: Call) -> Value:
             exclude_padding=not call.flag("count_include_pad"),
             **padded_window(call, images, taps),
         )
-        if images.dtype.kind == "f":
+        if kind_of(images.dtype) == "f":
             return apply(op, images)
         return forms.quantized_as(apply(op, forms.quantized_as(images, forms.AS_STORED)), None)
 

@@ -1,7 +1,7 @@
 """ONNX's convolutions and matrix products."""
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT16, OutputInfo
+from opslib._core.tensor_info import HALVES, OutputInfo, kind_of
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import TO_NHWC, permute, through_nhwc
@@ -58,21 +58,21 @@ def _transposed_convolution(call: Call) -> Value:
     return through_nhwc(layer, call[0])
 
 
-def _gemm(call: Call) -> Value:
+def gemm(call: Call) -> Value:
     alpha, beta, term = call.get("alpha", 1), call.get("beta", 1), call.optional(2)
     lhs, rhs = call[0], call.ranked(1, 2, 2)
     flips = call.flag("transA"), call.flag("transB")
-    is_layer = rhs.is_constant and lhs.ndim == 2 and lhs.dtype.kind == "f" and not flips[0]
+    is_layer = rhs.is_constant and lhs.ndim == 2 and kind_of(lhs.dtype) == "f" and not flips[0]
     weights, bias = rhs if flips[1] else permute(rhs, (1, 0)), None
     if is_layer and term is not None and term.shape == weights.shape[:1] and alpha == beta == 1:
         bias, term = term, None
-    if lhs.dtype == FLOAT16 and (alpha != 1 or term is not None):
-        return in_float32(_gemm, call)
+    if lhs.dtype in HALVES and (alpha != 1 or term is not None):
+        return in_float32(gemm, call)
     if is_layer:
         product = apply(ops.FullyConnected(), lhs, weights=weights, bias=bias)
     else:
         product = apply(ops.MatMul(flips[0], transpose_rhs=flips[1]), lhs=lhs, rhs=rhs)
-    if lhs.dtype.kind != "f" and any(x % 1 or abs(x) >= 2**31 for x in (alpha, beta)):
+    if kind_of(lhs.dtype) != "f" and any(x % 1 or abs(x) >= 2**31 for x in (alpha, beta)):
         raise ModelError(f"alpha and beta must be values of {lhs.dtype}, got {alpha} and {beta}")
     result = product if alpha == 1 else product * alpha
     if term is None or not beta:
@@ -84,6 +84,6 @@ def _gemm(call: Call) -> Value:
 CONVERTERS: dict[str, Converter] = {
     "Conv": lambda call: convolve(call, call[0], call[1], call.optional(2)),
     "ConvTranspose": _transposed_convolution,
-    "Gemm": _gemm,
+    "Gemm": gemm,
     "MatMul": lambda call: forms.matmul(call[0], call[1]),
 }

@@ -7,17 +7,20 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import (
-    FLOAT16,
+    BYTES,
     FLOAT32,
+    FLOATS,
     INT32,
     INT64,
     QUANTIZED,
     UINT8,
+    DType,
     OutputInfo,
     QuantizationInfo,
 )
 from opslib._errors import ModelError
 from .._ir import forms
+from .._ir.blocks import LEAST_BLOCK, real_matrix
 from .._ir.forms import activate, axis_in, cast, quantized_as
 from .._ir.values import Value, apply, constant
 from .._source import supported
@@ -72,7 +75,7 @@ def _quantize(call: Call) -> Value:
     if dtype not in QUANTIZED:
         raise ModelError(f"quantizing to {dtype} is not supported")
     precision = dtype_of(call.get("precision")) if call.get("precision") else FLOAT32
-    supported("precision", precision.name, (FLOAT32.name, FLOAT16.name))
+    supported("precision", precision.name, [x.name for x in FLOATS])
     if (quantization := _static_quantization(call)) and precision == FLOAT32:
         codes = apply(ops.Quantize(), cast(x, FLOAT32), dst=OutputInfo(dtype, quantization))
         return quantized_as(codes, None)
@@ -83,18 +86,40 @@ def _quantize(call: Call) -> Value:
     )
 
 
+def _blocked_matrix(call: Call, dtype: DType) -> Value | None:
+    x, scale, zero_point, block = call[0], call[1], call.optional(2), call.get("block_size") or 0
+    is_stored = all(y.is_constant for y in (x, scale, zero_point) if y)
+    if not is_stored or x.ndim != 2 or x.dtype not in BYTES or not x.info.size:
+        return None
+    if not LEAST_BLOCK <= block <= 2**24 or max(x.shape) > 2**24:
+        return None
+    order = (0, 1) if axis_in(call.get("axis", 1), 2) else (1, 0)
+    codes, scale = (
+        x.data.transpose(order),
+        forms.permute(scale, order) if scale.ndim == 2 else scale,
+    )
+    if scale.shape != (len(codes), ceil_div(codes.shape[1], block)) or (
+        zero_point and zero_point.shape != call[1].shape
+    ):
+        return None
+    zeros = zero_point.data.transpose(order) if zero_point else None
+    return forms.permute(real_matrix(codes, scale, zeros, block, dtype), order)
+
+
 def _dequantize(call: Call) -> Value:
     x, zero_point, code = call[0], call.optional(2), call.get("output_dtype")
     dtype = dtype_of(code) if code else call[1].dtype
-    supported("the output type", dtype.name, (FLOAT32.name, FLOAT16.name))
+    supported("the output type", dtype.name, [x.name for x in FLOATS])
     if x.dtype in (*QUANTIZED, INT32) and (quantization := _static_quantization(call)):
         return cast(apply(ops.Dequantize(), quantized_as(x, quantization)), dtype)
+    if matrix := _blocked_matrix(call, dtype):
+        return matrix
     wide = INT64 if x.dtype == INT32 else INT32
     steps = cast(x, wide) - cast(_broadcastable(zero_point, call), wide) if zero_point else x
     return cast(cast(steps, FLOAT32) * cast(_broadcastable(call[1], call), FLOAT32), dtype)
 
 
-def _dynamic_quantize(call: Call) -> list[Value]:
+def dynamic_quantize(call: Call) -> list[Value]:
     x = call[0]
     low, high = (apply(ops.Reduce(kind), x).combined(kind, 0) for kind in ("min", "max"))
     scale = forms.select(forms.compare("greater", high, low), (high - low) / 255, 1)
@@ -102,7 +127,7 @@ def _dynamic_quantize(call: Call) -> list[Value]:
     return [cast(activate("round", x / scale) + zero_point, UINT8), scale, cast(zero_point, UINT8)]
 
 
-def _integer_sums(
+def integer_sums(
     x: Value, weights: Value, x_zero: Value | None, weights_zero: Value | None, layer: Call | None
 ) -> Value:
     """Expands ``(x - x_zero) (weights - weights_zero)``, to allow any form of zero point.
@@ -141,7 +166,7 @@ def _integer_sums(
 
 def _integer_product(is_convolution: bool, call: Call) -> Value:
     layer = call if is_convolution else None
-    return _integer_sums(call[0], call[1], call.optional(2), call.optional(3), layer)
+    return integer_sums(call[0], call[1], call.optional(2), call.optional(3), layer)
 
 
 def has_one_zero_point(call: Call) -> bool:
@@ -167,7 +192,7 @@ def rescaled_product(
     gain: float = 1,
 ) -> Value:
     """Computes exact integer sums, then rescales them: to floats if input ``scale`` is absent."""
-    sums = _integer_sums(*operands, call[2], call[5], call if is_convolution else None)
+    sums = integer_sums(*operands, call[2], call[5], call if is_convolution else None)
     axis = 1 if is_convolution else -1
     if bias is not None:
         bias = _per_channel(bias, sums, 1) if is_convolution else bias
@@ -197,7 +222,7 @@ def _linear_product(call: Call) -> Value:
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": partial(_integer_product, True),
     "DequantizeLinear": _dequantize,
-    "DynamicQuantizeLinear": _dynamic_quantize,
+    "DynamicQuantizeLinear": dynamic_quantize,
     "MatMulInteger": partial(_integer_product, False),
     "QLinearConv": _linear_convolution,
     "QLinearMatMul": _linear_product,

@@ -15,7 +15,7 @@ from .._ir.forms import widened
 from .._ir.values import Value, assign_name
 from .._mapping import contents
 from .._source import Declared, Port, converters_in, reading, require_operators, supported
-from . import _attention, _contrib
+from . import _attention, _contrib, _decoding
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
@@ -28,7 +28,10 @@ FIRST_OPSET = 7
 _MAX_NESTING = 100
 
 CONVERTERS: dict[str, Converter] = (
-    converters_in("opslib.interop.onnx._{}") | _attention.CONVERTERS | _contrib.CONVERTERS
+    converters_in("opslib.interop.onnx._{}")
+    | _attention.CONVERTERS
+    | _decoding.CONVERTERS
+    | _contrib.CONVERTERS
 )
 
 _STANDARD = ("", "ai.onnx")
@@ -72,7 +75,7 @@ class OnnxSource:
         self.inputs = [_port(x) for x in graph.input if x.name not in self._weights]
         self.outputs = [x.name for x in graph.output]
         self._output_types = [x.type.tensor_type.elem_type for x in graph.output]
-        self._output_shapes = [_shape_of(x) for x in graph.output]
+        self._output_shapes = {x.name: _shape_of(x) for x in graph.output}
 
     @staticmethod
     def read(file: Path | bytes) -> "OnnxSource":
@@ -87,7 +90,7 @@ class OnnxSource:
         )
 
     def declared_outputs(self) -> list[Declared]:
-        pairs = zip(self._output_types, self._output_shapes, strict=True)
+        pairs = zip(self._output_types, map(self._output_shapes.get, self.outputs), strict=True)
         return [Declared(dtype_of(code) if code else None, None, shape) for code, shape in pairs]
 
     def _size_and_depth(
@@ -138,7 +141,7 @@ class OnnxSource:
 
     def _refuse_nibbles(self, values: Iterable[Value | None]) -> None:
         if not self._nibbles.isdisjoint(values):
-            raise ModelError("4-bit integers are supported only as inputs of DequantizeLinear")
+            raise ModelError("4-bit integers are supported only where they are dequantized")
 
     def _run(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
         for node in nodes:
@@ -169,7 +172,7 @@ class OnnxSource:
         name = _full_name(node)
         schema = _contrib.SCHEMAS.get(name) or standard_schema(name, scope.opset)
         schema.check(inputs, attributes)
-        if node.op_type != "DequantizeLinear":
+        if node.op_type not in ("DequantizeLinear", "GatherBlockQuantized"):
             self._refuse_nibbles(inputs)
         call = Call(
             inputs,
@@ -178,6 +181,8 @@ class OnnxSource:
             {key: x.default for key, x in schema.attributes.items()},
             [*map(bool, node.output)],
             allows_negative=scope.allows_negative,
+            has_nibbles=not self._nibbles.isdisjoint(inputs[:1]),
+            declared=[self._output_shapes.get(name) for name in node.output],
         )
         if name == "If":
             return self._branch(call, scope)

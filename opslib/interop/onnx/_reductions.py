@@ -5,7 +5,7 @@ from typing import Any
 
 from opslib import ops
 from opslib._core.arguments import FLOAT32_MAX
-from opslib._core.tensor_info import BOOL, FLOAT32, INT64
+from opslib._core.tensor_info import BOOL, FLOAT32, INT64, kind_of
 from opslib._lowering.ir.formulas.folds import identity
 from .._ir import forms
 from .._ir.forms import activate, cast, reshape
@@ -35,19 +35,19 @@ def _reduction(kind: str, call: Call, x: Value | None = None) -> Value:
 
 
 def _mean(call: Call) -> Value:
-    if call[0].dtype.kind != "f":
+    if kind_of(call[0].dtype) != "f":
         return forms.integer_mean(call[0], partial(_reduction, "sum", call))
     return _reduction("mean", call)
 
 
 def _norm(call: Call) -> Value:
-    if call[0].dtype.kind != "f":
+    if kind_of(call[0].dtype) != "f":
         return _integers.norm(call[0], partial(_reduction, "sum", call))
     return activate("sqrt", _reduction("sum_squares", call))
 
 
 def _log_sum(call: Call) -> Value:
-    if call[0].dtype.kind != "f":
+    if kind_of(call[0].dtype) != "f":
         return _integers.log_sum(call[0], partial(_reduction, "sum", call))
     return activate("log", _reduction("sum", call))
 
@@ -55,7 +55,7 @@ def _log_sum(call: Call) -> Value:
 def _log_sum_exp(call: Call) -> Value:
     x, add_up = call[0], partial(_reduction, "sum", call)
     peak = reduced("max", x, _axes(call))
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         return _integers.log_sum_exp(x, peak, add_up)
     # An infinite peak is not subtracted, or it would turn into NaN.
     peak = activate("clamp", peak, min=-FLOAT32_MAX, max=FLOAT32_MAX)

@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT16, FLOAT32, QUANTIZED
+from opslib._core.tensor_info import FLOAT32, HALVES, QUANTIZED
 from opslib._errors import ModelError
 from opslib.ops.resampling import MAX_SIDE, Coordinates, Nearest
 from .._ir.forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
@@ -49,13 +49,13 @@ def _resize(call: Call) -> Value:
     if x.ndim == 4 and changed == [2, 3] and (is_linear or roundings[2] == roundings[3]):
         return through_nhwc(partial(layer, changed), x)
     # Both modes are separable, so axes are resized one by one, in float32 to round only once.
-    is_widened = is_linear and len(changed) > 1 and x.dtype in (FLOAT16, *QUANTIZED)
+    is_widened = is_linear and len(changed) > 1 and x.dtype in (*HALVES, *QUANTIZED)
     y = cast(x, FLOAT32) if is_widened else x
     for axis in changed:
         before, after = y.shape[:axis], y.shape[axis + 1 :]
         rows = reshape(y, (math.prod(before), 1, y.shape[axis], math.prod(after)))
         y = reshape(layer([axis], rows), (*before, sizes[axis], *after))
-    return cast(activate("round", y) if is_widened and x.dtype != FLOAT16 else y, x.dtype)
+    return cast(activate("round", y) if is_widened and x.dtype not in HALVES else y, x.dtype)
 
 
 def _spans(call: Call, axes: list[int], is_cropped: bool) -> dict[int, tuple[float, ...]]:
@@ -75,12 +75,14 @@ def _resized_sizes(
     policy = call.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     if factors or call.opset < 11:
         scales = dict(zip(axes, counted("scales", factors or [], len(axes)), strict=True))
+        kept = {n: shape[n] for n in axes if scales[n] == 1 and n not in spans}
         with np.errstate(all="ignore"):
-            exact = {n: float(np.float32(shape[n]) * np.float32(scales[n])) for n in axes}
+            others = (n for n in axes if n not in kept)
+            exact = {n: float(np.float32(shape[n]) * np.float32(scales[n])) for n in others}
         exact |= {n: shape[n] * (end - start) * scales[n] for n, (start, end) in spans.items()}
-        if not all(scales[n] > 0 and 0 <= exact[n] <= max(MAX_SIDE, shape[n]) for n in axes):
+        if not all(scales[n] > 0 and 0 <= exact[n] <= max(MAX_SIDE, shape[n]) for n in exact):
             raise ModelError(f"the shape {shape} cannot be scaled by {factors}")
-        return {n: int(size) for n, size in exact.items()}, scales
+        return kept | {n: int(size) for n, size in exact.items()}, scales
     sizes = dict(zip(axes, counted("sizes", call.setting(3, "", []), len(axes)), strict=True))
     if policy == "stretch":
         return sizes, {}

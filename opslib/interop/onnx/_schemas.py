@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from opslib._core.tensor_info import DTYPES, DType
+from opslib._core.tensor_info import BYTES, DTYPES, FLOATS, INT32, INT64, UINT8, DType
 from opslib._errors import ModelError
 from .._ir.values import Value
 
@@ -66,6 +66,38 @@ class Schema(NamedTuple):
                 raise ModelError(f"the input {formal.name} cannot be {x.dtype} in this opset")
             elif (dtype := dtypes.setdefault(formal.variable, x.dtype)) != x.dtype:
                 raise ModelError(f"the input {formal.name} must be {dtype}, got {x.dtype}")
+
+
+_MARKED_TYPES: dict[str, Sequence[DType]] = {
+    "float": FLOATS,
+    "byte": BYTES,
+    "uint8": [UINT8],
+    "int32": [INT32],
+    "index": [INT32, INT64],
+    "any": DTYPES,
+}
+
+
+def runtime_schema(required: int, inputs: str, **attributes: Any) -> Schema:
+    """The schema of one of ONNX Runtime's operators, which the onnx package does not have.
+
+    Inputs share one float type, unless a name is followed by a colon and a key of `_MARKED_TYPES`.
+    An attribute is given by its default, or by its type if it is required.
+    """
+    formals = []
+    for position, text in enumerate(inputs.split()):
+        name, _, mark = text.partition(":")
+        dtypes = _MARKED_TYPES[mark or "float"]
+        formals.append(Input(name, name if mark else "T", dtypes, position >= required))
+    proto = onnx.AttributeProto
+    kinds = {int: proto.INT, float: proto.FLOAT, str: proto.STRING, list: proto.INTS}
+    described = {
+        name: Attribute(kinds[x], None, True)
+        if isinstance(x, type)
+        else Attribute(kinds[type(x)], x)
+        for name, x in attributes.items()
+    }
+    return Schema(formals, described)
 
 
 @cache

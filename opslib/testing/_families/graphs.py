@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32, DType, TensorInfo
+from opslib._core.tensor_info import FLOAT32, DType, TensorInfo, kind_of
 from .._case import Case, strategy_for, tolerance_for
 from .._strategies import tensors
 from .intervals import Interval, magnitude, within
@@ -72,7 +72,7 @@ GRAPH_ERROR = 1e-4
 @tolerance_for(ops.Graph)
 def graph_tolerance(case: Case, slot: str) -> Interval | None:
     expected = case.expected[slot]
-    if expected.dtype.kind != "f":
+    if kind_of(expected.dtype) != "f":
         return within(case, slot, 1) if case.infos[slot].quantization else None
     share = GRAPH_ERROR if expected.dtype.itemsize > 2 else 50 * GRAPH_ERROR
     return within(case, slot, share * float(magnitude(expected).max(initial=1)))

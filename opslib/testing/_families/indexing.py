@@ -18,7 +18,7 @@ def _axis(draw: st.DrawFn, info: TensorInfo) -> int:
     return draw(st.integers(-info.ndim, info.ndim - 1))
 
 
-def _indices(draw: st.DrawFn, shape: Sequence[int], extents: int | Sequence[int]) -> Array:
+def any_indices(draw: st.DrawFn, shape: Sequence[int], extents: int | Sequence[int]) -> Array:
     """Positive and negative indices. Some are just out of range, and a few are extreme."""
     dtype = draw(st.sampled_from([INT32, INT64]))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
@@ -43,7 +43,7 @@ def gather(draw: st.DrawFn, dtype: DType) -> Case:
     batch_dims = draw(st.integers(0, axis % src.ndim))
     own = draw(shapes(0, 2, most=40))
     op = ops.Gather(axis, batch_dims=draw(st.sampled_from([batch_dims, -len(own) or batch_dims])))
-    return _case(draw, op, src, _indices(draw, src.shape[:batch_dims] + own, src.shape[axis]))
+    return _case(draw, op, src, any_indices(draw, src.shape[:batch_dims] + own, src.shape[axis]))
 
 
 @strategy_for(ops.GatherElements, DTYPES)
@@ -52,7 +52,7 @@ def gather_elements(draw: st.DrawFn, dtype: DType) -> Case:
     axis = _axis(draw, src)
     shape = [max(size - draw(st.sampled_from([0, 0, 1])), min(size, 1)) for size in src.shape]
     shape[axis] = draw(sizes)
-    return _case(draw, ops.GatherElements(axis), src, _indices(draw, shape, src.shape[axis]))
+    return _case(draw, ops.GatherElements(axis), src, any_indices(draw, shape, src.shape[axis]))
 
 
 @strategy_for(ops.GatherNd, DTYPES)
@@ -61,7 +61,7 @@ def gather_nd(draw: st.DrawFn, dtype: DType) -> Case:
     batch_dims = draw(st.integers(0, src.ndim - 1))
     extents = src.shape[batch_dims : draw(st.integers(batch_dims + 1, src.ndim))]
     shape = *src.shape[:batch_dims], *draw(shapes(0, 2, most=40)), len(extents)
-    return _case(draw, ops.GatherNd(batch_dims), src, _indices(draw, shape, extents))
+    return _case(draw, ops.GatherNd(batch_dims), src, any_indices(draw, shape, extents))
 
 
 @strategy_for(ops.TopK, RANKED)

@@ -12,6 +12,7 @@ import numpy as np
 
 from opslib import ops, reference
 from opslib._core.arrays import Array
+from opslib._core.tensor_info import kind_of
 from opslib.ops.elementwise import Fused, clamp_range, fused_form
 from opslib.reference._values import Value
 from opslib.reference.elementwise import activate
@@ -36,7 +37,7 @@ def within(case: Case, slot: str, error: Array | float) -> Interval:
     """The reference, give or take ``error`` and a float's rounding to its type."""
     expected = case.expected[slot]
     exact = expected.astype(np.float64)
-    if expected.dtype.kind != "f":
+    if kind_of(expected.dtype) != "f":
         return Interval(exact - error, exact + error)
     error = error + np.nan_to_num(np.abs(np.spacing(expected)).astype(np.float64), posinf=0)
     return Interval(exact - error, exact + error)
@@ -96,7 +97,7 @@ def real_magnitude(case: Case, slot: str) -> Array:
 
 
 def is_float(case: Case) -> bool:
-    return case.infos["dst"].dtype.kind == "f"
+    return kind_of(case.infos["dst"].dtype) == "f"
 
 
 def one_step_if_quantized(case: Case) -> Interval | None:

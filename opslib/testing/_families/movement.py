@@ -6,7 +6,7 @@ from typing import get_args
 from hypothesis import strategies as st
 
 from opslib import ops
-from opslib._core.tensor_info import DTYPES, FLOATS, INT32, INT64, DType, TensorInfo
+from opslib._core.tensor_info import DTYPES, FLOATS, INT32, INT64, DType, TensorInfo, kind_of
 from opslib.ops._checks import in_layout
 from opslib.ops.movement import Mode, Order
 from .._case import Case, strategy_for
@@ -49,7 +49,7 @@ def pad(draw: st.DrawFn, dtype: DType) -> Case:
         for size in src.shape
     ]
     widths = [draw(st.tuples(st.integers(0, most), st.integers(0, most))) for most in limits]
-    values = [0, 1, -2.5, float("inf")] if src.quantization or dtype.kind in "fc" else [0, 1]
+    values = [0, 1, -2.5, float("inf")] if src.quantization or kind_of(dtype) in "fc" else [0, 1]
     value = draw(st.sampled_from(values)) if mode == "constant" else 0
     return _case(draw, ops.Pad(widths, mode=mode, value=value), src)
 

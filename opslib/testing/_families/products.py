@@ -11,6 +11,7 @@ from opslib import ops, reference
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import (
     BYTES,
+    FLOAT32,
     FLOATS,
     INT8,
     INT32,
@@ -22,6 +23,8 @@ from opslib._core.tensor_info import (
 from opslib.ops._checks import Rounding, channels_last, in_layout
 from opslib.ops._product_types import WINOGRAD_CHANNELS
 from opslib.ops.elementwise import clamp_range
+from opslib.reference._values import Value
+from opslib.reference.products import dynamic_sums
 from .._case import Case, strategy_for, tolerance_for
 from .._strategies import quantizations, rarely, shapes, sizes, tensors
 from .common import fused_activations, image_count, layouts, numeric, spanning
@@ -48,12 +51,16 @@ def product_case(
     infos = {src_slot: src, weights_slot: weights}
     if optional and draw(st.booleans()):
         infos["bias"] = TensorInfo(weights_shape[:1], dtype if dtype in FLOATS else INT32)
+    if isinstance(op, ops.FullyConnected) and dtype == FLOAT32:
+        infos[weights_slot] = TensorInfo(weights_shape, draw(st.sampled_from([dtype, *FLOATS])))
     # Weights stay finite: whether padding multiplies them by zero is up to the kernel.
     inputs = {slot: draw(tensors(info, extremes=slot == src_slot)) for slot, info in infos.items()}
 
     if dtype == INT32 or (dtype in BYTES and rarely(draw)):
         return Case(op, inputs, **infos, dst=OutputInfo(INT32))
     dst = None if dtype in FLOATS else spanning(draw, op, inputs, **infos)
+    if dtype in BYTES and draw(st.integers(0, 5)) == 5:
+        dst = OutputInfo(draw(st.sampled_from(FLOATS)))
     settings = {} if dtype in FLOATS else {"rounding": draw(_roundings)}
     if optional:
         settings["activation"] = draw(fused_activations)
@@ -157,6 +164,30 @@ def fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
     )
 
 
+@strategy_for(ops.DynamicFullyConnected, FLOATS)
+def dynamic_fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
+    per, symmetric = draw(st.sampled_from(["row", "tensor"])), draw(st.booleans())
+    op = ops.DynamicFullyConnected(draw(fused_activations), per=per, symmetric=symmetric)
+    shape, codes = (draw(sizes), draw(sizes)), draw(st.sampled_from(BYTES[::-1]))
+    axis = draw(st.sampled_from([0, None]))
+    weights = TensorInfo(shape, codes, draw(quantizations(codes, shape=shape, axis=axis)))
+    src = TensorInfo((*draw(shapes(0, 2, most=100)), shape[1]), dtype)
+    inputs = {"src": draw(tensors(src, extremes=rarely(draw))), "weights": draw(tensors(weights))}
+    if draw(st.booleans()):
+        inputs["bias"] = draw(tensors(TensorInfo(shape[:1], dtype), extremes=False))
+    return Case(op, inputs, weights=weights)
+
+
+@tolerance_for(ops.DynamicFullyConnected)
+def dynamic_tolerance(case: Case, slot: str) -> Interval:
+    op, values = case.op, {name: Value(x, case.infos[name]) for name, x in case.inputs.items()}
+    assert isinstance(op, ops.DynamicFullyConnected)
+    sums = dynamic_sums(op, values["src"], values["weights"])
+    bias = values["bias"].real if "bias" in values else np.zeros(1)
+    error = 3 * EPSILON * (magnitude(sums) + magnitude(bias))
+    return activated(sums + bias, error, op.activation, case)
+
+
 @strategy_for(ops.MatMul, (*FLOATS, *BYTES, INT32))
 def matmul(draw: st.DrawFn, dtype: DType) -> Case:
     batch, depth = draw(st.lists(st.integers(1, 3), max_size=3)), any_size(draw)
@@ -180,6 +211,11 @@ def product_tolerance(case: Case, slot: str) -> Interval | None:
     fused = getattr(case.op, "activation", None)
     if not is_float(case):
         return None if clamp_range(fused) else within(case, slot, 1)
+    if case.infos[case.op._slots.inputs[0]].dtype in BYTES:
+        bare = replace(case.op, activation=None) if fused else case.op  # type: ignore[call-arg]
+        infos = case.infos | {"dst": OutputInfo("float32")}
+        exact = reference.run(bare, case.inputs, **infos)["dst"].astype(np.float64)
+        return activated(exact, 3 * EPSILON * magnitude(exact), fused, case)
     if isinstance(case.op, ops.MatMul):
         terms = case.op._operands(case.infos["lhs"], case.infos["rhs"])[0].depth
     else:

@@ -18,6 +18,7 @@ from opslib._core.tensor_info import (
     UINT32,
     DType,
     TensorInfo,
+    kind_of,
     scales,
     zero_points,
 )
@@ -80,7 +81,7 @@ def identity(fold: str, dtype: DType) -> float:
     """The value that changes nothing when it is combined with another."""
     if fold in ("sum", "prod"):
         return int(fold == "prod")
-    if dtype.kind == "f":
+    if kind_of(dtype) == "f":
         return -math.inf if fold == "max" else math.inf
     return np.iinfo(dtype).min if fold == "max" else np.iinfo(dtype).max
 

@@ -13,6 +13,7 @@ from opslib._core.tensor_info import (
     INT32,
     DType,
     TensorInfo,
+    kind_of,
     scales,
     zero_points,
 )
@@ -123,7 +124,7 @@ def saturate(x: Expr, dtype: DType) -> Expr:
     codes = np.iinfo(dtype)
     if x.dtype == INT32 and dtype in BYTES:
         return x.apply("saturate_to_byte", dtype=dtype)
-    if x.dtype.kind != "f":
+    if kind_of(x.dtype) != "f":
         own = np.iinfo(x.dtype)
         return clamp(x, max(own.min, codes.min), min(own.max, codes.max)).to(dtype)
     # The largest integer may not be exact as a float, but the power of two above it is.

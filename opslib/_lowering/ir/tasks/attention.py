@@ -1,8 +1,9 @@
-"""The task of attention."""
+"""The tasks of attention and its cache."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from opslib._core.arrays import Array
 from opslib._core.tensor_info import FLOAT32
 from opslib.ops.attention import HIDING
 from ..formulas.tracing import Formula, trace, where
@@ -78,3 +79,24 @@ class Attention:
 
     def takes(self, field: str, tensor: Tensor) -> bool:
         return field != "lengths" and tensor.has_dense_rows
+
+
+@dataclass(frozen=True)
+class RowUpdate:
+    """Copies ``src``, then writes ``rows`` over it from each batch's position on.
+
+    All three are (batch, planes, length, width). ``dst`` may be longer than ``src``, by ``fill``.
+    Rows beyond it are dropped, unless it ``wraps``. In place, nothing but the rows is touched.
+    """
+
+    src: Tensor
+    rows: Tensor
+    positions: Tensor
+    dst: Tensor
+    fill: Array
+    wraps: bool
+
+    runs_in_place = True
+
+    def takes(self, field: str, tensor: Tensor) -> bool:
+        return field == "rows" and tensor.has_dense_rows

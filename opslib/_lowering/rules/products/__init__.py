@@ -1,3 +1,3 @@
 """The rules for convolutions, fully connected layers and matrix products."""
 
-from . import plain, transposed  # noqa: F401
+from . import dynamic, plain, transposed  # noqa: F401

@@ -39,14 +39,14 @@ def product_epilogue(
     bias: Tensor | None = None,
 ) -> Epilogue:
     """Turns a sum into a stored output. An integer ``bias`` is added exactly, even beyond int32."""
-    if dst.dtype in FLOATS:
+    if src.dtype in FLOATS:
         return Epilogue(trace(lambda total: stored_value(total, dst, activation), FLOAT32))
     biases = () if bias is None else (bias,)
     if dst.dtype == INT32:
         return _epilogue(_saturated_total, *biases)
 
     sum_scales = scales(weights).ravel() * np.float64(scales(src))
-    if clamp_range(activation) is None:
+    if dst.dtype in FLOATS or clamp_range(activation) is None:
 
         def through_reals(total: Expr, scale: Expr, *bias: Expr) -> Expr:
             return stored_value(_float_total(total, *bias) * scale, dst, activation)

@@ -5,7 +5,7 @@ from typing import Any
 
 from opslib import ops
 from opslib._core.sizes import require_fixed
-from opslib._core.tensor_info import INT32, TensorInfo, scales
+from opslib._core.tensor_info import FLOATS, INT32, TensorInfo, scales
 from opslib._lowering.ir.formulas.tracing import clamp, setting, trace
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.strides import broadcast_strides, collapse
@@ -56,6 +56,8 @@ def _bounded_bias(
     """
     largest_sum = math.prod(weights.shape[1:]) * largest_product(src, weights)
     limit = 2**31 - 1 - largest_sum
+    if dst.dtype in FLOATS:
+        return None
     multiplier = float(scales(weights).min()) * float(scales(src)) / float(scales(dst))
     if dst.dtype == INT32 or (limit - largest_sum) * multiplier < 2**8:
         return None
@@ -67,7 +69,7 @@ def _bounded_bias(
     return bounded
 
 
-def _matrices(
+def as_matrices(
     src: Tensor, dst: Tensor, count: int, rows: int, depth: int, filters: int
 ) -> dict[str, Any]:
     """The fields of a `Product` that make it a batch of plain matrix products."""
@@ -99,7 +101,7 @@ def lower_conv(
     with written_as_nhwc(plan, dst, op.layout) as out:
         if all(axis == Axis(axis.size, axis.size) for axis in (rows, columns)):
             pixels = images * rows.size * columns.size
-            geometry = _matrices(nhwc, out, 1, pixels, channels, filters) | {"batch": ()}
+            geometry = as_matrices(nhwc, out, 1, pixels, channels, filters) | {"batch": ()}
         else:
             require_one_dimension(rows, columns)
             if rows.varies:
@@ -126,7 +128,7 @@ def lower_fully_connected(
             weights=weights.viewed((1, filters, depth)),
             batch=(),
             shares_packing=True,
-            **_matrices(src, dst, 1, src.shape[0], depth, filters),
+            **as_matrices(src, dst, 1, src.shape[0], depth, filters),
             **_arithmetic(plan, op, src, weights, dst, bias),
         )
     )
@@ -157,7 +159,7 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             depth_is_last=right.depth_is_last,
             weights_vary=not is_parameter,
             shares_packing=is_parameter,
-            **_matrices(src, dst, count, rows, depth, filters),
+            **as_matrices(src, dst, count, rows, depth, filters),
             **_arithmetic(plan, op, lhs, rhs, dst),
         )
     )

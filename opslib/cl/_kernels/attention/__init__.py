@@ -1,10 +1,10 @@
-"""The kernel of attention."""
+"""The kernels of attention and its cache."""
 
 from opslib._core.arrays import ceil_div
 from opslib._core.sizes import largest, size_min
 from opslib._core.tensor_info import FLOAT32
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
-from opslib._lowering.ir.tasks.attention import MASKED, Attention
+from opslib._lowering.ir.tasks.attention import MASKED, Attention, RowUpdate
 from opslib._lowering.ir.tensors import Written
 from opslib.cl._plan import ClPlan, kernel_for
 
@@ -42,7 +42,10 @@ def plan_attention(plan: ClPlan, task: Attention) -> None:
         groups=sizes.batch * sizes.key_heads * row_parts * column_parts,
         tensors=tensors | {"dst": Written(task.dst)},
         formulas={
-            "load": trace(lambda x: x.to(FLOAT32), task.query.dtype),
+            **{
+                f"load_{name}": trace(lambda x: x.to(FLOAT32), getattr(task, name).dtype)
+                for name in ("query", "key", "value")
+            },
             "scaled": trace(lambda x: x * setting(task.scale, FLOAT32), FLOAT32),
             "cap": task.cap,
             "bias": task.bias,
@@ -70,3 +73,37 @@ def plan_attention(plan: ClPlan, task: Attention) -> None:
         BLOCK=_BLOCK,
         DEPTH=_DEPTH,
     )
+
+
+@kernel_for(RowUpdate)
+def plan_row_update(plan: ClPlan, task: RowUpdate) -> None:
+    (_, planes, count, width), capacity = task.rows.shape, task.dst.shape[2]
+    plan.step(
+        "copy of a cache",
+        "growth",
+        groups=plan.groups_for(task.dst.info.size),
+        tensors={"src": task.src, "dst": Written(task.dst)},
+        formulas={"fill": trace(lambda: setting(task.fill, task.dst.dtype))},
+        sizes={
+            "ITEMS": task.dst.info.size,
+            "OLD": task.src.shape[2] * width,
+            "NEW": capacity * width,
+        },
+        only_moves=True,
+    )
+    if largest(count):
+        plan.step(
+            "rows into a cache",
+            "row_update",
+            groups=plan.groups_for(task.rows.info.size),
+            tensors={"rows": task.rows, "positions": task.positions, "dst": Written(task.dst)},
+            sizes={
+                "ITEMS": task.rows.info.size,
+                "PLANES": planes,
+                "COUNT": count,
+                "WIDTH": width,
+                "CAPACITY": capacity,
+                "STRIDE": task.rows.steps[:3],
+            },
+            WRAPS=int(task.wraps),
+        )

@@ -58,12 +58,12 @@ KERNEL {
             for (int i = me; i < TILE * DEPTH; i += GROUP) {
                 const int n = i / DEPTH, d = i % DEPTH;
                 queries[n][d] = depth + d < SIZE
-                    ? scaled(params, load(params, query[ROW_START(QUERY_STRIDE, n) + depth + d])) : 0;
+                    ? scaled(params, load_query(params, query[ROW_START(QUERY_STRIDE, n) + depth + d])) : 0;
             }
             for (int i = me; i < BLOCK * DEPTH; i += GROUP) {
                 const int n = i / DEPTH, d = i % DEPTH;
                 keys[n][d] = n < count && depth + d < SIZE
-                    ? load(params, key[(first + n) * KEY_STRIDE(2) + depth + d]) : 0;
+                    ? load_key(params, key[(first + n) * KEY_STRIDE(2) + depth + d]) : 0;
             }
             barrier(CLK_LOCAL_MEM_FENCE);
             UNROLLED(d, DEPTH) FOR_ROWS FOR_KEYS
@@ -112,7 +112,7 @@ KERNEL {
 
         for (int n = 0; n < count; ++n) FOR_COLUMNS {
             const index_t column = min(first_column + c * ACROSS, VALUE_SIZE - 1);
-            const float element = load(params, value[(first + n) * VALUE_STRIDE(2) + column]);
+            const float element = load_value(params, value[(first + n) * VALUE_STRIDE(2) + column]);
             FOR_ROWS totals[r][c] = fma(weights[top + r][n], element, totals[r][c]);
         }
         FOR_ROWS FOR_COLUMNS sums[r][c] = fma(sums[r][c], factor[r], totals[r][c]);

@@ -94,6 +94,11 @@ static inline ushort to_half(float x) {
     return as_ushort((uchar2)(bytes[0], bytes[1]));
 }
 
+static inline ushort to_bfloat(float x) {
+    const uint bits = as_uint(x);
+    return x == x ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : bits >> 16 & 0x8000 | 0x7FC0;
+}
+
 static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }
 
 static inline ulong integer_power(ulong base, ulong exponent) {

@@ -1,6 +1,6 @@
 """The bias and the epilogue of a product's kernel, and sums that a later step finishes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import FLOATS, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
-from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.formulas.tracing import Formula, trace
+from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tasks.products import Epilogue, Product
 from opslib._lowering.ir.tensors import Written, pitch_of, temporary
 from opslib.cl._plan import Argument, ClPlan, Size
@@ -16,6 +17,21 @@ from opslib.cl._plan import Argument, ClPlan, Size
 
 def epilogue_arguments(
     task: Product, sizes: dict[str, Size], **tensors: Argument
+) -> dict[str, Any]:
+    """As `finishing_arguments`, with the formulas that widen both sides of a `Product`."""
+    formulas = {
+        "widen_src": widening(task.src.dtype, task.src_zero_point),
+        "widen_weight": widening(task.weights.dtype, task.weights_zero_point),
+    }
+    is_float = int(task.src.dtype in FLOATS)
+    return finishing_arguments(task, sizes, formulas, **tensors) | {"IS_FLOAT": is_float}
+
+
+def finishing_arguments(
+    task: Product | BlockProduct,
+    sizes: dict[str, Size],
+    formulas: Mapping[str, Formula | None],
+    **tensors: Argument,
 ) -> dict[str, Any]:
     """The keywords of `ClPlan.step` that `epilogue.cl` needs, merged with the kernel's own."""
     filters = task.dst.shape[-1]
@@ -28,13 +44,11 @@ def epilogue_arguments(
     return {
         "tensors": {"bias": task.bias, "dst": Written(task.dst), **operands, **tensors},
         "formulas": {
-            "widen_src": widening(task.src.dtype, task.src_zero_point),
-            "widen_weight": widening(task.weights.dtype, task.weights_zero_point),
+            **formulas,
             "widen_bias": task.bias and widening(task.bias.dtype, 0),
             "finish": task.epilogue.formula,
         },
         "sizes": sizes | {"FILTERS": filters, "PITCH": pitch_of(task.dst)},
-        "IS_FLOAT": int(task.src.dtype in FLOATS),
         "FETCH_SHARED_OPERANDS": fetches("single", "filter"),
         "FETCH_PIXEL_OPERANDS": fetches("element"),
         "OPERANDS(j)": "".join(

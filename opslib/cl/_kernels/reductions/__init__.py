@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest
-from opslib._core.tensor_info import FLOAT16, FLOAT32, FLOAT64, TensorInfo
+from opslib._core.tensor_info import FLOAT32, FLOAT64, FLOATS, TensorInfo
 from opslib._lowering.ir.formulas.folds import combining, identity
 from opslib._lowering.ir.formulas.tracing import trace
 from opslib._lowering.ir.strides import collapse, count, dense_strides
@@ -22,7 +22,7 @@ _TERMS_PER_ITEM = 16
 def _is_wide_sum_of_floats(task: Reduction) -> bool:
     only_widens = all(step.primitive in ("input", "convert") for step in task.load.code)
     is_wide_sum = task.fold == "sum" and task.load.dtype == FLOAT64
-    return is_wide_sum and only_widens and task.src.dtype in (FLOAT16, FLOAT32)
+    return is_wide_sum and only_widens and task.src.dtype in FLOATS
 
 
 @kernel_for(Reduction)

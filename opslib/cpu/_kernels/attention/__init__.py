@@ -7,13 +7,14 @@ relative to that. A block with a higher peak scales the earlier sums down.
 from opslib._core.sizes import indicator
 from opslib._lowering.ir.tasks.attention import Attention
 from opslib.cpu._plan import CpuPlan, kernel_for
-from .rows import plan_rows
+from . import cache  # noqa: F401
+from .rows import most_queries, plan_rows
 from .tiles import plan_tiles
 
 
 @kernel_for(Attention)
 def plan_attention(plan: CpuPlan, task: Attention) -> None:
-    has_many_rows = indicator(task.sizes.rows - plan.target.lanes // 2)
+    has_many_rows = indicator(task.sizes.queries - most_queries(task, plan.target))
     if has_many_rows != 1:
         plan_rows(plan, task, 1 - has_many_rows)
     if has_many_rows not in (0, 1):

@@ -50,7 +50,7 @@ class Problem:
     fill: Scalar
 
     @staticmethod
-    def of(task: Attention) -> Record:
+    def of(task: Attention, *, writes: bool = True) -> Record:
         def heads(name: str, tensor: Tensor | Written | None) -> Record | None:
             strides = getattr(task.strides, name)
             return None if tensor is None else Record(Heads, start=tensor, strides=strides)
@@ -60,7 +60,7 @@ class Problem:
             **{
                 name: heads(name, getattr(task, name)) for name in ("query", "key", "value", "mask")
             },
-            dst=heads("dst", Written(task.dst)),
+            dst=heads("dst", Written(task.dst) if writes else None),
             **{name: getattr(task.sizes, name) for name in ("key_heads", "group", "rows", "keys")},
             **{name: getattr(task, name) for name in ("lengths", "cap", "bias", "before", "after")},
             masked=MASKED,

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tasks.products import Extent, Product
 from opslib.cpu._codegen import Index, Ptr, Strip, Vec, VectorFormula, concat
 from opslib.cpu._plan import Record
@@ -45,7 +46,7 @@ class Finish(NamedTuple):
         """How many pieces to finish at once. Four narrow to bytes much more cheaply together."""
         return 4 if dst.dtype.itemsize == 1 else 2 if self.is_long else 1
 
-    def store(self, pieces: Sequence[Piece], dst: Ptr, pitch: int) -> None:
+    def store(self, pieces: Sequence[Piece], dst: Ptr, pitch: Index) -> None:
         together = self.pieces_together(dst)
         loaded: dict[tuple[int, int], Vec] = {}
 
@@ -74,7 +75,7 @@ class Finish(NamedTuple):
                 start += strip.lanes
 
 
-def finish_of(task: Product) -> Record:
+def finish_of(task: Product | BlockProduct) -> Record:
     """The argument that gives a kernel function the task's `Finish`."""
     (formula, operands), filters = task.epilogue, task.dst.shape[-1]
     make = partial(Finish, extents=task.epilogue.extents(filters), filters=filters)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opslib._core.arguments import FLOAT32_MAX
 from opslib._core.arrays import CACHE_LINE
-from opslib._core.tensor_info import BOOL, FLOAT32, FLOAT64
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOAT64, kind_of
 from opslib.cpu._codegen import (
     Index,
     Ptr,
@@ -100,7 +100,7 @@ def as_real(count: Index) -> Scalar:
 def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments:
     """Plain float32 sums are tried first, and are accurate for most data."""
     total, squares = _plain_sums(x, load, line)
-    is_exact = x.dtype.kind != "f"
+    is_exact = kind_of(x.dtype) != "f"
     length = as_real(line.length)
     is_sound = (squares > length * _LEAST_MEAN_SQUARE) & (squares < FLOAT32_MAX)
     mean = Var(Vec.full(0, FLOAT64, total.lanes))
@@ -145,7 +145,7 @@ def _plain_sums(x: Ptr, load: VectorFormula, line: Line) -> tuple[Vec, Vec]:
         return load(x.load(strip))
 
     # Squares of bytes add up exactly in a lane, but need float64 for that across lanes.
-    across = FLOAT32 if x.dtype.kind == "f" else FLOAT64
+    across = FLOAT32 if kind_of(x.dtype) == "f" else FLOAT64
     total, squares = (Var(Vec.full(0, FLOAT64, line.head.lanes)) for _ in range(2))
     for block in strips(line.length, line.block):
         sums = _sums(terms, line.sweep(block.offset, block.length), Vec.full(0, lanes=line.lanes))

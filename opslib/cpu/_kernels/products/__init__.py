@@ -1,6 +1,10 @@
 """Convolution, fully connected and matrix products. Those with no special kernel take `gemm`."""
 
+from dataclasses import replace
+
+from opslib._core.tensor_info import FLOAT32
 from opslib._lowering.ir.tasks.products import Product
+from opslib._lowering.rules.elementwise import mapped
 from opslib.cpu._plan import CpuPlan, kernel_for
 from . import interleaving  # noqa: F401
 from .amx.matrix_tiles import MatrixPanel
@@ -11,6 +15,7 @@ from .gemm.blocks import plan_gemm
 from .gemm.panel import Panel
 from .gemm.planner import vector_tiling
 from .gemm.varying import stand_in, tilings_for
+from .halves import plan_halves, suits_halves
 from .thin import dots, unpacked
 from .winograd import patches
 from .winograd.convolution import plan_winograd
@@ -18,7 +23,13 @@ from .winograd.convolution import plan_winograd
 
 @kernel_for(Product)
 def plan_product(plan: CpuPlan, task: Product) -> None:
-    if suits_depthwise(plan, task):
+    if suits_halves(task):
+        plan_halves(plan, task)
+    elif task.src.dtype == FLOAT32 != task.weights.dtype:
+        with plan.packing():
+            weights = mapped(plan, lambda x: x.to(FLOAT32), task.weights)
+        plan_product(plan, replace(task, weights=weights))
+    elif suits_depthwise(plan, task):
         plan_depthwise(plan, task)
     elif dots.suits_dots(task, plan.target):
         dots.plan_dots(plan, task)

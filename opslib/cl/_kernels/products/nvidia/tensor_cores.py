@@ -1,4 +1,4 @@
-"""Products of float16, 8-bit integers and, if it is allowed, TF32 on tensor cores."""
+"""Products of 16-bit floats, 8-bit integers and, if it is allowed, TF32 on tensor cores."""
 
 import math
 from dataclasses import replace
@@ -8,7 +8,17 @@ import numpy as np
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest
-from opslib._core.tensor_info import BYTES, FLOAT16, FLOAT32, INT8, INT32, UINT8, TensorInfo
+from opslib._core.tensor_info import (
+    BFLOAT16,
+    BYTES,
+    FLOAT16,
+    FLOAT32,
+    HALVES,
+    INT8,
+    INT32,
+    UINT8,
+    TensorInfo,
+)
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
 from opslib._lowering.ir.tasks.elementwise import Map
 from opslib._lowering.ir.tasks.movement import Border, Copy
@@ -21,6 +31,7 @@ from ..gemm import Gemm, signature
 
 _INSTRUCTIONS = {
     FLOAT16: "m16n8k16.row.col.f32.f16.f16.f32",
+    BFLOAT16: "m16n8k16.row.col.f32.bf16.bf16.f32",
     FLOAT32: "m16n8k8.row.col.f32.tf32.tf32.f32",
     INT8: "m16n8k32.row.col.s32.s8.s8.s32",
     UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
@@ -76,7 +87,7 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
         # Weights must be symmetric: correcting for their zero point would need the input's sums.
         usable = task.weights_zero_point == np.iinfo(task.weights.dtype).min + 128
     else:
-        usable = dtype == FLOAT16 or (dtype == FLOAT32 and plan.allow_tf32)
+        usable = dtype == task.weights.dtype and (dtype in HALVES or plan.allow_tf32)
     return usable and largest(task.src.info.size) > 0
 
 

@@ -1,0 +1,79 @@
+"""How both sides of a block product are packed. Each lane of a vector is a filter.
+
+A block is padded to whole *groups*, the codes whose products are summed before they are scaled.
+
+    codes     for each panel of filters, for each word along the depth: words[filter]
+    scales    for each panel, for each block: scales[filter]. Zero points are the same.
+    cells     for each tile of rows, for each group, for each row:
+                  its codes, their scale and their sum; or its values as float32
+
+A word is four bytes of a filter's codes, or one 16-bit float. The padding of the cells is zero.
+"""
+
+from typing import NamedTuple
+
+from opslib._core.arrays import ceil_div, round_up
+from opslib._core.tensor_info import UINT32, DType
+from opslib._lowering.ir.tasks.blocks import BlockProduct
+from opslib.cpu._codegen import Target
+
+VECTORS = 2
+# Up to this many rows each unpack the weights for themselves, in registers.
+FEW_ROWS = 3
+
+
+class Layout(NamedTuple):
+    bits: int
+    group: int
+    groups: int
+    # A tile's filters and rows.
+    width: int
+    height: int
+    word: DType
+    is_integer: bool
+    # Whether 8-bit codes are kept as int8, which makes them and their zero points 128 lower.
+    is_signed: bool
+
+    @staticmethod
+    def of(task: BlockProduct, target: Target) -> "Layout":
+        has_many_registers = target.registers >= 32
+        in_pairs = target.is_x86 and not target.has_byte_dot
+        if not task.quantizes_src:
+            longest, height = 32, 12 if has_many_registers else 6 if target.has_fma else 4
+        elif in_pairs:
+            longest, height = 32, 8 if has_many_registers else 5 if task.bits == 4 else 4
+        else:
+            longest, height = 64, 8 if has_many_registers else 5
+        groups = ceil_div(task.block, longest)
+        return Layout(
+            task.bits,
+            round_up(ceil_div(task.block, groups), 8),
+            groups,
+            VECTORS * target.lanes,
+            height,
+            word=task.weights.dtype if task.bits == 16 else UINT32,
+            is_integer=task.quantizes_src,
+            is_signed=task.quantizes_src and task.bits == 8 and (in_pairs or not target.is_x86),
+        )
+
+    @property
+    def padded_block(self) -> int:
+        return self.groups * self.group
+
+    @property
+    def word_codes(self) -> int:
+        return 8 * self.word.itemsize // self.bits
+
+    @property
+    def group_bytes(self) -> int:
+        return self.width * self.group * self.bits // 8
+
+    @property
+    def cell_bytes(self) -> int:
+        """Of one group of one row."""
+        return self.group + 8 if self.is_integer else 4 * self.group
+
+    @property
+    def tile_step(self) -> int:
+        """The bytes from one group of a tile of rows to the next."""
+        return self.height * self.cell_bytes

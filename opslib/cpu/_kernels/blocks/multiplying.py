@@ -1,0 +1,314 @@
+"""The loops of a block product.
+
+    for each unit: a block of rows and a panel of filters
+        with few rows, for each row         stream the panel, and unpack it in registers
+        with many                           unpack the panel once, into bytes or float32
+            for each tile of rows           sum the products in registers
+        for each row                        add the bias, and apply the epilogue
+
+Integer sums of a group become ``(sum - zero_point * sum of cells) * both scales``. What is in the
+brackets is below 2**24, so it is exact.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from opslib._core.arrays import CACHE_LINE, ceil_div, round_up
+from opslib._core.sizes import indicator, largest, size_max, smallest
+from opslib._core.tensor_info import FLOAT32, INT8, INT32, UINT8, UINT32
+from opslib._lowering.ir.tasks.blocks import BlockProduct
+from opslib._lowering.ir.tensors import Tensor, Written, pitch_of
+from opslib.cpu._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Var,
+    Vec,
+    cases,
+    current_target,
+    loop,
+    minimum,
+    multiply_add,
+)
+from opslib.cpu._codegen.dot import ByteSums
+from opslib.cpu._plan import CpuPlan, Scratch, Units
+from ..common.epilogue import Finish, Piece, finish_of
+from .layout import FEW_ROWS, VECTORS, Layout
+from .weights import pack_numbers
+
+_MAX_BLOCK_ROWS = 240
+_PREFETCH_BYTES = 2048
+
+
+def plan_multiply(
+    plan: CpuPlan, task: BlockProduct, layout: Layout, cells: Tensor, weights: Tensor
+) -> None:
+    (rows, filters), (panels, _) = task.dst.shape, weights.shape
+    has_few, has_many = smallest(rows) <= FEW_ROWS, largest(rows) > FEW_ROWS
+    # The cells of a block of rows stay in L2 while the panels pass.
+    fitting = plan.machine.l2_bytes // 2 // cells.shape[1]
+    most_tiles = max(min(fitting, _MAX_BLOCK_ROWS // layout.height), 8)
+    row_blocks = ceil_div(cells.shape[0], most_tiles)
+    block_rows = ceil_div(cells.shape[0], size_max(row_blocks, 1)) * layout.height
+
+    codes = task.blocks * layout.padded_block * layout.width
+    unpacked_bytes = 4 * codes if not layout.is_integer else codes * (layout.bits == 4)
+    products_per_cycle = plan.target.lanes * (5 if layout.is_integer else 2)
+    streaming = weights.info.nbytes / plan.machine.l3_bandwidth * indicator(rows)
+    arithmetic = "int8" if layout.is_integer else "float32"
+    plan.step(
+        f"{layout.bits}-bit weights in {arithmetic}, {layout.height}x{layout.width} tiles",
+        multiply,
+        cells=cells,
+        weights=weights,
+        scales=pack_numbers(plan, task.scales, layout),
+        zero_points=pack_numbers(plan, task.zero_points, layout),
+        bias=task.bias,
+        dst=Written(task.dst),
+        finish=finish_of(task),
+        unpacked=Scratch(unpacked_bytes * has_many, UINT8),
+        sums=Scratch(
+            round_up(min(largest(rows), most_tiles * layout.height), layout.height) * layout.width,
+            FLOAT32,
+        ),
+        rows=rows,
+        block_rows=block_rows,
+        blocks=task.blocks,
+        pitch=pitch_of(task.dst),
+        units=Units(row_blocks * panels, streaming + rows * (panels * codes / products_per_cycle)),
+        layout=layout,
+        filters=filters,
+        ways=(False,) * has_few + (True,) * has_many,
+    )
+
+
+def multiply(
+    cells: Ptr,
+    weights: Ptr,
+    scales: Ptr | None,
+    zero_points: Ptr | None,
+    bias: Ptr | None,
+    dst: Ptr,
+    finish: Finish,
+    unpacked: Ptr,
+    sums: Ptr,
+    rows: Scalar,
+    block_rows: Scalar,
+    blocks: Scalar,
+    pitch: Scalar,
+    units: Span,
+    *,
+    layout: Layout,
+    filters: int,
+    ways: tuple[bool, ...],
+) -> None:
+    """``ways`` has False if a run may have few rows, and True if it may have many."""
+    width, height = layout.width, layout.height
+    panels, tile_bytes = ceil_div(filters, width), blocks * (layout.groups * layout.tile_step)
+    with loop(units) as unit:
+        top, number = unit // panels * block_rows, unit % panels
+        count = minimum(rows - top, block_rows)
+        panel = _Panel(weights, scales, zero_points, number * blocks, blocks, layout)
+        for has_many in cases((rows > FEW_ROWS).to(INT32), map(int, ways)):
+            if has_many:
+                multiply_tile = _tile_multiplier(panel, unpacked)
+                with loop(0, count, height) as row:
+                    multiply_tile(cells + (top + row) // height * tile_bytes, sums + row * width)
+            else:
+                with loop(count) as row:
+                    _multiply_row(panel, cells + row * layout.cell_bytes, sums + row * width)
+
+        left = number * width
+        for length in cases(minimum(filters - left, width), (width, filters % width or width)):
+            strip = Strip(left, length, width)
+            biases = bias.load(strip).to(FLOAT32) if bias else None
+            with loop(count) as row:
+                total = sums.load(Strip.nth(row, width))
+                total = total if biases is None else total + biases
+                finish.store([Piece(top + row, strip, total)], dst, pitch)
+
+
+class _Group(NamedTuple):
+    """One group of a panel. Its methods take the number of a vector of filters."""
+
+    number: Scalar
+    words: Ptr
+    scales: Ptr | None
+    zero_points: Ptr | None
+    layout: Layout
+
+    def prefetch(self) -> None:
+        for offset in range(0, self.layout.group_bytes, CACHE_LINE):
+            (self.words + (_PREFETCH_BYTES + offset)).prefetch(level=1)
+        if self.scales:
+            (self.scales + _PREFETCH_BYTES // 8).prefetch(level=1)
+
+    def scale(self, v: int) -> Vec:
+        return self.scales.load(_vector(v)).to(FLOAT32) if self.scales else Vec.full(1)
+
+    def zero_point(self, v: int) -> Vec:
+        is_signed = self.layout.is_signed
+        if self.zero_points is None:
+            return Vec.full(0 if is_signed else 1 << (self.layout.bits - 1))
+        return self.zero_points.load(_vector(v)).to(FLOAT32) - 128 * is_signed
+
+    def _word(self, n: Index, v: int) -> Vec:
+        return self.words.as_type(self.layout.word).load(_vector(n * VECTORS + v))
+
+    def quad(self, n: int, v: int) -> Vec:
+        """The four bytes of codes that meet the ``n``-th four cells."""
+        if self.layout.bits == 8:
+            return self._word(n, v).bits_as(INT8)
+        return (self._word(n // 2, v) >> 4 * (n % 2) & 0x0F0F0F0F).bits_as(INT8)
+
+    def centered(self, first: Index, k: int, v: int) -> Vec:
+        """The codes at ``first + k``, less their zero point. ``first`` is a multiple of 8."""
+        bits, codes = self.layout.bits, self.layout.word_codes
+        word = self._word(first // codes + k // codes, v)
+        if bits == 16:
+            return word.to(FLOAT32)
+        code = word >> bits * (k % codes) & (1 << bits) - 1
+        return code.bits_as(INT32).to(FLOAT32) - self.zero_point(v)
+
+
+def _vector(number: Index) -> Strip:
+    return Strip.nth(number, current_target().lanes)
+
+
+class _Panel(NamedTuple):
+    weights: Ptr
+    scales: Ptr | None
+    zero_points: Ptr | None
+    first_block: Scalar
+    blocks: Scalar
+    layout: Layout
+
+    def groups(self) -> Iterator[_Group]:
+        """Emits the ``for`` body as a loop."""
+        layout = self.layout
+        with loop(self.blocks) as block, loop(layout.groups) as n:
+            at = self.first_block + block
+            words = self.weights + (at * layout.groups + n) * layout.group_bytes
+            scales, zeros = (x and x + at * layout.width for x in (self.scales, self.zero_points))
+            yield _Group(block * layout.groups + n, words, scales, zeros, layout)
+
+
+def _integer_terms(
+    group: _Group, quad: Callable[[int, int], Vec], records: list[Ptr]
+) -> Iterator[tuple[int, Vec, Vec]]:
+    """For each vector of each row: its position, its centered sum and its scale."""
+    layout, lanes = group.layout, current_target().lanes
+    sums = [[ByteSums(layout.bits) for _ in range(VECTORS)] for _ in records]
+    for n in range(layout.group // 4):
+        codes = [quad(n, v) for v in range(VECTORS)]
+        for record, totals in zip(records, sums, strict=True):
+            cells = record.as_type(UINT32)[n].broadcast(lanes).bits_as(INT8)
+            for total, own in zip(totals, codes, strict=True):
+                total.add(own, cells)
+    numbers = [(group.scale(v), -group.zero_point(v)) for v in range(VECTORS)]
+    for row, (record, totals) in enumerate(zip(records, sums, strict=True)):
+        cell_scale, cell_sum = ((record + layout.group).as_type(FLOAT32)[n] for n in range(2))
+        for v, (scale, offset) in enumerate(numbers):
+            centered = totals[v].total.to(FLOAT32)
+            if group.zero_points is not None or not layout.is_signed:
+                centered = multiply_add(offset, cell_sum, centered)
+            yield row * VECTORS + v, centered, scale * cell_scale
+
+
+def _float_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
+    cells = record.as_type(FLOAT32)
+    # Even and odd codes have sums of their own, so that neither waits for the other.
+    sums = [[Var(Vec.full(0)) for _ in range(2)] for _ in range(VECTORS)]
+    with loop(0, group.layout.group, 8) as first:
+        for k in range(8):
+            for v, totals in enumerate(sums):
+                total = totals[k % 2]
+                total.value = multiply_add(
+                    group.centered(first, k, v), cells[first + k], total.value
+                )
+    for v, (even, odd) in enumerate(sums):
+        yield v, even.value + odd.value, group.scale(v)
+
+
+def _multiply_row(panel: _Panel, cells: Ptr, sums: Ptr) -> None:
+    totals = [Var(Vec.full(0)) for _ in range(VECTORS)]
+    for group in panel.groups():
+        group.prefetch()
+        record = cells + group.number * panel.layout.tile_step
+        is_integer = panel.layout.is_integer
+        terms = (
+            _integer_terms(group, group.quad, [record])
+            if is_integer
+            else _float_terms(group, record)
+        )
+        for v, term, scale in terms:
+            totals[v].value = multiply_add(term, scale, totals[v].value)
+    for v, total in enumerate(totals):
+        sums.store(_vector(v), total.value)
+
+
+def _tile_multiplier(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+    """Unpacks the panel, and gives the function that multiplies it by a tile of rows."""
+    if panel.layout.is_integer:
+        return _integer_tiles(panel, unpacked.as_type(INT8))
+    return _float_tiles(panel, unpacked.as_type(FLOAT32))
+
+
+def _integer_tiles(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+    layout, vector_bytes = panel.layout, current_target().vector_bytes
+
+    def place(group: _Group, n: int, v: int) -> tuple[Ptr, Strip]:
+        start = unpacked + group.number * (layout.group * layout.width)
+        return start, Strip.nth(n * VECTORS + v, vector_bytes)
+
+    if layout.bits == 4:
+        for group in panel.groups():
+            group.prefetch()
+            for n in range(layout.group // 4):
+                for v in range(VECTORS):
+                    Ptr.store(*place(group, n, v), group.quad(n, v))
+
+    def multiply_tile(cells: Ptr, sums: Ptr) -> None:
+        # The float sums change only once in a group, so they leave the registers to the others.
+        for n in range(layout.height * VECTORS):
+            sums.store(_vector(n), 0)
+        for group in panel.groups():
+
+            def quad(n: int, v: int, group: _Group = group) -> Vec:
+                return Ptr.load(*place(group, n, v)) if layout.bits == 4 else group.quad(n, v)
+
+            tile = cells + group.number * layout.tile_step
+            records = [tile + row * layout.cell_bytes for row in range(layout.height)]
+            for n, term, scale in _integer_terms(group, quad, records):
+                sums.store(_vector(n), multiply_add(term, scale, sums.load(_vector(n))))
+
+    return multiply_tile
+
+
+def _float_tiles(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+    layout = panel.layout
+    for group in panel.groups():
+        group.prefetch()
+        with loop(0, layout.group, 8) as first:
+            lines = unpacked + (group.number * layout.group + first) * layout.width
+            for k in range(8):
+                for v in range(VECTORS):
+                    weights = group.centered(first, k, v) * group.scale(v)
+                    lines.store(_vector(k * VECTORS + v), weights)
+
+    def multiply_tile(cells: Ptr, sums: Ptr) -> None:
+        totals = [Var(Vec.full(0)) for _ in range(layout.height * VECTORS)]
+        with loop(panel.blocks * layout.groups) as number, loop(0, layout.group, 4) as first:
+            lines = unpacked + (number * layout.group + first) * layout.width
+            tile = (cells + number * layout.tile_step).as_type(FLOAT32) + first
+            for k in range(4):
+                weights = [lines.load(_vector(k * VECTORS + v)) for v in range(VECTORS)]
+                for n, total in enumerate(totals):
+                    cell = tile[n // VECTORS * layout.group + k]
+                    total.value = multiply_add(weights[n % VECTORS], cell, total.value)
+        for n, total in enumerate(totals):
+            sums.store(_vector(n), total.value)
+
+    return multiply_tile
