@@ -51,7 +51,7 @@ def test_node_tests_pass_or_are_refused(subtests):
             passed += [case] * passes(case)
     assert len(passed) >= 700
     tested = {node.op_type for case in passed for node in case.model.graph.node}
-    untested = {name for name in CONVERTERS.keys() - tested if "." not in name}
+    untested = {name for name in CONVERTERS.keys() - tested if onnx.defs.has(name)}
     assert untested == {"MaxRoiPool"}, "ONNX has no test of that one"
     claim = re.search(
         r"Of the (\d+) node tests of onnx ([\d.]+), (\d+) pass",
