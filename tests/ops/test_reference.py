@@ -64,6 +64,9 @@ def before_activation(op, inputs):
 @given(data=st.data())
 def test_against_onnx_runtime(operator, data):
     drawn = data.draw(testing.cases(operator, dtypes=["float32"]))
+    if operator is ops.FullyConnected:
+        # ONNX cannot mix float types, and widening the weights changes no value.
+        drawn = testing.Case(drawn.op, {s: x.astype("f") for s, x in drawn.inputs.items()})
     op = with_explicit_padding(drawn)
     assume(suits_onnx_runtime(op, drawn.infos))
     # Libraries differ on NaN and the infinities, so those have tests of their own.
