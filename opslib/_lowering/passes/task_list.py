@@ -145,10 +145,8 @@ class TaskList(Plan[Any]):
 
 
 def _is_whole(tensor: Tensor) -> bool:
-    return tensor.info.nbytes == tensor.buffer.nbytes and (tensor.offset, tensor.strides) == (
-        0,
-        None,
-    )
+    is_in_order = tensor.offset == 0 and tensor.strides is None
+    return is_in_order and tensor.info.nbytes == tensor.buffer.nbytes
 
 
 def _flops(task: object) -> int:

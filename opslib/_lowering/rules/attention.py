@@ -10,13 +10,13 @@ from opslib._core.sizes import largest, require_fixed
 from opslib._core.tensor_info import BOOL, FLOAT32, TensorInfo, zero_points
 from ..ir.formulas.tracing import Expr, literal, setting, trace, where
 from ..ir.plan import Plan
-from ..ir.strides import LoopAxis, broadcast_strides
+from ..ir.strides import broadcast_strides
 from ..ir.tasks.attention import UNLIMITED, Attention, RowUpdate, Sizes
 from ..ir.tasks.movement import Copy
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 from .elementwise import map_into, mapped
-from .indexing import check_range, gather
+from .indexing import check_range, rows_at
 
 
 def _bias(element: Expr) -> Expr:
@@ -88,10 +88,7 @@ def lower_rotary_embedding(
 
     def per_token(table: Tensor) -> Tensor:
         if positions is not None:
-            rows = temporary(TensorInfo((positions.info.size, pairs), table.dtype))
-            walk = [LoopAxis(positions.info.size, (0, 1)), LoopAxis(pairs, (1, 0))]
-            gather(plan, table, positions, rows, walk, [(table.shape[0], pairs)])
-            table = rows
+            table = rows_at(plan, table, positions)
         if op.interleaved:
             table = copied(table, (math.prod(tokens), pairs, 2), (pairs, 1, 0))
         return table.viewed((*tokens, 1, pairs * (1 + op.interleaved)))

@@ -11,14 +11,14 @@ from opslib._core.tensor_info import FLOAT32, INT8, INT32, UINT8, UINT16, Tensor
 from ..ir.formulas.quantization import stored_value, zero_if_nan
 from ..ir.formulas.tracing import Expr, clamp, setting, trace, where
 from ..ir.plan import Plan
-from ..ir.strides import LoopAxis, dense_strides
+from ..ir.strides import dense_strides
 from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.movement import Border, Copy
 from ..ir.tasks.products import Epilogue
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
 from .elementwise import map_into, mapped
-from .indexing import check_range, gather
+from .indexing import check_range, rows_at
 from .reductions import reduced
 
 
@@ -95,12 +95,6 @@ def lower_block_gather(
     if op.out_of_range == "error":
         check_range(plan, op, indices, (table_rows,))
 
-    def fetched(table: Tensor, length: int) -> Tensor:
-        result = temporary(TensorInfo((rows, length), table.dtype))
-        walk = [LoopAxis(rows, (0, 1)), LoopAxis(length, (1, 0))]
-        gather(plan, table, indices, result, walk, [(table_rows, length)])
-        return result
-
     def two_bytes(byte: Expr) -> Expr:
         return (byte.to(UINT16) & 15) | (byte.to(UINT16) >> 4 << 8)
 
@@ -108,11 +102,13 @@ def lower_block_gather(
         middle = setting(op._middle(weights.info), FLOAT32) if zero is None else zero.to(FLOAT32)
         return ((code.to(FLOAT32) - middle) * scale.to(FLOAT32)).to(dst.dtype)
 
-    codes = fetched(weights, length := int(np.prod(weights.shape[1:])))
+    codes = rows_at(plan, weights, indices)
     if op.bits == 4:
-        codes = mapped(plan, two_bytes, codes).viewed((rows, 2 * length), UINT8)
+        codes = mapped(plan, two_bytes, codes).viewed((rows, 2 * codes.shape[1]), UINT8)
     codes = _resized(plan, codes, blocks * block).viewed((rows, blocks, block))
-    numbers = [fetched(x, blocks).viewed((rows, blocks, 1)) for x in (scales, zero_points) if x]
+    numbers = [
+        rows_at(plan, x, indices).viewed((rows, blocks, 1)) for x in (scales, zero_points) if x
+    ]
     _map_blocks(plan, real, [codes, *numbers], dst.viewed((rows, width)))
 
 

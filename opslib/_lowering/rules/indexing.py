@@ -121,6 +121,14 @@ def take_rows(
     gather(plan, src.shifted(first_column), indices, dst, walk, [(rows, pitch)])
 
 
+def rows_at(plan: Plan[Any], table: Tensor, indices: Tensor) -> Tensor:
+    """A temporary matrix with the row of ``table`` at each index."""
+    count, width = indices.info.size, math.prod(table.shape[1:])
+    dst = temporary(TensorInfo((count, width), table.dtype))
+    take_rows(plan, table.viewed((1, table.shape[0], width)), indices.viewed((1, count)), dst)
+    return dst
+
+
 def gather(
     plan: Plan[Any],
     src: Tensor,

@@ -64,19 +64,17 @@ def lower_reduce(plan: Plan[Any], op: ops.Reduce, src: Tensor, dst: Tensor) -> N
         plan.add(Reduction(src, dst, axes, fold, load, finish))
 
 
-def reduced(plan: Plan[Any], kind: Any, src: Tensor, axis: int) -> Tensor:
-    """A temporary in which that axis has one element."""
-    op = ops.Reduce(kind, axes=axis, keepdims=True)
+def reduced(plan: Plan[Any], kind: Any, src: Tensor, axes: Any) -> Tensor:
+    """A temporary in which those axes have one element."""
+    op = ops.Reduce(kind, axes=axes, keepdims=True)
     lower_reduce(plan, op, src, dst := temporary(op._infer(src.info, OutputInfo())["dst"]))
     return dst
 
 
 def _mark_extremes(plan: Plan[Any], op: ops.Reduce, src: Tensor) -> Tensor:
     """Marks the extreme elements, since an int64 value and its position do not fit in one key."""
-    extreme = ops.Reduce("max" if op.kind == "argmax" else "min", axes=op.axes, keepdims=True)
-    best = temporary(extreme._infer(src.info, OutputInfo())["dst"])
+    best = reduced(plan, op.kind.removeprefix("arg"), src, op.axes)
     marks = temporary(TensorInfo(src.shape, BOOL))
-    lower_reduce(plan, extreme, src, best)
     plan.add(Map(trace(Expr.eq, INT64, INT64), (src, best), marks))
     return marks
 

@@ -17,6 +17,9 @@ from .values import Operand, Value, apply, apply_all, like
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 # Scale 1 and zero point 0, which let plain integers into operators that need quantized ones.
 AS_STORED = QuantizationInfo(1)
+# A gather that fails on an index beyond either end, as all of LiteRT's do. A negative index does
+# not count from the back.
+CHECKED: dict[str, Any] = {"out_of_range": "error", "allow_negative": False}
 
 
 def axis_in(axis: int, rank: int) -> int:

@@ -1,7 +1,5 @@
 """TFLite's gathers, ONE_HOT and TOPK_V2."""
 
-from typing import Any
-
 from opslib import ops
 from opslib._core.tensor_info import FLOAT16, FLOAT32
 from .._ir import forms
@@ -11,12 +9,9 @@ from .._source import supported
 from .call import Call, Converter
 from .quantization import real_weights
 
-# LiteRT fails on an index beyond either end. A negative one does not count from the back.
-_CHECKED: dict[str, Any] = {"out_of_range": "error", "allow_negative": False}
-
 
 def _gather(call: Call) -> Value:
-    op = ops.Gather(call.options["axis"], batch_dims=call.options["batch_dims"], **_CHECKED)
+    op = ops.Gather(call.options["axis"], batch_dims=call.options["batch_dims"], **forms.CHECKED)
     return apply(op, call[0], indices=call.indices(1))
 
 
@@ -24,7 +19,7 @@ def _embedding(call: Call) -> Value:
     table, dtype = call[1], call.outputs[0].dtype
     if dtype != table.dtype and dtype in (FLOAT32, FLOAT16):
         table = forms.cast(real_weights(table), dtype)
-    return apply(ops.Gather(**_CHECKED), table, indices=call.indices(0))
+    return apply(ops.Gather(**forms.CHECKED), table, indices=call.indices(0))
 
 
 def _one_hot(call: Call) -> Value:
@@ -45,7 +40,9 @@ def _top_k(call: Call) -> list[Value]:
 CONVERTERS: dict[str, Converter] = {
     "EMBEDDING_LOOKUP": _embedding,
     "GATHER": _gather,
-    "GATHER_ND": lambda call: apply(ops.GatherNd(**_CHECKED), call[0], indices=call.indices(1)),
+    "GATHER_ND": lambda call: apply(
+        ops.GatherNd(**forms.CHECKED), call[0], indices=call.indices(1)
+    ),
     "ONE_HOT": _one_hot,
     "TOPK_V2": _top_k,
 }

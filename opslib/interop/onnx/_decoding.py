@@ -1,7 +1,5 @@
 """The operators of a decoder's attention: rotary embeddings, caches, and GroupQueryAttention."""
 
-from typing import Any
-
 from opslib import ops
 from opslib._core.sizes import require_fixed, size_max
 from opslib._core.tensor_info import INT64
@@ -13,12 +11,12 @@ from ._attention import merge_heads, split_heads
 from ._call import Call, Converter
 from ._schemas import Schema, runtime_schema
 
-_CHECKED: dict[str, Any] = {"out_of_range": "error", "allow_negative": False}
-
 
 def _at(table: Value, positions: Value | None) -> Value:
     """As a gather of its own, this is done once for all the layers."""
-    return table if positions is None else apply(ops.Gather(**_CHECKED), table, indices=positions)
+    return (
+        table if positions is None else apply(ops.Gather(**forms.CHECKED), table, indices=positions)
+    )
 
 
 def _rotated(x: Value, tables: list[Value], interleaved: bool) -> Value:

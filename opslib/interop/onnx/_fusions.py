@@ -1,7 +1,6 @@
 """What ONNX Runtime's optimizer fuses: norms, activations, embeddings and products."""
 
 from functools import partial
-from typing import Any
 
 from opslib import ops
 from opslib._core.tensor_info import FLOAT32, INT32
@@ -16,8 +15,6 @@ from ._products import gemm
 from ._quantization import dynamic_quantize, integer_sums
 from ._reductions import reduced
 from ._schemas import Schema, runtime_schema, standard_schema
-
-_CHECKED: dict[str, Any] = {"out_of_range": "error", "allow_negative": False}
 
 
 def _plus(x: Value, *terms: Value | None) -> Value:
@@ -51,7 +48,7 @@ def _embedding_norm(call: Call) -> list[Value]:
     if segments := call.optional(1):
         pairs.append((call[4], segments))
     call.ignore(4, "mask_index_type")
-    total = _plus(*(widened(apply(ops.Gather(**_CHECKED), x, indices=at)) for x, at in pairs))
+    total = _plus(*(widened(apply(ops.Gather(**forms.CHECKED), x, indices=at)) for x, at in pairs))
     op = ops.LayerNorm(epsilon=call.get("epsilon"))
     result = apply(op, total, scale=widened(call[5]), bias=widened(call[6]))
     lengths = forms.filled(ids.shape[:1], constant(0, INT32))

@@ -3,6 +3,7 @@
 from opslib._core.arrays import ceil_div
 from opslib._core.sizes import largest, size_min
 from opslib._core.tensor_info import FLOAT32
+from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
 from opslib._lowering.ir.tasks.attention import MASKED, Attention, RowUpdate
 from opslib._lowering.ir.tensors import Written
@@ -43,7 +44,7 @@ def plan_attention(plan: ClPlan, task: Attention) -> None:
         tensors=tensors | {"dst": Written(task.dst)},
         formulas={
             **{
-                f"load_{name}": trace(lambda x: x.to(FLOAT32), getattr(task, name).dtype)
+                f"load_{name}": widening(getattr(task, name).dtype, 0)
                 for name in ("query", "key", "value")
             },
             "scaled": trace(lambda x: x * setting(task.scale, FLOAT32), FLOAT32),
