@@ -77,7 +77,7 @@ class Llama:
 
         tensors: dict[str, Any] = {}
         for part in (ends, *layers):
-            tensors |= self.kernel.prepare(**part).compact()
+            tensors |= self.kernel.prepare(**part)
             part.clear()
         if not isinstance(backend, cpu.Backend):
             from pyopencl.array import to_device

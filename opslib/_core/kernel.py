@@ -150,10 +150,13 @@ class Kernel(Immutable, ABC):
     def prepare(self, /, **constants: Any) -> TensorPack:
         """Snapshots of constant inputs in this kernel's layout, as a pack that the caller owns."""
         tensors = self._signature.constants(constants, self._made_dense)
-        snapshot = replace(self._snapshot(tensors), originals=self._originals(tensors))
+        snapshot = self._snapshot(tensors)
+        snapshot = replace(snapshot, originals=self._originals(tensors, snapshot))
         return TensorPack({slot: Prepared(slot, self.infos[slot], snapshot) for slot in tensors})
 
-    def _originals(self, constants: dict[str, TensorView]) -> dict[str, Array] | None:
+    def _originals(
+        self, constants: dict[str, TensorView], snapshot: Snapshot
+    ) -> Mapping[str, Array] | None:
         """What a prepared pack keeps, so that it can be pickled or laid out anew."""
         return None
 

@@ -4,7 +4,7 @@ import itertools
 import sys
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -117,10 +117,7 @@ class Snapshot:
     def own_originals(self) -> dict[str, Array]:
         """Picks out this snapshot's slots, since those of a model share one mapping."""
         if self.originals is None:
-            raise TypeError(
-                "constants on a device, or in a compact pack, cannot be pickled; "
-                "prepare them in each process"
-            )
+            raise TypeError("constants on a device cannot be pickled; prepare them in each process")
         return {slot: self.originals[slot] for slot in sorted(self.slots)}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -216,17 +213,6 @@ class TensorPack(Immutable, Pickled, Mapping[str, Any]):
 
     def _current_entries(self, owner: str) -> dict[str, Entry]:
         return self._entries | {slot: read_entry(owner, slot, self[slot]) for slot in self._movable}
-
-    def compact(self) -> "TensorPack":
-        """The same pack without the raw copies that let prepared constants be packed anew."""
-        prepared = {slot: x for slot, x in self.items() if isinstance(x, Prepared)}
-        # A snapshot that has been unpickled has nothing else.
-        lean = {
-            x: replace(x, originals=None, family=None, conversions={}) if x.layout else x
-            for x in {entry.snapshot for entry in prepared.values()}
-        }
-        changed = {slot: replace(x, snapshot=lean[x.snapshot]) for slot, x in prepared.items()}
-        return TensorPack({**self, **changed})
 
     def __getitem__(self, slot: str) -> Any:
         return self._tensors[slot]

@@ -262,6 +262,11 @@ def indicator(size: int) -> int:
     return size_min(size_max(size, 0), 1)
 
 
+def is_within(size: int, low: int, high: int) -> int:
+    """1 where the size is from ``low`` to ``high``, and 0 elsewhere."""
+    return indicator(size - low + 1) - indicator(size - high)
+
+
 def _interval(terms: Terms) -> tuple[Any, Any]:
     low = high = 0
     for atoms, factor in terms.items():

@@ -21,14 +21,15 @@ A constant cannot hold a size that varies, unless it is given as `MayVary`. Each
 arrives as a Scalar, and the kernel function must be written to take either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opslib._core.arrays import CACHE_LINE, PAGE, round_up
+from opslib._core.arrays import CACHE_LINE, PAGE, Array, round_up
 from opslib._core.dims import sizes_in, with_sizes
 from opslib._core.exit import delaying_exit
 from opslib._core.registry import Registry
@@ -36,11 +37,13 @@ from opslib._core.sizes import (
     MAX_SIZE,
     Dim,
     Size,
+    indicator,
     largest,
     require_fixed,
     rounded,
     size_max,
     size_min,
+    smallest,
     varies,
 )
 from opslib._core.tensor_info import INT64, UINT8, DType
@@ -279,6 +282,10 @@ class CpuPlan(Plan[Step]):
 
     # Positions of the steps that run in place of the one before, for other sizes.
     alternatives: set[int] = field(default_factory=set)
+    # While steps are being added: 1 for the sizes that they are for, and otherwise 0.
+    applies: int = 1
+    # For a packed buffer: the one that it was made from, and how to get that back from its bytes.
+    unpackings: dict[Buffer, tuple[Buffer, Callable[[Array], Array]]] = field(default_factory=dict)
 
     @property
     def units(self) -> int:
@@ -293,6 +300,38 @@ class CpuPlan(Plan[Step]):
         with self.working_on(task):
             kernel_for.of(task)(self, task)
 
+    @contextmanager
+    def only_if(self, condition: int) -> Iterator[None]:
+        """The block's steps, packing included, are skipped in runs where ``condition`` is 0."""
+        outer, self.applies = self.applies, self.applies * condition
+        yield
+        self.applies = outer
+
+    @contextmanager
+    def choosing(self) -> Iterator[None]:
+        """Of the block's steps that do not pack, a run takes only one."""
+        first = len(self.steps)
+        yield
+        working = [n for n in range(first, len(self.steps)) if n not in self.packing_steps]
+        self.alternatives.update(working[1:])
+
+    def narrow_and_wide(self, size: int, limit: int) -> Iterator[tuple[bool, int]]:
+        """Repeats the ``for`` body for runs with a ``size`` up to ``limit``, and for all others.
+
+        It gives whether the body is for the former, and the size with the bounds that it has there.
+        """
+        if smallest(size) <= limit:
+            with self.only_if(indicator(limit + 1 - size)):
+                yield True, size_min(size, limit)
+        if largest(size) > limit:
+            with self.only_if(indicator(size - limit)):
+                yield False, size
+
+    def can_unpack(self, source: Tensor, packed: Tensor, unpack: Callable[[Array], Array]) -> None:
+        """Notes that ``unpack`` turns the bytes of ``packed`` into the elements of ``source``."""
+        if source.is_whole and packed.is_whole:
+            self.unpackings[packed.buffer] = source.buffer, unpack
+
     def step(self, label: str, function: Callable[..., Scalar | None], /, **given: Any) -> None:
         code, arguments = function.__code__, _Arguments()
         at_run_time = [given.pop(name) for name in code.co_varnames[: code.co_argcount]]
@@ -300,7 +339,7 @@ class CpuPlan(Plan[Step]):
         constants = {name: arguments.constant(value) for name, value in given.items()}
         assert len(arguments.tensors) <= MAX_TENSORS
         units, cycles, setup_cycles = arguments.units
-        units *= self.has_work
+        units *= self.has_work * self.applies
         threads = size_max(1, size_min(self.threads, units, self._threads_worth(cycles)))
         chunk_cycles = max(self.machine.chunk_cycles, 6 * largest(setup_cycles))
         chunks_each = size_min(_whole(cycles / chunk_cycles) // threads, _MAX_CHUNKS_PER_THREAD)

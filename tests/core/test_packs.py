@@ -239,8 +239,7 @@ def test_prepared_constants_serve_other_batch_sizes(target):
         src = noise(*kernel.infos["src"].shape)
         expected = kernel(src=src, weights=weights, bias=bias)
         np.testing.assert_array_equal(kernel(prepared, src=src), expected)
-    layouts = {kernel._layout_of(frozenset(infos)) for kernel in kernels}
-    assert len(prepared["weights"].snapshot.conversions) == len(layouts) - 1 > 0
+    assert not prepared["weights"].snapshot.conversions
 
 
 @pytest.mark.parametrize("target", cpu.targets())

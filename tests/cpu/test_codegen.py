@@ -96,21 +96,20 @@ def test_the_first_of_equals_or_the_first_nan_wins(target, kind, shape, axis):
 
 
 @pytest.mark.parametrize(
-    ("op", "lhs", "rhs", "algorithm"),
+    ("op", "lhs", "rhs", "raw", "prepared"),
     [
-        (ops.MatMul(), (1, 512), (512, 512), "GEMM on unpacked weights"),
-        (ops.MatMul(transpose_rhs=True), (3, 4, 512), (3, 512, 512), "dot products"),
-        (ops.MatMul(), (512, 512), (512,), "dot products"),
-        (
-            ops.Graph([ops.Node(ops.MatMul(), lhs="lhs", rhs="rhs", dst="y")]),
-            (4, 512),
-            (512, 512),
-            "implicit GEMM",
-        ),
+        (ops.MatMul(), (1, 512), (512, 512), "GEMM on unpacked weights", "implicit GEMM"),
+        (ops.MatMul(), (4, 512), (512, 512), "GEMM on unpacked weights", "implicit GEMM"),
+        (ops.MatMul(transpose_rhs=True), (1, 512), (512, 512), "dot products", "one row"),
+        (ops.MatMul(transpose_rhs=True), (3, 4, 512), (3, 512, 512), *["dot products"] * 2),
+        (ops.MatMul(), (512, 512), (512,), *["dot products"] * 2),
     ],
 )
-def test_thin_products_are_packed_only_for_a_graphs_parameters(op, lhs, rhs, algorithm):
-    assert cpu.configure(op, lhs=floats(*lhs), rhs=floats(*rhs)).algorithm.startswith(algorithm)
+def test_thin_products_are_packed_only_when_prepared(op, lhs, rhs, raw, prepared):
+    kernel = cpu.configure(op, lhs=floats(*lhs), rhs=floats(*rhs))
+    for groups, algorithm in ([], raw), ([frozenset({"rhs"})], prepared):
+        (position,) = kernel._schedules.after(groups).positions
+        assert kernel._executable.plan.steps[position].label.startswith(algorithm)
 
 
 @pytest.mark.parametrize("transposed", [False, True])

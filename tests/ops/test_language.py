@@ -1,6 +1,5 @@
 """The operators of language models: blocks of weights, 16-bit floats, positions and caches."""
 
-import pickle
 from itertools import pairwise
 
 import ml_dtypes
@@ -68,20 +67,6 @@ def test_16_bit_weights_stay_16_bits(dtype, src):
     kernel = cpu.configure(case.op, **case.infos)
     testing.check_kernel(kernel, case)
     assert prepared_bytes(kernel.prepare(weights=inputs["weights"])) == inputs["weights"].nbytes
-
-
-def test_a_compact_pack_runs_but_does_not_pickle():
-    x, weights = noise(5, 40), noise(24, 40)
-    kernel = cpu.configure(
-        ops.FullyConnected(), src=TensorInfo.of(x), weights=TensorInfo.of(weights)
-    )
-    whole = kernel.prepare(weights=weights)
-    assert_array_equal(kernel(whole.compact(), src=x), kernel(whole, src=x))
-    assert_array_equal(
-        kernel(pickle.loads(pickle.dumps(whole)).compact(), src=x), kernel(whole, src=x)
-    )
-    with pytest.raises(TypeError, match="compact pack"):
-        pickle.dumps(whole.compact())
 
 
 def test_bfloat16_rounds_as_pytorch_does(backend):

@@ -72,6 +72,8 @@ SAMPLES = {
     **_products("int8"),
     "broadcast": varying(ops.Binary("add"), lhs=(M, 1, ANY), rhs=(3, 1)),
     "short rows": varying(ops.Binary("sub"), lhs=(M, N, 3), rhs=(3,)),
+    "narrow rows": varying(ops.Binary("sub"), lhs=(2, M, N), rhs=(2, 1, N)),
+    "narrow rows and a column": varying(ops.Binary("sub"), "float16", lhs=(M, 1), rhs=(M, N)),
     "table": varying(ops.Activation("gelu"), "int8", src=(M, N)),
     **{
         f"transpose of {x}": varying(ops.Permute((0, 2, 1)), x, src=(2, M, N))
@@ -101,6 +103,8 @@ SAMPLES = {
     "running sums": varying(ops.CumSum(1, reverse=True), src=(M, N)),
     "running sums down": varying(ops.CumSum(0, exclusive=True), src=(M, N)),
     "softmax": varying(ops.Softmax(), src=(M, LONG)),
+    "softmax of narrow rows": varying(ops.Softmax(), "float16", src=(M, N)),
+    "sums of narrow rows": varying(ops.Reduce("sum", axes=1), src=(Dim("m", max=90), N)),
     "softmax down": varying(ops.Softmax(0, log=True), src=(M, N)),
     "softmax of short rows": varying(ops.Softmax(), "int8", src=(N, 3)),
     "layer norm": varying(ops.LayerNorm(), src=(M, N, 21), scale=(21,)),

@@ -50,6 +50,14 @@ class Layer(NamedTuple):
     nbytes: int
 
 
+class Fork(NamedTuple):
+    """Two ways to the same bytes: the steps for prepared ``weights``, and for raw ones."""
+
+    weights: Buffer
+    prepared: range
+    raw: range
+
+
 @dataclass(frozen=True)
 class BoundsCheck:
     """The task that fails a run with ``message``, unless the int64 ``src`` is below ``limits``."""
@@ -66,6 +74,7 @@ class Plan(ABC, Generic[StepT]):
     reuse: dict[Buffer, list[Reuse]] = field(default_factory=dict)
     # Positions of the steps that only bring weights into a kernel's layout.
     packing_steps: set[int] = field(default_factory=set)
+    forks: list[Fork] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     # The (input, output) slots that a caller may give the same memory.
     in_place: tuple[tuple[str, str], ...] = ()

@@ -35,6 +35,11 @@ class Tensor:
         return self.strides or dense_strides(self.shape)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in order."""
+        return self.offset == 0 and self.strides is None and self.info.nbytes == self.buffer.nbytes
+
+    @property
     def run(self) -> int:
         """How many elements are contiguous at the end."""
         axes = collapse(self.shape, self.steps)

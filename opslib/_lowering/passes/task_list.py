@@ -63,13 +63,11 @@ class Entry:
     def overwritable(self) -> list[Buffer]:
         """The buffers that the task reads, and whose memory its output may take."""
         task = self.task
-        if not getattr(task, "runs_in_place", False) or not _is_whole(task.dst):
+        if not getattr(task, "runs_in_place", False) or not task.dst.is_whole:
             return []
         extent = task.dst.info.size, task.dst.info.nbytes
         sources = tensors_in(task.sources if isinstance(task, Map) else [task.src])
-        alike = [
-            x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and _is_whole(x)
-        ]
+        alike = [x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and x.is_whole]
         read = [x.buffer for x in self.reads]
         return [buffer for buffer in alike if alike.count(buffer) == read.count(buffer)]
 
@@ -126,7 +124,7 @@ class TaskList(Plan[Any]):
 
     def is_private(self, tensor: Tensor) -> bool:
         """Whether ``tensor`` is the whole of a temporary, so that a pass may move or drop it."""
-        return tensor.buffer not in self.slots and _is_whole(tensor)
+        return tensor.buffer not in self.slots and tensor.is_whole
 
     def hand_to(self, plan: Plan[Any]) -> None:
         for entry in self.entries.values():
@@ -142,11 +140,6 @@ class TaskList(Plan[Any]):
             nbytes = sum(largest(tensor.info.nbytes) for tensor in entry.reads + entry.writes)
             nbytes -= skipped_bytes(entry.task)
             plan.layers.append(Layer(entry.layer, steps, largest(_flops(entry.task)), nbytes))
-
-
-def _is_whole(tensor: Tensor) -> bool:
-    is_in_order = tensor.offset == 0 and tensor.strides is None
-    return is_in_order and tensor.info.nbytes == tensor.buffer.nbytes
 
 
 def _flops(task: object) -> int:

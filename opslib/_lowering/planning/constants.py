@@ -26,13 +26,18 @@ class Folding:
 def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
     """Finds the steps that depend on nothing but ``slots``, and write temporaries of their own."""
     computed: set[Buffer] = set()
-    writers = Counter(buffer for step in plan.steps for buffer in step.writes)
+    forks = {position: fork for fork in plan.forks for position in fork.raw}
+    usual = (step for position, step in enumerate(plan.steps) if position not in forks)
+    writers = Counter(buffer for step in usual for buffer in step.writes)
 
     def is_constant(buffer: Buffer) -> bool:
         return buffer in computed or buffer.slot in slots
 
-    folded, read_later = [], {}
+    folded, skipped, read_later = [], [], {}
     for position, step in enumerate(plan.steps):
+        if position in forks and is_constant(forks[position].weights):
+            skipped.append(position)
+            continue
         is_private = all(buffer.slot is None and writers[buffer] == 1 for buffer in step.writes)
         is_fixed = not step.varies and not (
             position in plan.checks and varies(plan.checks[position].limits)
@@ -55,7 +60,7 @@ def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
             needed.append(position)
             wanted.update(plan.steps[position].reads)
     places = {buffer: numbers[origin[buffer]] for buffer in read_later}
-    return Folding(tuple(folded), tuple(reversed(needed)), kept, places)
+    return Folding((*folded, *skipped), tuple(reversed(needed)), kept, places)
 
 
 class Origins(dict[Buffer, str]):

@@ -57,7 +57,11 @@ class Schedules:
     def __init__(self, plan: Plan[Any], owner: str, place: str) -> None:
         """Snapshots serve only kernels of the same ``place``, such as a target or a context."""
         self._plan, self._owner, self._place = plan, owner, place
-        self.whole = self._placed(range(len(plan.steps)), ())
+        # Its memory serves either way of each fork, but for the weights that `prepare` packs.
+        ahead = plan.packing_steps.intersection(n for fork in plan.forks for n in fork.prepared)
+        packed = {buffer for position in ahead for buffer in plan.steps[position].writes}
+        either = self._placed([n for n in range(len(plan.steps)) if n not in ahead], packed)
+        self.whole = replace(either, positions=self._remaining(set()))
         self._preparations: dict[frozenset[str], Preparation] = {}
         self._runs: dict[frozenset[frozenset[str]], Schedule] = {frozenset(): self.whole}
 
@@ -95,7 +99,7 @@ class Schedules:
         if (key := frozenset(groups)) not in self._runs:
             foldings = [self.preparation(slots).folding for slots in groups]
             done = {position for folding in foldings for position in folding.steps}
-            remaining = [position for position in self.whole.positions if position not in done]
+            remaining = self._remaining(done)
             kept = {buffer for folding in foldings for buffer in folding.places}
             schedule = self._placed(remaining, kept)
             if schedule.nbytes > self.whole.nbytes:
@@ -104,6 +108,10 @@ class Schedules:
                 schedule = Schedule(remaining, offsets, self.whole.nbytes, self.whole.used_bytes)
             self._runs.setdefault(key, schedule)
         return self._runs[key]
+
+    def _remaining(self, done: set[int]) -> list[int]:
+        untaken = {n for fork in self._plan.forks if fork.raw[0] not in done for n in fork.prepared}
+        return [n for n in range(len(self._plan.steps)) if n not in done and n not in untaken]
 
     def by_layer(
         self, schedule: Schedule, bind: Callable[[Schedule], Callable[[], object]]

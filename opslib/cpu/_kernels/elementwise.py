@@ -30,8 +30,12 @@ from .._codegen import (
 )
 from .._codegen.control import loop_until
 from .._codegen.memory import Loaded, finish_streaming
+from .._codegen.values import scalar
 from .._plan import CpuPlan, MayVary, Units, kernel_for
 from .common.coordinates import if_positive, lanes_for, offsets, open_ended, rows_of
+
+# Rows whose width varies are taken as one run, this many at a time, while they are this narrow.
+_NARROW_GROUP, _NARROW_VECTORS = 32, 4
 
 
 @kernel_for(Map)
@@ -40,7 +44,6 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
     strides = [strides_in(source, len(shape)) for source in task.sources]
     dims = in_rows(collapse(shape, *strides, task.dst.steps), len(strides) + 1)
     *outer, row = dims
-    lanes = _lanes(task, plan.target)
     widest = max(instruction.dtype.itemsize for instruction in task.formula.code)
     operations = cost(task.formula.code) / 2 + len(strides) + 1
     cycles = count(dims) * widest / plan.target.vector_bytes * operations
@@ -68,6 +71,34 @@ def plan_map(plan: CpuPlan, task: Map) -> None:
             group=group,
         )
         return
+    if not (outer and has_sizes(row.size) and _repeats_simply(outer[-1], row)):
+        _plan_rows(plan, task, dims, cycles)
+        return
+    with plan.choosing():
+        for is_narrow, width in plan.narrow_and_wide(row.size, _NARROW_VECTORS * plan.target.lanes):
+            if not is_narrow:
+                _plan_rows(plan, task, dims, cycles)
+                continue
+            *planes, rows = outer
+            plan.step(
+                "element-wise, narrow rows",
+                map_narrow_rows,
+                sources=sources,
+                dst=dst,
+                formula=task.formula,
+                height=rows.size,
+                width=width,
+                units=Units(count(planes) * ceil_div(rows.size, _NARROW_GROUP), cycles),
+                outer=MayVary(open_ended(planes)),
+                moves=tuple(
+                    (a != 0, b != 0) for a, b in zip(rows.strides, row.strides, strict=True)
+                ),
+            )
+
+
+def _plan_rows(plan: CpuPlan, task: Map, dims: list[LoopAxis], cycles: float) -> None:
+    (*outer, row), lanes = dims, _lanes(task, plan.target)
+    sources, dst = task.sources, Written(task.dst)
     nbytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in (*sources, task.dst))
     is_long = largest(row.size) * task.dst.dtype.itemsize >= PAGE
     plan.step(
@@ -211,3 +242,55 @@ def map_short_rows(
                 height = rows.size if isinstance(rows.size, int) else 1
                 with loop(0, rows.size, height) as first:
                     compute(whole_groups * group + first, height)
+
+
+def map_narrow_rows(
+    sources: tuple[Ptr, ...],
+    dst: Ptr,
+    formula: VectorFormula,
+    height: Scalar,
+    width: Scalar,
+    units: Span,
+    *,
+    outer: tuple[LoopAxis, ...],
+    moves: tuple[tuple[bool, bool], ...],
+) -> None:
+    """A unit is a group of rows, for which the sources that broadcast are first written out.
+
+    ``moves`` tells whether each tensor changes from row to row, and whether it does along one.
+    """
+    lanes = current_target().lanes
+    room = (_NARROW_GROUP * _NARROW_VECTORS + 1) * lanes
+    copies = [
+        Ptr.on_stack(x.dtype, room) if down != across else None
+        for x, (down, across) in zip(sources, moves, strict=False)
+    ]
+
+    def write_out(copy: Ptr, count: Scalar, value: Callable[[Scalar, Scalar], Vec]) -> None:
+        # Each row's last vector spills into the next row, so the last vectors are written first.
+        with loop_until((width - 1) // lanes * lanes, scalar(-lanes), -lanes) as offset:
+            with loop(count) as n:
+                copy.store(Strip.whole(n * width + offset, lanes), value(n, offset))
+
+    with rows_of(units, (height + _NARROW_GROUP - 1) // _NARROW_GROUP) as (plane, part):
+        starts = offsets(plane, outer, len(moves))
+        *planes, out = (x + start for x, start in zip((*sources, dst), starts, strict=True))
+        for x, copy, (down, _) in zip(planes, copies, moves, strict=False):
+            if copy and not down:
+                write_out(
+                    copy,
+                    minimum(height, _NARROW_GROUP),
+                    lambda _, offset, x=x: x.load(
+                        Strip(offset, minimum(width - offset, lanes), lanes)
+                    ),  # type: ignore[misc]
+                )
+        with loop(part) as group:
+            top = group * _NARROW_GROUP
+            rows, runs = minimum(height - top, _NARROW_GROUP), list[Ptr | Vec]()
+            for x, copy, (down, _) in zip(planes, copies, moves, strict=False):
+                if copy and down:
+                    write_out(copy, rows, lambda n, _, x=x: x[top + n])  # type: ignore[misc]
+                runs.append(copy or (x + top * width if down else x[0]))
+            for strip in strips(rows * width):
+                values = (Loaded(x, strip) if isinstance(x, Ptr) else x for x in runs)
+                (out + top * width).store(strip, formula(*values).broadcast(lanes))

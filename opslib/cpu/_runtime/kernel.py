@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opslib._core.arguments import refusal
-from opslib._core.arrays import Array, address_of, aligned_copy, aligned_empty
+from opslib._core.arrays import Array, address_of, aligned_empty
 from opslib._core.dims import Sizes, shape_at
 from opslib._core.kernel import Kernel, LayerRun, Pack, host_tensor, remember
 from opslib._core.operator import Infos, Operator, name_of
@@ -25,6 +25,7 @@ from opslib._pickling import reduced
 from .._plan import CpuPlan
 from .fresh_packs import REFUSED, Template, suits_a_template
 from .loader import Run, runtime
+from .originals import Originals
 from .program import Executable, Program, Words, address_in, prepared_buffers
 from .scheduler import ALL, SHARED
 
@@ -267,8 +268,10 @@ class CpuKernel(Kernel):
         buffers = tuple(prepared_buffers(self._executable, preparation, constants).values())
         return Snapshot(frozenset(constants), preparation.layout, buffers, family=self._family)
 
-    def _originals(self, constants: dict[str, TensorView]) -> dict[str, Array]:
-        return {slot: aligned_copy(view.array) for slot, view in constants.items()}
+    def _originals(self, constants: dict[str, TensorView], snapshot: Snapshot) -> Originals:
+        kept = self._schedules.preparation(snapshot.slots).folding.kept
+        buffers = dict(zip(kept, snapshot.buffers, strict=True))
+        return Originals(self._executable.plan, buffers, constants)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("cpu kernel", self._backend, self.op, dict(self.infos))

@@ -46,7 +46,8 @@ def encode(
     constants: Mapping[Buffer, int] = {},
 ) -> list[T | int]:
     """``addresses`` gives those of the code and the params of the step at a position."""
-    words: list[Any] = [plan.units, len(schedule.positions), 1 + len(plan.alternatives)]
+    windowed = sum(position not in plan.packing_steps for position in schedule.positions)
+    words: list[Any] = [plan.units, len(schedule.positions), windowed]
     sizes: dict[int, tuple[int, ...]] = {}
     for position in schedule.positions:
         step = plan.steps[position]

@@ -55,17 +55,18 @@ class Product:
     depth_is_last: bool = True
     src_zero_point: int = 0
     weights_zero_point: int = 0
-    # Set if the weights are unlikely to be prepared, so that every run would have to pack them.
-    weights_vary: bool = False
     # Set if the bias is an operand of the epilogue, because it could overflow the int32 sums.
     adds_bias_last: bool = False
-    # Set if one packing of the weights must serve any number of rows.
-    shares_packing: bool = False
 
     def takes(self, field: str, tensor: Tensor) -> bool:
         if field == "src":
             return tensor.has_dense_rows and not varies(image_steps(tensor)[1:])
         return field == "dst" and tensor.pitch is not None and not varies(tensor.pitch)
+
+    @property
+    def has_one_set(self) -> bool:
+        """Such weights are likely to be prepared, so one packing must serve inputs of any size."""
+        return self.weights.shape[0] == 1
 
     @property
     def is_matrix(self) -> bool:

@@ -83,7 +83,6 @@ def lower_dynamic(
             epilogue=Epilogue(trace(function, INT32, *(x.dtype for x in operands)), operands),
             batch=(),
             weights_zero_point=weights_zero,
-            shares_packing=True,
             **as_matrices(codes, result, 1, rows, depth, filters),
         )
         plan.add(task)

@@ -127,7 +127,6 @@ def lower_fully_connected(
         Product(
             weights=weights.viewed((1, filters, depth)),
             batch=(),
-            shares_packing=True,
             **as_matrices(src, dst, 1, src.shape[0], depth, filters),
             **_arithmetic(plan, op, src, weights, dst, bias),
         )
@@ -149,7 +148,6 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
         count, rows = count // stacked, rows * stacked
     else:
         stacked = 1
-    is_parameter = plan.layer is not None and rhs.buffer.slot is not None and sets == 1
     plan.add(
         Product(
             weights=rhs.viewed(
@@ -157,8 +155,6 @@ def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst:
             ),
             batch=tuple(BatchAxis(size, read // stacked, which) for size, (read, which) in dims),
             depth_is_last=right.depth_is_last,
-            weights_vary=not is_parameter,
-            shares_packing=is_parameter,
             **as_matrices(src, dst, count, rows, depth, filters),
             **_arithmetic(plan, op, lhs, rhs, dst),
         )

@@ -1,6 +1,8 @@
 """Packs the weights of a block product into panels, each slot apart, as it may be prepared."""
 
-from opslib._core.arrays import ceil_div
+from functools import partial
+
+from opslib._core.arrays import Array, ceil_div
 from opslib._core.tensor_info import UINT8, UINT16, UINT32, TensorInfo
 from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
@@ -32,6 +34,12 @@ def pack_numbers(plan: CpuPlan, numbers: Tensor | None, layout: Layout) -> Tenso
             units=Units(panels, 2 * packed.info.size),
             width=layout.width,
         )
+
+    def unpack(data: Array) -> Array:
+        by_filter = data.view(numbers.dtype).reshape(packed.shape).transpose(0, 2, 1)
+        return by_filter.reshape(-1, blocks)[:filters]
+
+    plan.can_unpack(numbers, packed, unpack)
     return packed
 
 
@@ -62,7 +70,20 @@ def pack_weights(plan: CpuPlan, task: BlockProduct, layout: Layout) -> Tensor:
             units=Units(panels, packed.info.nbytes / 2),
             layout=layout._replace(height=0),
         )
+    is_unpadded = task.weights.info.nbytes * 8 == filters * task.src.shape[1] * layout.bits
+    if is_unpadded and task.block * layout.bits % 8 == 0:
+        plan.can_unpack(task.weights, packed, partial(_unpack, task, layout))
     return packed
+
+
+def _unpack(task: BlockProduct, layout: Layout, data: Array) -> Array:
+    filters, (_, depth) = task.dst.shape[1], task.src.shape
+    words = layout.padded_block // layout.word_codes
+    panels = data.reshape(-1, task.blocks, words, layout.width, layout.word.itemsize)
+    blocks = panels.transpose(0, 3, 1, 2, 4).reshape(-1, task.blocks, words * layout.word.itemsize)
+    rows = blocks[:filters, :, : task.block * layout.bits // 8].reshape(filters, -1)
+    codes: Array = rows[:, : depth * layout.bits // 8] ^ 0x80 * layout.is_signed
+    return codes
 
 
 def pack(

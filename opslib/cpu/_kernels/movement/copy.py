@@ -10,7 +10,7 @@ import numpy as np
 from opslib._core.arrays import CACHE_LINE, ceil_div
 from opslib._core.sizes import largest, size_max, smallest, varies
 from opslib._core.tensor_info import UINT8, DType
-from opslib._lowering.ir.strides import LoopAxis, count
+from opslib._lowering.ir.strides import LoopAxis, collapse, count
 from opslib._lowering.ir.tasks.movement import Copy
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._codegen import (
@@ -39,6 +39,7 @@ _MAX_PICKING_STEP = 4
 
 @kernel_for(Copy)
 def plan_copy(plan: CpuPlan, task: Copy) -> None:
+    _note_permutation(plan, task)
     # In bytes, an element is one more axis, and any dtype is the same problem.
     dims = task.loops(task.dst.dtype.itemsize)
     run = dims.pop().size if dims and dims[-1].strides == (1, 1) else 1
@@ -131,6 +132,18 @@ def plan_copy(plan: CpuPlan, task: Copy) -> None:
         and plan.machine.prefetches_output(nbytes),
         run=MayVary(run),
     )
+
+
+def _note_permutation(plan: CpuPlan, task: Copy) -> None:
+    shape, itemsize = task.dst.shape, task.dst.dtype.itemsize
+    if varies(shape, task.strides) or task.src.info.nbytes != task.dst.info.nbytes:
+        return
+    order = sorted(range(len(shape)), key=lambda axis: -task.strides[axis])
+    axes = collapse([shape[n] for n in order], [task.strides[n] for n in order])
+    if [axis.strides for axis in axes] == [(1,)]:
+        plan.can_unpack(
+            task.src, task.dst, lambda x: x.reshape(*shape, itemsize).transpose(*order, -1)
+        )
 
 
 def _is_far(nbytes: int, plan: CpuPlan) -> bool:
@@ -282,9 +295,19 @@ def copy_transposed(
         # A size that varies may be too small for a block.
         shortfall = maximum(height - rows.size, width - columns.size)
         for _ in if_positive(maximum(shortfall, 0)):
-            with loop(begin, end) as column, loop(upper, lower) as row:
-                element = src[read + row * rows.strides[0] + column]
-                dst[write + column * columns.strides[1] + row] = element
+            with loop(begin, end, side) as left, loop(upper, lower, side) as top:
+                x = src + (read + top * rows.strides[0] + left)
+                y = dst + (write + left * columns.strides[1] + top)
+                high, wide = minimum(lower - top, side), minimum(end - left, side)
+                # Short columns that follow each other may spill into those that are written next.
+                spills = high.eq(columns.strides[1]) & ((end - left - side) * high >= side)
+                with when(spills):
+                    lines = (x + minimum(n, high - 1) * rows.strides[0] for n in range(side))
+                    square = transpose([line.load(Strip.whole(0, side)) for line in lines])
+                    for n, column in enumerate(square):
+                        y.store(Strip.whole(n * high, side), column)
+                with when(~spills):
+                    _transpose_part(x, y, high, wide, rows.strides[0], columns.strides[1], side)
         if not isinstance(shortfall, int):
             end = where(shortfall > 0, begin, end)
         with loop(begin, end, abreast * width) as left:
@@ -313,3 +336,17 @@ def _transpose_block(
         columns = transpose(rows + rows[-1:] * (side - height))
     for column in range(width):
         dst.store(Strip(column * dst_stride, height, side), columns[column])
+
+
+def _transpose_part(
+    src: Ptr, dst: Ptr, height: Index, width: Index, src_stride: int, dst_stride: int, side: int
+) -> None:
+    """As `_transpose_block`, for a size that only the run knows."""
+    square = Ptr.on_stack(dst.dtype, side * side)
+    places = [Strip.nth(n, side) for n in range(side)]
+    with loop(height) as row:
+        square.store(Strip.nth(row, side), (src + row * src_stride).load(Strip(0, width, side)))
+    for place, column in zip(places, transpose([*map(square.load, places)]), strict=True):
+        square.store(place, column)
+    with loop(width) as n:
+        (dst + n * dst_stride).store(Strip(0, height, side), square.load(Strip.nth(n, side)))

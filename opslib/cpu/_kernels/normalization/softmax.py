@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -25,12 +26,13 @@ from opslib.cpu._codegen import (
     loop,
     maximum,
     minimum,
+    strips,
     when,
     where,
 )
 from opslib.cpu._codegen.elementary import exp_nonpositive, log1p
 from opslib.cpu._codegen.memory import tapering_strips
-from opslib.cpu._codegen.shuffles import deinterleave, interleave
+from opslib.cpu._codegen.shuffles import deinterleave, interleave, transpose
 from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
 from ..common.folds import combine_all
@@ -40,6 +42,7 @@ _MAX_FLOAT32_TERMS = 256
 # Transposing longer rows gains little, and is slow to compile.
 _MAX_SHORT_ROW = 10
 _MIN_GROUPS_OF_SHORT_ROWS = 2
+_NARROW_VECTORS = 3
 _OUTPUTS_AHEAD = 512
 
 
@@ -65,21 +68,14 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
         )
         return
     if inner == 1:
-        lanes = lanes_for(length, register * (4 if largest(length) >= 16 * register else 1))
-        units = Units(outer, cycles + 20 * outer)
-        nbytes = task.src.info.nbytes + task.dst.info.nbytes
-        plan.step(
-            "softmax",
-            softmax_rows,
-            rows=units,
-            **arguments,
-            width=MayVary(length),
-            pitches=MayVary((task.src.steps[0], task.dst.steps[0])),
-            lanes=lanes,
-            total=_sum_type(length // lanes),
-            log=task.log,
-            prefetches_output=plan.machine.prefetches_output(nbytes),
-        )
+        limit = _NARROW_VECTORS * register if varies(length) and largest(outer) >= register else 0
+        with plan.choosing():
+            for is_narrow, width in (
+                plan.narrow_and_wide(length, limit) if limit else [(False, length)]
+            ):
+                (_plan_narrow_rows if is_narrow else _plan_rows)(
+                    plan, task, width, cycles, arguments
+                )
         return
     lanes = lanes_for(inner, 2 * register)
     plan.step(
@@ -93,6 +89,90 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
         lanes=lanes,
         log=task.log,
     )
+
+
+def _plan_rows(
+    plan: CpuPlan, task: Softmax, width: int, cycles: float, arguments: dict[str, Any]
+) -> None:
+    rows, register = task.src.shape[0], plan.target.lanes
+    lanes = lanes_for(width, register * (4 if largest(width) >= 16 * register else 1))
+    plan.step(
+        "softmax",
+        softmax_rows,
+        rows=Units(rows, cycles + 20 * rows),
+        **arguments,
+        width=MayVary(width),
+        pitches=MayVary((task.src.steps[0], task.dst.steps[0])),
+        lanes=lanes,
+        total=_sum_type(width // lanes),
+        log=task.log,
+        prefetches_output=plan.machine.prefetches_output(
+            task.src.info.nbytes + task.dst.info.nbytes
+        ),
+    )
+
+
+def _plan_narrow_rows(
+    plan: CpuPlan, task: Softmax, width: int, cycles: float, arguments: dict[str, Any]
+) -> None:
+    plan.step(
+        "softmax, narrow rows",
+        softmax_narrow_rows,
+        height=task.src.shape[0],
+        width=width,
+        pitches=(task.src.steps[0], task.dst.steps[0]),
+        units=Units(ceil_div(task.src.shape[0], plan.target.lanes), cycles),
+        **arguments,
+        log=task.log,
+    )
+
+
+def softmax_narrow_rows(
+    src: Ptr,
+    dst: Ptr,
+    beta: Scalar | None,
+    finish: VectorFormula,
+    height: Scalar,
+    width: Scalar,
+    pitches: tuple[Scalar, Scalar],
+    units: Span,
+    *,
+    log: bool,
+) -> None:
+    """As `softmax_short_rows`, for a width that varies. Rows are transposed in squares."""
+    lanes = current_target().lanes
+    transposed = Ptr.on_stack(FLOAT32, _NARROW_VECTORS * lanes * lanes)
+
+    def columns() -> Iterator[Strip]:
+        with loop(width) as column:
+            yield Strip.nth(column, lanes)
+
+    with loop(units) as unit:
+        rows = [minimum(unit * lanes + n, height - 1) for n in range(lanes)]
+        with loop(0, width, lanes) as left:
+            strip = Strip(left, minimum(width - left, lanes), lanes)
+            square = [(src + row * pitches[0]).load(strip).to(FLOAT32) for row in rows]
+            for n, column in enumerate(transpose(square)):
+                transposed.store(Strip.nth(left + n, lanes), column)
+        _normalize(
+            transposed,
+            transposed,
+            beta,
+            lambda result: result,
+            sweep=columns,
+            across=lambda own, combine: own,
+            lanes=lanes,
+            total=FLOAT32,
+            prefetch_distance=None,
+            log=log,
+        )
+        for strip in strips(width):
+            places = [Strip.nth(strip.offset + n, lanes) for n in range(lanes)]
+            for place, row in zip(places, transpose([*map(transposed.load, places)]), strict=True):
+                transposed.store(place, row)
+            with loop(minimum(height - unit * lanes, lanes)) as line:
+                result = finish(transposed.load(Strip.nth(strip.offset + line, lanes)))
+                (dst + (unit * lanes + line) * pitches[1]).store(strip, result)
 
 
 def softmax_rows(

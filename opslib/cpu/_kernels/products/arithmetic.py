@@ -3,27 +3,27 @@
     floats                       float32 multiply-adds
     8 bits, with AMX             byte products in matrix tiles
     8 bits, with VNNI or sdot    four byte products a lane
-    other 8 bits                 both less their zero points as int16, two products a lane
+    other 8 bits                 as int16, two products a lane; a matrix is widened in registers
 
 Byte products leave the zero points in. The input's is corrected for in the packed weights, and the
 weights' own by a term for each pixel. Where that term would cost too much, int16 is used instead.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from opslib._core.arrays import Array
 from opslib._core.tensor_info import BYTES, FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
 from opslib._lowering.ir.formulas.tracing import Formula, setting, trace
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import Target
 
-# Up to this many pixels, fetching weights takes the time, so they stay bytes until in registers.
-_FEW_PIXELS = 2
+# Smaller weights stay in a cache even as int16.
+_LEAST_NARROW_BYTES = 2**14
 # Summing one pixel's inputs costs about as much as this many vector multiply-adds.
 _LEAST_STEPS_SAVED = 16
-# The fewest pixels for which AMX beats vectors: in one row, or in an input that must be flattened.
-_LEAST_RUN, _LEAST_FLATTENED_RUN = 4, 8
 
 
 class Arithmetic(NamedTuple):
@@ -37,6 +37,7 @@ class Arithmetic(NamedTuple):
     padding: np.number[Any]
     # What is left of the weights' zero point, once they are converted.
     weights_zero: int = 0
+    # Whether the weights are packed for AMX, though too few pixels may still take vectors.
     in_matrix_tiles: bool = False
 
     @property
@@ -60,21 +61,30 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     if weights_zero and not repays_pixel_terms(task, target):
         return centred_arithmetic(task)
     if target.has_byte_dot:
-        # The source keeps a zero point, whose share of each sum is packed with the weights.
-        if target.has_matrix_tiles and fills_matrix_tiles(task):
-            sides = _as_byte(src, src), _as_byte(weights, INT8)
-            return Arithmetic(
-                "AMX int8", *sides, INT32, src.type(task.src_zero_point), weights_zero, True
-            )
-        wanted = UINT8 if target.is_x86 else INT8
-        padding = wanted.type(task.src_zero_point - _shift(src, wanted))
-        sides = _as_byte(src, wanted), _as_byte(weights, INT8)
-        return Arithmetic("int8", *sides, INT32, padding, weights_zero)
-
+        arithmetic = Arithmetic(
+            "int8",
+            _as_byte(src, src),
+            _as_byte(weights, INT8),
+            INT32,
+            src.type(task.src_zero_point),
+            weights_zero,
+            target.has_matrix_tiles and _fills_matrix_tiles(task),
+        )
+        return arithmetic if arithmetic.in_matrix_tiles else in_vectors(arithmetic, task, target)
     centred = centred_arithmetic(task)
-    if task.rows.outputs * task.columns.outputs <= _FEW_PIXELS:
+    # A matrix may meet a single row, and then fetching the weights takes the time.
+    if task.is_matrix and task.weights.info.nbytes >= _LEAST_NARROW_BYTES:
         return centred._replace(convert_weights=_as_byte(weights, INT8), weights_zero=weights_zero)
     return centred
+
+
+def in_vectors(arithmetic: Arithmetic, task: Product, target: Target) -> Arithmetic:
+    """AMX takes an input of either signedness, but the vector instructions only one."""
+    if arithmetic.word != 4:
+        return arithmetic
+    src, wanted = task.src.dtype, UINT8 if target.is_x86 else INT8
+    padding = wanted.type(task.src_zero_point - _shift(src, wanted))
+    return arithmetic._replace(convert_src=_as_byte(src, wanted), padding=padding)
 
 
 def centred_arithmetic(task: Product) -> Arithmetic:
@@ -90,17 +100,24 @@ def centred_arithmetic(task: Product) -> Arithmetic:
     return Arithmetic("int16", convert_src, convert, INT32, np.int16(0))
 
 
+def raw_weights(converted: Array, task: Product) -> Array:
+    """Undoes any `Arithmetic.convert_weights`."""
+    dtype = task.weights.dtype
+    if dtype not in BYTES:
+        return converted.astype(dtype)
+    shift = task.weights_zero_point if converted.dtype == INT16 else _shift(dtype, INT8)
+    return np.add(converted, shift, dtype=INT16).astype(dtype)  # type: ignore[no-any-return]
+
+
 def repays_pixel_terms(task: Product, target: Target) -> bool:
     """Whether bytes save more steps over int16 than it takes to sum each pixel's inputs."""
-    saved = task.weights.info.size / task.weights.shape[0] / target.vector_bytes
+    saved = math.prod(task.weights.shape[1:]) / target.vector_bytes
     return task.groups == 1 and saved >= _LEAST_STEPS_SAVED
 
 
-def fills_matrix_tiles(task: Product) -> bool:
-    """Whether a tile would be full enough to beat the vector unit."""
-    wide = task.columns.outputs
-    has_a_run = wide >= _LEAST_RUN or task.rows.outputs * wide >= _LEAST_FLATTENED_RUN
-    return has_a_run and task.src.shape[-1] > 0 and task.weights.info.size >= 128
+def _fills_matrix_tiles(task: Product) -> bool:
+    """Whether a tile of weights would be full enough to beat the vector unit."""
+    return task.src.shape[-1] > 0 and math.prod(task.weights.shape[1:]) >= 128
 
 
 def _shift(given: DType, wanted: DType) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from opslib._core.arrays import CACHE_LINE
+from opslib._core.arrays import CACHE_LINE, Array
 from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
@@ -29,6 +29,7 @@ from opslib.cpu._codegen.dot import INDEPENDENT_SUMS, dot
 from opslib.cpu._plan import CpuPlan, MayVary, Units
 from ..common.epilogue import Finish, Piece, finish_of
 from ..common.sliding import Place, Walk, slide
+from .arithmetic import raw_weights
 
 
 def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
@@ -97,6 +98,12 @@ def _pack(plan: CpuPlan, task: Product) -> Tensor:
         units=Units(taps, taps * filters),
         lanes=min(filters, plan.target.lanes),
     )
+
+    def unpack(data: Array) -> Array:
+        by_filter = data.view(formula.dtype).reshape(taps, filters).T
+        return raw_weights(by_filter if dtype in FLOATS else by_filter.astype(INT16), task)
+
+    plan.can_unpack(task.weights, packed, unpack)
     return packed
 
 

@@ -3,12 +3,13 @@
 Lanes beyond the last filter are computed with, but never stored.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from opslib._core.arrays import ceil_div
-from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo
+from opslib._core.arrays import Array, ceil_div
+from opslib._core.tensor_info import FLOAT32, INT32, DType, TensorInfo
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
 from opslib.cpu._codegen import (
@@ -29,7 +30,7 @@ from opslib.cpu._codegen import (
 from opslib.cpu._codegen.dot import add_codes
 from opslib.cpu._codegen.shuffles import interleave, transpose
 from opslib.cpu._plan import CpuPlan, Record, Units
-from .arithmetic import Arithmetic
+from .arithmetic import Arithmetic, raw_weights
 from .cuts import Panels, filter_counts
 
 
@@ -69,7 +70,8 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
         weights=task.weights,
         packed=Written(packed),
         convert=arithmetic.convert_weights,
-        src_zero=arithmetic.padding,
+        # Tiles and vectors see different zero points, so they get the plain sums to multiply.
+        src_zero=np.int32(-1) if arithmetic.in_matrix_tiles else arithmetic.padding,
         sizes=Record(
             _Sizes,
             filters=filters,
@@ -82,7 +84,18 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
         units=Units(sets * panels.total, packed.info.nbytes / 4),
         form=_Form(width, word, panels.offset_row, task.depth_is_last, panels.run % step, counts),
     )
+    plan.can_unpack(task.weights, packed, partial(_unpack, task, packed.dtype, panels))
     return packed
+
+
+def _unpack(task: Product, dtype: DType, panels: Panels, data: Array) -> Array:
+    matrices, width = task.weights.shape[0] * panels.groups, panels.width
+    rows = data.view(dtype).reshape(matrices, panels.per_group, -1, width, panels.word)
+    by_filter = rows[:, :, panels.offset_row :].transpose(0, 1, 3, 2, 4)
+    runs = by_filter.reshape(
+        matrices, panels.per_group * width, panels.segments, panels.run_words * panels.word
+    )[:, : panels.filters, :, : panels.run]
+    return raw_weights(runs if task.depth_is_last else runs.transpose(0, 2, 3, 1), task)
 
 
 def pack(

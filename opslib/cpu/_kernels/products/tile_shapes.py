@@ -64,6 +64,7 @@ def choose_tile(
         return ceil_div(pixels.total, height) * each * (1 if pixels.are_even_in(height) else 1.025)
 
     widths = range(packed_vectors, min(most_vectors, total_vectors) + 1, packed_vectors)
+    widths = widths or range(packed_vectors, packed_vectors + 1)
     return min(
         ((height, n) for n in widths for height in _heights(plan, pixels, n, arithmetic)),
         key=cycles,

@@ -69,7 +69,7 @@ def reduce_columns(
     adds_bytes: bool,
 ) -> None:
     """A unit is a block of columns, whose totals stay in L1."""
-    kept, folded, width, fold, _, parts = folding
+    kept, folded, width, fold, _, parts, _ = folding
     combine = folding.combining(one)
     nothing = Vec.full(identity(fold, load.dtype), load.dtype, lanes)
 

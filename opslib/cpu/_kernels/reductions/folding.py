@@ -1,13 +1,13 @@
 """What the two reduction kernels share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opslib._core.arrays import ceil_div
 from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT64, INT32, TensorInfo
-from opslib._lowering.ir.formulas.tracing import trace
+from opslib._lowering.ir.formulas.tracing import Instruction, trace
 from opslib._lowering.ir.strides import LoopAxis, count
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import temporary
@@ -19,6 +19,7 @@ from ..common.folds import COMBINE
 # The cut ignores the thread count, so that the result does too.
 ENOUGH_UNITS = 16
 _ELEMENTS_PER_PART = 2**15
+SMALL_ELEMENTS = 2 * _ELEMENTS_PER_PART
 
 
 class Folding(NamedTuple):
@@ -31,10 +32,12 @@ class Folding(NamedTuple):
     # For argmax and argmin, the element that beats no other.
     worst: float
     parts: int = 1
+    # Set if the sizes vary, and this is for those runs that are too small to cut into parts.
+    is_small: bool = False
 
     def cut(self, task: Reduction, units: int) -> tuple["Folding", Reduction]:
         """Cuts the reduction into enough parts. The task returned stores each part's result."""
-        if (parts := _parts_worth(task, units)) <= 1:
+        if self.is_small or (parts := _parts_worth(task, units)) <= 1:
             return self._replace(kept=open_ended(self.kept)), task
         partials = temporary(TensorInfo((parts, task.dst.info.size), task.load.dtype))
         as_is = trace(lambda result: result, partials.dtype)
@@ -64,10 +67,13 @@ def _parts_worth(task: Reduction, units: int) -> int:
     return parts - (parts * units) % 2
 
 
+def only_widens(code: Sequence[Instruction]) -> bool:
+    return [instruction.primitive for instruction in code] == ["input", "convert"]
+
+
 def sums_plain_bytes(task: Reduction) -> bool:
-    only_widens = [instruction.primitive for instruction in task.load.code] == ["input", "convert"]
     is_byte = task.src.dtype.itemsize == 1 and task.load.dtype == INT32
-    return task.fold == "sum" and is_byte and only_widens
+    return task.fold == "sum" and is_byte and only_widens(task.load.code)
 
 
 def cycles_of(task: Reduction, lanes: int, units: int) -> float:

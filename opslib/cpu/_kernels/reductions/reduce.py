@@ -4,22 +4,25 @@ They run along `rows` if the innermost axis is reduced, and across `columns` if 
 rows that are kept are first joined into wider ones, to fill the lanes.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from opslib._core.arrays import ceil_div
-from opslib._core.sizes import varies
+from opslib._core.sizes import largest, smallest, varies
 from opslib._core.tensor_info import TensorInfo
 from opslib._lowering.ir.formulas.tracing import trace
 from opslib._lowering.ir.strides import LoopAxis, collapse, count, dense_strides
 from opslib._lowering.ir.tasks.reductions import Reduction
-from opslib._lowering.ir.tensors import temporary
+from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.cpu._plan import CpuPlan, kernel_for
 from .columns import plan_columns
-from .folding import Folding
+from .folding import SMALL_ELEMENTS, Folding
 from .rows import plan_rows
 
 # With fewer vectors than this in a row, the lanes that are left over are worth using.
 _NARROW_VECTORS = 4
+# Rows of a width that varies are short up to this many vectors.
+_SHORT_VECTORS = 3
 # Costs in vector loads: of starting on a row, and of the step that folds the joined rows' results.
 _STEPS_OF_A_ROW = 0.125
 _STEPS_OF_A_PASS = 64
@@ -40,8 +43,30 @@ def plan_reduction(plan: CpuPlan, task: Reduction) -> None:
     folding = Folding(
         kept, folded, width, task.fold, task.arg_compare.worst if task.arg_compare else 0
     )
-    partials = (plan_columns if across != 0 else plan_rows)(plan, task, folding)
-    if partials is not task.dst:
+    planner = plan_columns if across != 0 else plan_rows
+    size, limit = width, _SHORT_VECTORS * plan.target.lanes
+    if across != 0 or not varies(width) or varies(folded):
+        size, limit = task.src.info.size, SMALL_ELEMENTS
+    if not varies(size):
+        _plan_stages(plan, task, folding, planner)
+        return
+    # What suits the largest sizes is slow for small ones, which get a step of their own.
+    first = len(plan.steps)
+    for is_small, own in plan.narrow_and_wide(size, limit):
+        small = (
+            folding._replace(width=own)
+            if limit < SMALL_ELEMENTS
+            else folding._replace(is_small=True)
+        )
+        _plan_stages(plan, task, small if is_small else folding, planner)
+    if smallest(size) <= limit < largest(size) and len(plan.steps) == first + 2:
+        plan.alternatives.add(first + 1)
+
+
+def _plan_stages(
+    plan: CpuPlan, task: Reduction, folding: Folding, planner: Callable[..., Tensor]
+) -> None:
+    if (partials := planner(plan, task, folding)) is not task.dst:
         plan_reduction(plan, task.of_partial_results(partials))
 
 

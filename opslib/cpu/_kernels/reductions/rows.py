@@ -30,7 +30,7 @@ from opslib.cpu._codegen.values import scalar
 from opslib.cpu._plan import CpuPlan, MayVary, Units
 from ..common.coordinates import lanes_for, offsets, rows_of
 from ..common.folds import RunningBest, fold_each
-from .folding import Folding, cycles_of, sums_plain_bytes
+from .folding import Folding, cycles_of, only_widens, sums_plain_bytes
 
 _MANY_OUTPUTS = 64
 # Argmax of narrow elements folds keys of value and position. Comparing wins from this length on.
@@ -109,7 +109,7 @@ def reduce_rows(
 
     If ``together`` does not divide the outputs, two units give some of the same ones.
     """
-    kept, folded, width, fold, worst, parts = folding
+    kept, folded, width, fold, worst, parts, _ = folding
     combine, nothing = folding.combining(one), identity(fold, load.dtype)
     whole_strips, remainder = width // lanes, width % lanes
     strips_per_row = maximum(ceil_div(width, lanes), 1)
@@ -139,7 +139,10 @@ def reduce_rows(
                     total.value = _add_bytes(total.value, x.load(strip))
                 else:
                     values = load(x.load(strip), strip.positions() + (row * width).to(INT32))
-                    total.value = _combined(combine, strip.masked(values, nothing), total.value)
+                    # Lanes beyond the strip are loaded as zeros, which a plain sum can take.
+                    is_neutral = fold == "sum" and only_widens(load.code)
+                    values = values if is_neutral else strip.masked(values, nothing)
+                    total.value = _combined(combine, values, total.value)
 
         if parts == 1:
             with loop(count(folded)) as row:

@@ -9,9 +9,12 @@ from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import amx
 from opslib.cpu._plan import CpuPlan
 from ..arithmetic import Arithmetic
+from ..cuts import Panels
 from ..gemm.packed_input import Order, PackedAxis, PackedInput
 from ..gemm.tiling import Tiling, choose_blocks, panels_of, share_blocks, stay_cached, tiling_of
 
+# The fewest pixels for which AMX beats vectors: in one row, or in an input that must be flattened.
+_LEAST_RUN, _LEAST_FLATTENED_RUN = 4, 8
 # Fetching its weights costs a unit of work as much as this many more pixels would.
 _PIXELS_LOST_A_UNIT = 8
 # A matrix tile loads at half its speed from rows that span cache lines, as unpacked ones may.
@@ -22,12 +25,23 @@ _STEP_CYCLES = 100
 _LINE_CYCLES, _CELL_CYCLES = 4, 4
 
 
+def has_a_run(task: Product) -> bool:
+    """Whether there are enough pixels for the matrix unit to beat the vector unit."""
+    wide = task.columns.outputs
+    return wide >= _LEAST_RUN or task.rows.outputs * wide >= _LEAST_FLATTENED_RUN
+
+
+def amx_panels(task: Product, arithmetic: Arithmetic) -> Panels:
+    filters = task.dst.shape[-1] // task.groups
+    panels = panels_of(task, arithmetic, amx.WORDS * (1 + (filters > amx.WORDS)))
+    return panels._replace(grain=even_share(panels.run_words, amx.WORDS))
+
+
 def amx_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
     wide, filters = task.columns.outputs, task.dst.shape[-1] // task.groups
     is_long_row = task.rows.outputs == 1 and wide > amx.ROWS
     height = _paired_height(wide) if is_long_row else even_share(wide, amx.ROWS)
-    panels = panels_of(task, arithmetic, amx.WORDS * (1 + (filters > amx.WORDS)))
-    panels = panels._replace(grain=even_share(panels.run_words, amx.WORDS))
+    panels = amx_panels(task, arithmetic)
     rereads_weights = stay_cached(panels.nbytes, plan.machine)
     # Tiles take two runs of pixels at a time, from two rows, or from more if the input is flat.
     within_a_row, across_rows = min(2 * height, wide // height * height), max(2 * height, amx.ROWS)

@@ -16,8 +16,6 @@ beforehand into *panels*. With BLIS's names for the sizes in brackets, the loops
 This file has the two outer loops. `panel` has the others, and `amx.matrix_tiles` has AMX's.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from opslib._lowering.ir.strides import LoopAxis
@@ -29,7 +27,6 @@ from opslib.cpu._kernels.common.epilogue import Finish, finish_of
 from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units
 from ..arithmetic import Arithmetic
 from ..cuts import batch_of
-from ..packing import plan_packing
 from .panel import Cells, Panel
 from .pixel_terms import fill_pixel_terms
 from .streams import Stream
@@ -41,24 +38,8 @@ def plan_gemm(
     plan: CpuPlan,
     task: Product,
     arithmetic: Arithmetic,
-    tilings: Sequence[tuple[Tiling, int]],
-    panel_kind: type[Panel],
-) -> None:
-    """Each tiling comes with a size that is 1 for the runs that it is for, and 0 for others."""
-    with plan.packing():
-        packed = plan_packing(plan, task, arithmetic, tilings[0][0].panels.packed)
-    plan.alternatives.update(range(len(plan.steps) + 1, len(plan.steps) + len(tilings)))
-    for tiling, runs in tilings:
-        _plan_multiply(plan, task, arithmetic, packed, tiling, runs, panel_kind)
-
-
-def _plan_multiply(
-    plan: CpuPlan,
-    task: Product,
-    arithmetic: Arithmetic,
     packed: Tensor,
     tiling: Tiling,
-    runs: int,
     panel_kind: type[Panel],
 ) -> None:
     images = task.dst.shape[0]
@@ -72,8 +53,9 @@ def _plan_multiply(
     pixels, has_terms = tiling.down.largest * tiling.across.largest, bool(arithmetic.weights_zero)
     filling += has_terms * pixels * (tiling.panels.words / plan.target.lanes + 3)
     name = "implicit GEMM" + " on flattened input" * tiling.input_is_flat
+    types = "AMX " * tiling.in_matrix_tiles + arithmetic.name
     plan.step(
-        f"{name}, {tiling.tile_height}x{tiling.panels.width} {arithmetic.name} tiles",
+        f"{name}, {tiling.tile_height}x{tiling.panels.width} {types} tiles",
         multiply,
         src=task.src,
         packed=packed,
@@ -86,9 +68,10 @@ def _plan_multiply(
         partial_sums=Scratch(tiling.spilled_sums, arithmetic.total),
         weights_zero=np.int32(arithmetic.weights_zero) if has_terms else None,
         pixel_terms=Scratch(pixels, arithmetic.total) if has_terms else None,
-        units=Units(runs * images * tiling.blocks * tiling.panels.total, cycles, filling),
+        units=Units(images * tiling.blocks * tiling.panels.total, cycles, filling),
         tiling=MayVary(tiling),
         panel_kind=panel_kind,
+        has_plain_sums=arithmetic.in_matrix_tiles,
         batch=MayVary(batch_of(task)),
         pitch=pitch_of(task.dst),
     )
@@ -110,6 +93,7 @@ def multiply(
     *,
     tiling: Tiling,
     panel_kind: type[Panel],
+    has_plain_sums: bool,
     batch: tuple[LoopAxis, ...],
     pitch: int,
 ) -> None:
@@ -168,6 +152,7 @@ def multiply(
                             stream.skipped(index * (panels.words * tiling.tiles))
                             for stream in streams
                         ],
+                        padding if has_plain_sums else None,
                     ).run()
 
     for own in each_height(tiling):

@@ -66,6 +66,8 @@ class Panel:
     partial_sums: Ptr
     pixel_terms: Ptr | None
     streams: list[Stream]
+    # The source's zero point, if the offset row has yet to be multiplied by it.
+    src_zero: Scalar | None
 
     @classmethod
     @contextmanager
@@ -145,7 +147,8 @@ class Panel:
         for strip, column in zip(self.strips, self.columns, strict=True):
             start = Vec.full(0, dtype) if self.bias is None else self.bias.load(strip).to(dtype)
             if self.tiling.panels.offset_row:
-                start += self.weights.as_type(INT32).load(Strip.whole(column, strip.lanes))
+                offset = self.weights.as_type(INT32).load(Strip.whole(column, strip.lanes))
+                start += offset if self.src_zero is None else offset * -self.src_zero.to(INT32)
             starts.append(start)
         return starts
 

@@ -1,7 +1,5 @@
 """Chooses the tiling of a product whose sums stay in vector registers."""
 
-from functools import partial
-
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share, round_up
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._plan import CpuPlan
@@ -25,9 +23,17 @@ _MOSTLY_REAL = 0.93
 _MAX_REREAD_BYTES = 256 * 1024
 
 
-def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tiling:
-    height, width, abreast = _tile(plan, task, arithmetic)
-    panels = panels_of(task, arithmetic, width)._replace(abreast=abreast)
+def vector_panels(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Panels:
+    """How to pack the weights. One set of them is packed alike for all sizes of the input."""
+    pixels = _pixels(task)
+    pixels = Pixels(MANY_PIXELS, pixels.pitch) if task.has_one_set else pixels
+    _, vectors = choose_tile(plan, pixels, task.dst.shape[-1] // task.groups, arithmetic)
+    return panels_of(task, arithmetic, vectors * plan.target.lanes)
+
+
+def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic, packed: Panels) -> Tiling:
+    height, width = _tile(plan, task, arithmetic, packed)
+    panels = packed._replace(width=width, abreast=width // packed.width)
     rereads_weights = (
         stay_cached(panels.nbytes, plan.machine) and panels.nbytes <= _MAX_REREAD_BYTES
     )
@@ -55,21 +61,23 @@ def vector_tiling(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Tilin
     return _with_k_blocks(plan, tiling) if smallest > 2 * height else tiling
 
 
-def _tile(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> tuple[int, int, int]:
-    """The size of the register tile: in pixels, in filters, and in packed panels."""
-    columns, pixels = task.columns, task.rows.outputs * task.columns.outputs
+def _pixels(task: Product) -> Pixels:
+    columns = task.columns
     row_length = None if has_blocks_within_rows(task) else columns.outputs
-    layout = Pixels(pixels, task.src.shape[-1] * columns.stride, row_length)
-    filters = task.dst.shape[-1] // task.groups
-    choose = partial(choose_tile, plan, filters=filters, arithmetic=arithmetic)
-    packed = choose(layout._replace(total=MANY_PIXELS))[1] if task.shares_packing else None
-    height, vectors = choose(layout, packed_vectors=packed or 1)
-    width, share = vectors * plan.target.lanes, pixels // plan.threads
+    pitch = task.src.shape[-1] * columns.stride
+    return Pixels(task.rows.outputs * columns.outputs, pitch, row_length)
+
+
+def _tile(plan: CpuPlan, task: Product, arithmetic: Arithmetic, packed: Panels) -> tuple[int, int]:
+    """The size of the register tile, in pixels and in filters."""
+    pixels, least = _pixels(task), packed.width // plan.target.lanes
+    height, vectors = choose_tile(plan, pixels, packed.filters, arithmetic, packed_vectors=least)
+    width, share = vectors * plan.target.lanes, pixels.total // plan.threads
     # With only one panel and a few tiles, shorter tiles let the threads have equal shares.
     is_one_panel = task.is_matrix and task.dst.shape[0] * task.dst.shape[-1] <= width
     if is_one_panel and 4 <= share < 4 * height:
         height = even_share(share, height)
-    return height, width, vectors // (packed or vectors)
+    return height, width
 
 
 def _skips_padding(task: Product, panels: Panels) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from opslib._core.arrays import even_share
-from opslib._core.sizes import indicator, largest, smallest, varies
+from opslib._core.sizes import indicator, is_within, largest, smallest, varies
 from opslib._core.tensor_info import TensorInfo
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Tensor, image_steps
@@ -26,12 +26,19 @@ _FEW_ROWS = 2
 
 def with_fewest_images(task: Product) -> Product:
     """What is planned for the fewest images has enough units for the threads, whatever comes."""
-    if not varies(task.src.shape[0], task.dst.shape[0], task.weights.shape[0]):
-        return task
+    is_fixed = not varies(task.src.shape[0], task.dst.shape[0], task.weights.shape[0])
+    return task if is_fixed else _with_images(task, lambda count: max(smallest(count), 1))
 
+
+def of_one_image(task: Product) -> Product:
+    """What decides how the weights are packed must not depend on the batch."""
+    return _with_images(task, lambda count: 1)
+
+
+def _with_images(task: Product, change: Callable[[int], int]) -> Product:
     def fixed(tensor: Tensor) -> Tensor:
         count, *rest = tensor.shape
-        return replace(tensor, info=TensorInfo((max(smallest(count), 1), *rest), tensor.dtype))
+        return replace(tensor, info=TensorInfo((change(count), *rest), tensor.dtype))
 
     return replace(task, src=fixed(task.src), dst=fixed(task.dst), weights=fixed(task.weights))
 
@@ -55,24 +62,21 @@ def stand_in(task: Product) -> Product:
 
 
 def tilings_for(
-    plan: CpuPlan, task: Product, planner: Callable[[Product], Tiling]
+    plan: CpuPlan, task: Product, planner: Callable[[Product], Tiling], least: int
 ) -> list[tuple[Tiling, int]]:
-    """The argument of `plan_gemm`."""
+    """The tilings for ``least`` pixels or more, each with a size that is 1 where it applies."""
     tiling, pixels = planner(stand_in(task)), task.columns.outputs
     if not task.columns.varies:
         return [(tiling._replace(src_steps=image_steps(task.src)), 1)]
-    least, most = max(smallest(pixels), 1), largest(pixels)
-    for few in (
-        range(_FEW_ROWS, 0, -1) if task.shares_packing and not tiling.in_matrix_tiles else ()
-    ):
-        wide = planner(with_pixels(with_fewest_images(task), few))
-        if least <= few < most and wide.panels.abreast > 1 and wide.tile_height == few:
-            has_more = indicator(pixels - few)
-            return [
-                (_varying(plan, task, wide, least, few), 1 - has_more),
-                (_varying(plan, task, tiling, few + 1, most), has_more),
-            ]
-    return [(_varying(plan, task, tiling, least, most), 1)]
+    least, most = max(smallest(pixels), least), largest(pixels)
+    tilings = []
+    while task.has_one_set and least <= _FEW_ROWS and least < most:
+        wide = planner(with_pixels(with_fewest_images(task), least))
+        if wide.panels.abreast == 1 or wide.tile_height != least:
+            break
+        tilings.append((_varying(plan, task, wide, least, least), is_within(pixels, least, least)))
+        least += 1
+    return [*tilings, (_varying(plan, task, tiling, least, most), is_within(pixels, least, most))]
 
 
 def _varying(plan: CpuPlan, task: Product, tiling: Tiling, least: int, most: int) -> Tiling:

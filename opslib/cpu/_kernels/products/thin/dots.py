@@ -31,6 +31,7 @@ from .matrices import Matrices
 
 _FEW_ROWS = 8
 _MAX_SHORT_SIDE = 4
+_LEAST_VECTORS = 4
 
 
 def suits_dots(task: Product, target: Target) -> bool:
@@ -39,15 +40,24 @@ def suits_dots(task: Product, target: Target) -> bool:
         return False
     if 2 * shape.filters <= target.lanes:
         return shape.depth >= (2 * shape.filters - 1) * target.lanes
-    if not task.depth_is_last:
-        return False
     # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
-    # The order of a sum depends on this choice, so it must be the same inside a graph.
-    most_rows = _FEW_ROWS if task.weights.shape[0] != 1 else 1
-    return largest(shape.rows) <= most_rows and shape.depth >= 4 * target.lanes
+    has_few_rows = largest(shape.rows) <= _FEW_ROWS and not task.has_one_set
+    return task.depth_is_last and has_few_rows and shape.depth >= _LEAST_VECTORS * target.lanes
 
 
-def plan_dots(plan: CpuPlan, task: Product) -> None:
+def most_rows(plan: CpuPlan, task: Product) -> int:
+    """The most rows for which raw weights are better read as they are."""
+    shape = Matrices.of(task)
+    is_deep = shape is not None and shape.depth >= _LEAST_VECTORS * plan.target.lanes
+    return int(is_deep and task.has_one_set)
+
+
+def partial_sums(height: int, width: int) -> int:
+    """Each sum of a tile is split among this many lanes."""
+    return current_target().lanes << ((INDEPENDENT_SUMS // (height * width)).bit_length() - 1)
+
+
+def plan_raw(plan: CpuPlan, task: Product) -> None:
     shape = Matrices.of(task)
     assert shape is not None
     weights = task.weights
@@ -94,7 +104,7 @@ def multiply(
     """A unit is a tile. The last one on either axis steps back rather than stick out."""
     depth = shape.depth
     padded = 1 << (width - 1).bit_length()
-    lanes = current_target().lanes << ((INDEPENDENT_SUMS // (height * width)).bit_length() - 1)
+    lanes = partial_sums(height, width)
     grid = 0, ceil_div(shape.rows, height), ceil_div(shape.filters, width)
     with loop(units) as unit:
         image, down, across = coordinates(unit, grid)

@@ -1,8 +1,7 @@
 """Products whose weights are (depth, filters), and are not worth packing.
 
 A few rows of weights at a time stream past, from left to right, while the sums wait in L1.
-Planning cannot know what a caller will prepare, so a `MatMul`'s ``rhs`` counts as varying from run
-to run, and may come here, unless it is a single matrix and a graph's input.
+Each sum is added in the GEMM's order, which runs instead if the weights have been prepared.
 """
 
 from collections.abc import Iterator
@@ -25,7 +24,7 @@ from .matrices import Matrices
 
 # The rows of weights read at once: as many as hardware prefetchers follow, and L1 has ways for.
 _STREAMS = 8
-# Limits the input's rows. With more, weights that were prepared would be much faster packed.
+# Limits the input's rows. With more, packing repays itself.
 _REGISTERS_A_ROW = 4
 # From this many input rows on, a deeper, prefetched k-block pays, since it spills sums less often.
 _ROWS_WORTH_FETCHING_FOR = 4
@@ -42,13 +41,14 @@ class _Tiling(NamedTuple):
     prefetches: bool
 
 
-def suits_unpacked(plan: CpuPlan, task: Product) -> bool:
-    """Whether packing would take a good part of the time, and save little."""
+def most_rows(plan: CpuPlan, task: Product) -> int:
+    """The most rows for which packing would take a good part of the time, and save little."""
     shape, target = Matrices.of(task), plan.target
-    if shape is None or task.depth_is_last or task.bias or not task.weights_vary:
-        return False
-    most_rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, plan) else 1)
-    return not varies(shape.rows) and shape.filters >= target.lanes and shape.rows <= most_rows
+    if shape is None or task.bias or shape.filters < target.lanes:
+        return 0
+    rows = target.registers // _REGISTERS_A_ROW * (2 if _is_large(shape, plan) else 1)
+    # Where the rows vary, each number of them is a step to compile.
+    return min(rows, _MANY_ROWS) if varies(shape.rows) else rows
 
 
 def _is_large(shape: Matrices, plan: CpuPlan) -> bool:
@@ -72,7 +72,7 @@ def _choose_tile(plan: CpuPlan, task: Product, shape: Matrices) -> tuple[int, in
     return height, width
 
 
-def plan_unpacked(plan: CpuPlan, task: Product) -> None:
+def plan_raw(plan: CpuPlan, task: Product) -> None:
     shape, lanes, room = Matrices.of(task), plan.target.lanes, plan.machine.l1_bytes // 2 // 4
     assert shape is not None
     height, width = _choose_tile(plan, task, shape)

@@ -147,9 +147,11 @@ def choose_patches(plan: CpuPlan, task: Product, side: int, arithmetic: Arithmet
     channels, filters = task.src.shape[-1], task.dst.shape[-1]
     count, positions = patch_count(task, side), (side + 2) ** 2
     words = ceil_div(channels, arithmetic.word)
-    # Few patches leave only panels to share among threads, so those are narrow.
-    most_vectors = 2 if count < 100 else 4
-    height, vectors = choose_tile(plan, Pixels(count, channels), filters, arithmetic, most_vectors)
+    # One image decides the panels, so that all batches share their weights. Few patches leave only
+    # panels to share among threads, so those are narrow.
+    one = Pixels(count // task.dst.shape[0], channels)
+    _, vectors = choose_tile(plan, one, filters, arithmetic, 2 if one.total < 100 else 4)
+    height, _ = choose_tile(plan, Pixels(count, channels), filters, arithmetic, vectors, vectors)
     wanted = max(plan.machine.l2_bytes // 2 // (4 * positions * words), _MIN_BLOCK_PATCHES)
     weights_stay_cached = 4 * positions * words * filters <= plan.machine.l2_bytes // 2
     blocks = Cut.of(
