@@ -73,6 +73,26 @@ class FileDecoder:
         return self._run({"input_ids": np.array([ids], np.int64), "attention_mask": mask})[0, -1]
 
 
+def genai_rates(model: Path, threads: int) -> list[float]:
+    """OpenVINO GenAI's own figures for a GGUF file."""
+    import openvino
+    import openvino_genai
+
+    pipeline = openvino_genai.LLMPipeline(str(model), "CPU", INFERENCE_NUM_THREADS=threads)
+    rng = np.random.default_rng(0)
+
+    def metrics(length: int) -> Any:
+        # Each prompt is new, so that none is found in a cache of prefixes.
+        ids = openvino.Tensor(rng.integers(100, 10_000, (1, length)))
+        return pipeline.generate(ids, max_new_tokens=STEPS, ignore_eos=True).perf_metrics
+
+    def rates() -> list[float]:
+        decoding = (1e3 / metrics(depth).get_tpot().mean for depth in DEPTHS)
+        return [PROMPT * 1e3 / metrics(PROMPT).get_ttft().mean, *decoding]
+
+    return [*np.max([rates(), rates()], axis=0)]
+
+
 def rates_of(decoder: Decoder, ids: Array) -> list[float]:
     """The cache is full of real keys already, so going to a depth takes no run."""
     decoder.length, start = 0, time.perf_counter()
@@ -142,6 +162,8 @@ def race(options: argparse.Namespace, threads: int) -> None:
     rates = {name: np.median(x, axis=0) for name, x in rounds.items()}
     if options.gguf:
         rates["llama.cpp"] = np.array(llama_bench(options.llama_bench, options.gguf, threads))
+    if options.gguf and options.openvino:
+        rates["OpenVINO GenAI"] = np.array(genai_rates(options.gguf, threads))
     peers = [x for name, x in rates.items() if "opslib" not in name]
     print(f"{threads} threads, tokens/s".ljust(24), *(x.rjust(16) for x in COLUMNS))
     for name, own in rates.items():
@@ -161,6 +183,7 @@ def main() -> None:
     parser.add_argument("--onnx", type=Path, help="the same model, from ONNX Runtime's builder")
     parser.add_argument("--gguf", type=Path, help="the same model, for llama.cpp")
     parser.add_argument("--llama-bench", default="llama-bench", metavar="COMMAND")
+    parser.add_argument("--openvino", action="store_true", help="openvino-genai runs the GGUF too")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """Answers a prompt with a Llama-style language model, token by token."""
 
 import argparse
+import gc
 import json
 import sys
 import time
@@ -12,7 +13,7 @@ from llama import CacheFullError, Llama
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from opslib import DeviceError, cl, cpu
+import opslib
 
 
 def folder_of(model: str) -> Path:
@@ -37,6 +38,8 @@ def prompt_ids(folder: Path, tokenizer: Tokenizer, prompt: str) -> list[int]:
 
 
 def main() -> None:
+    # Setting up makes many objects and little garbage, so collecting would only delay the answer.
+    gc.disable()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt")
     parser.add_argument(
@@ -57,9 +60,10 @@ def main() -> None:
         tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
         if not (ids := prompt_ids(folder, tokenizer, options.prompt)):
             parser.error("the prompt is empty")
-        backend = cpu.Backend(threads=options.threads) if options.backend == "cpu" else cl.Backend()
+        is_cpu = options.backend == "cpu"
+        backend = opslib.cpu.Backend(threads=options.threads) if is_cpu else opslib.cl.Backend()
         model = Llama(folder, backend, options.bits, options.cache)
-    except (DeviceError, KeyError, OSError, ValueError) as error:
+    except (opslib.DeviceError, KeyError, OSError, ValueError) as error:
         raise SystemExit(f"cannot set up {options.model}: {error}") from None
 
     ends = model.config["eos_token_id"]

@@ -68,6 +68,20 @@ class Signature:
             raise self._error(slot, f"is needed to tell {dim.name!r}", "add it to a pack")
         return sizes
 
+    @cached_property
+    def _telling_axes(self) -> list[tuple[str, int, Dim]]:
+        return [*{axis[2]: axis for axis in reversed(self.dim_axes)}.values()]
+
+    def likely_sizes(self, tensors: Mapping[str, Any]) -> Sizes:
+        """As `sizes`, but reads only one axis for each Dim, since a run checks them all."""
+        sizes: Sizes = {}
+        for slot, axis, dim in self._telling_axes:
+            shape = getattr(tensors.get(slot), "shape", ())
+            if len(shape) <= axis or not dim.min <= shape[axis] <= dim.max:
+                return self.sizes(tensors)
+            sizes[dim] = shape[axis]
+        return sizes
+
     def needs_copy(self, slot: str, view: TensorView) -> bool:
         """Whether a call or `prepare` can put an input right by making it dense."""
         return not view.is_dense and slot not in self.strided

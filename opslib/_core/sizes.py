@@ -52,9 +52,11 @@ def _arithmetic(method: Callable[[Any, Any], Any]) -> Any:
     method = lru_cache(maxsize=4096, typed=True)(method)
 
     def checked(self: "Size", other: object) -> Any:
+        if type(other) is int or isinstance(other, Size):
+            return method(self, other)
         if isinstance(other, numbers.Integral):
             return method(self, int(other))
-        return method(self, other) if isinstance(other, Size | float) else NotImplemented
+        return method(self, other) if isinstance(other, float) else NotImplemented
 
     return checked
 

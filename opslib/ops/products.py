@@ -8,7 +8,7 @@ from opslib._core.arguments import boolean, choice, non_negative, positive, seve
 from opslib._core.arrays import ceil_div
 from opslib._core.operator import Infos, Operator, Slots, parameter
 from opslib._core.sizes import size_max
-from opslib._core.tensor_info import INT32, UINT8, OutputInfo, TensorInfo
+from opslib._core.tensor_info import INT8, INT32, UINT8, OutputInfo, TensorInfo
 from ._checks import (
     Layout,
     Rounding,
@@ -23,6 +23,9 @@ from ._checks import (
 from ._product_types import product_result, require_exact_sums, require_filters
 from ._sliding import Axis, Padding, Pair, padding_form, pair, slide
 from .elementwise import Fused, fused_form
+
+# Two such weights times bytes fit an int16.
+REDUCED_RANGE = 64
 
 __all__ = ["Conv2d", "ConvTranspose2d", "DynamicFullyConnected", "FullyConnected", "MatMul"]
 
@@ -171,13 +174,15 @@ class FullyConnected(Operator):
 class DynamicFullyConnected(Operator):
     """As `FullyConnected` along the last axis, from floats to floats by way of 8-bit integers.
 
-    ``src`` is quantized by its own range in each run: ``per`` row, or as a whole tensor.
+    ``src`` is quantized by its own range in each run: ``per`` row, or as a whole tensor. With
+    ``reduce_range``, int8 weights beyond -64 and 64 count as those two.
     """
 
     activation: Fused = parameter(fused_form, None)
     _: KW_ONLY
     per: str = parameter(choice(("row", "tensor")), "row")
     symmetric: bool = parameter(boolean, False)
+    reduce_range: bool = parameter(boolean, False)
 
     _slots = Slots(inputs=("src", "weights", "bias"), optional=("bias",))
 
@@ -189,6 +194,8 @@ class DynamicFullyConnected(Operator):
         outputs, depth = weights.shape
         if weights.quantization is None or depth == 0:
             raise self._error("weights", expected="quantized, and not 0 deep", got=weights)
+        if self.reduce_range and weights.dtype != INT8:
+            raise self._error("weights", expected="int8 with reduce_range", got=weights)
         if src.shape[-1:] != (depth,):
             raise self._error("src", expected=f"{depth} long at the end", got=src)
         if bias not in (None, wanted := TensorInfo((outputs,), src.dtype)):

@@ -8,6 +8,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import INT32, TensorInfo, scales, zero_points
 from opslib.ops.elementwise import Fused, clamp_range
+from opslib.ops.products import REDUCED_RANGE
 from ._values import Value, reference_for, saturate
 from ._windows import from_nhwc, taps, to_nhwc
 from .elementwise import narrow, store_activated
@@ -81,6 +82,8 @@ def dynamic_sums(op: ops.DynamicFullyConnected, src: Value, weights: Value) -> A
     zero = 128 if op.symmetric else np.rint(np.nan_to_num(-low / scale).clip(0, 255))
     codes = (np.rint(np.nan_to_num(x / scale)) + zero).clip(0, 255).astype(np.float64) - zero
     steps = scale.astype(np.float64) * scales(weights.info).ravel()
+    if op.reduce_range:
+        weights = Value(weights.stored.clip(-REDUCED_RANGE, REDUCED_RANGE), weights.info)
     return np.asarray(codes @ weights.centered.T * steps)
 
 

@@ -14,10 +14,17 @@ from ..ir.tensors import Buffer, Tensor
 from ..rules.dispatch import lower, rule_for
 from ..rules.movement import is_view
 from .fusion import fuse_maps
+from .repeats import drop_repeats
 from .task_list import Entry, TaskList
 from .views import read_through_copies, read_through_plain_copies, relocate, write_through_copies
 
-PASSES = read_through_plain_copies, fuse_maps, read_through_copies, write_through_copies
+PASSES = (
+    read_through_plain_copies,
+    fuse_maps,
+    drop_repeats,
+    read_through_copies,
+    write_through_copies,
+)
 
 
 def list_graph(graph: ops.Graph, infos: Resolved, tensors: Mapping[str, Tensor]) -> TaskList:

@@ -38,11 +38,13 @@ def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
         if position in forks and is_constant(forks[position].weights):
             skipped.append(position)
             continue
+        if not any(map(is_constant, step.reads)):
+            continue
         is_private = all(buffer.slot is None and writers[buffer] == 1 for buffer in step.writes)
         is_fixed = not step.varies and not (
             position in plan.checks and varies(plan.checks[position].limits)
         )
-        if step.reads and all(map(is_constant, step.reads)) and is_private and is_fixed:
+        if all(map(is_constant, step.reads)) and is_private and is_fixed:
             folded.append(position)
             computed.update(step.writes)
         else:

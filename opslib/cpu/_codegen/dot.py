@@ -21,7 +21,8 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     """Adds to each lane of ``total`` the products of the elements in that lane's 32 bits.
 
     That is one float32 or int32, two int16 or four bytes. Narrow integers fill one register.
-    Bytes need ``Target.has_byte_dot``, and are uint8 by int8 on x86 and int8 by int8 on Arm.
+    Bytes are uint8 by int8 on x86 and int8 by int8 on Arm. They need ``Target.has_byte_dot``, or on
+    x86 that neighbouring products fit an int16 together.
     """
     target = current_target()
     if a.dtype.itemsize == 4:
@@ -31,6 +32,8 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     if target.is_x86 and target.has_byte_dot:
         name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"
         return _accumulate(f"x86.avx512.{name}.{32 * total.lanes}", total, a, b)
+    if a.dtype != INT16 and target.is_x86:
+        return add_codes(total, pair_products(a, b))
     if a.dtype != INT16:
         return _accumulate("aarch64.neon.sdot.v4i32.v16i8", total, a, b)
     if target.is_x86:

@@ -160,7 +160,7 @@ class CpuKernel(Kernel):
         given, outputs, sizes = tensors.copy(), [], {}
         if self.dims:
             try:
-                sizes = self._signature.sizes(tensors)
+                sizes = self._signature.likely_sizes(tensors)
             except PackError:
                 return super()._results(packs, tensors)
         for slot, allocate in self._allocators.items():

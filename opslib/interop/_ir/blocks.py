@@ -1,10 +1,13 @@
 """Weights that are quantized in blocks, from the forms in which files hold them."""
 
+from typing import Any
+
 import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import UINT8, DType, OutputInfo
+from opslib._core.tensor_info import FLOAT32, HALVES, INT8, UINT8, DType, OutputInfo
+from opslib.ops.products import REDUCED_RANGE
 from . import forms
 from .values import Value, apply, constant
 
@@ -49,3 +52,28 @@ def real_matrix(
         indices=forms.counting(len(codes)),
         dst=OutputInfo(dtype),
     )
+
+
+def dynamic_layer(x: Value, weights: Value, bias: Value | None = None, **options: Any) -> Value:
+    """A `DynamicFullyConnected`, which is told if its weights happen to have a reduced range."""
+    is_reduced = weights.is_constant and weights.dtype == INT8 and weights.info.size > 0
+    if is_reduced:
+        codes = _stored(weights).data
+        is_reduced = max(-int(codes.min()), int(codes.max())) <= REDUCED_RANGE
+    op = ops.DynamicFullyConnected(**options, reduce_range=is_reduced)
+    return apply(op, x, weights=weights, bias=bias)
+
+
+def _stored(x: Value) -> Value:
+    """The same elements in any order, which takes no copy."""
+    origin = x.made_by(ops.Permute).get("src") or x.made_by(ops.Cast).get("src")
+    return _stored(origin) if origin and origin.dtype == x.dtype else x
+
+
+def narrowest(scales: Value) -> Value:
+    """Scales in 16 bits if that is exact, as it is for a model that was trained in them."""
+    for dtype in HALVES if scales.is_constant and scales.dtype == FLOAT32 else ():
+        with np.errstate(all="ignore"):
+            if np.array_equal(scales.data.astype(dtype).astype(FLOAT32), scales.data):
+                return forms.cast(scales, dtype)
+    return scales

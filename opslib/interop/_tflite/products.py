@@ -22,7 +22,7 @@ from opslib._core.tensor_info import (
     scales,
 )
 from opslib._errors import ConfigError, ModelError
-from .._ir.blocks import packed_codes
+from .._ir.blocks import dynamic_layer, packed_codes
 from .._ir.forms import AS_STORED, cast, permute, quantized_as, reshape
 from .._ir.values import Value, apply, constant
 from .._source import supported
@@ -152,8 +152,7 @@ def _dynamic_range(
             return apply(blocks, rows, weights=codes, scales=own, bias=bias)
     # Weights that are scaled along the depth, or too deep for int32 sums, are multiplied as floats.
     with suppress(ConfigError):
-        op = ops.DynamicFullyConnected(call.activation, symmetric=symmetric)
-        return apply(op, rows, weights=weights, bias=bias)
+        return dynamic_layer(rows, weights, bias, activation=call.activation, symmetric=symmetric)
     return None
 
 

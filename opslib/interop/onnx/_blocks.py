@@ -9,7 +9,7 @@ from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import UINT8
 from opslib._errors import ModelError
 from .._ir import forms
-from .._ir.blocks import packed_codes, unpacked_nibbles
+from .._ir.blocks import narrowest, packed_codes, unpacked_nibbles
 from .._ir.forms import axis_in, reshape
 from .._ir.values import Value, apply, constant
 from ._call import Call, Converter
@@ -35,12 +35,13 @@ def _product(call: Call) -> Value:
     if call.ranked(0, 1).shape[-1] != depth:
         raise ModelError(f"K is {depth}, but the input has the shape {call[0].shape}")
     shape = filters, ceil_div(depth, call.get("block_size"))
+    zeros = _zero_points(call.optional(3), bits, shape)
     return apply(
         op,
         call[0],
         weights=reshape(call[1], (filters, -1)),
-        scales=reshape(call[2], shape),
-        zero_points=_zero_points(call.optional(3), bits, shape),
+        scales=reshape(call[2] if zeros and zeros.dtype != UINT8 else narrowest(call[2]), shape),
+        zero_points=zeros,
         bias=call.optional(5),
     )
 

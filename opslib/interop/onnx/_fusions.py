@@ -1,11 +1,15 @@
 """What ONNX Runtime's optimizer fuses: norms, activations, embeddings and products."""
 
+from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32, INT32
-from opslib._errors import ModelError
+from opslib._core.tensor_info import FLOAT32, INT32, QuantizationInfo
+from opslib._errors import ConfigError, ModelError
 from .._ir import forms
+from .._ir.blocks import dynamic_layer
 from .._ir.forms import activate, cast, reshape, widened
 from .._ir.values import Value, apply, constant
 from . import _elementwise
@@ -97,7 +101,25 @@ def _integer_to_float(call: Call) -> Value:
     return cast(_rescaled(sums, scale, call.optional(6)), call[2].dtype)
 
 
+def dynamic_weights(codes: Value, scale: Value, zero_point: Value | None) -> Value | None:
+    """The weights of a `DynamicFullyConnected`, if a product's right side can be those."""
+    numbers = [x for x in (scale, zero_point) if x]
+    if codes.ndim != 2 or not all(x.is_constant and x.ndim <= 1 for x in numbers):
+        return None
+    steps, zeros = scale.data.ravel(), np.unique(zero_point.data if zero_point else 0)
+    if zeros.size != 1 or steps.size not in (1, codes.shape[1]):
+        return None
+    if not ((steps > 0) & (steps < np.inf)).all():
+        return None
+    quantization = QuantizationInfo(steps, zeros[0], 0 if steps.size > 1 else None)
+    return forms.quantized_as(forms.permute(codes, (1, 0)), quantization)
+
+
 def _dynamic_matmul(call: Call) -> Value:
+    weights = call[0].dtype == FLOAT32 and dynamic_weights(call[1], call[2], call.optional(3))
+    if weights and call[0].shape[-1:] == weights.shape[1:]:
+        with suppress(ConfigError):
+            return _plus(dynamic_layer(call[0], weights, per="tensor"), call.optional(4))
     codes, scale, zero_point = dynamic_quantize(call)
     sums = integer_sums(codes, call[1], zero_point, call.optional(3), None)
     return _rescaled(sums, scale * call[2], call.optional(4))

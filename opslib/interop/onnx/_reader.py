@@ -19,6 +19,7 @@ from . import _attention, _contrib, _decoding
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
+from ._peepholes import fused
 from ._schemas import by_name, plain, standard_schema
 from ._tensors import NIBBLES, constant_of, dtype_of, load_external_data
 from ._wire import without_weights
@@ -144,7 +145,7 @@ class OnnxSource:
             raise ModelError("4-bit integers are supported only where they are dequantized")
 
     def _run(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
-        for node in nodes:
+        for node in fused([*nodes]):
             with reading(f"{node.op_type} {node.name or next(iter(node.output), '')!r}"):
                 if not any(node.output):
                     raise ModelError("it has no output")

@@ -167,8 +167,11 @@ def fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
 @strategy_for(ops.DynamicFullyConnected, FLOATS)
 def dynamic_fully_connected(draw: st.DrawFn, dtype: DType) -> Case:
     per, symmetric = draw(st.sampled_from(["row", "tensor"])), draw(st.booleans())
-    op = ops.DynamicFullyConnected(draw(fused_activations), per=per, symmetric=symmetric)
     shape, codes = (draw(sizes), draw(sizes)), draw(st.sampled_from(BYTES[::-1]))
+    is_reduced = codes.kind == "i" and draw(st.booleans())
+    op = ops.DynamicFullyConnected(
+        draw(fused_activations), per=per, symmetric=symmetric, reduce_range=is_reduced
+    )
     axis = draw(st.sampled_from([0, None]))
     weights = TensorInfo(shape, codes, draw(quantizations(codes, shape=shape, axis=axis)))
     src = TensorInfo((*draw(shapes(0, 2, most=100)), shape[1]), dtype)

@@ -57,6 +57,8 @@ class Product:
     weights_zero_point: int = 0
     # Set if the bias is an operand of the epilogue, because it could overflow the int32 sums.
     adds_bias_last: bool = False
+    # Set if the weights are int8 within `REDUCED_RANGE`.
+    has_reduced_range: bool = False
 
     def takes(self, field: str, tensor: Tensor) -> bool:
         if field == "src":

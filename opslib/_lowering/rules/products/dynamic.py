@@ -22,6 +22,7 @@ from opslib._lowering.ir.tasks.products import Epilogue, Product
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.ops._product_types import common_zero_point
+from opslib.ops.products import REDUCED_RANGE
 from ..dispatch import rule_for
 from ..elementwise import map_into, mapped
 from ..reductions import reduced
@@ -62,10 +63,13 @@ def lower_dynamic(
 ) -> None:
     filters, depth = weights.shape
     rows, weights_zero = src.info.size // depth, common_zero_point(weights.info)
+    steps = scales(weights.info).reshape(-1 if scales(weights.info).size > 1 else ())
     ranges = src.viewed((rows, depth) if op.per == "row" else (1, rows * depth))
     codes, scale, zero = _quantized(plan, ranges, op.symmetric)
 
     with plan.packing():
+        if op.reduce_range:
+            weights = mapped(plan, lambda x: clamp(x, -REDUCED_RANGE, REDUCED_RANGE), weights)
         load = trace(lambda x, _: x.to(INT32) - setting(weights_zero, INT32), weights.dtype, INT32)
         weight_sums, plain = temporary(TensorInfo((filters,), INT32)), weights.viewed(weights.shape)
         plan.add(
@@ -83,11 +87,11 @@ def lower_dynamic(
             epilogue=Epilogue(trace(function, INT32, *(x.dtype for x in operands)), operands),
             batch=(),
             weights_zero_point=weights_zero,
+            has_reduced_range=op.reduce_range,
             **as_matrices(codes, result, 1, rows, depth, filters),
         )
         plan.add(task)
 
-    steps = scales(weights.info).reshape(-1 if scales(weights.info).size > 1 else ())
     of_filters = weight_sums, steps, *([bias] if bias else [])
     if ranges.shape[0] == 1:
         multiply(dst, finish, scale.viewed(()), zero.viewed(()), *of_filters)

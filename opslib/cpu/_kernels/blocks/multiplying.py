@@ -1,20 +1,22 @@
 """The loops of a block product.
 
-    for each unit: a block of rows and a panel of filters
-        with few rows, for each row         stream the panel, and unpack it in registers
-        with many                           unpack the panel once, into bytes or float32
-            for each tile of rows           sum the products in registers
-        for each row                        add the bias, and apply the epilogue
+    with few rows, for each unit: a panel of filters, or two in step
+        for each row                        stream the panel, and unpack it in registers
+    with many, for each unit: a block of rows and a panel
+        unpack the panel once, into bytes or float32
+        for each tile of rows               sum the products in registers
 
 Integer sums of a group become ``(sum - zero_point * sum of cells) * both scales``. What is in the
 brackets is below 2**24, so it is exact.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from opslib._core.arrays import CACHE_LINE, ceil_div, round_up
-from opslib._core.sizes import indicator, largest, size_max, smallest
+from opslib._core.sizes import indicator, largest, size_max
 from opslib._core.tensor_info import FLOAT32, INT8, INT32, UINT8, UINT32
 from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tensors import Tensor, Written, pitch_of
@@ -26,108 +28,140 @@ from opslib.cpu._codegen import (
     Strip,
     Var,
     Vec,
-    cases,
     current_target,
     loop,
     minimum,
     multiply_add,
+    when,
 )
 from opslib.cpu._codegen.dot import ByteSums
-from opslib.cpu._plan import CpuPlan, Scratch, Units
+from opslib.cpu._plan import CpuPlan, Record, Scratch, Units
+from ..common.coordinates import part_sizes
 from ..common.epilogue import Finish, Piece, finish_of
 from .layout import FEW_ROWS, VECTORS, Layout
 from .weights import pack_numbers
 
 _MAX_BLOCK_ROWS = 240
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 1024
+# Memory serves two streams faster than one, as long as each thread still has several units.
+_STREAMS, _LEAST_UNITS_A_THREAD = 2, 4
 
 
 def plan_multiply(
     plan: CpuPlan, task: BlockProduct, layout: Layout, cells: Tensor, weights: Tensor
 ) -> None:
     (rows, filters), (panels, _) = task.dst.shape, weights.shape
-    has_few, has_many = smallest(rows) <= FEW_ROWS, largest(rows) > FEW_ROWS
-    # The cells of a block of rows stay in L2 while the panels pass.
-    fitting = plan.machine.l2_bytes // 2 // cells.shape[1]
-    most_tiles = max(min(fitting, _MAX_BLOCK_ROWS // layout.height), 8)
-    row_blocks = ceil_div(cells.shape[0], most_tiles)
-    block_rows = ceil_div(cells.shape[0], size_max(row_blocks, 1)) * layout.height
-
     codes = task.blocks * layout.padded_block * layout.width
-    unpacked_bytes = 4 * codes if not layout.is_integer else codes * (layout.bits == 4)
     products_per_cycle = plan.target.lanes * (5 if layout.is_integer else 2)
-    streaming = weights.info.nbytes / plan.machine.l3_bandwidth * indicator(rows)
-    arithmetic = "int8" if layout.is_integer else "float32"
-    plan.step(
-        f"{layout.bits}-bit weights in {arithmetic}, {layout.height}x{layout.width} tiles",
-        multiply,
+    cycles = weights.info.nbytes / plan.machine.l3_bandwidth * indicator(rows)
+    cycles += rows * (panels * codes / products_per_cycle)
+    label = f"{layout.bits}-bit weights in {'int8' if layout.is_integer else 'float32'}"
+    step = partial(
+        plan.step,
         cells=cells,
-        weights=weights,
-        scales=pack_numbers(plan, task.scales, layout),
-        zero_points=pack_numbers(plan, task.zero_points, layout),
-        bias=task.bias,
-        dst=Written(task.dst),
-        finish=finish_of(task),
-        unpacked=Scratch(unpacked_bytes * has_many, UINT8),
-        sums=Scratch(
-            round_up(min(largest(rows), most_tiles * layout.height), layout.height) * layout.width,
-            FLOAT32,
+        weights=Record(
+            partial(_Panel, first_block=0, layout=layout),
+            weights=weights,
+            scales=pack_numbers(plan, task.scales, layout),
+            zero_points=pack_numbers(plan, task.zero_points, layout),
+            blocks=task.blocks,
         ),
-        rows=rows,
-        block_rows=block_rows,
-        blocks=task.blocks,
-        pitch=pitch_of(task.dst),
-        units=Units(row_blocks * panels, streaming + rows * (panels * codes / products_per_cycle)),
-        layout=layout,
-        filters=filters,
-        ways=(False,) * has_few + (True,) * has_many,
+        output=Record(
+            partial(_Output, width=layout.width, filters=filters),
+            bias=task.bias,
+            dst=Written(task.dst),
+            finish=finish_of(task),
+            pitch=pitch_of(task.dst),
+        ),
     )
+    with plan.choosing():
+        for has_few, own in plan.narrow_and_wide(rows, FEW_ROWS):
+            if has_few:
+                is_large = panels >= _STREAMS * _LEAST_UNITS_A_THREAD * plan.threads
+                streams = _STREAMS if is_large else 1
+                units = Units(ceil_div(panels, streams), cycles)
+                step(f"{label}, by rows", multiply_rows, rows=own, units=units, streams=streams)
+                continue
+            # The cells of a block of rows stay in L2 while the panels pass.
+            fitting = plan.machine.l2_bytes // 2 // cells.shape[1]
+            most_tiles = max(min(fitting, _MAX_BLOCK_ROWS // layout.height), 8)
+            row_blocks = ceil_div(cells.shape[0], most_tiles)
+            most_rows = round_up(min(largest(rows), most_tiles * layout.height), layout.height)
+            unpacked_bytes = codes * (layout.bits == 4) if layout.is_integer else 4 * codes
+            step(
+                f"{label}, {layout.height}x{layout.width} tiles",
+                multiply_tiles,
+                unpacked=Scratch(unpacked_bytes, UINT8),
+                sums=Scratch(most_rows * layout.width, FLOAT32),
+                rows=rows,
+                block_rows=ceil_div(cells.shape[0], size_max(row_blocks, 1)) * layout.height,
+                units=Units(row_blocks * panels, cycles),
+            )
 
 
-def multiply(
+class _Output(NamedTuple):
+    bias: Ptr | None
+    dst: Ptr
+    finish: Finish
+    pitch: Scalar
+    width: int
+    filters: int
+
+    def store(self, panel: Scalar, top: Index, rows: Index, sums: Ptr) -> None:
+        width, left = self.width, panel * self.width
+        for length in part_sizes(panel, self.filters, width):
+            strip = Strip(left, length, width)
+            biases = self.bias.load(strip).to(FLOAT32) if self.bias else None
+            with loop(rows) as row:
+                total = sums.load(Strip.nth(row, width))
+                total = total if biases is None else total + biases
+                self.finish.store([Piece(top + row, strip, total)], self.dst, self.pitch)
+
+
+def multiply_tiles(
     cells: Ptr,
-    weights: Ptr,
-    scales: Ptr | None,
-    zero_points: Ptr | None,
-    bias: Ptr | None,
-    dst: Ptr,
-    finish: Finish,
+    weights: "_Panel",
+    output: _Output,
     unpacked: Ptr,
     sums: Ptr,
     rows: Scalar,
     block_rows: Scalar,
-    blocks: Scalar,
-    pitch: Scalar,
     units: Span,
-    *,
-    layout: Layout,
-    filters: int,
-    ways: tuple[bool, ...],
 ) -> None:
-    """``ways`` has False if a run may have few rows, and True if it may have many."""
-    width, height = layout.width, layout.height
-    panels, tile_bytes = ceil_div(filters, width), blocks * (layout.groups * layout.tile_step)
+    """A unit is one panel of a block of rows."""
+    layout, panels = weights.layout, ceil_div(output.filters, output.width)
+    tile_bytes = weights.blocks * (layout.groups * layout.tile_step)
     with loop(units) as unit:
         top, number = unit // panels * block_rows, unit % panels
         count = minimum(rows - top, block_rows)
-        panel = _Panel(weights, scales, zero_points, number * blocks, blocks, layout)
-        for has_many in cases((rows > FEW_ROWS).to(INT32), map(int, ways)):
-            if has_many:
-                multiply_tile = _tile_multiplier(panel, unpacked)
-                with loop(0, count, height) as row:
-                    multiply_tile(cells + (top + row) // height * tile_bytes, sums + row * width)
-            else:
-                with loop(count) as row:
-                    _multiply_row(panel, cells + row * layout.cell_bytes, sums + row * width)
+        multiply_tile = _tile_multiplier(weights.nth(number), unpacked)
+        with loop(0, count, layout.height) as row:
+            multiply_tile(
+                cells + (top + row) // layout.height * tile_bytes, sums + row * layout.width
+            )
+        output.store(number, top, count, sums)
 
-        left = number * width
-        for length in cases(minimum(filters - left, width), (width, filters % width or width)):
-            strip = Strip(left, length, width)
-            biases = bias.load(strip).to(FLOAT32) if bias else None
-            with loop(count) as row:
-                total = sums.load(Strip.nth(row, width))
-                total = total if biases is None else total + biases
-                finish.store([Piece(top + row, strip, total)], dst, pitch)
+
+def multiply_rows(
+    cells: Ptr, weights: "_Panel", output: _Output, rows: Scalar, units: Span, *, streams: int
+) -> None:
+    """A unit is a panel from each of ``streams`` parts of the weights, which are read in step."""
+    layout, panels = weights.layout, ceil_div(output.filters, output.width)
+    apart, sums = ceil_div(panels, streams), Ptr.on_stack(FLOAT32, streams * layout.width)
+    with loop(units) as unit, loop(rows) as row:
+        own = [weights.nth(minimum(unit + n * apart, panels - 1)) for n in range(streams)]
+        totals = [[Var(Vec.full(0)) for _ in range(VECTORS)] for _ in own]
+        with loop(weights.blocks) as block, loop(layout.groups) as n:
+            for panel, vectors in zip(own, totals, strict=True):
+                group = panel.group(block, n)
+                group.prefetch()
+                record = cells + (row * layout.cell_bytes + group.number * layout.tile_step)
+                for v, term, scale in _row_terms(group, record):
+                    vectors[v].value = multiply_add(term, scale, vectors[v].value)
+        for v, total in enumerate(chain(*totals)):
+            sums.store(_vector(v), total.value)
+        with loop(streams) as n, when(unit + n * apart < panels):
+            output.store(unit + n * apart, row, 1, sums + n * layout.width)
 
 
 class _Group(NamedTuple):
@@ -181,18 +215,23 @@ class _Panel(NamedTuple):
     weights: Ptr
     scales: Ptr | None
     zero_points: Ptr | None
-    first_block: Scalar
+    first_block: Index
     blocks: Scalar
     layout: Layout
 
+    def nth(self, number: Index) -> "_Panel":
+        return self._replace(first_block=number * self.blocks)
+
+    def group(self, block: Scalar, n: Scalar) -> _Group:
+        layout, at = self.layout, self.first_block + block
+        words = self.weights + (at * layout.groups + n) * layout.group_bytes
+        scales, zeros = (x and x + at * layout.width for x in (self.scales, self.zero_points))
+        return _Group(block * layout.groups + n, words, scales, zeros, layout)
+
     def groups(self) -> Iterator[_Group]:
         """Emits the ``for`` body as a loop."""
-        layout = self.layout
-        with loop(self.blocks) as block, loop(layout.groups) as n:
-            at = self.first_block + block
-            words = self.weights + (at * layout.groups + n) * layout.group_bytes
-            scales, zeros = (x and x + at * layout.width for x in (self.scales, self.zero_points))
-            yield _Group(block * layout.groups + n, words, scales, zeros, layout)
+        with loop(self.blocks) as block, loop(self.layout.groups) as n:
+            yield self.group(block, n)
 
 
 def _integer_terms(
@@ -232,21 +271,10 @@ def _float_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
         yield v, even.value + odd.value, group.scale(v)
 
 
-def _multiply_row(panel: _Panel, cells: Ptr, sums: Ptr) -> None:
-    totals = [Var(Vec.full(0)) for _ in range(VECTORS)]
-    for group in panel.groups():
-        group.prefetch()
-        record = cells + group.number * panel.layout.tile_step
-        is_integer = panel.layout.is_integer
-        terms = (
-            _integer_terms(group, group.quad, [record])
-            if is_integer
-            else _float_terms(group, record)
-        )
-        for v, term, scale in terms:
-            totals[v].value = multiply_add(term, scale, totals[v].value)
-    for v, total in enumerate(totals):
-        sums.store(_vector(v), total.value)
+def _row_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
+    if group.layout.is_integer:
+        return _integer_terms(group, group.quad, [record])
+    return _float_terms(group, record)
 
 
 def _tile_multiplier(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:

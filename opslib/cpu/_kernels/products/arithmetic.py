@@ -2,7 +2,7 @@
 
     floats                       float32 multiply-adds
     8 bits, with AMX             byte products in matrix tiles
-    8 bits, with VNNI or sdot    four byte products a lane
+    8 bits, with VNNI or sdot    four byte products a lane; on any x86 for weights of reduced range
     other 8 bits                 as int16, two products a lane; a matrix is widened in registers
 
 Byte products leave the zero points in. The input's is corrected for in the packed weights, and the
@@ -47,9 +47,9 @@ class Arithmetic(NamedTuple):
 
     def is_fused(self, target: Target) -> bool:
         """Whether one instruction multiplies and adds."""
-        if self.word == 2:
-            return target.is_x86 and target.has_byte_dot
-        return self.word == 4 or target.has_fma
+        if self.word == 1:
+            return target.has_fma
+        return target.has_byte_dot and (self.word == 4 or target.is_x86)
 
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
@@ -60,7 +60,7 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     weights_zero = task.weights_zero_point - _shift(weights, INT8)
     if weights_zero and not repays_pixel_terms(task, target):
         return centred_arithmetic(task)
-    if target.has_byte_dot:
+    if target.has_byte_dot or (task.has_reduced_range and target.is_x86):
         arithmetic = Arithmetic(
             "int8",
             _as_byte(src, src),
