@@ -22,8 +22,9 @@ def inputs_for(model: interop.Model, options: argparse.Namespace) -> dict[str, A
     for name in model.inputs:
         dtype, _, declared = model.signature[name]
         sizes = [x if isinstance(x, int) else int(options.sizes.get(x, 1)) for x in declared or ()]
-        if name in options.sizes:
-            sizes = [*map(int, options.sizes[name].split("x"))]
+        given = [*map(int, options.sizes[name].split("x"))] if name in options.sizes else sizes
+        # Several files may have an input of this name, but of other ranks.
+        sizes = given if declared is None or len(given) == len(sizes) else sizes
         if name in options.values:
             inputs[name] = np.full(sizes, options.values[name], dtype)
         elif dtype.kind == "f":
@@ -55,7 +56,8 @@ def race(path: Path, threads: int, options: argparse.Namespace) -> float:
     model = interop.load(path)
     inputs = inputs_for(model, options)
     bound = model.bind(cpu.Backend(threads=threads), {name: x.shape for name, x in inputs.items()})
-    runs = [lambda: bound.run(inputs), own_runtime(path, inputs, threads)]
+    state = bound.new_state() or None
+    runs = [lambda: bound.run(inputs, state=state), own_runtime(path, inputs, threads)]
     pairs = zip(runs[0]().values(), runs[1](), strict=True)
     error = max(np.abs(np.float64(a) - b).max() / (np.ptp(np.float64(b)) or 1) for a, b in pairs)
     ours, theirs = (x.median for x in measure(runs))

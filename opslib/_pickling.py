@@ -21,6 +21,7 @@ _MAKERS = {
     "prepared slot": "opslib._core.pack.Prepared",
     "size": "opslib._core.sizes.from_tree",
     "snapshot": "opslib._core.pack.unprepared",
+    "state": "opslib.interop._bound.State",
     "traced function": "opslib.ops._tracing.Traced",
 }
 

@@ -19,6 +19,7 @@ def export(options: argparse.Namespace) -> None:
         name=options.name or (stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")),
         target=options.target or Backend().target,
         threads=options.threads,
+        state=network.states,
     )
     write_files(options.output, files)
     for name, content in files.items():

@@ -64,7 +64,8 @@ class Operator(Pickled):
         return tuple(
             (source, target)
             for source, target in self._slots.in_place
-            if infos[source].size == infos[target].size
+            if source in infos
+            and infos[source].size == infos[target].size
             and infos[source].dtype.itemsize == infos[target].dtype.itemsize
         )
 

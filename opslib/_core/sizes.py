@@ -412,19 +412,28 @@ def evaluated(x: int, known: dict[Any, Any], operations: Operations = OPERATIONS
     """
     if not isinstance(x, Size):
         return x
-    if x not in known:
-        assert not isinstance(x, Dim)
+    if x in known:
+        return known[x]
 
-        def of_atom(atom: Atom) -> Any:
-            if atom not in known:
-                operands = (evaluated(y, known, operations) for y in atom.operands)
-                operation = operations.get(atom.operation)
-                known[atom] = operation(*operands) if operation else known[_of({(atom,): 1})]
-            return known[atom]
+    def of_atom(atom: Atom) -> Any:
+        if atom not in known:
+            operands = (known[y] if isinstance(y, Size) else y for y in atom.operands)
+            operation = operations.get(atom.operation)
+            known[atom] = operation(*operands) if operation else known[_of({(atom,): 1})]
+        return known[atom]
 
-        def of_term(atoms: Iterable[Atom], factor: int) -> Any:
-            scale = [factor] * (factor != 1 or not atoms)
-            return reduce(operations["*"], [*map(of_atom, atoms), *scale])
+    def of_term(atoms: Iterable[Atom], factor: int) -> Any:
+        scale = [factor] * (factor != 1 or not atoms)
+        return reduce(operations["*"], [*map(of_atom, atoms), *scale])
 
-        known[x] = reduce(operations["+"], (of_term(*term) for term in x._terms.items()))
+    # A large model nests maxima more deeply than Python lets calls nest.
+    pending = [x]
+    while pending:
+        size = pending[-1]
+        assert size in known or not isinstance(size, Dim)
+        operands = (y for atoms in size._terms for atom in atoms for y in atom.operands)
+        if missing := [y for y in operands if isinstance(y, Size) and y not in known]:
+            pending += missing
+        elif pending.pop() not in known:
+            known[size] = reduce(operations["+"], (of_term(*term) for term in size._terms.items()))
     return known[x]

@@ -30,7 +30,7 @@ from opslib._core.tensor_info import INT32, INT64, MAX_RANK, DType
 from opslib._lowering.ir.formulas.tracing import Formula, VaryingSetting
 from opslib._lowering.ir.plan import Plan
 from opslib._lowering.ir.tasks.products import Product
-from opslib._lowering.ir.tensors import Buffer, Tensor, Written
+from opslib._lowering.ir.tensors import Buffer, Move, Tensor, Written
 from ._devices import Device
 from ._formulas import c_function, c_type, division_macros
 from ._tuning import Choices, as_stored
@@ -58,15 +58,17 @@ class Step:
     local_bytes: int = 0
     # The numbers in the params that vary, each with its offset in bytes.
     gaps: tuple[tuple[int, VaryingSetting], ...] = ()
+    # How the tensors change in a loop, each with its position among them.
+    moves: tuple[tuple[int, Move], ...] = ()
 
     @property
     def recipe(self) -> object:
-        offsets = [n for _, n in self.tensors]
+        offsets = [n for _, n in self.tensors] + [(n, move.pace) for n, move in self.moves]
         return self.source, self.params, self.constants, self.groups, offsets, self.gaps
 
     @property
     def varies(self) -> bool:
-        return varies(self.gaps, self.groups, self.tensors)
+        return varies(self.gaps, self.groups, self.tensors, self.moves)
 
     def params_at(self, sizes: Sizes) -> bytes:
         params = bytearray(self.params)
@@ -141,7 +143,11 @@ class ClPlan(Plan[Step]):
         planned = read | written
         present = {name: formula for name, formula in formulas.items() if formula is not None}
 
-        largest = max(bound(x.buffer.nbytes) // x.dtype.itemsize for x in planned.values())
+        places = {name: tensor.located() for name, tensor in planned.items()}
+        moves = [(n, move) for n, place in enumerate(places.values()) for move in place[2]]
+        largest = max(
+            bound(places[name][0].nbytes) // x.dtype.itemsize for name, x in planned.items()
+        )
         lists = (size if isinstance(size, Sequence) else [size] for size in sizes.values())
         numbers = [bound(abs(n)) for items in lists for n in items]
         # Half of int's range is left for the sums of positions and strides.
@@ -178,14 +184,15 @@ class ClPlan(Plan[Step]):
                 label,
                 "".join(source),
                 params,
-                tuple((tensor.buffer, tensor.offset) for tensor in planned.values()),
+                tuple(place[:2] for place in places.values()),
                 tuple(array.tobytes() for array in arrays.values()),
-                tuple(tensor.buffer for tensor in read.values()),
-                tuple(tensor.buffer for tensor in written.values()),
+                (*(places[name][0] for name in read), *(move.counter for _, move in moves)),
+                tuple(places[name][0] for name in written),
                 groups * self.has_work,
                 only_moves,
                 local_bytes,
                 gaps,
+                tuple(moves),
             )
         )
 

@@ -2,7 +2,8 @@
 
 Every step compiles to ``int64_t step(params, tensors, scratch, int64_t begin, int64_t end)``, which
 does the units from ``begin`` to ``end``. It allocates nothing and holds no address. It returns 0,
-unless it is a check that has failed: a step of one unit, whose kernel function returns a condition.
+unless it is a check that fails or a jump that is taken. Those have one unit, and their kernel
+functions return a condition.
 
 A kernel function runs once, at configure time, and emits that code. `CpuPlan.step` takes all of
 its arguments by name. The keyword-only ones become constants, and the others arrive at run time:
@@ -49,7 +50,7 @@ from opslib._core.sizes import (
 from opslib._core.tensor_info import INT64, UINT8, DType
 from opslib._lowering.ir.formulas.tracing import Formula, VaryingSetting
 from opslib._lowering.ir.plan import Plan
-from opslib._lowering.ir.tensors import Buffer, Tensor, Written
+from opslib._lowering.ir.tensors import Buffer, Move, Tensor, Written
 from ._codegen import Ptr, Scalar, Span, Strip, Target, VectorFormula, compiler, system
 from ._codegen.values import scalar
 from ._machine import Machine
@@ -156,6 +157,7 @@ class _Arguments:
     """Lays a step's arguments out in its tensor table, its params and its scratch."""
 
     tensors: list[tuple[Buffer, int]] = field(default_factory=list)
+    moves: list[tuple[int, Move]] = field(default_factory=list)
     reads: list[Buffer] = field(default_factory=list)
     writes: list[Buffer] = field(default_factory=list)
     params: bytes = b""
@@ -212,8 +214,11 @@ class _Arguments:
         return None
 
     def _tensor(self, tensor: Tensor, role: list[Buffer]) -> tuple[Any, ...]:
-        role.append(tensor.buffer)
-        self.tensors.append((tensor.buffer, tensor.offset))
+        buffer, offset, moves = tensor.located()
+        role.append(buffer)
+        self.reads += (move.counter for move in moves)
+        self.moves += ((len(self.tensors), move) for move in moves)
+        self.tensors.append((buffer, offset))
         return "tensor", len(self.tensors) - 1, tensor.dtype
 
     def _size(self, size: int, dtype: DType) -> tuple[Any, ...]:
@@ -241,6 +246,8 @@ class Step:
     params: bytes
     # Each is a buffer and an offset in bytes.
     tensors: tuple[tuple[Buffer, int], ...]
+    # How those change in a loop, each with its position among them.
+    moves: tuple[tuple[int, Move], ...]
     reads: tuple[Buffer, ...]
     # The scratch of all threads is a temporary like any other, and the last of these.
     writes: tuple[Buffer, ...]
@@ -252,7 +259,7 @@ class Step:
 
     @property
     def varies(self) -> bool:
-        return varies(self.sizes, self.units, self.tensors)
+        return varies(self.sizes, self.units, self.tensors, self.moves)
 
     @property
     def recipe(self) -> object:
@@ -260,7 +267,7 @@ class Step:
             self.routine.description,
             self.params,
             self.units,
-            [n for _, n in self.tensors],
+            [n for _, n in self.tensors] + [(n, move.pace) for n, move in self.moves],
             self.sizes,
         )
 
@@ -329,7 +336,7 @@ class CpuPlan(Plan[Step]):
 
     def can_unpack(self, source: Tensor, packed: Tensor, unpack: Callable[[Array], Array]) -> None:
         """Notes that ``unpack`` turns the bytes of ``packed`` into the elements of ``source``."""
-        if source.is_whole and packed.is_whole:
+        if source.is_whole and packed.is_whole and not (source.buffer.alias or packed.buffer.alias):
             self.unpackings[packed.buffer] = source.buffer, unpack
 
     def step(self, label: str, function: Callable[..., Scalar | None], /, **given: Any) -> None:
@@ -350,6 +357,7 @@ class CpuPlan(Plan[Step]):
                 label,
                 arguments.params,
                 tuple(arguments.tensors),
+                tuple(arguments.moves),
                 tuple(arguments.reads),
                 (*arguments.writes, Buffer((arguments.scratch_bytes + gap) * largest(threads))),
                 tuple(arguments.sizes),

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from opslib._core.arguments import file_path, parse
+from opslib._core.arguments import file_path, parse, refusal
 from opslib._errors import ModelError
 from ._mapping import contents
 from ._model import Model
@@ -13,20 +13,27 @@ from ._source import Source, reading
 _FIRST_ONNX_FIELDS = [bytes([tag]) for tag in b"\x08\x12\x1a\x22\x28\x32\x3a\x42"]
 
 
-def load(path: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Model:
-    """Reads a TFLite or ONNX model from a file or its bytes. The contents tell which it is."""
+def load(
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview, *, signature: str | None = None
+) -> Model:
+    """Reads a TFLite or ONNX model from a file or its bytes. The contents tell which it is.
+
+    ``signature`` picks one of a TFLite file's, and gives the inputs and outputs its names.
+    """
+    if not isinstance(signature, str | None):
+        raise refusal("load", "signature", "a name", signature)
     if isinstance(path, bytes | bytearray | memoryview):
         with reading(place := "from bytes"):
-            return Model(_source(bytes(path)), place)
+            return Model(_source(bytes(path), signature), place)
     file = parse("load", "path", file_path, path)
     with reading(str(file)):
         try:
-            return Model(_source(file), str(file))
+            return Model(_source(file, signature), str(file))
         except OSError as error:
             raise ModelError(error.strerror or str(error)) from error
 
 
-def _source(file: Path | bytes) -> Source:
+def _source(file: Path | bytes, signature: str | None) -> Source:
     if isinstance(file, bytes):
         start = file[:64]
     else:
@@ -36,10 +43,12 @@ def _source(file: Path | bytes) -> Source:
         if start[4:8] == b"TFL3":
             from ._tflite.reader import TfliteSource
 
-            return TfliteSource(file if isinstance(file, bytes) else contents(file))
+            return TfliteSource(file if isinstance(file, bytes) else contents(file), signature)
         if start[:1] in _FIRST_ONNX_FIELDS:
             from .onnx._reader import OnnxSource
 
+            if signature is not None:
+                raise ModelError(f"an ONNX model has no signatures, got {signature!r}")
             return OnnxSource.read(file)
     except ModuleNotFoundError as error:
         if (error.name or "").startswith("opslib."):

@@ -14,6 +14,7 @@ from typing import TypeVar
 from opslib._core.dims import Sizes
 from opslib._core.sizes import Dim, dims_in, evaluated
 from opslib._errors import ConfigError, ModelError, VaryingSizeError
+from ._ir.symbolic import varying_size_error
 from ._ir.values import NotConstantError
 
 T = TypeVar("T")
@@ -24,35 +25,39 @@ _MAX_NARROWINGS = 32
 _MAX_GUESSED_SUMS = 6
 
 
-def varying_size_error(error: BaseException | None) -> VaryingSizeError | None:
-    while error is not None and not isinstance(error, VaryingSizeError):
-        error = error.__cause__
-    return error
+class Exactly(dict[Dim, int]):
+    """A choice in which nothing varies, not even the Dims that are still to be found."""
 
 
 def widest(
     attempt: Callable[[Choice], T],
-    values: Mapping[Dim, int],
+    values: dict[Dim, int],
     batch: Collection[Dim],
     fixed: set[str],
 ) -> T:
-    """The first attempt that succeeds. ``fixed`` learns the names of the Dims that cannot vary."""
+    """The first attempt that succeeds. ``fixed`` learns the names of the Dims that cannot vary.
+
+    An attempt may find more Dims, which it adds to its choice and to ``values``.
+    """
     wide: Choice = {dim: value if dim.name in fixed else dim for dim, value in values.items()}
-    for choice in _guesses(wide, values, batch):
-        for _ in range(_MAX_NARROWINGS):
-            if not (dims := dims_in([*choice.values()])):
+    for guess in _guesses(wide, values, batch):
+        choice = dict(guess)
+        for narrowings in range(_MAX_NARROWINGS):
+            if not dims_in([*choice.values()]) and (narrowings or guess is not wide):
                 break
             try:
                 return attempt(choice)
             except NotConstantError:
                 raise
             except (ConfigError, ModelError) as error:
+                if not (dims := dims_in([*choice.values()])):
+                    raise
                 if (cause := varying_size_error(error)) is None:
                     break
                 by_name = {dim.name: value for dim, value in values.items()}
                 change = _remedy(cause, {dim: by_name[dim.name] for dim in dims}, batch, fixed)
                 choice = {dim: evaluated(x, dict(change)) for dim, x in choice.items()}
-    result = attempt(dict(values))
+    result = attempt(Exactly(values))
     # The model is sound and yet no Dim would do, so later shapes need not try again. Sizes of 0
     # and 1 prove nothing, since operators treat them apart.
     if min(values.values(), default=0) > 1:

@@ -12,7 +12,7 @@ from ._ir.values import Value
 
 # Each format has a module of converters for every operator family, and one for quantization.
 _FAMILIES = """elementwise movement indexing products pooling reductions normalization resampling
-    detection quantization"""
+    detection control recurrent scatter selection quantization"""
 
 
 class Port(NamedTuple):
@@ -48,11 +48,13 @@ class Declared(NamedTuple):
 class Source(Protocol):
     inputs: list[Port]
     outputs: list[str]
+    # The first value of everything that the model keeps between runs, by name.
+    states: dict[str, Value]
 
     def declared_outputs(self) -> list[Declared]: ...
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
-        """Converts the model's operators, and returns its outputs as computed from ``inputs``."""
+        """Returns the outputs and then the next states, from the inputs and then the states."""
 
 
 @dataclass
@@ -108,3 +110,11 @@ def require_operators(missing: Iterable[str]) -> None:
 def supported(what: str, value: object, options: Container[object]) -> None:
     if value not in options:
         raise ModelError(f"{what} {value!r} is not supported")
+
+
+def state_name(wanted: str, taken: Iterable[str]) -> str:
+    """A name that neither is, nor starts, one of those ``taken``."""
+    names, name = list(taken), f"state/{wanted}"
+    while any(x == name or x.startswith(f"{name}.") for x in names):
+        name += "'"
+    return name

@@ -130,8 +130,8 @@ def channel_axis_of(layout: str) -> int:
 
 
 def channels_last(shape: Sequence[int], layout: str) -> tuple[int, ...]:
-    return tuple(shape) if layout == "nhwc" else (shape[0], *shape[2:], shape[1])
+    return tuple(shape) if layout.endswith("c") else (shape[0], *shape[2:], shape[1])
 
 
 def in_layout(nhwc: Sequence[int], layout: str) -> tuple[int, ...]:
-    return tuple(nhwc) if layout == "nhwc" else (nhwc[0], nhwc[-1], *nhwc[1:-1])
+    return tuple(nhwc) if layout.endswith("c") else (nhwc[0], nhwc[-1], *nhwc[1:-1])

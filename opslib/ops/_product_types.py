@@ -9,6 +9,7 @@ from opslib._core.tensor_info import (
     BYTES,
     FLOAT32,
     FLOATS,
+    INT16,
     INT32,
     OutputInfo,
     TensorInfo,
@@ -26,11 +27,11 @@ def require_filters(
     op: Operator, src: TensorInfo, weights: TensorInfo, layout: str, groups: int
 ) -> None:
     """Requires ``src`` to be images, and ``weights`` to be filters that match their channels."""
-    order = "OHWI" if layout == "nhwc" else "OIHW"
-    require_rank(op, "src", src, 4, layout.upper())
-    require_rank(op, "weights", weights, 4, order)
+    order = layout.upper().replace("N", "O").replace("C", "I")
+    require_rank(op, "src", src, len(layout), layout.upper())
+    require_rank(op, "weights", weights, len(layout), order)
     channels = channels_last(src.shape, layout)[-1]
-    filters, height, width, depth = channels_last(weights.shape, layout)
+    filters, *window, depth = channels_last(weights.shape, layout)
     if channels % groups or filters % groups:
         expected = f"a divisor of the {channels} input and the {filters} output channels"
         raise op._error("groups", expected=expected, got=groups)
@@ -39,7 +40,7 @@ def require_filters(
             f"{order} with I = {channels // groups}, for {channels} input channels and {groups=}"
         )
         raise op._error("weights", expected=expected, got=weights)
-    if not height or not width:
+    if not all(window):
         raise op._error("weights", expected="at least one cell high and wide", got=weights)
 
 
@@ -81,7 +82,7 @@ def product_result(
     if dst.dtype in FLOATS:
         return TensorInfo(shape, dst.dtype)
     request = OutputInfo(src.dtype if dst.dtype is None else dst.dtype, dst.quantization)
-    return quantized_result(op, shape, request, BYTES)
+    return quantized_result(op, shape, request, (*BYTES, INT16))
 
 
 def require_exact_sums(

@@ -23,15 +23,15 @@ Padding = int | Sequence[int] | Sequence[Sequence[int]] | Literal["same", "valid
 pair = several(positive, 2)
 
 
-def padding_form(value: Any) -> str | tuple[tuple[int, ...], ...]:
+def padding_form(value: Any, axes: int = 2) -> str | tuple[tuple[int, ...], ...]:
     try:
         if isinstance(value, str):
-            return "same" if choice(("same", "valid"))(value) == "same" else ((0, 0), (0, 0))
-        return several(several(or_size(non_negative), 2), 2)(value)
+            return "same" if choice(("same", "valid"))(value) == "same" else ((0, 0),) * axes
+        return several(several(or_size(non_negative), 2), axes)(value)
     except ExpectedError:
-        raise ExpectedError(
-            "'same', 'valid', or sizes from 0 up: n, (h, w) or ((top, bottom), (left, right))"
-        ) from None
+        forms = "(h, w) or ((top, bottom), (left, right))"
+        forms = forms if axes == 2 else "(d, h, w) or a (before, after) pair for each of those"
+        raise ExpectedError(f"'same', 'valid', or sizes from 0 up: n, {forms}") from None
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ def slide(
     dilation: Any,
     padding: Any,
     ceil_mode: bool = False,
-) -> tuple[Axis, Axis]:
-    """The vertical and the horizontal axis, from parameters in their canonical forms."""
+) -> tuple[Axis, ...]:
+    """The spatial axes, from parameters in their canonical forms."""
 
     def axis(index: int) -> Axis:
         size, step = sizes[index], stride[index]
@@ -98,12 +98,12 @@ def slide(
         elif ceil_mode:
             outputs -= indicator((outputs - 1) * step - (size + before) + 1)
         if outputs < 1:
-            side = ("high", "wide")[index]
+            side = ("deep", "high", "wide")[index - len(sizes)]
             expected = f"at least as {side} as the window, {reach}, once padded"
             raise op._error("src", expected=expected, got=size + before + after)
         return Axis(size, outputs, taps[index], step, dilation[index], before, after)
 
-    return axis(0), axis(1)
+    return tuple(map(axis, range(len(sizes))))
 
 
 def require_one_dimension(rows: Axis, columns: Axis) -> None:

@@ -21,6 +21,8 @@ Step = tuple[Any, tuple[int, ...]]
 _ACTIVATIONS = {
     **{name: name for name in ("exp", "expm1", "log", "log1p", "sqrt", "square", "reciprocal")},
     **{name: name for name in ("tanh", "sin", "cos", "floor", "ceil", "sign")},
+    **{name: name for name in ("tan", "sinh", "cosh")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "absolute": "abs",
     "fabs": "abs",
     "negative": "neg",

@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opslib._core.arguments import bound, choice, finite, number, optional, short
+from opslib._core.arguments import boolean, bound, choice, finite, number, optional, short
 from opslib._core.operator import ELEMENTWISE, Infos, Operator, Slots, parameter
 from opslib._core.tensor_info import (
     BOOL,
@@ -25,7 +25,17 @@ from opslib._core.tensor_info import (
 from ._checks import broadcast, names, require_type, result_like, stored_alike
 from ._tracing import Traced, traced
 
-__all__ = ["Activation", "Binary", "Cast", "Compare", "Dequantize", "Quantize", "Select"]
+__all__ = [
+    "Activation",
+    "Binary",
+    "BitCast",
+    "Cast",
+    "Compare",
+    "Dequantize",
+    "Not",
+    "Quantize",
+    "Select",
+]
 
 Function = Literal[
     "identity",
@@ -60,6 +70,15 @@ Function = Literal[
     "erf",
     "sin",
     "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
     "hard_sigmoid",
 ]
 
@@ -207,11 +226,15 @@ PAIRWISE = Slots(inputs=("lhs", "rhs"), in_place=(("lhs", "dst"), ("rhs", "dst")
 
 @dataclass(frozen=True, repr=False)
 class Binary(Operator):
-    """``lhs`` and ``rhs`` combined element by element, broadcast as in NumPy."""
+    """``lhs`` and ``rhs`` combined element by element, broadcast as in NumPy.
+
+    Sums, differences and products of plain integers wrap, unless they ``saturate``.
+    """
 
     kind: Kind = parameter(choice(get_args(Kind)))
     _: KW_ONLY
     activation: Fused = parameter(fused_form, None)
+    saturate: bool = parameter(boolean, False)
 
     _slots = PAIRWISE
 
@@ -220,6 +243,9 @@ class Binary(Operator):
         exact = (*INTEGERS, BOOL) if self.kind in BOOL_KINDS else INTEGERS
         require_type(self, "lhs", lhs, plain=floats + exact, quantized=quantized)
         shape = paired_shape(self, lhs, rhs)
+        if self.saturate and not can_saturate(self.kind, lhs):
+            expected = "left out, except to add, subtract or multiply integers of up to 32 bits"
+            raise self._error("saturate", expected=expected, got=True)
         if lhs.dtype == BOOL and self.activation is not None:
             raise self._error("activation", expected="left out for bool", got=self.activation)
         if lhs.dtype in exact and not lhs.quantization and clamp_range(self.activation) is None:
@@ -227,6 +253,10 @@ class Binary(Operator):
             raise self._error("activation", expected=expected, got=self.activation)
         selects = self.kind in ("min", "max") and lhs.quantization == rhs.quantization
         return {"dst": result_like(self, lhs, dst, shape, lhs.quantization if selects else None)}
+
+
+def can_saturate(kind: str, lhs: TensorInfo) -> bool:
+    return kind in ("add", "sub", "mul") and lhs.dtype in INTEGERS and lhs.dtype.itemsize <= 4
 
 
 def paired_shape(op: Operator, lhs: TensorInfo, rhs: TensorInfo) -> tuple[int, ...]:
@@ -329,3 +359,31 @@ class Cast(Operator):
             if dtype not in REALS:
                 raise self._error(name, expected="of a real type", got=dtype.name)
         return {"dst": TensorInfo(src.shape, self.dtype, dst.quantization)}
+
+
+@dataclass(frozen=True, repr=False)
+class BitCast(Operator):
+    """The same bits as ``dtype``, which must be as wide. Neither side may be bool."""
+
+    dtype: DTypeLike = parameter(element_type)
+
+    _slots = ELEMENTWISE
+
+    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
+        result = TensorInfo(src.shape, self.dtype, dst.quantization)
+        if result.dtype.itemsize != src.dtype.itemsize or BOOL in (src.dtype, result.dtype):
+            raise self._error(
+                "src", expected=f"as wide as {result.dtype}, and neither bool", got=src
+            )
+        return {"dst": result}
+
+
+@dataclass(frozen=True, repr=False)
+class Not(Operator):
+    """The opposite of a bool, or an integer with every bit inverted."""
+
+    _slots = ELEMENTWISE
+
+    def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
+        require_type(self, "src", src, plain=(*INTEGERS, BOOL), quantized=())
+        return {"dst": src}

@@ -20,6 +20,11 @@ RESERVED = ("workspace", "queue", "wait_for")
 Wire = str | tuple[str, TensorInfo | OutputInfo] | None
 
 
+def next_of(state: str) -> str:
+    """The output slot in which a model's graph gives a state's next value."""
+    return f"{state}.next"
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Node(Pickled):
     """An operator with a tensor name on each slot. An output may also be ``(name, info)``."""

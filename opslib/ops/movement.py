@@ -28,6 +28,8 @@ from opslib._core.tensor_info import (
     INT32,
     INT64,
     MAX_RANK,
+    QUANTIZED,
+    UINT32,
     OutputInfo,
     QuantizationInfo,
     TensorInfo,
@@ -148,7 +150,7 @@ class Permute(Operator):
         return {"dst": TensorInfo(shape, src.dtype, quantization)}
 
 
-Mode = Literal["constant", "reflect", "symmetric"]
+Mode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
 def _widths(value: Any) -> tuple[tuple[int, ...], ...]:
@@ -180,8 +182,13 @@ class Pad(Operator):
         require_movable(self, "src", src)
         require_storable(self, "value", self.value, src)
         for size, ends in zip(src.shape, self.widths, strict=True):
+            if ends == (0, 0):
+                continue
             most = size_max(0, size - (self.mode == "reflect"))
-            if self.mode != "constant" and size_max(*ends) > most:
+            is_limited = self.mode in ("reflect", "symmetric") or (
+                self.mode != "constant" and not size
+            )
+            if is_limited and size_max(*ends) > most:
                 expected = f"at most {most} in mode {self.mode!r}, on an axis of size {size}"
                 raise self._error("widths", expected=expected, got=ends)
         shape = [size + sum(ends) for size, ends in zip(src.shape, self.widths, strict=True)]
@@ -422,7 +429,7 @@ class Range(Operator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.dtype not in (dtypes := (*FLOATS, INT32, INT64)):
+        if self.dtype not in (dtypes := (*FLOATS, *QUANTIZED, INT32, UINT32, INT64)):
             raise self._error("dtype", expected=names(dtypes), got=self.dtype)
         if varies(self.step) or self.step == 0:
             raise self._error("step", expected="a fixed number other than 0", got=self.step)

@@ -53,7 +53,7 @@ class Pool2d(Operator):
         else:
             set_fields(self, stride=None)
 
-    def _axes(self, src: TensorInfo) -> tuple[Axis, Axis]:
+    def _axes(self, src: TensorInfo) -> tuple[Axis, ...]:
         plane = channels_last(src.shape, self.layout)[1:3]
         return slide(
             self,
@@ -72,14 +72,14 @@ class Pool2d(Operator):
         if not height or not width:
             raise self._error("src", expected="at least one cell high and wide", got=src)
         rows, columns = self._axes(src)
-        if _has_empty_window(rows) or _has_empty_window(columns):
+        if has_empty_window(rows) or has_empty_window(columns):
             expected = f"small enough that every window holds a cell of src, {src.shape}"
             raise self._error("padding", expected=expected, got=self.padding)
         shape = in_layout((images, rows.outputs, columns.outputs, channels), self.layout)
         return {"dst": result_like(self, src, dst, shape, src.quantization)}
 
 
-def _has_empty_window(axis: Axis) -> bool:
+def has_empty_window(axis: Axis) -> bool:
     if axis.size >= axis.dilation:
         # The taps cannot skip over the input, so only a window at either end can miss it.
         return axis.before >= axis.reach or axis.start(axis.outputs - 1) >= axis.size

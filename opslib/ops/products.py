@@ -48,7 +48,7 @@ class Conv2d(Operator):
 
     _slots = Slots(inputs=("src", "weights", "bias"), optional=("bias",))
 
-    def _axes(self, src: TensorInfo, weights: TensorInfo) -> tuple[Axis, Axis]:
+    def _axes(self, src: TensorInfo, weights: TensorInfo) -> tuple[Axis, ...]:
         return slide(
             self,
             channels_last(src.shape, self.layout)[1:3],

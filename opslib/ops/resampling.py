@@ -1,5 +1,6 @@
-"""Resizing of images, by bilinear interpolation or to the nearest cell."""
+"""Resizing of images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple, get_args
@@ -8,6 +9,7 @@ import numpy as np
 
 from opslib._core.arguments import (
     ExpectedError,
+    boolean,
     choice,
     finite,
     integer_in,
@@ -35,7 +37,7 @@ from ._sliding import Pair
 
 __all__ = ["Resize"]
 
-Mode = Literal["bilinear", "nearest"]
+Mode = Literal["bilinear", "nearest", "cubic", "area"]
 Coordinates = Literal[
     "half_pixel",
     "half_pixel_symmetric",
@@ -62,6 +64,12 @@ def _region(value: Any) -> tuple[tuple[float, ...], ...]:
     return tuple(map(several(finite, 2), value))
 
 
+def cubic_weights(x: Array, a: float) -> Array:
+    """Keys' cubic filter at the distances ``x``."""
+    near, far = ((a + 2) * x * x - x - 1) * (x - 1), a * (x - 1) * (x - 2) ** 2
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
 class Samples(NamedTuple):
     """Along one axis: the outputs that fall inside the input, and their positions in it."""
 
@@ -76,6 +84,10 @@ class Resize(Operator):
     ``scale`` is output over input, where that is not the ratio of their sizes. ``region`` and
     ``fill``, the real value beyond the image, belong to ``"tf_crop_and_resize"``. ``convention``
     says whose float32 rounding the positions have, which decides ties between nearest cells.
+
+    ``antialias`` widens a bilinear or cubic filter as the image shrinks. Its taps beyond the image
+    read the edge, or are dropped with ``exclude_outside``. ``"area"`` takes the mean of what each
+    output covers, whatever the coordinates.
     """
 
     size: Pair = parameter(size_pair)
@@ -88,6 +100,9 @@ class Resize(Operator):
     fill: float = parameter(fill_value, 0.0)
     layout: Layout = parameter(layout_name, "nhwc")
     convention: Convention = parameter(choice(get_args(Convention)), "onnx")
+    antialias: bool = parameter(boolean, False)
+    exclude_outside: bool = parameter(boolean, False)
+    cubic_coefficient: float = parameter(finite, -0.75)
 
     _slots = Slots()
 
@@ -99,7 +114,7 @@ class Resize(Operator):
 
     def _infer(self, src: TensorInfo, dst: OutputInfo) -> Infos:
         require_rank(self, "src", src, 4, self.layout.upper())
-        require_type(self, "src", src, plain=FLOATS if self.mode == "bilinear" else REALS)
+        require_type(self, "src", src, plain=REALS if self.mode == "nearest" else FLOATS)
         images, height, width, channels = channels_last(src.shape, self.layout)
         if not (0 < height <= MAX_SIDE and 0 < width <= MAX_SIDE):
             raise self._error("src", expected=f"from 1 to {MAX_SIDE} cells high and wide", got=src)
@@ -109,7 +124,7 @@ class Resize(Operator):
 
     def _samples(self, src: TensorInfo) -> list[Samples]:
         """The samples of the vertical axis and of the horizontal axis."""
-        samples = []
+        samples, margin = [], 0.5 if self._is_filtered else 0
         for axis, cells in enumerate(channels_last(src.shape, self.layout)[1:3]):
             with np.errstate(all="ignore"):
                 positions = self._positions(axis, cells)
@@ -117,12 +132,51 @@ class Resize(Operator):
             if self.region:
                 (inside,) = np.nonzero((positions >= 0) & (positions <= cells - 1))
                 outputs = range(inside[0], inside[-1] + 1) if inside.size else range(0)
-            clamped = np.nan_to_num(positions[outputs.start : outputs.stop]).clip(0, cells - 1)
+            clamped = np.nan_to_num(positions[outputs.start : outputs.stop]).clip(
+                -margin, cells - 1 + margin
+            )
             if self.mode == "nearest" and self.convention == "onnx":
                 halves = np.floor(clamped) + 0.5
                 clamped = np.where(abs(clamped - halves) <= _TIE_WIDTH, halves, clamped)
             samples.append(Samples(outputs, clamped))
         return samples
+
+    @property
+    def _is_filtered(self) -> bool:
+        return self.mode in ("cubic", "area") or (self.antialias and self.mode == "bilinear")
+
+    def _filter(self, axis: int, cells: int, samples: Samples) -> tuple[Array, Array]:
+        """The cells that each output reads and their weights, both as (taps, outputs)."""
+        outputs = size_pair(self.size)[axis]
+        scale = (
+            outputs / cells
+            if self.scale is None or self.mode == "area"
+            else np.array(self.scale)[axis]
+        )
+        if self.mode == "area":
+            # In units of 1 / outputs of a cell, every end is whole.
+            starts = np.array(samples.outputs, int) * cells
+            read = starts // outputs + np.arange(cells // outputs + 2)[:, None]
+            shares = np.minimum((read + 1) * outputs, starts + cells) - np.maximum(
+                read * outputs, starts
+            )
+            return read.clip(0, cells - 1), np.maximum(shares, 0) / cells
+        width = min(max(1 / scale, 1), 2 * cells) if self.antialias else 1
+        reach, positions = (
+            math.ceil(width * (1 + (self.mode == "cubic"))),
+            samples.positions.astype(float),
+        )
+        read = np.floor(positions).astype(int) + np.arange(1 - reach, reach + 1)[:, None]
+        distances = np.abs(read - positions) / width
+        weights = (
+            cubic_weights(distances, self.cubic_coefficient)
+            if self.mode == "cubic"
+            else np.maximum(1 - distances, 0)
+        )
+        weights = (
+            np.where((read >= 0) & (read < cells), weights, 0) if self.exclude_outside else weights
+        )
+        return read.clip(0, cells - 1), weights / weights.sum(0)
 
     def _positions(self, axis: int, cells: int) -> Array:
         """The input position of each output, rounded step by step as ONNX Runtime or TFLite do."""

@@ -6,6 +6,8 @@ It shares the operators' rules with the backends, and none of their arithmetic.
 from . import (  # noqa: F401
     attention,
     blocks,
+    control,
+    creation,
     detection,
     elementwise,
     indexing,
@@ -13,8 +15,14 @@ from . import (  # noqa: F401
     normalization,
     pooling,
     products,
+    recurrent,
     reductions,
+    regrouping,
     resampling,
+    sampling,
+    scatter,
+    selection,
+    spectral,
 )
 from ._run import run
 

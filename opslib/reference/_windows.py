@@ -10,11 +10,11 @@ from opslib.ops._sliding import Axis
 
 
 def to_nhwc(x: Array, layout: str) -> Array:
-    return x.transpose(channels_last(range(4), layout))
+    return x.transpose(channels_last(range(x.ndim), layout))
 
 
 def from_nhwc(x: Array, layout: str) -> Array:
-    return x.transpose(in_layout(range(4), layout))
+    return x.transpose(in_layout(range(x.ndim), layout))
 
 
 def positions(axis: Axis, tap: int) -> Array:
@@ -22,14 +22,13 @@ def positions(axis: Axis, tap: int) -> Array:
     return np.arange(axis.outputs) * axis.stride - axis.before + tap * axis.dilation
 
 
-def taps(x: Array, rows: Axis, columns: Axis) -> Iterator[tuple[int, int, Array]]:
-    """For each tap of the window, what it reads of NHWC ``x`` for all the outputs."""
+def taps(x: Array, *axes: Axis) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each tap of the window, what it reads of channels-last ``x`` for all the outputs."""
 
     def index(axis: Axis, tap: int) -> Array:
         cells = positions(axis, tap)
         return np.where((cells >= 0) & (cells < axis.size), cells, axis.size)
 
-    fringed = np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
-    for u in range(rows.taps):
-        for v in range(columns.taps):
-            yield u, v, fringed[:, index(rows, u)[:, None], index(columns, v)]
+    fringed = np.pad(x, [(0, 0), *[(0, 1)] * len(axes), (0, 0)])
+    for tap in np.ndindex(*(axis.taps for axis in axes)):
+        yield tap, fringed[:, *np.ix_(*map(index, axes, tap))]

@@ -55,6 +55,8 @@ _FUNCTIONS: dict[object, Callable[..., Array]] = {
     "erf": _erf,
     "sin": np.sin,
     "cos": np.cos,
+    **{name: getattr(np, name) for name in ("tan", "sinh", "cosh")},
+    **{f"a{x}": getattr(np, f"arc{x}") for x in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "hard_sigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
 }
 
@@ -142,7 +144,9 @@ _INTEGER_BINARY: dict[str, Callable[[Array, Array], Array]] = _BINARY | {
 @reference_for(ops.Binary)
 def binary(op: ops.Binary, lhs: Value, rhs: Value, dst: TensorInfo) -> Array:
     if is_exact(dst):
-        result = _INTEGER_BINARY[op.kind](lhs.stored, rhs.stored)
+        a, b = (x.stored.astype(object) if op.saturate else x.stored for x in (lhs, rhs))
+        result = _INTEGER_BINARY[op.kind](a, b)
+        result = saturate(np.asarray(result, object), dst.dtype) if op.saturate else result
         return _activate_integers(np.asarray(result), op.activation)
     # The activation sees a float32, which a power may well have overflowed.
     result = np.asarray(_BINARY[op.kind](lhs.real, rhs.real), np.float32)
@@ -178,3 +182,13 @@ def cast(op: ops.Cast, src: Value, dst: TensorInfo) -> Array:
         for x in src.stored.ravel().tolist()
     ]
     return np.array(values, dst.dtype).reshape(dst.shape)
+
+
+@reference_for(ops.BitCast)
+def bit_cast(op: ops.BitCast, src: Value, dst: TensorInfo) -> Array:
+    return src.stored.view(dst.dtype)
+
+
+@reference_for(ops.Not)
+def invert(op: ops.Not, src: Value, dst: TensorInfo) -> Array:
+    return np.asarray(~src.stored)

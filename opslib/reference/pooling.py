@@ -1,6 +1,7 @@
 """The references of pooling."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -13,13 +14,15 @@ from ._windows import from_nhwc, positions, to_nhwc
 from .elementwise import store_activated
 
 
-@reference_for(ops.Pool2d)
-def pool(op: ops.Pool2d, src: Value, dst: TensorInfo) -> Array:
-    rows, columns = op._axes(src.info)
+@reference_for(ops.Pool2d, ops.Pool3d)
+def pool(op: ops.Pool2d | ops.Pool3d, src: Value, dst: TensorInfo) -> Array:
+    axes = op._axes(src.info)
     x = to_nhwc(src.real, op.layout)
 
     def folded(cells: Array, fold: np.ufunc) -> Array:
-        return _fold_windows(_fold_windows(cells, rows, 1, fold), columns, 2, fold)
+        for along, axis in enumerate(axes, 1):
+            cells = _fold_windows(cells, axis, along, fold)
+        return cells
 
     def counted(axis: Axis) -> Array:
         low, high = (0, axis.size) if op.exclude_padding else (-axis.before, axis.size + axis.after)
@@ -30,7 +33,7 @@ def pool(op: ops.Pool2d, src: Value, dst: TensorInfo) -> Array:
     else:
         power = 2 if op.kind == "l2" else 1
         total = folded(x**power, np.add)
-        result = (total / np.outer(counted(rows), counted(columns))[:, :, None]) ** (1 / power)
+        result = (total / reduce(np.multiply.outer, map(counted, axes))[..., None]) ** (1 / power)
     return store_activated(from_nhwc(result, op.layout), dst, op.activation)
 
 

@@ -14,18 +14,22 @@ from ._windows import from_nhwc, taps, to_nhwc
 from .elementwise import narrow, store_activated
 
 
-@reference_for(ops.Conv2d)
+@reference_for(ops.Conv2d, ops.Conv3d)
 def conv(
-    op: ops.Conv2d, src: Value, weights: Value, dst: TensorInfo, bias: Value | None = None
+    op: ops.Conv2d | ops.Conv3d,
+    src: Value,
+    weights: Value,
+    dst: TensorInfo,
+    bias: Value | None = None,
 ) -> Array:
-    rows, columns = op._axes(src.info, weights.info)
+    axes = op._axes(src.info, weights.info)
     x, w = to_nhwc(src.centered, op.layout), to_nhwc(weights.centered, op.layout)
-    shape = len(x), rows.outputs, columns.outputs, len(w)
-    pixels, filters, depth = math.prod(shape[:3]), len(w) // op.groups, w.shape[-1]
+    shape = len(x), *(axis.outputs for axis in axes), len(w)
+    pixels, filters, depth = math.prod(shape[:-1]), len(w) // op.groups, w.shape[-1]
     sums = np.zeros((op.groups, pixels, filters), x.dtype)
-    for u, v, cells in taps(x, rows, columns):
+    for tap, cells in taps(x, *axes):
         by_group = cells.reshape(pixels, op.groups, depth).transpose(1, 0, 2)
-        sums += by_group @ w[:, u, v].reshape(op.groups, filters, depth).transpose(0, 2, 1)
+        sums += by_group @ w[:, *tap].reshape(op.groups, filters, depth).transpose(0, 2, 1)
     sums = sums.transpose(1, 0, 2).reshape(shape) + (0 if bias is None else bias.centered)
     return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)
 

@@ -31,6 +31,11 @@ def resized(op: ops.Resize, src: TensorInfo, values: Array, dst: TensorInfo) -> 
     x = to_nhwc(values, op.layout)
     for axis, samples in (1, rows), (2, columns):
         positions = samples.positions.astype(np.float64)
+        if op._is_filtered and positions.size:
+            cells, weights = op._filter(axis - 1, x.shape[axis], samples)
+            weights = weights.reshape(*weights.shape, *[1] * (3 - axis))
+            x = np.where(weights == 0, 0, x.take(cells, axis) * weights).sum(axis)
+            continue
         if op.mode == "nearest":
             x = x.take(_ROUNDINGS[op.nearest](positions).astype(int), axis)
             continue

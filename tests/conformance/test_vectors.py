@@ -12,13 +12,31 @@ import numpy as np
 import pytest
 
 from ..support.helpers import SHARED
-from . import detection, elementwise, nnapi, normalization, resampling, selection
+from . import (
+    detection,
+    elementwise,
+    nnapi,
+    normalization,
+    recurrent,
+    regrouping,
+    resampling,
+    selection,
+)
 from .operands import array_of
 
 pytestmark = pytest.mark.slow
 
 FOLDER = Path(os.environ.get("OPSLIB_CONFORMANCE_DIR") or SHARED / "conformance").expanduser()
-STRATEGIES = detection, elementwise, nnapi, normalization, resampling, selection
+STRATEGIES = (
+    detection,
+    elementwise,
+    nnapi,
+    normalization,
+    recurrent,
+    regrouping,
+    resampling,
+    selection,
+)
 OPERATIONS = {name: run for family in STRATEGIES for name, run in family.NNAPI.items()}
 
 
@@ -49,10 +67,12 @@ def nnapi_tolerance(case, output):
     return {"atol": 1e-5, "rtol": 5 * 2**-23}
 
 
-@pytest.mark.parametrize("case", cases_of("nnapi"))
+@pytest.mark.parametrize("case", cases_of("nnapi") + cases_of("nnapi-more"))
 def test_nnapi(backend, case):
     results = OPERATIONS[case["op"]](backend, case)
     for actual, output in zip(results, case["outputs"], strict=True):
+        if output.get("ignored"):
+            continue
         expected = array_of(output)
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(

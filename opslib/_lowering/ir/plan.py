@@ -1,12 +1,14 @@
 """A plan: the steps that a backend will run for one operator, and the buffers they use."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from opslib._core.sizes import indicator, varies
+from .tasks.control import Nested
 from .tensors import Buffer, Tensor
 
 
@@ -68,6 +70,22 @@ class BoundsCheck:
     dst: tuple[()] = ()
 
 
+@dataclass(frozen=True)
+class Jump:
+    """The task of one step that may send a run to another.
+
+    unless   if ``tensor``, a bool, is false
+    always
+    enter    sets ``tensor``, an int64, to 0, and jumps if ``count`` is 0
+    repeat   adds 1 to that, and jumps if it is still below ``count``
+    """
+
+    kind: Literal["unless", "always", "enter", "repeat"]
+    tensor: Tensor
+    count: int = 0
+    dst: tuple[()] = ()
+
+
 @dataclass
 class Plan(ABC, Generic[StepT]):
     steps: list[StepT] = field(default_factory=list)
@@ -82,6 +100,12 @@ class Plan(ABC, Generic[StepT]):
     layer: str | None = None
     # The bounds checks, by the position of the step after which each is made.
     checks: dict[int, BoundsCheck] = field(default_factory=dict)
+    # By the position of its step: each jump, and the position where it goes on.
+    jumps: dict[int, tuple[Jump, int]] = field(default_factory=dict)
+    # The steps of each loop. An inner loop comes before the one that holds it.
+    loops: list[range] = field(default_factory=list)
+    # The steps that run only once, each with the position of the loop that they run before.
+    hoisted: dict[int, int] = field(default_factory=dict)
     # While a task is being planned: 1 for the sizes at which it has an output, and otherwise 0.
     has_work: int = 1
 
@@ -94,6 +118,24 @@ class Plan(ABC, Generic[StepT]):
         return (
             ", ".join(dict.fromkeys(step.label for step in self.working_steps)) or "nothing to do"
         )
+
+    def time_of(self, position: int) -> int:
+        return self.hoisted.get(position, position)
+
+    def in_order(self, positions: Iterable[int]) -> list[int]:
+        return sorted(positions, key=lambda n: (self.time_of(n), n not in self.hoisted, n))
+
+    def landings(self, positions: Sequence[int]) -> dict[int, int]:
+        """For each jump among some steps that are `in_order`, how many precede its target."""
+        times = [*map(self.time_of, positions)]
+        return {n: bisect_left(times, self.jumps[n][1]) for n in positions if n in self.jumps}
+
+    def add_nested(self, task: Nested) -> None:
+        # A profile can time a loop only as a whole.
+        layers = len(self.layers)
+        tensors = (x.aliased() for x in task.sources + task.dst)
+        task.lower(self, **dict(zip(task.names, tensors, strict=True)))
+        del self.layers[layers:]
 
     @abstractmethod
     def add(self, task: object) -> None:

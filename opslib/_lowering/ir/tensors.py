@@ -17,6 +17,20 @@ class Buffer:
     slot: str | None = None
     # How far into it a slot's address points. Negative strides put elements before the first.
     lead: int = 0
+    # Set if it has no memory of its own, but stands for a part of another buffer.
+    alias: "Alias | None" = None
+
+
+class Move(NamedTuple):
+    """An address grows by ``pace`` bytes with each turn of the loop that has this counter."""
+
+    counter: Buffer
+    pace: int
+
+
+class Alias(NamedTuple):
+    start: "Tensor"
+    moves: tuple[Move, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,9 +89,26 @@ class Tensor:
         info = TensorInfo(shape, self.dtype if dtype is None else dtype)
         return Tensor(self.buffer, info, self.offset)
 
+    def reshaped(self, shape: Sequence[int]) -> "Tensor":
+        """As `viewed`, but it keeps a quantization that is per tensor."""
+        return replace(self.viewed(shape), info=replace(self.info, shape=shape))
+
     def shifted(self, elements: int) -> "Tensor":
         """A view that starts ``elements`` later. The task must keep its accesses in the buffer."""
         return replace(self, offset=self.offset + elements * self.dtype.itemsize)
+
+    def aliased(self, *moves: Move) -> "Tensor":
+        """The same elements as the whole of a buffer, which may move on with a loop's turns."""
+        if self.is_whole and not moves:
+            return self
+        return replace(self, buffer=Buffer(self.info.nbytes, alias=Alias(self, moves)), offset=0)
+
+    def located(self) -> tuple[Buffer, int, tuple[Move, ...]]:
+        """The buffer that has the memory, the offset in it at first, and how that moves."""
+        if (alias := self.buffer.alias) is None:
+            return self.buffer, self.offset, ()
+        buffer, offset, moves = alias.start.located()
+        return buffer, offset + self.offset, moves + alias.moves
 
     def start(self, dtype: DType) -> "Tensor":
         """Only where it begins, for a step that is told the rest in other ways."""

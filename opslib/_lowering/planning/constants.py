@@ -44,7 +44,11 @@ def fold_constants(plan: Plan[Any], slots: Collection[str]) -> Folding:
         is_fixed = not step.varies and not (
             position in plan.checks and varies(plan.checks[position].limits)
         )
-        if all(map(is_constant, step.reads)) and is_private and is_fixed:
+        # A check in a branch must fail only those runs that take the branch.
+        is_steered = position in plan.jumps or (
+            position in plan.checks and any(n < position < to for n, (_, to) in plan.jumps.items())
+        )
+        if all(map(is_constant, step.reads)) and is_private and is_fixed and not is_steered:
             folded.append(position)
             computed.update(step.writes)
         else:

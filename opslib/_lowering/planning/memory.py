@@ -48,8 +48,13 @@ def place_temporaries(
         step = plan.steps[position]
         for buffer in (*step.reads, *step.writes):
             if buffer.slot is None and buffer not in outside:
-                first.setdefault(buffer, position)
-                last[buffer] = position
+                first.setdefault(buffer, plan.time_of(position))
+                last[buffer] = plan.time_of(position)
+    for loop in plan.loops:
+        # What is used both in a loop and outside it must outlast all of its turns.
+        for buffer, start in first.items():
+            if start <= loop[0] < last[buffer] or start <= loop[-1] < last[buffer]:
+                first[buffer], last[buffer] = min(start, loop[0]), max(last[buffer], loop[-1])
 
     blocks: list[_Block] = []
     block_of: dict[Buffer, _Block] = {}
@@ -57,6 +62,7 @@ def place_temporaries(
     for buffer in first:
         for source, after in plan.reuse.get(buffer, ()):
             if source in block_of and source not in taken and last[source] < after:
+                block_of[source].first = min(block_of[source].first, first[buffer])
                 taken.add(source)
                 block_of[buffer] = block_of[source]
                 block_of[buffer].last = max(last[source], last[buffer])

@@ -111,20 +111,21 @@ class Schedules:
 
     def _remaining(self, done: set[int]) -> list[int]:
         untaken = {n for fork in self._plan.forks if fork.raw[0] not in done for n in fork.prepared}
-        return [n for n in range(len(self._plan.steps)) if n not in done and n not in untaken]
+        return self._plan.in_order(set(range(len(self._plan.steps))) - done - untaken)
 
     def by_layer(
         self, schedule: Schedule, bind: Callable[[Schedule], Callable[[], object]]
     ) -> list[LayerRun]:
         runs, remaining = [], set(schedule.positions)
         for name, steps, flops, nbytes in self._plan.layers:
-            if positions := [position for position in steps if position in remaining]:
+            if positions := self._plan.in_order(remaining.intersection(steps)):
                 labels = ", ".join(dict.fromkeys(self._plan.steps[n].label for n in positions))
                 run = bind(replace(schedule, positions=positions))
                 runs.append(LayerRun(name, labels, flops, nbytes, run))
         return runs
 
     def _placed(self, positions: Sequence[int], outside: Collection[Buffer]) -> Schedule:
+        positions = self._plan.in_order(positions)
         return Schedule(positions, *place_temporaries(self._plan, positions, outside))
 
     def digest(self, positions: Sequence[int], kept: Sequence[Buffer] = ()) -> str:
@@ -136,5 +137,6 @@ class Schedules:
 
         steps = [self._plan.steps[position] for position in positions]
         recipes = [(step.recipe, names(step.reads + step.writes)) for step in steps]
+        recipes += [("jump", [self._plan.jumps[n][1]]) for n in positions if n in self._plan.jumps]
         results = names(kept), [buffer.nbytes for buffer in kept]
         return hashlib.sha256(repr((self._place, recipes, results)).encode()).hexdigest()

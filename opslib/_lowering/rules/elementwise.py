@@ -1,13 +1,15 @@
 """The rules for activations, arithmetic, comparisons and conversions."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import (
     BOOL,
     BYTES,
@@ -68,7 +70,7 @@ def _modulo(a: Expr, b: Expr) -> Expr:
     return where(opposed, rest + b, rest).apply("copy_sign", b)
 
 
-_BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -86,9 +88,14 @@ _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 @rule_for(ops.Binary)
 def lower_binary(plan: Plan[Any], op: ops.Binary, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
     def formula(a: Expr, b: Expr) -> Expr:
+        if is_exact(dst.info) and op.saturate:
+            sign = "u" if op.kind == "mul" and a.dtype.kind == "u" else "i"
+            wide = np.dtype(f"{sign}{max(2 * a.dtype.itemsize, 4)}")
+            result = saturate(BINARY[op.kind](a.to(wide), b.to(wide)), a.dtype)
+            return integers.activate(result, op.activation)
         if is_exact(dst.info):
-            return integers.activate((_BINARY | integers.BINARY)[op.kind](a, b), op.activation)
-        result = _BINARY[op.kind](real_value(a, lhs.info), real_value(b, rhs.info))
+            return integers.activate((BINARY | integers.BINARY)[op.kind](a, b), op.activation)
+        result = BINARY[op.kind](real_value(a, lhs.info), real_value(b, rhs.info))
         return stored_value(result, dst.info, op.activation)
 
     plan.add(Map(trace(formula, lhs.dtype, rhs.dtype), (lhs, rhs), dst))
@@ -165,14 +172,47 @@ def lower_cast(plan: Plan[Any], op: ops.Cast, src: Tensor, dst: Tensor) -> None:
         plan.add(Map(trace(convert, src.dtype), (src,), dst))
 
 
+@rule_for(ops.BitCast)
+def lower_bit_cast(plan: Plan[Any], op: ops.BitCast, src: Tensor, dst: Tensor) -> None:
+    plan.add(Copy.of_bytes(src.viewed(src.shape, dst.dtype), dst))
+
+
+@rule_for(ops.Not)
+def lower_not(plan: Plan[Any], op: ops.Not, src: Tensor, dst: Tensor) -> None:
+    map_into(
+        plan, lambda x: x ^ (True if x.dtype == BOOL else (~x.dtype.type(0)).item()), [src], dst
+    )
+
+
 def map_into(
     plan: Plan[Any], function: Callable[..., Expr], sources: Sequence[Tensor | Array], dst: Tensor
 ) -> None:
-    plan.add(Map(trace(function, *(x.dtype for x in sources)), tuple(sources), dst))
+    if largest(dst.info.size):
+        plan.add(Map(trace(function, *(x.dtype for x in sources)), tuple(sources), dst))
 
 
-def mapped(plan: Plan[Any], function: Callable[..., Expr], *sources: Tensor) -> Tensor:
+def mapped(plan: Plan[Any], function: Callable[..., Expr], *sources: Tensor | Array) -> Tensor:
     """A temporary with the shape of the first source, to which the others broadcast."""
     formula = trace(function, *(x.dtype for x in sources))
-    plan.add(Map(formula, sources, dst := temporary(TensorInfo(sources[0].shape, formula.dtype))))
+    dst = temporary(TensorInfo(sources[0].shape, formula.dtype))
+    if largest(dst.info.size):
+        plan.add(Map(formula, sources, dst))
     return dst
+
+
+def tabulated(plan: Plan[Any], table: Array) -> Tensor:
+    """A temporary with a constant's elements."""
+    return mapped(plan, lambda x: x, np.ascontiguousarray(table))
+
+
+def as_float32(plan: Plan[Any], src: Tensor) -> Tensor:
+    """The real values, copied only if they must be."""
+    return src if src.dtype == FLOAT32 else mapped(plan, lambda x: real_value(x, src.info), src)
+
+
+@contextmanager
+def written_as_float32(plan: Plan[Any], dst: Tensor) -> Iterator[Tensor]:
+    """A tensor to write, whose real values end up in ``dst``."""
+    yield (reals := dst if dst.dtype == FLOAT32 else temporary(TensorInfo(dst.shape, FLOAT32)))
+    if reals is not dst:
+        map_into(plan, lambda x: stored_value(x, dst.info), [reals], dst)

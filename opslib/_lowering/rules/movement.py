@@ -11,7 +11,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT64, FLOATS, INT64, TensorInfo
-from opslib.ops._checks import channels_last
+from opslib.ops._checks import channels_last, in_layout
 from ..ir.formulas.quantization import quantize_even
 from ..ir.formulas.tracing import Expr, setting, trace
 from ..ir.plan import Plan
@@ -37,10 +37,10 @@ def lower_reshape(plan: Plan[Any], op: ops.Operator, src: Tensor, dst: Tensor) -
 
 @rule_for(ops.Permute)
 def lower_permute(plan: Plan[Any], op: ops.Permute, src: Tensor, dst: Tensor) -> None:
-    _permute(plan, src, dst, op.order)
+    permute_into(plan, src, dst, op.order)
 
 
-def _permute(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:
+def permute_into(plan: Plan[Any], src: Tensor, dst: Tensor, order: Sequence[int]) -> None:
     strides = dense_strides(src.shape)
     plan.add(Copy(src, dst, tuple(strides[axis] for axis in order)))
 
@@ -56,24 +56,24 @@ def permuted(plan: Plan[Any], src: Tensor, order: Sequence[int]) -> Tensor:
     if keeps_bytes(src.shape, order):
         return src.viewed(shape)
     dst = temporary(TensorInfo(shape, src.dtype))
-    _permute(plan, src, dst, order)
+    permute_into(plan, src, dst, order)
     return dst
 
 
 def as_nhwc(plan: Plan[Any], src: Tensor, layout: str) -> Tensor:
-    return permuted(plan, src, channels_last(range(4), layout))
+    return permuted(plan, src, channels_last(range(len(layout)), layout))
 
 
 @contextmanager
 def written_as_nhwc(plan: Plan[Any], dst: Tensor, layout: str) -> Iterator[Tensor]:
     """An NHWC tensor to write, whose contents end up in ``dst``."""
     shape = channels_last(dst.shape, layout)
-    if keeps_bytes(dst.shape, channels_last(range(4), layout)):
+    if keeps_bytes(dst.shape, channels_last(range(len(layout)), layout)):
         yield dst.viewed(shape)
         return
     nhwc = temporary(TensorInfo(shape, dst.dtype))
     yield nhwc
-    _permute(plan, nhwc, dst, (0, 3, 1, 2))
+    permute_into(plan, nhwc, dst, in_layout(range(len(layout)), layout))
 
 
 @rule_for(ops.Pad)
@@ -82,10 +82,10 @@ def lower_pad(plan: Plan[Any], op: ops.Pad, src: Tensor, dst: Tensor) -> None:
         plan.add(Copy.of_bytes(src, dst))
     else:
         before = tuple(ends[0] for ends in op.widths)
-        plan.add(Border(src, dst, before, op.mode, _stored(op.value, dst.info)))
+        plan.add(Border(src, dst, before, op.mode, stored_number(op.value, dst.info)))
 
 
-def _stored(real: float, info: TensorInfo) -> Array:
+def stored_number(real: float, info: TensorInfo) -> Array:
     with np.errstate(over="ignore"):
         stored = np.array(real, np.float32 if info.quantization else info.dtype)
     return quantize_even(stored, info) if info.quantization else stored
@@ -173,10 +173,20 @@ def lower_range(plan: Plan[Any], op: ops.Range, dst: Tensor) -> None:
     def number(position: Expr) -> Expr:
         return (setting(op.start, wide) + position.to(wide) * setting(op.step, wide)).to(dst.dtype)
 
-    positions: Tensor | Array = np.zeros((), INT64)
-    if dst.shape != (1,):
-        ones, sums = (temporary(TensorInfo((1, dst.info.size, 1), INT64)) for _ in range(2))
+    positions: Any = np.zeros((), INT64) if dst.shape == (1,) else counting(plan, dst.info.size)
+    plan.add(Map(trace(number, INT64), (positions,), dst))
+
+
+def counting(plan: Plan[Any], count: int) -> Tensor:
+    """A temporary vector of the int64 numbers from 0 on."""
+    ones, sums = (temporary(TensorInfo((1, count, 1), INT64)) for _ in range(2))
+    if largest(count):
         plan.add(Map(trace(lambda x: x, INT64), (np.ones((), INT64),), ones))
         plan.add(Scan(ones, sums, INT64, exclusive=True, reverse=False))
-        positions = sums.viewed(dst.shape)
-    plan.add(Map(trace(number, INT64), (positions,), dst))
+    return sums.viewed((count,))
+
+
+def flat_planes(images: Tensor, layout: str) -> Tensor:
+    """A view with one axis for the rows and the columns."""
+    axis, shape = layout.index("h"), images.shape
+    return images.reshaped((*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))

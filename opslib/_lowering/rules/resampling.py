@@ -10,14 +10,19 @@ from opslib._core.arrays import Array
 from opslib._core.sizes import largest, require_fixed
 from opslib._core.tensor_info import FLOAT32, INT32, TensorInfo, scales, zero_points
 from opslib.ops._checks import channels_last, in_layout, stored_alike
+from opslib.ops.resampling import Samples
 from ..ir.formulas.quantization import code_of, round_to_code
 from ..ir.formulas.tracing import Expr, literal, setting, trace
 from ..ir.plan import Plan
+from ..ir.strides import as_lines
 from ..ir.tasks.resampling import Mixing, Resampling, Taps
+from ..ir.tasks.sampling import WeightedRows
 from ..ir.tensors import Tensor, temporary
 from .dispatch import rule_for
-from .elementwise import lower_quantization
-from .movement import lower_pad
+from .elementwise import as_float32, lower_quantization, tabulated, written_as_float32
+from .movement import lower_pad, permute_into, permuted
+
+_SHORT_ROW = 3
 
 
 @rule_for(ops.Resize)
@@ -27,7 +32,9 @@ def lower_resize(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor) -> N
     images, height, width, channels = channels_last(dst.shape, op.layout)
     shape = in_layout((images, len(rows.outputs), len(columns.outputs), channels), op.layout)
     inside = dst if shape == dst.shape else temporary(replace(dst.info, shape=shape))
-    if largest(inside.info.size):
+    if largest(inside.info.size) and op._is_filtered:
+        _filter(plan, op, src, inside, rows, columns)
+    elif largest(inside.info.size):
         _resample(plan, op, src, inside, rows.positions, columns.positions)
     if inside is not dst:
         down, across = (
@@ -37,6 +44,29 @@ def lower_resize(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor) -> N
         widths = [(0, 0), down, across, (0, 0)]
         ordered = [widths[axis] for axis in in_layout(range(4), op.layout)]
         lower_pad(plan, ops.Pad(ordered, value=op.fill), inside, dst)
+
+
+def _filter(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *samples: Samples) -> None:
+    """Filters one axis and then the other. Each is moved to the front if its rows are too short."""
+    x = as_float32(plan, src)
+    with written_as_float32(plan, dst) as reals:
+        for n, own in enumerate(samples):
+            axis = op.layout.index("h") + n
+            cells, weights = op._filter(n, x.shape[axis], own)
+            tables = np.where(weights == 0, -1, cells).astype(INT32), weights.astype(FLOAT32)
+            rows, shares = (tabulated(plan, table) for table in tables)
+            (outer, size, inner), count = as_lines(x.shape, axis), len(own.outputs)
+            shape = *x.shape[:axis], count, *x.shape[axis + 1 :]
+            result = reals if n else temporary(TensorInfo(shape, FLOAT32))
+            source, target = x.viewed((outer, size, inner)), result.viewed((outer, count, inner))
+            if inner >= _SHORT_ROW:
+                plan.add(WeightedRows(source, rows, shares, target))
+            else:
+                lines = permuted(plan, source, (1, 0, 2)).viewed((1, size, outer * inner))
+                sums = temporary(TensorInfo((1, count, outer * inner), FLOAT32))
+                plan.add(WeightedRows(lines, rows, shares, sums))
+                permute_into(plan, sums.viewed((count, outer, inner)), target, (1, 0, 2))
+            x = result
 
 
 def _resample(plan: Plan[Any], op: ops.Resize, src: Tensor, dst: Tensor, *positions: Array) -> None:

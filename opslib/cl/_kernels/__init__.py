@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     attention,
     blocks,
+    control,
     detection,
     elementwise,
     indexing,
@@ -12,4 +13,6 @@ from . import (  # noqa: F401
     products,
     reductions,
     resampling,
+    sampling,
+    scatter,
 )

@@ -42,12 +42,13 @@ def _launches_at(launches: list[Launch], dims: Sequence[Dim], *values: int) -> l
 
 
 class ClKernel(Kernel):
-    __slots__ = ("_lane", "_launches", "_queue", "_schedules", "_slot_buffers")
+    __slots__ = ("_lane", "_launches", "_plan", "_queue", "_schedules", "_slot_buffers")
 
     _queue: Queue
     _lane: Lane
     # The launches for some values of the Dims.
     _launches: Callable[..., list[Launch]]
+    _plan: ClPlan
     _schedules: Schedules
     _slot_buffers: dict[str, Buffer]
 
@@ -73,6 +74,7 @@ class ClKernel(Kernel):
         ]
         set_fields(
             self,
+            _plan=plan,
             _queue=queue,
             _lane=Lane.of(queue),
             _launches=lru_cache(_MAX_SIZES)(partial(_launches_at, launches, self.dims)),
@@ -136,7 +138,7 @@ class ClKernel(Kernel):
         arrays = [view.array for view in on_device.values()]
         # The steps that prepare constants run without sizes, since none of them varies.
         launches = self._launches(*(sizes.get(dim, dim.min) for dim in self.dims))
-        return Run(launches, schedule, places, given.get(WORKSPACE), arrays, sizes)
+        return Run(self._plan, launches, schedule, places, given.get(WORKSPACE), arrays, sizes)
 
     def _run_and_wait(
         self,

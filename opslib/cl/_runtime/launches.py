@@ -16,11 +16,12 @@ from opslib._core.exit import delaying_exit
 from opslib._core.pack import serial_numbers
 from opslib._core.sizes import evaluated
 from opslib._errors import OutOfRangeError
-from opslib._lowering.ir.plan import BoundsCheck
+from opslib._lowering.ir.plan import BoundsCheck, Plan
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
 from .programs import Built
+from .steering import Moves, Steering, steered
 
 # A buffer, or None for an empty tensor, and an offset in bytes.
 Place = tuple[Any, int]
@@ -50,6 +51,7 @@ class Launch(NamedTuple):
     check: BoundsCheck | None
     # The step, if what it gets depends on the sizes of a run.
     varying: Step | None
+    moves: Moves
 
     @staticmethod
     def of(
@@ -70,6 +72,7 @@ class Launch(NamedTuple):
             step.only_moves,
             check,
             step if step.varies else None,
+            step.moves,
         )
 
     def at(self, sizes: Sizes) -> "Launch":
@@ -83,6 +86,7 @@ class Launch(NamedTuple):
             params=_uploaded(self.params.context, step.params_at(sizes)),
             buffers=tuple((buffer, evaluated(n, sizes)) for buffer, n in self.buffers),
             check=check,
+            moves=[(n, x._replace(pace=evaluated(x.pace, sizes))) for n, x in self.moves],
         )
 
 
@@ -123,6 +127,7 @@ class Run:
 
     def __init__(
         self,
+        plan: Plan[Step],
         launches: Sequence[Launch],
         schedule: Schedule,
         places: Mapping[Buffer, Place],
@@ -143,17 +148,32 @@ class Run:
         homes = {**places, **temporaries}
         self._launches: list[tuple[Any, ...]] = []
         self._runs, self._scratch = 0, None
+        self._control: dict[int, Steering | Moves] = {}
+        landings, earlier = plan.landings(schedule.positions), []
         for position in schedule.positions:
-            program, work, group, params, buffers, constants, only_moves, check, _ = launches[
-                position
-            ]
-            tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in buffers]
-            if work[0] and not (only_moves and tensors[0] == tensors[1]):
-                arguments = params, *(part for place in tensors for part in place), *constants
-                checked = check and (check, *homes[check.src.buffer])
-                self._launches.append(
-                    (program, work, group, arguments, checked, next(serial_numbers))
+            launch = launches[position]
+            tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in launch.buffers]
+            is_idle = launch.only_moves and tensors[0] == tensors[1] and not launch.moves
+            earlier.append(len(self._launches))
+            if position in landings:
+                jump = plan.jumps[position][0]
+                steering = Steering(
+                    jump, landings[position], evaluated(jump.count, sizes), *tensors
                 )
+                self._control[earlier[-1]] = steering
+            elif is_idle or not launch.work[0]:
+                continue
+            elif launch.moves:
+                self._control[earlier[-1]] = launch.moves
+            arguments = launch.params, *(x for place in tensors for x in place), *launch.constants
+            checked = launch.check and (launch.check, *homes[launch.check.src.buffer])
+            self._launches.append((*launch[:3], arguments, checked, next(serial_numbers)))
+        # Idle steps have dropped out, which has brought the jumps' targets forward.
+        earlier.append(len(self._launches))
+        for n, x in self._control.items():
+            self._control[n] = (
+                x._replace(target=earlier[x.target]) if isinstance(x, Steering) else x
+            )
 
     def _count_run(self) -> None:
         """On its second run a graph gets its own kernel objects, so that a replay only enqueues."""
@@ -219,7 +239,17 @@ class Run:
             self._count_run()
         if scratch is not self._scratch:
             self._use_scratch(scratch)
-        for program, work, group, arguments, checked, serial in self._launches:
+
+        def is_true(memory: Any, offset: int) -> bool:
+            source, value = scratch if memory is _SCRATCH else memory, np.empty(1, np.uint8)
+            with delaying_exit():
+                pyopencl.enqueue_copy(queue, value, source, src_offset=offset, wait_for=waits)
+            return bool(value[0])
+
+        launches = (
+            steered(self._launches, self._control, is_true) if self._control else self._launches
+        )
+        for program, work, group, arguments, checked, serial in launches:
             kernel = program.kernel
             if program.arguments != serial:
                 program.arguments = -1

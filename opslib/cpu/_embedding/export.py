@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opslib._core.arguments import choice, file_path, integer_in, parse, refusal
+from opslib._core.arrays import as_array
 from opslib._core.kernel import Kernel
 from opslib._core.operator import Operator, Resolved, name_of, resolve
 from opslib._core.pack_checks import Signature
@@ -15,6 +16,7 @@ from opslib._core.tensor_info import INT32, INT64
 from opslib._lowering import lower_kernel
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedules
+from opslib.ops.graph import next_of
 from .._codegen import Ptr, Scalar, Var, cache, compiler, system, when, where
 from .._codegen.cpu_check import emit_cpu_check
 from .._codegen.target import REQUEST_FOR_TILES, TARGETS, runnable_like
@@ -27,7 +29,7 @@ from .._runtime.runner import encode
 from .._runtime.scheduler import MAX_THREADS
 from . import constants_file, entry_code
 from .entry_code import Result
-from .header import EXPORTED_FUNCTIONS, header
+from .header import EXPORTED_FUNCTIONS, header, states
 
 DEFAULT_THREADS = 4
 
@@ -40,10 +42,12 @@ def export(
     name: str = "kernel",
     target: str | None = None,
     threads: int = DEFAULT_THREADS,
+    state: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes ``name`` as ``.o``, ``.h`` and ``.constants``, for any target; by default its own.
 
     ``constants`` are raw tensors by slot. A lent pool gets up to ``threads`` tasks at once.
+    ``state`` is a model's `new_state`, which the header then lists with its first values.
     """
     plan = on_cpu("cpu.export", kernel)._executable.plan
     if not isinstance(folder, str | os.PathLike):
@@ -54,6 +58,7 @@ def export(
         target=kernel.target if target is None else target,
         threads=threads,
         winograd=plan.winograd,
+        state={} if state is None else state,
     )
     write_files(parse("export", "folder", file_path, folder), files)
 
@@ -73,6 +78,7 @@ def exported_files(
     target: str,
     threads: int,
     winograd: bool = True,
+    state: Mapping[str, Any] = {},
 ) -> dict[str, bytes]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
         raise refusal("export", "name", "a C identifier that starts with a letter", name)
@@ -119,7 +125,13 @@ def exported_files(
         ),
         "CONSTANTS_SIZE": len(content),
     }
-    functions = EXPORTED_FUNCTIONS.format(name=name)
+    if not isinstance(state, Mapping) or not {*state, *map(next_of, state)}.issubset(slots):
+        raise refusal("export", "state", "what new_state gives for this kernel's model", state)
+    firsts = {slot: as_array(x) for slot, x in state.items()}
+    for slot, x in firsts.items():
+        if (x.shape, x.dtype) != (infos[next_of(slot)].shape, infos[next_of(slot)].dtype):
+            raise refusal("export", f"the state {slot!r}", repr(infos[next_of(slot)]), x)
+    functions = states(name, slots, firsts) + EXPORTED_FUNCTIONS.format(name=name)
     declarations = header(name, signature, slots, sizes, plan.target.name, functions)
     return {
         f"{name}.o": compiler.object_file(emit, plan.target, (f"{name}_init", f"{name}_run")),

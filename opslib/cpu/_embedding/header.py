@@ -1,13 +1,16 @@
 """The C header of an entry point or of an exported kernel."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from string import ascii_letters, digits
 from typing import Any
 
+from opslib._core.arrays import Array
 from opslib._core.pack_checks import Signature
 from opslib._core.sizes import evaluated, largest
 from opslib._core.tensor_info import byte_strides, is_per_tensor, scales, zero_points
+from opslib.ops.graph import next_of
 
 _PLAIN_BYTES = frozenset(f"{ascii_letters}{digits} _.:#-".encode())
 
@@ -94,6 +97,21 @@ def _layout_function(name: str, signature: Signature, slots: Sequence[str]) -> l
 def _dims(name: str, signature: Signature) -> list[str]:
     rows = (f"    {{{c_string(dim.name)}, {dim.min}, {dim.max}}}," for dim in signature.dims)
     return [f"\nstatic const opslib_dim {name}_dims[] = {{", *rows, "};"]
+
+
+def states(name: str, slots: Sequence[str], firsts: Mapping[str, Array]) -> str:
+    """The table of a model's states. Trailing zeros are left to C."""
+    lines, rows = [f"\n#define {name.upper()}_STATE_COUNT {len(firsts)}"], []
+    for n, (slot, first) in enumerate(firsts.items()):
+        numbers = textwrap.fill(", ".join(map(str, first.tobytes().rstrip(b"\0") or [0])), 96)
+        lines.append(
+            f"static const unsigned char {name}_first{n}[{max(first.nbytes, 1)}] = {{\n{numbers}\n}};"
+        )
+        rows.append(
+            f"    {{{slots.index(slot)}, {slots.index(next_of(slot))}, {first.nbytes}, {name}_first{n}}},"
+        )
+    table = [f"static const opslib_state {name}_states[] = {{", *rows, "};"]
+    return "\n".join([*lines, *table * bool(rows), ""])
 
 
 def header(

@@ -57,3 +57,16 @@ static inline int64_t opslib_floor_div(int64_t a, int64_t b) {
 }
 
 #endif
+
+#ifndef OPSLIB_STATES_1
+#define OPSLIB_STATES_1
+
+/* What a model keeps between runs. Copy first into a buffer of nbytes, and give that one buffer
+   for both slots in every run. */
+typedef struct {
+    int input, output;
+    size_t nbytes;
+    const void *first;
+} opslib_state;
+
+#endif

@@ -26,12 +26,15 @@ T = TypeVar("T")
 UNITS, STEP_COUNT, _WINDOWED, _FIRST_STEP = range(FIRST_WORD, FIRST_WORD + 4)
 StepRecord = IntEnum(
     "StepRecord",
-    "FUNCTION PARAMS UNITS THREADS CHUNKS SCRATCH SCRATCH_STRIDE TENSOR_COUNT TENSORS",
+    "FUNCTION PARAMS UNITS THREADS CHUNKS SCRATCH SCRATCH_STRIDE TARGET_STEP TARGET_WORD MOVE_COUNT "
+    "TENSOR_COUNT TENSORS",
     start=0,
 )
 # From `StepRecord.TENSORS` on, each tensor is a base and an offset in bytes. The base is a position
 # in the caller's table of addresses, or one of these.
 _IN_WORKSPACE, _IN_CONSTANTS, _IN_PROGRAM = -1, -2, -3
+# After the tensors, each move is a tensor's number, a counter's place in the workspace and a pace.
+_MOVE_WORDS = 3
 
 # Offers a step, its tensors, its scratch and its units to other threads. True if they ran it.
 Share = Callable[[Ptr, Ptr, Scalar, Span], Scalar]
@@ -49,11 +52,13 @@ def encode(
     windowed = sum(position not in plan.packing_steps for position in schedule.positions)
     words: list[Any] = [plan.units, len(schedule.positions), windowed]
     sizes: dict[int, tuple[int, ...]] = {}
+    starts: list[int] = []
     for position in schedule.positions:
         step = plan.steps[position]
+        starts.append(len(words))
         words += *addresses(position, step), step.units, step.threads, step.chunks
         words += schedule.offsets[step.scratch], step.scratch.nbytes // largest(step.threads)
-        words.append(len(step.tensors))
+        words += 0, 0, len(step.moves), len(step.tensors)
         for buffer, start in step.tensors:
             if buffer is SIZES:
                 words += _IN_PROGRAM, 0
@@ -64,6 +69,14 @@ def encode(
                 words += _IN_CONSTANTS, constants[buffer] + start
             else:
                 words += position_in_table(buffer), start - buffer.lead
+        for number, (counter, pace) in step.moves:
+            words += number, schedule.offsets[counter], pace
+    starts.append(len(words))
+    landings = plan.landings(schedule.positions)
+    for position, start in zip(schedule.positions, starts, strict=False):
+        if (target := landings.get(position)) is not None:
+            words[start + StepRecord.TARGET_STEP] = target
+            words[start + StepRecord.TARGET_WORD] = FIRST_WORD + starts[target]
     for place, values in sizes.items():
         words[place] = 8 * (FIRST_WORD + len(words))
         words += values
@@ -86,10 +99,12 @@ def run_program(
     workspace = workspace + (CACHE_LINE - 1) & -CACHE_LINE
     tensors, position = Ptr.on_stack(INT64, MAX_TENSORS), Var(_FIRST_STEP)
     started, failure = Var(0), Var(0)
-    with loop_while(lambda: (started.value < program[STEP_COUNT]) & failure.value.eq(0)):
+    steps = where(window.begin < window.end, program[STEP_COUNT], 0)
+    with loop_while(lambda: (started.value < steps) & failure.value.eq(0)):
         step = program + position.value
         count = step[StepRecord.TENSOR_COUNT]
-        position.value += 2 * count + StepRecord.TENSORS
+        moves, move_count = step + (2 * count + StepRecord.TENSORS), step[StepRecord.MOVE_COUNT]
+        position.value += 2 * count + _MOVE_WORDS * move_count + StepRecord.TENSORS
         started.value += 1
         with loop(count) as index:
             base, offset = (step[2 * index + (StepRecord.TENSORS + n)] for n in (0, 1))
@@ -98,6 +113,9 @@ def run_program(
             with when(base >= 0):
                 start.value = table[base]
             tensors[index] = start.value + offset
+        with loop(move_count) as index:
+            number, counter, pace = (moves[_MOVE_WORDS * index + n] for n in range(_MOVE_WORDS))
+            tensors[number] += Ptr.at(workspace + counter, INT64)[0] * pace
         is_windowed = started.value + program[_WINDOWED] > program[STEP_COUNT]
         begin, end = Var(0), Var(step[StepRecord.UNITS])
         with when(is_windowed & (window.end - window.begin < program[UNITS])):
@@ -107,4 +125,7 @@ def run_program(
         units, scratch = Span(begin.value, end.value), workspace + step[StepRecord.SCRATCH]
         with when(units.begin < units.end), when(~share(step, tensors, scratch, units)):
             failure.value = run_units(step, tensors, scratch, units)
+            with when(failure.value.ne(0) & step[StepRecord.TARGET_WORD].ne(0)):
+                started.value, failure.value = step[StepRecord.TARGET_STEP], 0
+                position.value = step[StepRecord.TARGET_WORD]
     return where(failure.value.eq(0), 0, started.value)

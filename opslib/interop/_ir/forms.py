@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opslib import ops
-from opslib._core.sizes import size_max
+from opslib._core.sizes import size_max, varies
 from opslib._core.tensor_info import FLOAT32, HALVES, INT64, UINT64, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
 from . import symbolic
@@ -174,9 +174,31 @@ def filters_first(planes: Value, groups: int) -> Value:
 
 
 def through_nhwc(layer: Callable[[Value], Value], x: Value) -> Value:
-    """Applies an NHWC layer to an NCHW tensor, or to an NCW one as images of height 1."""
+    """Applies a channels-last layer to a channels-first tensor. A line is an image of height 1."""
     if x.ndim == 3:
         return squeeze(through_nhwc(layer, unsqueeze(x, [2])), [2])
-    if x.ndim != 4:
-        raise ModelError(f"only one or two spatial axes are supported, got the shape {x.shape}")
-    return permute(layer(permute(x, TO_NHWC)), TO_NCHW)
+    if x.ndim not in (4, 5):
+        raise ModelError(f"only one to three spatial axes are supported, got the shape {x.shape}")
+    return channels_first(layer(channels_last(x)))
+
+
+def channels_last(x: Value) -> Value:
+    return permute(x, (0, *range(2, x.ndim), 1))
+
+
+def channels_first(x: Value) -> Value:
+    return permute(x, (0, x.ndim - 1, *range(1, x.ndim - 1)))
+
+
+def nonzero(x: Value) -> Value:
+    """A row of coordinates for each axis, with a column for each element that is not zero."""
+    indices, count = apply_all(ops.NonZero(), src=x)
+    return leading(indices, count.size(x.info.size), 1)
+
+
+def leading(x: Value, count: int, axis: int = 0) -> Value:
+    """The first entries along an axis, of which the caller knows that there are enough."""
+    if varies(count):
+        # A slice's length would be a minimum of two sizes, which later operators cannot match.
+        return apply(ops.Gather(axis), x, indices=counting(count))
+    return sliced(x, {axis: slice(count)})

@@ -9,26 +9,26 @@ import numpy as np
 from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.operator import Infos, name_of
-from opslib.ops.graph import RESERVED
+from opslib.ops.graph import RESERVED, next_of
 from .values import Value, in_order, request_for
 
 
 class Constants(Mapping[str, Array]):
     """A graph's constants, recomputed from the model's weights on each read to save memory."""
 
-    def __init__(self, values: dict[str, Value]) -> None:
-        self._values = values
+    def __init__(self, sources: dict[str, Value]) -> None:
+        self.sources = sources
 
     def __getitem__(self, slot: str) -> Array:
-        array = np.require(self._values[slot].data, requirements=["C", "A"]).view()
+        array = np.require(self.sources[slot].data, requirements=["C", "A"]).view()
         array.flags.writeable = False
         return array
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
+        return iter(self.sources)
 
     def __len__(self) -> int:
-        return len(self._values)
+        return len(self.sources)
 
 
 class Network(NamedTuple):
@@ -40,10 +40,24 @@ class Network(NamedTuple):
     inputs: tuple[str, ...]
     # The model's own name for each input or output slot that could not keep it.
     names: Mapping[str, str]
+    # The first value of each state, by its input slot. Its next one is in the slot `next_of` that.
+    states: Mapping[str, Array] = {}
 
 
-def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequence[str]) -> Network:
-    taken = set(RESERVED)
+def network_of(
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    names: Sequence[str],
+    *,
+    kept: Sequence[Value] = (),
+    states: Mapping[str, Array] = {},
+) -> Network:
+    """The last of the inputs and outputs are the ``states``, and those outputs have no ``names``.
+
+    The inputs in ``kept`` are slots of the graph even if nothing needs them.
+    """
+    taken = {*RESERVED, *map(next_of, states)}
+    outputs, nexts = outputs[: len(names)], outputs[len(names) :]
     serial = count(1)
 
     def unique(wanted: str) -> str:
@@ -66,7 +80,7 @@ def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequenc
                 constants[wires[value]] = value
         return wires[value]
 
-    for node in in_order(outputs, into=lambda node: not node.is_constant):
+    for node in in_order([*outputs, *nexts], into=lambda node: not node.is_constant):
         if node.op is not None and not node.is_constant:
             written = {
                 x.slot: (wire(x, name_of(node.op)), request_for(x.info)) for x in node.outputs
@@ -78,9 +92,22 @@ def network_of(inputs: Sequence[Value], outputs: Sequence[Value], names: Sequenc
         if wire(value, "constant") != slot:
             nodes.append(ops.Node(ops.Reshape(value.shape), src=wires[value], dst=slot))
 
-    graph = ops.Graph(nodes, outputs=slots)
+    inputs, kept = (
+        inputs[: len(inputs) - len(states)],
+        [*kept, *inputs[len(inputs) - len(states) :]],
+    )
+    nodes += (ops.Node(ops.Reshape(x.shape), src=wires[x], dst=unique("unused")) for x in kept)
+    # All states are read before any is written, so each may be updated in place. Passes drop the
+    # copies that this does not need.
+    copies = {unique("state"): wire(value, "constant") for value in nexts}
+    for src, dst in (*zip(copies.values(), copies), *zip(copies, map(next_of, states))):  # noqa: B905
+        nodes.append(ops.Node(ops.Slice(()), src=src, dst=dst))
+
+    graph = ops.Graph(nodes, outputs=[*slots, *map(next_of, states)])
     by_name = {name: value.info for value, name in wires.items()}
     infos = {slot: by_name[slot] for slot in graph._slots.inputs}
     ends = [*((wires[x], x.node.name) for x in inputs), *zip(slots, names, strict=True)]
     renamed = {slot: name for slot, name in ends if slot != name}
-    return Network(graph, Constants(constants), infos, tuple(wires[x] for x in inputs), renamed)
+    return Network(
+        graph, Constants(constants), infos, tuple(wires[x] for x in inputs), renamed, states
+    )

@@ -107,3 +107,9 @@ def computed(op: Any, infos: Infos, inputs: Mapping[str, Array]) -> list[Array]:
     }
     elements = np.array(table, object)
     return [np.array(elements[x], object) for x in evaluate(op, coded, arrays).values()]
+
+
+def varying_size_error(error: BaseException | None) -> VaryingSizeError | None:
+    while error is not None and not isinstance(error, VaryingSizeError):
+        error = error.__cause__
+    return error

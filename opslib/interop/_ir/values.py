@@ -1,8 +1,11 @@
 """The importers' intermediate representation: tensors that know their info and their producer."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import count
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,7 +14,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.dims import sizes_in
 from opslib._core.operator import Infos, Operator, resolve
-from opslib._core.sizes import varies
+from opslib._core.sizes import MAX_SIZE, varies
 from opslib._core.tensor_info import INT64, DType, OutputInfo, QuantizationInfo, TensorInfo
 from opslib._errors import ModelError, VaryingSizeError, as_out_of_memory, listing
 from opslib.reference._run import evaluate
@@ -32,6 +35,8 @@ class Node:
     sizes: Array | None = None
     # Why they are not known, if a narrower range of the Dims would settle that.
     doubt: VaryingSizeError | None = None
+    # A node that is made later has a higher number.
+    serial: int = field(default_factory=count().__next__)
 
     @property
     def outputs(self) -> list["Value"]:
@@ -49,7 +54,7 @@ class NotConstantError(ModelError):
 
 
 class PerValueError(NotConstantError):
-    """The operand is one that callers change from run to run, so each value gets a binding."""
+    """The operand changes from run to run, so binding must wait for one."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ class Value:
     def data(self) -> Array:
         """A constant's elements. They are computed lazily, so passes can see their origin."""
         if not self.is_constant:
-            raise _why_not_constant(self)
+            return _asked(self, None)
         results: dict[Node, Mapping[str, Array]] = {}
         for node in in_order([self], into=lambda node: not node.results):
             if node.op is not None and not node.results:
@@ -97,7 +102,17 @@ class Value:
     @property
     def numbers(self) -> Array:
         """As `data`, but some elements may be sizes that vary."""
-        return self.data if self.node.sizes is None else self.node.sizes
+        if self.node.sizes is not None:
+            return self.node.sizes
+        return (
+            self.data
+            if self.is_constant
+            else _asked(self, MAX_SIZE if self.dtype.kind in "iu" else None)
+        )
+
+    def size(self, most: int) -> int:
+        """A count that the data decides, and that is known not to exceed ``most``."""
+        return (self.data if self.is_constant else _asked(self, most)).item()  # type: ignore[no-any-return]
 
     def made_by(self, family: Any, **parameters: object) -> dict[str, "Value"]:
         """Returns the producer's inputs if it has this class and these parameters, else {}."""
@@ -124,7 +139,52 @@ class Value:
 Operand = Value | Array | float
 
 
-def _why_not_constant(value: Value) -> Exception:
+# A setting is worked out from the inputs by way of tensors that are no larger than this.
+_SETTING_ELEMENTS = 64
+
+
+class Oracle(Protocol):
+    """Tells a converter what a value holds in the run that a model is being bound for."""
+
+    settings: Collection[str]
+
+    def answer(self, value: Value, most: int | None) -> Array:
+        """With ``most``, whole numbers up to that may be given as Dims."""
+
+
+_oracle: ContextVar[Oracle | None] = ContextVar("oracle", default=None)
+
+
+@contextmanager
+def asking(oracle: Oracle | None) -> Iterator[None]:
+    token = _oracle.set(oracle)
+    try:
+        yield
+    finally:
+        _oracle.reset(token)
+
+
+def _asked(value: Value, most: int | None) -> Array:
+    if not isinstance(error := why_not_constant(value), NotConstantError):
+        if most in (None, MAX_SIZE):
+            raise error
+        error = PerValueError(value)
+    sizes = (
+        x.size
+        for node in in_order([value], lambda node: not node.is_constant and node.sizes is None)
+        for x in node.infos.values()
+    )
+    is_setting = most in (None, MAX_SIZE) and all(
+        not varies(n) and n <= _SETTING_ELEMENTS for n in sizes
+    )
+    if (oracle := _oracle.get()) is None:
+        raise error if is_setting else PerValueError(value)
+    if is_setting and set(error.inputs).issubset(oracle.settings):
+        raise error
+    return oracle.answer(value, most)
+
+
+def why_not_constant(value: Value) -> Exception:
     if (error := NotConstantError(value)).inputs:
         return error
     nodes = in_order([value])

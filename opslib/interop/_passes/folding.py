@@ -96,6 +96,7 @@ def fold_affine(value: Value, used_once: UsedOnce) -> Value | None:
 def _is_foldable(layer: Value) -> bool:
     inputs = (
         layer.made_by((ops.Conv2d, ops.ConvTranspose2d), layout="nhwc", activation=None)
+        or layer.made_by(ops.Conv3d, layout="ndhwc", activation=None)
         or layer.made_by(ops.FullyConnected, activation=None)
         or layer.made_by(ops.LayerNorm)
     )

@@ -11,6 +11,7 @@ from numpy.polynomial import Polynomial
 
 from opslib import ops
 from opslib._core.arguments import FLOAT32_MAX
+from opslib._core.sizes import require_fixed
 from opslib._core.tensor_info import BFLOAT16, FLOAT16, FLOAT32, FLOATS
 from .._ir.forms import activate, repeated, through_nhwc
 from .._ir.values import Value, apply
@@ -146,6 +147,7 @@ def recognise_layer_norm(value: Value, used_once: UsedOnce) -> Value | None:
         return None
     if _argument(squares, "square") != deviation and factors_of(squares) != (1, [deviation] * 2):
         return None
+    require_fixed(value.shape[axis:])
     x, mean = operands_of(deviation, "sub") or (deviation, None)
     centers = _reduction(mean, "mean") == (x, axes)
     return apply(ops.LayerNorm(axis, epsilon=epsilon, center=centers), x if centers else deviation)

@@ -9,10 +9,10 @@ import tflite
 from opslib._core.operator import Operator
 from opslib._core.tensor_info import INT16, INT32, QUANTIZED, DType, OutputInfo, QuantizationInfo
 from opslib._errors import ModelError
-from .._ir.forms import AS_STORED, cast, quantized_as
+from .._ir.forms import AS_STORED, cast, quantized_as, reshape
 from .._ir.values import Value, apply
 from .._source import Operands, supported
-from .tables import CustomOptions, Table
+from .tables import CustomOptions, RawOptions, Table
 
 # The schema also has TANH and SIGN_BIT, which LiteRT's kernels skip.
 _FUSED = {0: None, 1: "relu", 2: "relu1", 3: "relu6"}
@@ -34,19 +34,44 @@ class Tensor(NamedTuple):
     # The declared scale and zero point. An int32 tensor may have them, but few operators care.
     scaling: QuantizationInfo | None
     data: Value | None
+    # For a variable, this is its name among the model's variables.
+    state: str | None = None
 
     @property
     def quantization(self) -> QuantizationInfo | None:
         return self.scaling if self.dtype in QUANTIZED else None
 
 
+class Scope(NamedTuple):
+    """What an operator may touch beyond its operands."""
+
+    # The current value of each variable by name, which operators replace.
+    variables: dict[str, Value]
+    # This converts the subgraph of some number, given its inputs and the variables.
+    run: Callable[[int, Sequence[Value], dict[str, Value]], list[Value]]
+    # The names of the variables. A handle is a constant that holds a position among them.
+    handles: list[str]
+    # This gives the positions at which a subgraph has the same tensor as its input and output.
+    handed_on: Callable[[int], set[int]]
+
+
 @dataclass
 class Call(Operands):
     """Records what a converter reads, so that any other option or input can be refused."""
 
-    options: Table | CustomOptions
+    options: Table | CustomOptions | RawOptions
     declared: list[Tensor | None]
     outputs: list[Tensor]
+    intermediates: list[Tensor]
+    scope: Scope
+
+    def update(self, position: int, value: Value) -> None:
+        """Replaces an input that is a variable tensor."""
+        if (tensor := self.declared[position]) is None or tensor.state is None:
+            raise ModelError(f"input {position} must be a variable")
+        self.scope.variables[tensor.state] = quantized_as(
+            reshape(value, self[position].shape), tensor.quantization
+        )
 
     def require_all_read(self) -> None:
         self.options.require_all_read()

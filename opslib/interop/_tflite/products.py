@@ -127,6 +127,30 @@ def _transposed_convolution(call: Call) -> Value:
     return _product(call, op, x, weights, _bias(call, 3, x, checks_scale=x.dtype == UINT8))
 
 
+def _transposed_with_bias(call: Call) -> Value:
+    x, weights, padding = call.ranked(0, 4), call.ranked(1, 4), []
+    supported("padding", call.options["padding"], (1, 2))
+    stride = call.options["stride_h"], call.options["stride_w"]
+    for size, taps, step in zip(x.shape[1:], weights.shape[1:], stride, strict=False):
+        supported("the stride", step, range(1, 2**31))
+        # MediaPipe works "same" out as it would for a convolution of this input.
+        total = max(taps - (size - 1) % step - 1, 0) if call.options["padding"] == 1 else 0
+        padding.append((total // 2, total - total // 2))
+    return apply(ops.ConvTranspose2d(stride, padding=padding), x, weights=weights, bias=call[2])
+
+
+def _convolution_3d(call: Call) -> Value:
+    op = ops.Conv3d(
+        [call.options[f"stride_{axis}"] for axis in "dhw"],
+        padding=call.choice("padding", ("same", "valid")),
+        dilation=[call.options[f"dilation_{axis}_factor"] for axis in "dhw"],
+        activation=call.activation,
+    )
+    return apply(
+        op, call[0], weights=permute(call.ranked(1, 5), (4, 0, 1, 2, 3)), bias=call.optional(2)
+    )
+
+
 def _dynamic_range(
     call: Call, rows: Value, weights: Value, bias: Value | None, symmetric: bool
 ) -> Value | None:
@@ -180,6 +204,8 @@ def _matrix_product(call: Call) -> Value:
 CONVERTERS: dict[str, Converter] = {
     "BATCH_MATMUL": _matrix_product,
     "CONV_2D": _convolution,
+    "CONV_3D": _convolution_3d,
+    "Convolution2DTransposeBias": _transposed_with_bias,
     "DEPTHWISE_CONV_2D": _depthwise_convolution,
     "FULLY_CONNECTED": _fully_connected,
     "TRANSPOSE_CONV": _transposed_convolution,

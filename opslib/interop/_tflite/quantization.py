@@ -62,6 +62,7 @@ def _quantize(call: Call) -> Value:
 
 
 CONVERTERS: dict[str, Converter] = {
+    "DENSIFY": lambda call: call[0],
     "DEQUANTIZE": lambda call: dequantized(call[0]),
     "QUANTIZE": _quantize,
 }

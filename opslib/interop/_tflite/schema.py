@@ -15,13 +15,24 @@ class Field(NamedTuple):
 _WINDOW = "padding:b stride_w:i stride_h:i"
 _FUSED = "fused_activation_function:b"
 _DILATION = "dilation_w_factor:i=1 dilation_h_factor:i=1"
+_CELL = f"{_FUSED} cell_clip:f proj_clip:f"
+_ASYMMETRIC = "asymmetric_quantize_inputs:?"
 _TABLES = {
     "Model": "version:I operator_codes:[OperatorCode] subgraphs:[SubGraph] description:- "
-    "buffers:[Buffer] metadata_buffer:- metadata:- signature_defs:- "
+    "buffers:[Buffer] metadata_buffer:- metadata:- signature_defs:[SignatureDef] "
     "external_buffer_groups:[I] external_buffers:[I]",
     "OperatorCode": "deprecated_builtin_code:b custom_code:text version:i=1 builtin_code:i",
     "SubGraph": "tensors:[Tensor] inputs:[i] outputs:[i] operators:[Operator] name:- "
     "debug_metadata_index:-",
+    "SignatureDef": "inputs:[TensorMap] outputs:[TensorMap] signature_key:text tag:- "
+    "subgraph_index:I",
+    "TensorMap": "name:text tensor_index:I",
+    "SparsityParameters": "traversal_order:[i] block_map:[i] dim_metadata:[DimensionMetadata]",
+    "DimensionMetadata": "format:b dense_size:i array_segments_type:B array_segments:union "
+    "array_indices_type:B array_indices:union",
+    "Int32Vector": "values:[i]",
+    "Uint16Vector": "values:[H]",
+    "Uint8Vector": "values:[B]",
     "Buffer": "data:[B] offset:Q size:Q",
     "Tensor": "shape:[i] type:b buffer:I name:text quantization:QuantizationParameters "
     "is_variable:? sparsity:SparsityParameters shape_signature:- has_rank:- variant_tensors:[I] "
@@ -40,6 +51,20 @@ _TABLES = {
     "ArgMinOptions": "output_type:b",
     # Float activations are never quantized on the fly here, symmetrically or otherwise.
     "BatchMatMulOptions": "adj_x:? adj_y:? asymmetric_quantize_inputs:-",
+    "BidirectionalSequenceLSTMOptions": f"{_CELL} merge_outputs:? time_major:?=1 {_ASYMMETRIC}",
+    "BidirectionalSequenceRNNOptions": f"time_major:? {_FUSED} merge_outputs:? {_ASYMMETRIC}",
+    "CallOnceOptions": "init_subgraph_index:i",
+    "Conv3DOptions": f"padding:b stride_d:i stride_w:i stride_h:i {_FUSED} "
+    f"dilation_d_factor:i=1 {_DILATION}",
+    "IfOptions": "then_subgraph_index:i else_subgraph_index:i",
+    "LSTMOptions": f"{_CELL} kernel_type:b {_ASYMMETRIC}",
+    "RNNOptions": f"{_FUSED} {_ASYMMETRIC}",
+    "SequenceRNNOptions": f"time_major:? {_FUSED} {_ASYMMETRIC}",
+    "SVDFOptions": f"rank:i {_FUSED} {_ASYMMETRIC}",
+    "UnidirectionalSequenceLSTMOptions": f"{_CELL} time_major:? {_ASYMMETRIC} "
+    "diagonal_recurrent_tensors:?",
+    "VarHandleOptions": "container:text shared_name:text",
+    "WhileOptions": "cond_subgraph_index:i body_subgraph_index:i",
     "CastOptions": "in_data_type:b out_data_type:b",
     "ConcatenationOptions": f"axis:i {_FUSED}",
     "Conv2DOptions": f"{_WINDOW} {_FUSED} {_DILATION} quantized_bias_type:b",
@@ -92,6 +117,7 @@ _SHARED_OPTIONS = {
     **dict.fromkeys(("MEAN", "SUM"), "ReducerOptions"),
     **{f"REDUCE_{kind}": "ReducerOptions" for kind in ("ALL", "ANY", "MAX", "MIN", "PROD")},
     "L2_NORMALIZATION": "L2NormOptions",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNNOptions",
 }
 
 
@@ -105,11 +131,13 @@ def options_of(operator: str) -> str | None:
 _VERSIONS = {
     2: "COS DEPTH_TO_SPACE DIV EXP FLOOR_MOD L2_NORMALIZATION LEAKY_RELU LESS_EQUAL LOG "
     "LOG_SOFTMAX RANGE REDUCE_PROD SELECT_V2 SIGN SIN SPACE_TO_DEPTH SQRT SQUARED_DIFFERENCE "
-    "SQUEEZE SUM",
+    "SQUEEZE SUM WHERE",
     3: "ARG_MAX ARG_MIN AVERAGE_POOL_2D FLOOR_DIV GELU GREATER GREATER_EQUAL LESS LOGISTIC "
-    "MAX_POOL_2D MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN RELU RELU6 RSQRT SPLIT_V TANH TILE TOPK_V2",
+    "MAX_POOL_2D MEAN MIRROR_PAD REDUCE_MAX REDUCE_MIN RELU RELU6 RSQRT SPLIT_V TANH TILE TOPK_V2 "
+    "BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN RNN UNIDIRECTIONAL_SEQUENCE_RNN",
     4: "BATCH_TO_SPACE_ND MAXIMUM MINIMUM NOT_EQUAL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR "
-    "REVERSE_V2 SELECT SOFTMAX SPACE_TO_BATCH_ND",
+    "REVERSE_V2 SELECT SOFTMAX SPACE_TO_BATCH_ND LSTM SVDF "
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
     5: "ABS BATCH_MATMUL BROADCAST_TO EQUAL FILL PACK SPLIT SUB TRANSPOSE_CONV",
     6: "ADD EMBEDDING_LOOKUP GATHER_ND PAD PADV2 QUANTIZE UNPACK",
     7: "CONCATENATION DEPTHWISE_CONV_2D",

@@ -5,7 +5,8 @@ is asked for, and `require_all_read` refuses any other that is not at its defaul
 """
 
 import struct
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -13,6 +14,8 @@ from flatbuffers import flexbuffers
 from opslib._core.arrays import Array
 from opslib._errors import ModelError, listing
 from .schema import TABLES, Field
+
+T = TypeVar("T")
 
 
 def damaged(reason: str) -> ModelError:
@@ -150,3 +153,29 @@ class CustomOptions:
 
 def _is_scalar(entry: Any) -> bool:
     return bool(entry.IsNull or entry.IsBool or entry.IsNumeric)
+
+
+class RawOptions(dict[str, int]):
+    """The C struct with which MediaPipe describes a transposed convolution."""
+
+    def __init__(self, data: bytes) -> None:
+        if len(data) < 12 or any(data[12:]):
+            raise damaged("its custom options are not a padding and two strides")
+        super().__init__(
+            zip(("padding", "stride_w", "stride_h"), struct.unpack("<3i", data[:12]), strict=True)
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RawOptions, (struct.pack("<3i", *self.values()),)
+
+    def unread(self) -> "RawOptions":
+        return self
+
+    def require_all_read(self) -> None:
+        """Its one converter reads all three fields."""
+
+
+def item(items: Sequence[T], position: int, what: str) -> T:
+    if not 0 <= position < len(items):
+        raise damaged(f"it has no {what} {position}")
+    return items[position]

@@ -30,7 +30,9 @@ class Prepared(base.BackendRep):
             for port in model._source.inputs
         ]
         self._model = model
-        self._open = OpenModel(ports, model.outputs, partial(model._bound, backend))
+        self._open = OpenModel(
+            ports, model.outputs, partial(model._bound, backend, {}), model._states
+        )
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:
         results = self._open(*self._by_name(inputs).values())

@@ -5,7 +5,7 @@ other is given, so a converter that overlooks one cannot give a wrong answer.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opslib._errors import ModelError
@@ -29,6 +29,10 @@ class Call(Operands):
     has_nibbles: bool = False
     # For each output, the shape that the model declares, if it is one of the model's own outputs.
     declared: Sequence[tuple[int | str, ...] | None] = ()
+    # This converts a graph that is an attribute, given its inputs.
+    run: Callable[[Any, Sequence[Value]], list[Value]] = field(kw_only=True)
+    # This gives a seed that no other call in the run gets.
+    draw: Callable[[], Value] = field(kw_only=True)
 
     def ranked(self, position: int, least: int, most: int | None = None) -> Value:
         x = self[position]

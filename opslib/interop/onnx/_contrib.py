@@ -22,7 +22,9 @@ from . import (
     _movement,
     _normalization,
     _pooling,
+    _products,
     _quantization,
+    _recurrent,
 )
 from ._call import Call, Converter
 from ._quantization import has_one_zero_point, linear_operands, quantization_of, rescaled_product
@@ -111,6 +113,8 @@ _OPERATORS: dict[str, tuple[Converter, Schema]] = {
     **_blocks.CONTRIB,
     **_decoding.CONTRIB,
     **_fusions.CONTRIB,
+    **_products.CONTRIB,
+    **_recurrent.CONTRIB,
     **{
         f"QLinear{name}": (partial(_linear, name, 1), Schema([*_codes("X"), *_scaling("Y")], given))
         for name, given in _UNARY.items()

@@ -6,7 +6,7 @@ from opslib._core.tensor_info import INT64
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import cast, reshape
-from .._ir.values import NotConstantError, PerValueError, Value, apply, constant
+from .._ir.values import NotConstantError, PerValueError, Value, apply, asking, constant
 from ._attention import merge_heads, split_heads
 from ._call import Call, Converter
 from ._schemas import Schema, runtime_schema
@@ -58,7 +58,8 @@ def _present_length(call: Call) -> int:
     """The caches grow to the total length, unless they have room for it already."""
     declared = next(iter(call.declared[1:]), None)
     try:
-        total: int = call.number(6)
+        with asking(None):
+            total: int = call.number(6)
     except NotConstantError:
         if declared and len(declared) == 4 and isinstance(declared[2], int):
             return declared[2]

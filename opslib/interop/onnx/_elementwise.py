@@ -5,19 +5,20 @@ from functools import partial
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
-from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT64, kind_of
+from opslib import ops
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOATS, INT64, UINT8, UINT64, kind_of
 from opslib._errors import ModelError
 from .._ir import forms
 from .._ir.forms import activate, cast, combine_all, compare, filled, reshape, select, wrapping_cast
-from .._ir.values import Value, constant
+from .._ir.values import Value, apply, constant
 from . import _integers
 from ._call import Call, Converter, in_float32
 from ._tensors import dtype_of
 
 # opslib knows most of these operators by the same name in lower case.
-_SAME_NAMES = "Ceil Cos Elu Erf Exp Expm1 Floor Log Log1p Reciprocal Relu Round Sign Sin Sqrt Tanh"
+_SAME_NAMES = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Expm1 Floor Log Log1p
+    Reciprocal Relu Round Sign Sin Sinh Sqrt Tan Tanh"""
 _FUNCTIONS = {
     **{name: name.lower() for name in _SAME_NAMES.split()},
     "HardSigmoid": "hard_sigmoid",
@@ -74,6 +75,11 @@ def _cast(call: Call) -> Value:
     call.ignore("saturate", "round_mode")
     like = call.optional(1)
     return wrapping_cast(call[0], like.dtype if like else dtype_of(call.get("to")))
+
+
+def _bit_cast(call: Call) -> Value:
+    x = cast(call[0], UINT8) if call[0].dtype == BOOL else call[0]
+    return apply(ops.BitCast(dtype_of(call.get("to"))), x)
 
 
 def _clip(call: Call) -> Value:
@@ -146,7 +152,8 @@ CONVERTERS: dict[str, Converter] = {
     "BitShift": lambda call: _combination(
         f"shift_{call.choice('direction', ('LEFT', 'RIGHT')).lower()}", call
     ),
-    "BitwiseNot": lambda call: call[0].combined("xor", ~np.zeros((), call[0].dtype)),
+    "BitCast": _bit_cast,
+    "BitwiseNot": lambda call: apply(ops.Not(), call[0]),
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,

@@ -46,13 +46,14 @@ def _reshape(call: Call) -> Value:
     keeps = not call.flag("allowzero")
     if keeps and not all(sizes[x.ndim :]):
         raise ModelError(f"the shape {sizes} copies a size that {x.shape} does not have")
-    return reshape(x, [x.shape[n] if keeps and not size else size for n, size in enumerate(sizes)])
+    pairs = zip(sizes, (*x.shape, *sizes[x.ndim :]), strict=False)
+    return reshape(x, [old if new == old or (keeps and not new) else new for new, old in pairs])
 
 
 def _expand(call: Call) -> Value:
     if (shape := broadcast(call[0].shape, sizes := call.setting(1))) is None:
         raise ModelError(f"the shape {call[0].shape} does not broadcast with {sizes}")
-    return apply(ops.BroadcastTo(shape), call[0])
+    return call[0] if shape == call[0].shape else apply(ops.BroadcastTo(shape), call[0])
 
 
 def _squeeze(call: Call) -> Value:
@@ -83,7 +84,7 @@ def _slice(call: Call) -> Value:
 
 def _clamped(index: int, low: int, high: int) -> int:
     """Where sizes vary, comparing them splits their range, and keeps ``min`` out of the shapes."""
-    if index <= low:
+    if index < 0 and index <= low:
         return low
     return index if index <= high else high
 
@@ -111,22 +112,20 @@ def _pad(call: Call) -> Value:
         return forms.sliced(apply(ops.Pad(widths, value=call.number(2, "value", 0)), x), crops)
     call.ignore(2, "value")
     x = forms.sliced(x, crops)
-    if mode == "reflect" and all(max(pair) < n for pair, n in zip(widths, x.shape, strict=True)):
+    if mode != "reflect" or all(
+        not any(pair) or max(pair) < n for pair, n in zip(widths, x.shape, strict=True)
+    ):
         return apply(ops.Pad(widths, mode=mode), x)
     for axis, pair in enumerate(widths):
         if any(pair):
             if not x.shape[axis] or max(pair) >= 2**31:
                 raise ModelError(f"an axis of size {x.shape[axis]} cannot be padded by {pair}")
-            x = apply(ops.Gather(axis), x, indices=_padded_positions(x.shape[axis], pair, mode))
+            x = apply(ops.Gather(axis), x, indices=_reflected_positions(x.shape[axis], pair))
     return x
 
 
-def _padded_positions(size: int, widths: Sequence[int], mode: str) -> Value:
+def _reflected_positions(size: int, widths: Sequence[int]) -> Value:
     positions = forms.counting(size + widths[1], start=-widths[0])
-    if mode == "edge":
-        return positions.combined("max", 0).combined("min", size - 1)
-    if mode == "wrap":
-        return positions.combined("mod", size)
     phase = positions.combined("mod", period := size_max(2 * size - 2, 1))
     return phase.combined("min", constant(period, INT64) - phase)
 
@@ -145,11 +144,23 @@ def _triangle(call: Call) -> Value:
     )
 
 
+def _whole_if_cast(x: Value) -> Value:
+    """Looks through the cast of a size to a float32 that holds it exactly."""
+    size = x.made_by(ops.Cast).get("src", x)
+    is_exact = (
+        x.dtype == FLOAT32 and size.node.sizes is not None and largest(size.numbers.item()) <= 2**24
+    )
+    return size if is_exact else x
+
+
 def _range(call: Call) -> Value:
     # stash_type is not needed: the elements are computed in float64, and rounded once.
     call.ignore("stash_type")
-    first, end, gap = (reshape(x, ()).numbers.item() for x in call.operands)
+    first, end, gap = (_whole_if_cast(reshape(x, ())).numbers.item() for x in call.operands)
     if varies(first, end):
+        first, end, gap = (
+            int(x) if isinstance(x, float) and x % 1 == 0 else x for x in (first, end, gap)
+        )
         return forms.cast(apply(ops.Range(first, end, gap)), call[0].dtype)
     if not gap or not abs((end - first) / gap) < 2**40:
         raise ModelError(f"cannot count from {first} to {end} in steps of {gap}")
@@ -157,6 +168,18 @@ def _range(call: Call) -> Value:
         -((first - end) // gap) if kind_of(call[0].dtype) != "f" else math.ceil((end - first) / gap)
     )
     return constant(first + gap * np.arange(max(count, 0)), call[0].dtype)
+
+
+def _reverse_sequence(call: Call) -> Value:
+    x, time = call.ranked(0, 2), call.choice("time_axis", (0, 1))
+    call.choice("batch_axis", [1 - time])
+    order, steps = (1 - time, time, *range(2, x.ndim)), forms.counting(x.shape[time])
+    lengths = reshape(call[1], (x.shape[1 - time], 1))
+    indices = forms.select(forms.compare("less", steps, lengths), lengths - 1 - steps, steps)
+    result = apply(
+        ops.Gather(1, batch_dims=1, **forms.CHECKED), forms.permute(x, order), indices=indices
+    )
+    return forms.permute(result, order)
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -172,6 +195,7 @@ CONVERTERS: dict[str, Converter] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "ReverseSequence": _reverse_sequence,
     "Shape": lambda call: constant(call[0].shape[call.get("start") : call.get("end")], INT64),
     "Size": lambda call: constant(call[0].info.size, INT64),
     "Slice": _slice,

@@ -1,12 +1,18 @@
 """ONNX's convolutions and matrix products."""
 
+from typing import Any
+
+from onnx import AttributeProto
+
 from opslib import ops
 from opslib._core.tensor_info import HALVES, OutputInfo, kind_of
 from opslib._errors import ModelError
 from .._ir import forms
-from .._ir.forms import TO_NHWC, permute, through_nhwc
+from .._ir.einsum import einsum
+from .._ir.forms import permute, through_nhwc
 from .._ir.values import Value, apply
 from ._call import Call, Converter, counted, in_float32, require_broadcast
+from ._schemas import Attribute, Schema, runtime_schema, standard_schema
 from ._windows import (
     explicit_window,
     in_plane,
@@ -23,17 +29,17 @@ def convolve(
     counted("the shape of the weights", weights.shape, x.ndim)
 
     def layer(images: Value) -> Value:
-        op = ops.Conv2d(
+        op = (ops.Conv3d if x.ndim == 5 else ops.Conv2d)(
             groups=call.get("group", 1), **padded_window(call, images, weights.shape[2:])
         )
-        filters = permute(forms.as_planes(weights), TO_NHWC)
+        filters = forms.channels_last(forms.as_planes(weights))
         return apply(op, images, weights=filters, bias=bias, dst=dst)
 
     return through_nhwc(layer, x)
 
 
 def _transposed_convolution(call: Call) -> Value:
-    rank = call[0].ndim
+    rank = call.ranked(0, 3, 4).ndim
 
     def layer(images: Value) -> Value:
         groups, planes = call.get("group", 1), forms.as_planes(call.ranked(1, rank, rank))
@@ -81,7 +87,39 @@ def gemm(call: Call) -> Value:
     return result + (term if beta == 1 else term * beta)
 
 
+_FUSED: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "Clip": ("clamp", ("min", "max")),
+    "HardSigmoid": ("hard_sigmoid", ("alpha", "beta")),
+    "LeakyRelu": ("leaky_relu", ("alpha",)),
+    "Relu": ("relu", ()),
+    "Sigmoid": ("logistic", ()),
+    "Tanh": ("tanh", ()),
+}
+
+
+def _fused_convolution(call: Call) -> Value:
+    result = convolve(call, call[0], call[1], call.optional(2))
+    if (term := call.optional(3)) is not None:
+        require_broadcast(term, result.shape)
+        result += term
+    function, names = _FUSED.get(call.choice("activation", ["", *_FUSED]), ("identity", ()))
+    numbers = counted("activation_params", call.get("activation_params", []), len(names))
+    return forms.activate(function, result, **dict(zip(names, numbers, strict=True)))
+
+
+def _fused_schema() -> Schema:
+    attributes = {
+        **standard_schema("Conv", 11).attributes,
+        "activation": Attribute(AttributeProto.STRING),
+        "activation_params": Attribute(AttributeProto.FLOATS),
+    }
+    return Schema(runtime_schema(2, "X W B Z").inputs, attributes)
+
+
+CONTRIB: dict[str, tuple[Converter, Schema]] = {"FusedConv": (_fused_convolution, _fused_schema())}
+
 CONVERTERS: dict[str, Converter] = {
+    "Einsum": lambda call: einsum(call.get("equation"), call.operands),
     "Conv": lambda call: convolve(call, call[0], call[1], call.optional(2)),
     "ConvTranspose": _transposed_convolution,
     "Gemm": gemm,

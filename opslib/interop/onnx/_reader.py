@@ -1,7 +1,9 @@
-"""Reads an ONNX model and walks its graph, with functions and constant branches written out."""
+"""Reads an ONNX model and walks its graph, with its functions written out."""
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,13 +11,22 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from opslib._core.arrays import Array
+from opslib._core.tensor_info import INT64
 from opslib._errors import ModelError, as_out_of_memory
 from opslib.ops.graph import MAX_NODES
 from .._ir.forms import widened
-from .._ir.values import Value, assign_name
+from .._ir.values import Value, assign_name, constant
 from .._mapping import contents
-from .._source import Declared, Port, converters_in, reading, require_operators, supported
-from . import _attention, _contrib, _decoding
+from .._source import (
+    Declared,
+    Port,
+    converters_in,
+    reading,
+    require_operators,
+    state_name,
+    supported,
+)
+from . import _attention, _contrib, _creation, _decoding, _spectral
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
@@ -27,12 +38,16 @@ from ._wire import without_weights
 FIRST_OPSET = 7
 # Functions and branches are walked by recursion, which must stay within Python's limit.
 _MAX_NESTING = 100
+# This odd number spreads seeds apart, so that adding a count to one gives no other.
+_SEED_FACTOR = 0x5851F42D4C957F2D
 
 CONVERTERS: dict[str, Converter] = (
     converters_in("opslib.interop.onnx._{}")
     | _attention.CONVERTERS
     | _decoding.CONVERTERS
     | _contrib.CONVERTERS
+    | _creation.CONVERTERS
+    | _spectral.CONVERTERS
 )
 
 _STANDARD = ("", "ai.onnx")
@@ -44,6 +59,9 @@ class _Scope(NamedTuple):
     opset: int
     # The attributes of the node that called the current function, which its body may refer to.
     attributes: Mapping[str, onnx.AttributeProto]
+    # The seed of this run and of this turn of any loop, and a count of the draws so far.
+    seed: Value
+    draws: Iterator[int]
     allows_negative: bool = True
 
 
@@ -66,7 +84,7 @@ class OnnxSource:
         if len(self._functions) < len(model.functions):
             raise ModelError("two of its functions have the same name")
         bodies = (node for function in self._functions.values() for node in function.node)
-        require_operators(self._missing([*self._nodes, *bodies]))
+        require_operators(self._missing(everything := [*self._nodes, *bodies]))
         if self._size_and_depth(self._nodes, {}, 0)[0] > MAX_NODES:
             raise ModelError(f"with its functions written out, it has more than {MAX_NODES} nodes")
         self._opset = _opset_in(model.opset_import, 0)
@@ -75,6 +93,10 @@ class OnnxSource:
         self._nibbles = {self._weights[x.name] for x in graph.initializer if x.data_type in NIBBLES}
         self.inputs = [_port(x) for x in graph.input if x.name not in self._weights]
         self.outputs = [x.name for x in graph.output]
+        self.states: dict[str, Value] = {}
+        if _draws(everything):
+            names = [*self.outputs, *(x.name for x in self.inputs)]
+            self.states[state_name("seed", names)] = constant(0, INT64)
         self._output_types = [x.type.tensor_type.elem_type for x in graph.output]
         self._output_shapes = {x.name: _shape_of(x) for x in graph.output}
 
@@ -121,15 +143,16 @@ class OnnxSource:
             if (node.domain, node.op_type, node.overload) in self._functions:
                 continue
             name = _full_name(node)
-            if name not in CONVERTERS and name != "If" and not has_definition(name):
+            if name not in CONVERTERS and not has_definition(name):
                 yield name
             supported(f"{name}: the overload", node.overload, [""])
             for attribute in node.attribute:
                 yield from self._missing(attribute.g.node)
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
-        scope = _Scope(ChainMap({**self._weights}), self._opset, {})
-        for port, x in zip(self.inputs, inputs, strict=True):
+        seed = inputs[-1] if self.states else constant(0, INT64)
+        scope = _Scope(ChainMap({**self._weights}), self._opset, {}, seed, count())
+        for port, x in zip(self.inputs, inputs, strict=False):
             _define(scope.values, port.name, x)
         with as_out_of_memory("a constant of the model"):
             self._run(self._nodes, scope)
@@ -138,7 +161,7 @@ class OnnxSource:
         for name, code, y in zip(self.outputs, self._output_types, results, strict=True):
             if y is None or (code and dtype_of(code) != y.dtype):
                 raise ModelError(f"nothing makes the output {name!r} in the type that is declared")
-        return [y for y in results if y]
+        return [y for y in results if y] + [seed + 1] * len(self.states)
 
     def _refuse_nibbles(self, values: Iterable[Value | None]) -> None:
         if not self._nibbles.isdisjoint(values):
@@ -184,9 +207,9 @@ class OnnxSource:
             allows_negative=scope.allows_negative,
             has_nibbles=not self._nibbles.isdisjoint(inputs[:1]),
             declared=[self._output_shapes.get(name) for name in node.output],
+            run=partial(self._subgraph, scope, name),
+            draw=partial(self._drawn, scope),
         )
-        if name == "If":
-            return self._branch(call, scope)
         if name in CONVERTERS and (results := CONVERTERS[name](call)) is not None:
             call.require_all_read()
             return [results] if isinstance(results, Value) else results
@@ -197,14 +220,28 @@ class OnnxSource:
         inner = scope._replace(allows_negative=name not in WITHOUT_NEGATIVE_INDICES)
         return narrowed(name, scope.opset, inputs, self._expand(function, wide, attributes, inner))
 
-    def _branch(self, call: Call, scope: _Scope) -> list[Value | None]:
-        graph = call.get("then_branch" if call.number(0) else "else_branch")
-        if graph.input or any(x.data_type in NIBBLES for x in graph.initializer):
-            raise ModelError("a branch can have neither inputs nor 4-bit initializers")
-        counted("the branch's outputs", graph.output, len(call.outputs))
-        inner = scope._replace(values=scope.values.new_child({**_initializers(graph)}))
-        self._run(graph.node, inner)
-        return [_look_up(inner, output.name) for output in graph.output]
+    def _drawn(self, scope: _Scope) -> Value:
+        if not self.states:
+            raise ModelError("it is defined by a random operator, which is not supported")
+        return scope.seed * _SEED_FACTOR + next(scope.draws)
+
+    def _subgraph(
+        self, scope: _Scope, owner: str, graph: onnx.GraphProto, inputs: Sequence[Value]
+    ) -> list[Value]:
+        if any(x.data_type in NIBBLES for x in graph.initializer):
+            raise ModelError("a graph within a node cannot have 4-bit initializers")
+        names = [x.name for x in counted("the graph's inputs", graph.input, len(inputs))]
+        values = scope.values.new_child(
+            {**_initializers(graph), **dict(zip(names, inputs, strict=True))}
+        )
+        if owner == "Scan" and _draws(graph.node):
+            raise ModelError("a random operator within a Scan is not supported")
+        seed = scope.seed * _SEED_FACTOR + inputs[0] if owner == "Loop" else scope.seed
+        self._run(graph.node, scope._replace(values=values, seed=seed))
+        results = [values.get(output.name) for output in graph.output]
+        if None in results:
+            raise ModelError(f"nothing makes the tensor {graph.output[results.index(None)].name!r}")
+        return [x for x in results if x]
 
     def _expand(
         self,
@@ -228,6 +265,13 @@ class OnnxSource:
         require_operators(self._missing(function.node))
         self._run(function.node, inner)
         return [inner.values.get(name) for name in function.output]
+
+
+def _draws(nodes: Iterable[onnx.NodeProto]) -> bool:
+    return any(
+        node.op_type in _creation.CONVERTERS or any(_draws(x.g.node) for x in node.attribute)
+        for node in nodes
+    )
 
 
 def _full_name(node: onnx.NodeProto) -> str:

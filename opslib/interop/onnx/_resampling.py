@@ -1,26 +1,48 @@
-"""ONNX's Resize, and Upsample, which came before it."""
+"""ONNX's GridSample and Resize, and Upsample, which came before that."""
 
 import math
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from opslib import ops
-from opslib._core.tensor_info import FLOAT32, HALVES, QUANTIZED
-from opslib._errors import ModelError
+from opslib._core.sizes import exact_quotient, largest, varies
+from opslib._core.tensor_info import FLOAT32, HALVES, INT64, QUANTIZED
+from opslib._errors import ModelError, VaryingSizeError
 from opslib.ops.resampling import MAX_SIDE, Coordinates, Nearest
-from .._ir.forms import AS_STORED, activate, cast, quantized_as, reshape, through_nhwc
-from .._ir.values import Value, apply
+from opslib.ops.sampling import Outside
+from .._ir import forms
+from .._ir.forms import (
+    AS_STORED,
+    activate,
+    cast,
+    channels_first,
+    channels_last,
+    quantized_as,
+    reshape,
+    through_nhwc,
+)
+from .._ir.values import Value, apply, constant
 from ._call import Call, Converter, counted, distinct_axes
 from ._windows import in_plane
+
+_MODES = {
+    "nearest": "nearest",
+    "linear": "bilinear",
+    "bilinear": "bilinear",
+    "cubic": "cubic",
+    "bicubic": "cubic",
+}
+_SHIFTS = {"asymmetric": 0.0, "half_pixel": 0.5}
 
 
 def _resize(call: Call) -> Value:
     x, is_old = call[0], call.opset < 11
-    is_linear = call.choice("mode", ("nearest", "linear", "bilinear")) != "nearest"
-    # Only cubic and antialiased kernels reach far enough outside the image for these to matter.
-    call.ignore("cubic_coeff_a", "exclude_outside")
+    mode: Any = _MODES[call.choice("mode", [*_MODES])]
+    is_linear = mode != "nearest"
+    filtering: dict[str, Any] = {name: call.flag(name) for name in ("antialias", "exclude_outside")}
+    filtering["cubic_coefficient"] = call.get("cubic_coeff_a", -0.75)
     grids = "asymmetric", *get_args(Coordinates)
     coordinates = call.choice("coordinate_transformation_mode", grids)
     rounding, fill = call.choice("nearest_mode", get_args(Nearest)), call.get("extrapolation_value")
@@ -35,7 +57,8 @@ def _resize(call: Call) -> Value:
             in_plane([sizes[n] for n in plane], 1),
             scale=in_plane([scales[n] for n in plane], 1) if scales else None,
             region=in_plane([spans[n] for n in plane], (0, 1)) if spans else None,
-            mode="bilinear" if is_linear else "nearest",
+            mode=mode,
+            **filtering,
             coordinates=coordinates,
             nearest=roundings[plane[0]],  # type: ignore[arg-type]
             fill=fill if spans else 0,
@@ -46,16 +69,58 @@ def _resize(call: Call) -> Value:
 
     settings = {n: (sizes[n], scales.get(n, 1), spans.get(n, (0, 1))) for n in axes}
     changed = sorted(n for n in axes if settings[n] != (x.shape[n], 1, (0, 1)))
-    if x.ndim == 4 and changed == [2, 3] and (is_linear or roundings[2] == roundings[3]):
+    if (
+        x.ndim == 4
+        and changed == [2, 3]
+        and not varies(x.shape[2:])
+        and (is_linear or roundings[2] == roundings[3])
+    ):
         return through_nhwc(partial(layer, changed), x)
-    # Both modes are separable, so axes are resized one by one, in float32 to round only once.
+    # All modes are separable, so axes are resized one by one, in float32 to round only once.
     is_widened = is_linear and len(changed) > 1 and x.dtype in (*HALVES, *QUANTIZED)
     y = cast(x, FLOAT32) if is_widened else x
     for axis in changed:
+        if varies(y.shape[axis]) and scales and not spans and not filtering["antialias"]:
+            y = _stretched(y, axis, sizes[axis], scales[axis], (mode, coordinates, roundings[axis]))
+            continue
         before, after = y.shape[:axis], y.shape[axis + 1 :]
         rows = reshape(y, (math.prod(before), 1, y.shape[axis], math.prod(after)))
         y = reshape(layer([axis], rows), (*before, sizes[axis], *after))
     return cast(activate("round", y) if is_widened and x.dtype not in HALVES else y, x.dtype)
+
+
+def _stretched(x: Value, axis: int, size: int, scale: float, form: tuple[str, ...]) -> Value:
+    """Resizes a length that varies, so each run works out the positions that a kernel tabulates."""
+    mode, coordinates, rounding = form
+    is_floor = mode == "nearest" and rounding == "floor" and coordinates == "asymmetric"
+    if (not is_floor and (mode, x.dtype) != ("bilinear", FLOAT32)) or coordinates not in _SHIFTS:
+        raise VaryingSizeError(x.shape[axis])
+    shift, last = _SHIFTS[coordinates], constant(x.shape[axis] - 1, INT64)
+    positions = ((forms.counting(size, FLOAT32) + shift) / scale - shift).combined("max", 0)
+    below = activate("floor", positions)
+    first, second = (
+        apply(ops.Gather(axis), x, indices=cast(cells, INT64).combined("min", last))
+        for cells in (below, activate("ceil", positions))
+    )
+    if is_floor:
+        return first
+    share = forms.along(positions - below, axis, x.ndim)
+    blend = first * (constant(1, FLOAT32) - share) + second * share
+    return forms.select(forms.compare("equal", share, 0), first, blend)
+
+
+def _scaled_length(size: int, scale: float) -> int:
+    """A length that varies, times a whole number or over one, if float32 always gives just that."""
+    if not 2**-20 < scale < 2**20 or size > int(2**24 / max(scale, 1)):
+        raise VaryingSizeError(size)
+    times, parts = max(round(scale), 1), max(round(1 / scale), 1)
+    step = parts if exact_quotient(size, parts) is not None else 1
+    lengths = np.arange(0, largest(size) + 1, step)
+    if not np.array_equal(
+        np.floor(lengths.astype(FLOAT32) * np.float32(scale)), lengths * times // parts
+    ):
+        raise VaryingSizeError(size)
+    return size * times // parts
 
 
 def _spans(call: Call, axes: list[int], is_cropped: bool) -> dict[int, tuple[float, ...]]:
@@ -76,6 +141,11 @@ def _resized_sizes(
     if factors or call.opset < 11:
         scales = dict(zip(axes, counted("scales", factors or [], len(axes)), strict=True))
         kept = {n: shape[n] for n in axes if scales[n] == 1 and n not in spans}
+        kept |= {
+            n: _scaled_length(shape[n], scales[n])
+            for n in axes
+            if varies(shape[n]) and n not in {*kept, *spans}
+        }
         with np.errstate(all="ignore"):
             others = (n for n in axes if n not in kept)
             exact = {n: float(np.float32(shape[n]) * np.float32(scales[n])) for n in others}
@@ -92,4 +162,15 @@ def _resized_sizes(
     return {n: int(scale * shape[n] + 0.5) for n in axes}, dict.fromkeys(axes, scale)
 
 
-CONVERTERS: dict[str, Converter] = {"Resize": _resize, "Upsample": _resize}
+def _grid_sample(call: Call) -> Value:
+    mode: Any = _MODES[call.choice("mode", [*_MODES])]
+    padding = call.choice("padding_mode", get_args(Outside))
+    op = ops.GridSample(mode, padding=padding, align_corners=call.flag("align_corners"))
+    return channels_first(apply(op, channels_last(call.ranked(0, 3)), grid=call[1]))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "GridSample": _grid_sample,
+    "Resize": _resize,
+    "Upsample": _resize,
+}

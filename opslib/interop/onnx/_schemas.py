@@ -19,7 +19,7 @@ _TYPE_NAMES = {
 
 class Input(NamedTuple):
     name: str
-    # Inputs with the same type variable have the same dtype.
+    # Inputs with the same type variable have the same dtype, unless that is empty.
     variable: str
     dtypes: Sequence[DType]
     is_optional: bool = False
@@ -64,7 +64,10 @@ class Schema(NamedTuple):
                     raise ModelError(f"the input {formal.name} is missing")
             elif x.dtype not in formal.dtypes:
                 raise ModelError(f"the input {formal.name} cannot be {x.dtype} in this opset")
-            elif (dtype := dtypes.setdefault(formal.variable, x.dtype)) != x.dtype:
+            elif (
+                formal.variable
+                and (dtype := dtypes.setdefault(formal.variable, x.dtype)) != x.dtype
+            ):
                 raise ModelError(f"the input {formal.name} must be {dtype}, got {x.dtype}")
 
 
@@ -107,7 +110,9 @@ def standard_schema(op_type: str, opset: int) -> Schema:
     schema: Any = onnx.defs.get_schema(op_type, opset)
     inputs = [
         # An input of a fixed type has that type's name as its variable, which is harmless.
-        Input(x.name, x.type_str, _dtypes_in(x.types), x.option.name == "Optional")
+        Input(
+            x.name, x.type_str * x.is_homogeneous, _dtypes_in(x.types), x.option.name == "Optional"
+        )
         for x in schema.inputs
     ]
     attributes = {

@@ -12,7 +12,7 @@ from ._call import Call, counted
 
 def in_plane(values: Sequence[Any] | None, default: Any) -> tuple[Any, ...]:
     """Extends per-axis values to (height, width), treating 1-D data as an image of height 1."""
-    return (default, default, *(values or ()))[-2:]
+    return (default, default, *(values or ()))[-max(len(values or ()), 2) :]
 
 
 def per_axis(call: Call, name: str, default: int, each: int = 1) -> Sequence[int]:
@@ -57,6 +57,6 @@ def padded_window(call: Call, x: Value, taps: Sequence[int]) -> dict[str, Any]:
     if pads_to_same(call):
         window["padding"] = [
             split_padding(size_max(0, (ceil_div(size, step) - 1) * step + extent - size), call)
-            for size, step, extent in zip(x.shape[1:3], window["stride"], extents, strict=True)
+            for size, step, extent in zip(x.shape[1:-1], window["stride"], extents, strict=True)
         ]
     return window

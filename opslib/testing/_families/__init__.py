@@ -3,6 +3,8 @@
 from . import (  # noqa: F401
     attention,
     blocks,
+    control,
+    creation,
     detection,
     elementwise,
     graphs,
@@ -11,6 +13,13 @@ from . import (  # noqa: F401
     normalization,
     pooling,
     products,
+    recurrent,
     reductions,
+    regrouping,
     resampling,
+    sampling,
+    scatter,
+    selection,
+    spectral,
+    volumes,
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from opslib import ops, reference
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import BYTES, DType, OutputInfo, QuantizationInfo, TensorInfo
+from opslib._core.tensor_info import BYTES, INT16, DType, OutputInfo, QuantizationInfo, TensorInfo
 from opslib.ops._checks import Layout
 from opslib.ops.elementwise import PARAMETERS, Function
 from .._strategies import quantizations, rarely, shapes, tensor_infos
@@ -28,6 +28,12 @@ _ILL_CONDITIONED = (
     "log1p",
     "sin",
     "cos",
+    "tan",
+    "asin",
+    "acos",
+    "acosh",
+    "atanh",
+    "cosh",
 )
 
 
@@ -63,13 +69,13 @@ def requantized(draw: st.DrawFn, src: TensorInfo, *, required: bool = False) -> 
 def spanning(
     draw: st.DrawFn, op: ops.Operator, inputs: dict[str, Array], **infos: Any
 ) -> OutputInfo:
-    """An 8-bit output whose range covers most results, so that a case does not merely saturate."""
-    dtype = draw(st.sampled_from(BYTES))
+    """A quantized output whose range covers most results, so that a case does not merely saturate."""
+    dtype = draw(st.sampled_from([*BYTES, *BYTES, INT16]))
     coarse = OutputInfo("int32")
     sums = reference.run(op, inputs, **infos, dst=coarse)["dst"].astype(np.float64)
     first, second = (infos[slot].quantization for slot in op._slots.inputs[:2])
     typical = np.abs(sums).mean() * first.scale * np.mean(second.scale) if sums.size else 0
-    scale = (typical or 1) / draw(st.sampled_from([32, 100, 4, 1000]))
+    scale = (typical or 1) / draw(st.sampled_from([32, 100, 4, 1000])) / 256 ** (dtype.itemsize - 1)
     zero_point = draw(quantizations(dtype)).zero_point
     return OutputInfo(dtype, QuantizationInfo(scale, zero_point))
 

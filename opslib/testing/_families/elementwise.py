@@ -11,6 +11,7 @@ from opslib import ops
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import (
     BOOL,
+    DTYPES,
     FLOATS,
     INT32,
     QUANTIZED,
@@ -28,6 +29,7 @@ from opslib.ops.elementwise import (
     INTEGERS,
     Kind,
     Relation,
+    can_saturate,
 )
 from .._case import Case, strategy_for
 from .._strategies import quantizations, shapes, tensor_infos, tensors
@@ -88,7 +90,10 @@ def binary(draw: st.DrawFn, dtype: DType) -> Case:
         fused = draw(st.one_of(fused_clamps, _integer_clamps()))
     else:
         kinds, fused = [k for k in kinds if k not in INTEGER_KINDS], draw(fused_activations)
-    op = ops.Binary(draw(st.sampled_from(kinds)), activation=fused)
+    kind = draw(st.sampled_from(kinds))
+    op = ops.Binary(
+        kind, activation=fused, saturate=can_saturate(kind, like) and draw(st.booleans())
+    )
     infos = _operands(draw, like)
     inputs = _contents(draw, infos)
     if dtype != BOOL and like.quantization is None and draw(st.booleans()):
@@ -159,3 +164,17 @@ def dequantize(draw: st.DrawFn, dtype: DType) -> Case:
 def cast(draw: st.DrawFn, dtype: DType) -> Case:
     src = draw(tensor_infos([dtype]))
     return Case(ops.Cast(draw(st.sampled_from(REALS))), {"src": draw(tensors(src))}, src=src)
+
+
+@strategy_for(ops.BitCast, [dtype for dtype in DTYPES if dtype != BOOL])
+def bit_cast(draw: st.DrawFn, dtype: DType) -> Case:
+    alike = [x for x in DTYPES if x.itemsize == dtype.itemsize and x != BOOL]
+    return Case(
+        ops.BitCast(draw(st.sampled_from(alike))),
+        {"src": draw(tensors(draw(tensor_infos([dtype]))))},
+    )
+
+
+@strategy_for(ops.Not, (*INTEGERS, BOOL))
+def invert(draw: st.DrawFn, dtype: DType) -> Case:
+    return Case(ops.Not(), {"src": draw(tensors(draw(tensor_infos([dtype]))))})

@@ -6,7 +6,7 @@ from typing import get_args
 from hypothesis import strategies as st
 
 from opslib import ops
-from opslib._core.tensor_info import DTYPES, FLOATS, INT32, INT64, DType, TensorInfo, kind_of
+from opslib._core.tensor_info import DTYPES, FLOATS, INT16, INT32, INT64, DType, TensorInfo, kind_of
 from opslib.ops._checks import in_layout
 from opslib.ops.movement import Mode, Order
 from .._case import Case, strategy_for
@@ -45,7 +45,9 @@ def pad(draw: st.DrawFn, dtype: DType) -> Case:
     src = draw(tensor_infos([dtype], shapes(most=1500)))
     mode = draw(st.sampled_from(get_args(Mode)))
     limits = [
-        3 if mode == "constant" else max(0, min(size - (mode == "reflect"), 4))
+        3
+        if mode == "constant" or (mode in ("edge", "wrap") and size)
+        else max(0, min(size - (mode == "reflect"), 4))
         for size in src.shape
     ]
     widths = [draw(st.tuples(st.integers(0, most), st.integers(0, most))) for most in limits]
@@ -128,7 +130,7 @@ for _kind in (ops.DepthToSpace, ops.SpaceToDepth):
     strategy_for(_kind, DTYPES)(partial(blocks, _kind))
 
 
-@strategy_for(ops.Range, (*FLOATS, INT32, INT64))
+@strategy_for(ops.Range, (*FLOATS, INT16, INT32, INT64))
 def range_of(draw: st.DrawFn, dtype: DType) -> Case:
     # Quarters are exact in every float type.
     unit = 0.25 if dtype in FLOATS and draw(st.booleans()) else 1

@@ -33,8 +33,8 @@ def pool(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(op, {"src": draw(tensors(src))}, src=src, dst=requantized(draw, src))
 
 
-@float_tolerance_for(ops.Pool2d)
+@float_tolerance_for(ops.Pool2d, ops.Pool3d)
 def pool_tolerance(case: Case, slot: str) -> Interval | None:
-    assert isinstance(case.op, ops.Pool2d)
+    assert isinstance(case.op, ops.Pool2d | ops.Pool3d)
     error = 0 if case.op.kind == "max" else 32 * EPSILON * in_float32(case, magnitude)
     return activated(in_float32(case), error, case.op.activation, case)

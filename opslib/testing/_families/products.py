@@ -209,7 +209,7 @@ def matmul(draw: st.DrawFn, dtype: DType) -> Case:
     )
 
 
-@tolerance_for(ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul)
+@tolerance_for(ops.Conv2d, ops.Conv3d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul)
 def product_tolerance(case: Case, slot: str) -> Interval | None:
     fused = getattr(case.op, "activation", None)
     if not is_float(case):

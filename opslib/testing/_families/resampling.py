@@ -22,7 +22,7 @@ from opslib.reference.resampling import resized
 from .._case import Case, strategy_for, tolerance_for
 from .._strategies import rarely, sizes, tensors
 from .common import image_count, layouts, numeric, requantized
-from .intervals import EPSILON, NEGLIGIBLE, Interval, magnitude, within
+from .intervals import EPSILON, FUNCTION_ERROR, NEGLIGIBLE, Interval, magnitude, within
 
 _fractions = st.sampled_from([0, 1, 0.25, 0.6, -0.3, 1.2, 2])
 _scales = st.sampled_from([2, 0.5, 0.6, 1.7, 3.3])
@@ -38,7 +38,11 @@ def resize(draw: st.DrawFn, dtype: DType) -> Case:
     channels = min(draw(st.one_of(st.sampled_from([1, 3, 2, 21]), sizes)), 9000 // width)
 
     settings: dict[str, Any] = {
-        "mode": "bilinear" if mixes else "nearest",
+        "mode": draw(st.sampled_from(["bilinear", "bilinear", "cubic", "area"]))
+        if mixes
+        else "nearest",
+        "antialias": rarely(draw),
+        "exclude_outside": draw(st.booleans()),
         "coordinates": draw(st.sampled_from(get_args(Coordinates))),
         "nearest": draw(st.sampled_from(get_args(Nearest))),
         "convention": draw(st.sampled_from(get_args(Convention))),
@@ -64,6 +68,10 @@ def resize_tolerance(case: Case, slot: str) -> Interval | None:
     if op.mode == "nearest":
         return None
     real = Value(case.inputs["src"], src).real
+    if op._is_filtered:
+        # A cubic filter has negative weights, so its terms may cancel.
+        error = 1 if dst.quantization else FUNCTION_ERROR * magnitude(real).max(initial=0)
+        return within(case, slot, error)
     if src.quantization is None:
         error = 4 * EPSILON * magnitude(resized(op, src, magnitude(real), dst))
         return within(case, slot, error + NEGLIGIBLE)

@@ -12,6 +12,7 @@ import numpy as np
 from opslib._core.tensor_info import FLOAT32, INT32
 from opslib.ops._tracing import ARITHMETIC, Traced
 from opslib.ops.elementwise import PARAMETERS, Fused, clamp_range, fused_form, settings_of
+from . import trigonometry
 from .tracing import (
     RELATIONS,
     Expr,
@@ -105,6 +106,7 @@ _FUNCTIONS: dict[object, Callable[..., Expr]] = {
     "neg": lambda x: -x,
     "sign": lambda x: where(abs(x) > 0, literal(1, x.dtype).apply("copy_sign", x), x),
     "erf": _erf,
+    **trigonometry.FUNCTIONS,
     "hard_sigmoid": lambda x, alpha, beta: clamp(x.apply("multiply_add", alpha, beta), 0, 1),
 }
 

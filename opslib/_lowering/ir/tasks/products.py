@@ -59,6 +59,8 @@ class Product:
     adds_bias_last: bool = False
     # Set if the weights are int8 within `REDUCED_RANGE`.
     has_reduced_range: bool = False
+    # Set if a loop multiplies by the same weights in each turn, which repays packing them.
+    is_repeated: bool = False
 
     def takes(self, field: str, tensor: Tensor) -> bool:
         if field == "src":
@@ -66,9 +68,9 @@ class Product:
         return field == "dst" and tensor.pitch is not None and not varies(tensor.pitch)
 
     @property
-    def has_one_set(self) -> bool:
-        """Such weights are likely to be prepared, so one packing must serve inputs of any size."""
-        return self.weights.shape[0] == 1
+    def packs_once(self) -> bool:
+        """Whether the weights are likely to be packed once, to serve inputs of any size."""
+        return self.weights.shape[0] == 1 or self.is_repeated
 
     @property
     def is_matrix(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from opslib import ops
-from opslib._core.sizes import require_fixed
+from opslib._core.sizes import require_fixed, varies
 from opslib._core.tensor_info import FLOATS, INT32, TensorInfo, scales
 from opslib._lowering.ir.formulas.tracing import clamp, setting, trace
 from opslib._lowering.ir.plan import Plan
@@ -19,6 +19,7 @@ from opslib.ops.elementwise import clamp_range
 from ..dispatch import rule_for
 from ..movement import as_nhwc, permuted, written_as_nhwc
 from .epilogues import product_epilogue
+from .tiled import multiply_in_tiles
 
 
 def _arithmetic(
@@ -59,7 +60,7 @@ def _bounded_bias(
     if dst.dtype in FLOATS:
         return None
     multiplier = float(scales(weights).min()) * float(scales(src)) / float(scales(dst))
-    if dst.dtype == INT32 or (limit - largest_sum) * multiplier < 2**8:
+    if dst.dtype == INT32 or (limit - largest_sum) * multiplier < 256**dst.dtype.itemsize:
         return None
     bounded = temporary(TensorInfo(bias.shape, INT32))
     bounds = setting(-limit, INT32), setting(limit, INT32)
@@ -136,6 +137,9 @@ def lower_fully_connected(
 @rule_for(ops.MatMul)
 def lower_matmul(plan: Plan[Any], op: ops.MatMul, lhs: Tensor, rhs: Tensor, dst: Tensor) -> None:
     left, right = op._operands(lhs.info, rhs.info)
+    if varies(right.depth, right.outer) and lhs.dtype in FLOATS:
+        multiply_in_tiles(plan, left, right, lhs, rhs, dst)
+        return
     count, sets = math.prod(left.batch), math.prod(right.batch)
     rows, depth, filters = left.outer, left.depth, right.outer
     src = lhs if left.depth_is_last else permuted(plan, lhs.viewed((count, depth, rows)), (0, 2, 1))

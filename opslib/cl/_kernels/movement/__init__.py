@@ -15,6 +15,8 @@ from ..elementwise import plan_rows
 
 # With a narrower side, most of a tile would be empty and the caches gather just as well.
 _MIN_TRANSPOSED_SIDE = 8
+# These are in the order in which `border.cl` lists them.
+_MODES = "constant", "reflect", "symmetric", "edge", "wrap"
 
 
 def _as_words(tensor: Tensor) -> Tensor:
@@ -100,8 +102,7 @@ def plan_border(plan: ClPlan, task: Border) -> None:
             "PADDED": task.dst.shape[:rank],
             "BEFORE": task.before[:rank],
             "STRIDE": [stride * cell for stride in dense_strides(task.src.shape[:rank])],
-            "MIRRORS": int(task.mode != "constant"),
-            "REPEATS_EDGE": int(task.mode == "symmetric"),
+            "MODE": _MODES.index(task.mode),
         },
         LANES=lanes,
     )

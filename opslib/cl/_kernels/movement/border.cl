@@ -1,8 +1,13 @@
 // Padding. A work-item fills LANES elements of a cell: the trailing axes that are not padded.
 
-static inline index_t mirrored(index_t at, index_t size, index_t repeats_edge) {
-    if (at < 0) at = -repeats_edge - at;
-    return at < size ? at : 2 * size - 2 + repeats_edge - at;
+enum { CONSTANT, REFLECT, SYMMETRIC, EDGE, WRAP };
+
+static inline index_t source_of(index_t at, index_t size, index_t mode) {
+    if (mode == CONSTANT || (at >= 0 && at < size)) return at;
+    if (mode == EDGE) return at < 0 ? 0 : size - 1;
+    if (mode == WRAP) return at < 0 ? size - 1 - MOD(-1 - at, size) : MOD(at, size);
+    const index_t repeats_edge = mode == SYMMETRIC;
+    return at < 0 ? -repeats_edge - at : 2 * size - 2 + repeats_edge - at;
 }
 
 KERNEL {
@@ -14,8 +19,7 @@ KERNEL {
     index_t source = first;
     int inside = 1;
     FOR_AXES(cell, RANK, PADDED, {
-        const index_t shifted = at - BEFORE(d);
-        const index_t own = MIRRORS ? mirrored(shifted, SIZE(d), REPEATS_EDGE) : shifted;
+        const index_t own = source_of(at - BEFORE(d), SIZE(d), MODE);
         inside &= (own >= 0) & (own < SIZE(d));
         source += clamp(own, (index_t)0, SIZE(d)) * STRIDE(d);
     });

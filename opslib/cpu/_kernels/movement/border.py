@@ -9,7 +9,20 @@ from opslib._core.sizes import largest
 from opslib._core.tensor_info import UINT8
 from opslib._lowering.ir.tasks.movement import Border
 from opslib._lowering.ir.tensors import Written
-from opslib.cpu._codegen import Index, Ptr, Scalar, Span, Strip, Vec, loop, strips, when, where
+from opslib.cpu._codegen import (
+    Index,
+    Ptr,
+    Scalar,
+    Span,
+    Strip,
+    Vec,
+    loop,
+    maximum,
+    minimum,
+    strips,
+    when,
+    where,
+)
 from opslib.cpu._codegen.values import scalar
 from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates
@@ -30,6 +43,10 @@ class _Axis(NamedTuple):
         index = position - self.before
         if mode == "constant" or self.padded == self.size:
             return index
+        if mode == "edge":
+            return minimum(maximum(index, 0), self.size - 1)
+        if mode == "wrap":
+            return (position + (self.size - self.before % self.size)) % self.size
         repeats_edge = int(mode == "symmetric")
         index = where(index < 0, -repeats_edge - index, index)
         return where(index < self.size, index, 2 * self.size - 2 + repeats_edge - index)

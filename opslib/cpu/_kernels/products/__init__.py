@@ -51,7 +51,8 @@ def _plan_routes(plan: CpuPlan, task: Product) -> None:
     rows, first = task.columns.outputs, len(plan.steps)
     thin = dots if task.depth_is_last else unpacked
     few = range(max(smallest(rows), 1), min(largest(rows), thin.most_rows(plan, task)) + 1)
-    if not few or task.has_one_set:
+    few = range(0) if task.is_repeated else few
+    if not few or task.packs_once:
         _plan_packed(plan, task, 1, has_lone_row=1 in few and task.depth_is_last)
     if not few:
         return
@@ -62,9 +63,11 @@ def _plan_routes(plan: CpuPlan, task: Product) -> None:
     for count in few:
         with plan.only_if(is_within(rows, count, count)):
             thin.plan_raw(plan, with_pixels(task, count) if varies(rows) else task)
-    if task.has_one_set:
+    if task.packs_once:
         ways = range(first, middle), range(middle, len(plan.steps))
-        plan.forks.append(Fork(task.weights.buffer, *ways))
+        # Weights that move in a loop cannot be prepared, and neither can its counter.
+        buffer, _, moves = task.weights.located()
+        plan.forks.append(Fork(moves[0].counter if moves else buffer, *ways))
 
 
 def _plan_packed(plan: CpuPlan, task: Product, least: int, *, has_lone_row: bool) -> None:

@@ -26,7 +26,7 @@ _MAX_REREAD_BYTES = 256 * 1024
 def vector_panels(plan: CpuPlan, task: Product, arithmetic: Arithmetic) -> Panels:
     """How to pack the weights. One set of them is packed alike for all sizes of the input."""
     pixels = _pixels(task)
-    pixels = Pixels(MANY_PIXELS, pixels.pitch) if task.has_one_set else pixels
+    pixels = Pixels(MANY_PIXELS, pixels.pitch) if task.packs_once else pixels
     _, vectors = choose_tile(plan, pixels, task.dst.shape[-1] // task.groups, arithmetic)
     return panels_of(task, arithmetic, vectors * plan.target.lanes)
 

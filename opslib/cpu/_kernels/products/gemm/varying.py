@@ -70,7 +70,7 @@ def tilings_for(
         return [(tiling._replace(src_steps=image_steps(task.src)), 1)]
     least, most = max(smallest(pixels), least), largest(pixels)
     tilings = []
-    while task.has_one_set and least <= _FEW_ROWS and least < most:
+    while task.packs_once and least <= _FEW_ROWS and least < most:
         wide = planner(with_pixels(with_fewest_images(task), least))
         if wide.panels.abreast == 1 or wide.tile_height != least:
             break

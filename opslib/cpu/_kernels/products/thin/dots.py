@@ -41,7 +41,7 @@ def suits_dots(task: Product, target: Target) -> bool:
     if 2 * shape.filters <= target.lanes:
         return shape.depth >= (2 * shape.filters - 1) * target.lanes
     # Packed weights are quicker for all but one row, but a batch of them is rarely constant.
-    has_few_rows = largest(shape.rows) <= _FEW_ROWS and not task.has_one_set
+    has_few_rows = largest(shape.rows) <= _FEW_ROWS and not task.packs_once
     return task.depth_is_last and has_few_rows and shape.depth >= _LEAST_VECTORS * target.lanes
 
 
@@ -49,7 +49,7 @@ def most_rows(plan: CpuPlan, task: Product) -> int:
     """The most rows for which raw weights are better read as they are."""
     shape = Matrices.of(task)
     is_deep = shape is not None and shape.depth >= _LEAST_VECTORS * plan.target.lanes
-    return int(is_deep and task.has_one_set)
+    return int(is_deep and task.packs_once)
 
 
 def partial_sums(height: int, width: int) -> int:

@@ -1,0 +1,3 @@
+"""The rules for recurrent layers."""
+
+from . import integer, real  # noqa: F401

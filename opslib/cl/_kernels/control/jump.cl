@@ -1,0 +1,2 @@
+// Stands in a plan where the host decides which launch comes next.
+KERNEL {}
