@@ -29,7 +29,8 @@ def race(threads: int) -> None:
     error = max(np.abs(a - b).max() for a, b in zip(*(run() for run in runs), strict=True))
     ours, theirs = median_seconds(runs)
     print(
-        f"{threads} threads: {ours:.3f} s, ONNX Runtime {theirs:.3f} s, ratio {theirs / ours:.2f}, error {error:.0e}"
+        f"{threads} threads: {ours:.3f} s, ONNX Runtime {theirs:.3f} s,",
+        f"ratio {theirs / ours:.2f}, error {error:.0e}",
     )
 
 

@@ -70,9 +70,8 @@ def main() -> None:
             file.writeframes((samples * (32767 / np.abs(samples).max())).astype("<i2").tobytes())
     except OSError as error:
         raise SystemExit(f"cannot write {options.output}: {error.strerror}") from None
-    print(
-        f"{options.output}: {len(samples) / rate:.1f} s of speech in {time.perf_counter() - start:.1f} s"
-    )
+    seconds = time.perf_counter() - start
+    print(f"{options.output}: {len(samples) / rate:.1f} s of speech in {seconds:.1f} s")
 
 
 if __name__ == "__main__":

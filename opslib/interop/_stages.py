@@ -1,4 +1,4 @@
-"""A model whose data decides some of its sizes, as one kernel up to each question and a last one."""
+"""A model whose data decides some sizes, as one kernel up to each question and a last one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple

@@ -250,7 +250,10 @@ class QuantizedLstm(Recurrent):
     hidden_zero_point: int | None = parameter(optional(integer_in(-128, 127)), None)
 
     _slots = _LSTM_SLOTS
-    _gates = Lstm._gates
+
+    @property
+    def _gates(self) -> Sequence[str]:
+        return [gate for gate in GATES if gate != self.coupled]
 
     def _infer(self, /, **given: Any) -> Infos:
         require_type(self, "src", given["src"], plain=(), quantized=(INT8,))

@@ -74,7 +74,7 @@ class Unstack(Operator):
         shape = list(src.shape)
         if shape.pop(self.axis) != self.count:
             raise self._error("src", expected=f"{self.count} long on axis {self.axis}", got=src)
-        return dict.fromkeys(self._slots.outputs, replace(src, shape=shape))
+        return dict.fromkeys(self._slots.outputs, replace(src, shape=tuple(shape)))
 
 
 @dataclass(frozen=True, repr=False)

@@ -52,7 +52,7 @@ class Scattering(Operator):
 
 @dataclass(frozen=True, repr=False)
 class ScatterNd(Scattering):
-    """The last axis of ``indices`` holds positions on as many axes of ``src``, and names a slice."""
+    """The last axis of ``indices`` holds positions on as many axes of ``src``: it names a slice."""
 
     def _infer(
         self, src: TensorInfo, indices: TensorInfo, updates: TensorInfo, dst: OutputInfo

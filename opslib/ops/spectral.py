@@ -1,4 +1,4 @@
-"""Fourier transforms. A last axis of 2 holds real and imaginary parts, and one of 1 only the real."""
+"""Fourier transforms. A last axis of 2 holds complex numbers, and one of 1 real numbers."""
 
 from dataclasses import KW_ONLY, dataclass
 

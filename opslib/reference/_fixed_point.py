@@ -35,7 +35,7 @@ def rescaled(x: Any, ratio: Any) -> Array:
 
 
 def _constant(value: float, bits: int = 15) -> int:
-    return round(value * 2**bits)
+    return round(value * (1 << bits))
 
 
 def _exp(a: Array, bits: int) -> Array:

@@ -1,6 +1,7 @@
 """Sliding windows, one tap at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -31,4 +32,5 @@ def taps(x: Array, *axes: Axis) -> Iterator[tuple[tuple[int, ...], Array]]:
 
     fringed = np.pad(x, [(0, 0), *[(0, 1)] * len(axes), (0, 0)])
     for tap in np.ndindex(*(axis.taps for axis in axes)):
-        yield tap, fringed[:, *np.ix_(*map(index, axes, tap))]
+        cells: Any = slice(None), *np.ix_(*map(index, axes, tap))
+        yield tap, fringed[cells]

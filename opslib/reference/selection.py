@@ -24,7 +24,8 @@ def suppression(
 ) -> tuple[Array, ...]:
     """Overlaps are defined in float32."""
     a, b = np.split(boxes.stored.astype(np.float32), 2, -1)
-    a, b = (a - b / 2, a + b / 2) if op.centered else (a, b)
+    half = (b / 2).astype(np.float32)
+    a, b = (a - half, a + half) if op.centered else (a, b)
     lows, highs, rows = np.minimum(a, b), np.maximum(a, b), []
     least = -np.inf if op.score_threshold is None else op.score_threshold
     for image, label in np.ndindex(scores.info.shape[:2]):

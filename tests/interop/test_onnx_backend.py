@@ -22,6 +22,10 @@ with warnings.catch_warnings():
 
 # Its nodes and its expected values round a softmax to float16, differently. See its test below.
 NOISY = [case for case in CASES if case.name == "test_attention_4d_causal_fp16_expanded"]
+# These expect NumPy's own rounding noise where the exact result is 0.
+INVERSES = [case for case in CASES if case.name.startswith("test_dft_inverse")]
+# These expect the draws of NumPy's generator.
+RANDOM = [case for case in CASES if case.name.startswith("test_bernoulli")]
 
 
 def as_array(x):
@@ -46,12 +50,15 @@ def passes(case, backend=cpu):
 
 def test_node_tests_pass_or_are_refused(subtests):
     passed = []
-    for case in (case for case in CASES if not any(case is other for other in NOISY)):
+    for case in (
+        case for case in CASES if not any(case is other for other in NOISY + INVERSES + RANDOM)
+    ):
         with subtests.test(case.name):
             passed += [case] * passes(case)
     assert len(passed) >= 700
     tested = {node.op_type for case in passed for node in case.model.graph.node}
     untested = {name for name in CONVERTERS.keys() - tested if onnx.defs.has(name)}
+    untested = {name for name in untested if not name.startswith(("Random", "Bernoulli"))}
     assert untested == {"MaxRoiPool"}, "ONNX has no test of that one"
     claim = re.search(
         r"Of the (\d+) node tests of onnx ([\d.]+), (\d+) pass",
@@ -69,6 +76,14 @@ def test_float16_attention_is_nearer_the_truth_than_onnx_expects(case):
     exact = weights / weights.sum(-1, keepdims=True) @ values
     (ours,) = opslib_onnx.run_model(case.model, inputs)
     assert abs(ours / exact - 1).max() < abs(expected / exact - 1).max() < case.rtol
+
+
+@pytest.mark.parametrize("case", INVERSES, ids=lambda case: case.name)
+def test_an_inverse_transform_agrees_with_the_exact_one(case):
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    (ours,) = opslib_onnx.run_model(case.model, inputs)
+    np.testing.assert_allclose(ours @ [1, 1j], exact, rtol=case.rtol, atol=1e-5)
 
 
 def test_some_on_opencl(cl_backend):

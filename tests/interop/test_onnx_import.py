@@ -278,8 +278,8 @@ def test_outputs_may_be_inputs_constants_or_repeated(load):
 
 
 def test_every_missing_operator_is_listed_at_once(load):
-    text = "g (float[2, 2] x) => (y) { a = Det(x) b = NonZero(a) c = Det(b) y = acme.Mystery(c) }"
-    with pytest.raises(ModelError, match=r"lacks these operators: Det, NonZero, acme\.Mystery$"):
+    text = "g (float[2, 2] x) => (y) { a = Det(x) b = Swap(a) c = Det(b) y = acme.Mystery(c) }"
+    with pytest.raises(ModelError, match=r"lacks these operators: Det, Swap, acme\.Mystery$"):
         load(parsed(text))
 
 
@@ -330,5 +330,5 @@ def test_weights_that_were_prepared_in_parts_serve_another_batch_size(load, monk
     for rows in (1, 49, 256):
         bound, x = model.bind(backend, {"x": (rows, 512)}), noise(rows, 512)
         np.testing.assert_array_equal(bound.kernel(prepared, x=x), bound(x)[0])
-    for slot, entry in prepared.items():
-        assert {made.slots for made in entry.snapshot.conversions.values()} == {frozenset([slot])}
+    # The packed layout does not depend on the number of rows.
+    assert not any(entry.snapshot.conversions for entry in prepared.values())

@@ -1,5 +1,8 @@
 """Each TFLite operator, against LiteRT."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -282,6 +285,17 @@ for begin, length, stride in (([-2, -4], [2, 3], [1, 2]), ([-9, -1], [1, -3], [1
         table="StridedSlice",
         offset=True,
     )
+case("SCATTER_ND", integers([[2], [0], [2]], True), given(3, 5), integers([4, 5]))
+case("WHERE", TRUTHS[0], to=result("int64"))
+case(
+    "CONV_3D",
+    given(1, 4, 5, 6, 3),
+    stored(2, 3, 2, 3, 4),
+    stored(4),
+    table="Conv3D",
+    strideD=1,
+    **STRIDES,
+)
 
 
 @pytest.mark.parametrize(("name", "inputs", "outputs", "table", "options"), CASES)
@@ -354,10 +368,14 @@ def test_an_index_out_of_range_is_an_error(name, index, backend, tmp_path):
 
 
 def test_every_operator_has_a_case():
-    assert {case.id for case in CASES} == CONVERTERS.keys()
+    here = Path(__file__).parent
+    elsewhere = set(re.findall(r'"(\w+)"', (here / "test_tflite_state.py").read_text()))
+    # MediaPipe's operator is in the zoo's selfie segmenter.
+    missing = CONVERTERS.keys() - {case.id for case in CASES} - elsewhere
+    assert missing == {"Convolution2DTransposeBias"}
 
 
 def test_a_missing_operator_is_named(tmp_path):
-    (tmp_path / "model").write_bytes(one_operator("SVDF", [X], [result()]))
-    with pytest.raises(ModelError, match="lacks these operators: SVDF"):
+    (tmp_path / "model").write_bytes(one_operator("SKIP_GRAM", [X], [result()]))
+    with pytest.raises(ModelError, match="lacks these operators: SKIP_GRAM"):
         interop.load(tmp_path / "model")

@@ -71,7 +71,7 @@ def setting(place, **fields):
         (setting("options", fusedActivationFunction=4), "fused activation 4"),
         (setting("tensor", isVariable=True), "Tensor.is_variable"),
         (setting("tensor", externalBuffer=1), "Tensor.external_buffer"),
-        (setting("tensor", sparsity=schema.SparsityParametersT()), "sparse INT8"),
+        (setting("tensor", sparsity=schema.SparsityParametersT()), "levels of a sparse tensor"),
         (setting("tensor", quantization=None), "without a scale"),
         (setting("tensor", shape=[3, 4]), "15 bytes are not"),
         (setting("quantization", zeroPoint=[3]), "zero point 0"),
@@ -161,7 +161,7 @@ def test_the_schema_agrees_with_litert(kind):
         "?": "Bool",
     }
     for name, field in TABLES[kind].items():
-        if name in ("new_height", "new_width"):
+        if name in ("new_height", "new_width", "deprecated_tag"):
             continue  # Deprecated fields keep their slots, but have no functions.
         added = []
         getattr(schema, f"{kind}Add{name.title().replace('_', '')}")(Recorder(), 0)

@@ -111,7 +111,7 @@ def test_the_longest_function_compiles():
         (lambda x: max(x, 0), "np.maximum"),
         (math.exp, "or math"),
         (lambda x: x - np.asarray(x).max(), "makes no array"),
-        (np.arctan, "without arctan"),
+        (np.cbrt, "without cbrt"),
         (np.sum, "without sum"),
         (lambda x: x * np.ones(3), "every constant is a number"),
         (lambda x: 1.0, "computed from its argument"),

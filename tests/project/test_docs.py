@@ -98,8 +98,48 @@ SAMPLES = [
     ([ops.DynamicFullyConnected()], {"src": (3, 4), "int8": (3, 4)}),
     ([ops.RotaryEmbedding()], {"src": IMAGE, "cos": (2, 2), "sin": (2, 2)}),
     ([ops.UpdateCache()], {"cache": IMAGE, "rows": IMAGE, "positions": (1,)}),
+    ([ops.ArgMaxPool2d(2)], {"src": IMAGE}),
+    ([ops.BatchToSpace(1)], {"src": IMAGE}),
+    ([ops.BitCast(f"u{width}") for width in (1, 2, 4, 8)], {"src": IMAGE}),
+    ([ops.ChannelShuffle(2)], {"src": IMAGE}),
+    ([ops.Conv3d()], {"src": (1, *IMAGE), "weights": (1, *IMAGE)}),
+    ([ops.CropResize(2)], {"src": IMAGE, "float boxes": (3, 4), "images": (3,)}),
+    ([ops.Fft()], {"src": (4, 2)}),
+    ([ops.Fill(3, dtype=dtype) for column in COLUMNS.values() for dtype, _ in column], {}),
+    ([ops.GridSample()], {"src": IMAGE, "grid": (1, 2, 2, 2)}),
+    ([ops.Gru()], {"src": (1, 1, 1), "weights": (3, 1), "recurrent": (3, 1)}),
+    ([ops.InTopK(1)], {"scores": (3, 4), "targets": (3,)}),
+    ([ops.Lstm()], {"src": (1, 1, 1), "weights": (4, 1), "recurrent": (4, 1)}),
+    ([ops.MaxUnpool2d(4)], {"src": IMAGE, "indices": IMAGE}),
+    ([ops.NonMaxSuppression(2)], {"boxes": (1, 3, 4), "scores": (1, 2, 3)}),
+    ([ops.NonZero()], {"src": IMAGE}),
+    ([ops.Not()], {"src": IMAGE}),
+    ([ops.Pool3d("avg")], {"src": (1, *IMAGE)}),
+    ([ops.PriorBoxes(2, 8, min_sizes=2)], {}),
+    ([ops.Random("normal", 3)], {"seed": ()}),
+    ([ops.Rnn()], {"src": (1, 1, 1), "weights": (1, 1), "recurrent": (1, 1)}),
+    ([ops.ScatterElements()], {"src": IMAGE, "indices": IMAGE, "updates": IMAGE}),
+    ([ops.ScatterNd()], {"src": (3,), "indices": (1,), "updates": ()}),
+    ([ops.SpaceToBatch(2)], {"src": IMAGE}),
+    ([ops.Stack()], {"src0": IMAGE, "src1": IMAGE}),
+    ([ops.Stft(4, 1)], {"src": (1, 4, 1)}),
+    ([ops.Unstack(1)], {"src": IMAGE}),
 ]
-OWN_TYPES = {"condition": "bool", "indices": "int32", "positions": "int32"}
+# These take the types of their graphs, or one exact set of types.
+WITHOUT_A_ROW = {
+    "BasicQuantizedLstm",
+    "If",
+    "Loop",
+    "QuantizedLstm",
+    "Graph",
+    "GraphBuilder",
+    "Node",
+    "Operator",
+}
+OWN_TYPES = {
+    "condition": "bool",
+    **dict.fromkeys(("indices", "positions", "images", "targets"), "int32"),
+}
 # These stand for `weights` of a type that does not follow the column.
 WEIGHTS = {"codes": ("uint8", None), "int8": ("int8", QuantizationInfo(1))}
 # In a quantized operator, these have a type of their own.
@@ -119,6 +159,8 @@ def accepts(backend, forms, shapes, dtype, quantization):
     infos |= {
         slot: TensorInfo(shapes[slot], own) for slot, own in OWN_TYPES.items() if slot in shapes
     }
+    if "float boxes" in infos:
+        infos["boxes"] = TensorInfo(infos.pop("float boxes").shape, "float32")
     for name in WEIGHTS.keys() & shapes.keys():
         infos["weights"] = TensorInfo(infos.pop(name).shape, *WEIGHTS[name])
     others = {
@@ -153,7 +195,7 @@ def type_table(backends):
 
 def test_the_table_of_types_has_every_operator():
     listed = {type(forms[0]).__name__ for forms, _ in SAMPLES}
-    assert listed == set(ops.__all__) - {"Graph", "GraphBuilder", "Node", "Operator"}
+    assert listed == set(ops.__all__) - WITHOUT_A_ROW
 
 
 def test_the_table_of_types_is_true(cl_backend):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import wave
 
 import classify
 import numpy as np
@@ -160,3 +161,12 @@ def test_generate_answers_and_says_when_its_cache_is_full():
     )
     assert done.returncode == 1
     assert "the cache is full: it holds 40 tokens" in done.stderr
+
+
+@pytest.mark.slow
+def test_speak_writes_two_sentences_that_the_detector_finds(tmp_path):
+    python(EXAMPLES / "speak.py", "Hello there. This is a test.", "-o", path := tmp_path / "a.wav")
+    with wave.open(str(path)) as file:
+        assert 1.5 < file.getnframes() / file.getframerate() < 5
+    spans = python(EXAMPLES / "detect_speech.py", shared_file("zoo/silero_vad.onnx"), path)
+    assert spans.count("speech from") == 2

@@ -54,6 +54,13 @@ def block_product(rows, bits, quantizes):
 
 
 SAMPLES = {
+    "scatter": testing.Case(
+        ops.ScatterNd(reduction="add"),
+        {"src": noise(9, 70), "indices": np.int32([[8], [-9], [8]]), "updates": noise(3, 70)},
+    ),
+    "weighted rows": testing.Case(
+        ops.GridSample("cubic"), {"src": noise(2, 5, 4, 11), "grid": noise(2, 3, 3, 2)}
+    ),
     "blocks by rows": block_product(1, 4, True),
     "blocks by tiles": block_product(14, 4, True),
     "exact blocks": block_product(7, 8, False),
@@ -178,6 +185,8 @@ if __name__ == "__main__":
         "roi pool",
         "roi align",
         "gather",
+        "scatter",
+        "weighted rows",
         "cache",
         "postprocess",
         "soft suppression",

@@ -91,7 +91,7 @@ class Tensor:
 
     def reshaped(self, shape: Sequence[int]) -> "Tensor":
         """As `viewed`, but it keeps a quantization that is per tensor."""
-        return replace(self.viewed(shape), info=replace(self.info, shape=shape))
+        return replace(self.viewed(shape), info=replace(self.info, shape=tuple(shape)))
 
     def shifted(self, elements: int) -> "Tensor":
         """A view that starts ``elements`` later. The task must keep its accesses in the buffer."""

@@ -56,7 +56,8 @@ def _regroup(plan: Plan[Any], op: Any, src: Tensor, dst: Tensor) -> None:
 
 
 def _margins(ends: Any, layout: str) -> Any:
-    return in_layout([(0, 0), *ends, (0, 0)], layout)
+    pairs: Any = [(0, 0), *ends, (0, 0)]
+    return in_layout(pairs, layout)
 
 
 @rule_for(ops.SpaceToBatch)

@@ -95,9 +95,11 @@ def lower_suppression(
         )
 
     found = Detections(
-        temporary(TensorInfo((most, 5), FLOAT32)),
-        *(temporary(TensorInfo((most,), dtype)) for dtype in (FLOAT32, INT32, INT32)),
-        temporary(TensorInfo((images,), INT32)),
+        rois=temporary(TensorInfo((most, 5), FLOAT32)),
+        scores=temporary(TensorInfo((most,), FLOAT32)),
+        classes=temporary(TensorInfo((most,), INT32)),
+        indices=temporary(TensorInfo((most,), INT32)),
+        counts=temporary(TensorInfo((images,), INT32)),
     )
     splits, as_is = temporary(found.counts.info), trace(lambda x: x, FLOAT32)
     map_into(plan, lambda x: x + setting(rows, INT32), [np.zeros((), INT32)], splits)

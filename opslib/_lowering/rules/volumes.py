@@ -25,7 +25,7 @@ def _geometry(axes: Sequence[Axis]) -> dict[str, Any]:
 
 
 def _like(tensor: Tensor, original: Tensor, shape: Sequence[int]) -> Tensor:
-    return replace(tensor, info=replace(original.info, shape=shape))
+    return replace(tensor, info=replace(original.info, shape=tuple(shape)))
 
 
 @rule_for(ops.Conv3d)

@@ -13,7 +13,7 @@ class Steering(NamedTuple):
 
     jump: Jump
     target: int
-    count: int
+    turns: int
     place: tuple[Any, int]
 
 
@@ -44,7 +44,7 @@ def steered(
         kind, counter = extra.jump.kind, extra.jump.tensor.buffer
         if kind in ("enter", "repeat"):
             turns[counter] = 0 if kind == "enter" else turns[counter] + 1
-            is_taken = (turns[counter] < extra.count) == (kind == "repeat")
+            is_taken = (turns[counter] < extra.turns) == (kind == "repeat")
         else:
             is_taken = kind == "always" or not is_true(*extra.place)
         position = extra.target if is_taken else position

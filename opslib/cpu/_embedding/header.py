@@ -104,12 +104,10 @@ def states(name: str, slots: Sequence[str], firsts: Mapping[str, Array]) -> str:
     lines, rows = [f"\n#define {name.upper()}_STATE_COUNT {len(firsts)}"], []
     for n, (slot, first) in enumerate(firsts.items()):
         numbers = textwrap.fill(", ".join(map(str, first.tobytes().rstrip(b"\0") or [0])), 96)
-        lines.append(
-            f"static const unsigned char {name}_first{n}[{max(first.nbytes, 1)}] = {{\n{numbers}\n}};"
-        )
-        rows.append(
-            f"    {{{slots.index(slot)}, {slots.index(next_of(slot))}, {first.nbytes}, {name}_first{n}}},"
-        )
+        array = f"{name}_first{n}"
+        lines += [f"static const unsigned char {array}[{max(first.nbytes, 1)}] = {{", numbers, "};"]
+        pair = f"{slots.index(slot)}, {slots.index(next_of(slot))}"
+        rows.append(f"    {{{pair}, {first.nbytes}, {array}}},")
     table = [f"static const opslib_state {name}_states[] = {{", *rows, "};"]
     return "\n".join([*lines, *table * bool(rows), ""])
 

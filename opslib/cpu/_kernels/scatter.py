@@ -1,4 +1,4 @@
-"""Writing by index. Each row has one owner, so the order of its updates never depends on threads."""
+"""Writing by index. A row has one owner, so the order of its updates never depends on threads."""
 
 from opslib._core.sizes import largest, smallest
 from opslib._lowering.ir.tasks.movement import Copy

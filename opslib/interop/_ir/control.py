@@ -159,8 +159,8 @@ def _as_operator(
     turn = body(number, carried, slices)
     nexts, goes_on, own = [number + 1, *turn.carried], _flag(turn.goes_on), [number, *carried]
     turns = None if count is None or _depends_on_data(count) else count.numbers.item()
-    stops = turns is None or not all(x.is_constant and x.data for x in (first.goes_on, goes_on))
-    if stops or (not varies(turns) and turns >= 2**31):
+    stops = not all(x.is_constant and x.data for x in (first.goes_on, goes_on))
+    if turns is None or stops or (not varies(turns) and turns >= 2**31):
         room = _MAX_STACKED_BYTES // max(sum(largest(x.info.nbytes) for x in turn.stacked), 1)
         most = max(min(MAX_TURNS, room), MAX_UNROLLED_TURNS)
         turns, stops = (
@@ -174,7 +174,7 @@ def _as_operator(
         )
     op = ops.Loop(
         enclosure.graph([*nexts, *turn.stacked], [*own, *slices]),
-        turns if varies(turns) else max(turns, 0),  # type: ignore[type-var, arg-type]
+        turns if varies(turns) else max(turns, 0),
         carried={x.node.name: f"out{n}" for n, x in enumerate(own)},
         scanned=[x.node.name for x in slices],
         condition=own[-1].node.name if stops else None,

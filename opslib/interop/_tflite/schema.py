@@ -24,7 +24,7 @@ _TABLES = {
     "OperatorCode": "deprecated_builtin_code:b custom_code:text version:i=1 builtin_code:i",
     "SubGraph": "tensors:[Tensor] inputs:[i] outputs:[i] operators:[Operator] name:- "
     "debug_metadata_index:-",
-    "SignatureDef": "inputs:[TensorMap] outputs:[TensorMap] signature_key:text tag:- "
+    "SignatureDef": "inputs:[TensorMap] outputs:[TensorMap] signature_key:text deprecated_tag:- "
     "subgraph_index:I",
     "TensorMap": "name:text tensor_index:I",
     "SparsityParameters": "traversal_order:[i] block_map:[i] dim_metadata:[DimensionMetadata]",

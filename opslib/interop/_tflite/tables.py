@@ -155,7 +155,7 @@ def _is_scalar(entry: Any) -> bool:
     return bool(entry.IsNull or entry.IsBool or entry.IsNumeric)
 
 
-class RawOptions(dict[str, int]):
+class RawOptions(dict[str, Any]):
     """The C struct with which MediaPipe describes a transposed convolution."""
 
     def __init__(self, data: bytes) -> None:

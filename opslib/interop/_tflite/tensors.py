@@ -104,6 +104,8 @@ def _tensor(tensor: Table, buffers: Sequence[Table], file: bytes | Array) -> Ten
                 raise ModelError(f"{raw.size} bytes of sparse {kind} are not supported")
             with as_out_of_memory("a sparse tensor"):
                 raw = _densified(raw.view(dtype), shape, sparsity).view(np.uint8)
+        if raw.size and tensor["is_variable"]:
+            raise ModelError("Tensor.is_variable is not supported on a tensor with stored data")
         if raw.size or 0 in shape:
             if raw.size != math.prod(shape) * dtype.itemsize:
                 raise damaged(f"{raw.size} bytes are not {dtype}{list(shape)}")

@@ -83,7 +83,9 @@ def _fused_gemm(call: Call) -> Value:
     defaults = {key: x.default for key, x in standard_schema(name, call.opset).attributes.items()}
     given = {key: call.attributes.get(f"activation_{key}", x) for key, x in defaults.items()}
     call.ignore(*(f"activation_{key}" for key in defaults))
-    result = _elementwise.CONVERTERS[name](Call([gemm(call)], call.opset, given, defaults, [True]))
+    result = _elementwise.CONVERTERS[name](
+        Call([gemm(call)], call.opset, given, defaults, [True], run=call.run, draw=call.draw)
+    )
     assert isinstance(result, Value)
     return result
 

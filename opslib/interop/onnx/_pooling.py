@@ -94,7 +94,8 @@ def _window_sums(call: Call, x: Value) -> Value:
         family, window = ops.Pool3d if images.ndim == 5 else ops.Pool2d, _window(call, images)
         axes = family("avg", **window)._axes(images.info)
         ends = [(x.before, size_max(x.start(x.outputs - 1) + x.reach - x.size, 0)) for x in axes]
-        op = family("avg", **window | {"padding": 0, "ceil_mode": False})
+        window.update(padding=0, ceil_mode=False)
+        op = family("avg", **window)
         return apply(op, apply(ops.Pad([(0, 0), *ends, (0, 0)]), images)) * math.prod(
             window["size"]
         )

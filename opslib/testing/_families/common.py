@@ -69,7 +69,7 @@ def requantized(draw: st.DrawFn, src: TensorInfo, *, required: bool = False) -> 
 def spanning(
     draw: st.DrawFn, op: ops.Operator, inputs: dict[str, Array], **infos: Any
 ) -> OutputInfo:
-    """A quantized output whose range covers most results, so that a case does not merely saturate."""
+    """A quantized output whose range covers most results, so that few of them saturate."""
     dtype = draw(st.sampled_from([*BYTES, *BYTES, INT16]))
     coarse = OutputInfo("int32")
     sums = reference.run(op, inputs, **infos, dst=coarse)["dst"].astype(np.float64)

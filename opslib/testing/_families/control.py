@@ -48,7 +48,7 @@ def _case(
 def branch(draw: st.DrawFn, dtype: DType) -> Case:
     builders = ops.GraphBuilder(), ops.GraphBuilder()
     graphs = (x.build(out=_layer(draw, x, draw(st.sampled_from("xy")))) for x in builders)
-    shapes = dict.fromkeys("xy", (draw(st.integers(1, 5)), _WIDTH))
+    shapes: dict[str, tuple[int, ...]] = dict.fromkeys("xy", (draw(st.integers(1, 5)), _WIDTH))
     return _case(draw, ops.If(*graphs), shapes, condition=np.array(draw(st.booleans())))
 
 

@@ -131,7 +131,7 @@ def _integer_case(
 
 @strategy_for(ops.QuantizedLstm, (INT8,))
 def quantized_lstm(draw: st.DrawFn, dtype: DType) -> Case:
-    own = {
+    own: dict[str, Any] = {
         "hidden_scale": draw(st.sampled_from([None, 0.007])),
         "hidden_zero_point": draw(st.sampled_from([None, 3])),
     }

@@ -47,7 +47,7 @@ def rescaled(x: Expr, multiplier: Expr) -> Expr:
 
 
 def _q(value: float, bits: int = 15) -> int:
-    return round(value * 2**bits)
+    return round(value * (1 << bits))
 
 
 def _exp(a: Expr, bits: int) -> Expr:

@@ -8,7 +8,7 @@ from ..tensors import Tensor
 
 @dataclass(frozen=True)
 class Nested:
-    """``lower(plan, **tensors)`` adds its tasks straight to a backend's plan, with jumps among them.
+    """``lower(plan, **tensors)`` adds its tasks to a backend's plan, with jumps among them.
 
     So a graph's passes see it as one task, and move nothing into or out of a loop or a branch.
     """

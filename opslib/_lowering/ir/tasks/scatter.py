@@ -8,7 +8,7 @@ from ..tensors import Tensor
 
 @dataclass(frozen=True)
 class Scatter:
-    """Copies the matrix ``src`` to ``dst``, and then ``row = combine(row, update)`` for each update.
+    """Copies matrix ``src`` to ``dst``, and sets ``row = combine(row, update)`` for each update.
 
     ``targets`` are int64, (groups, count): the row for each row of ``updates``, or -1 for none. No
     two groups name the same row. Within a group, the updates of a row apply in order.

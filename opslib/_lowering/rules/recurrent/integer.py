@@ -36,7 +36,7 @@ from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.ops.recurrent import GATE_SCALE, GATES
 from ..dispatch import nested, rule_for
 from ..elementwise import mapped
-from .sequence import Layer
+from .sequence import Layer, Operands
 
 
 def _begin(plan: Plan[Any], op: Any, tensors: dict[str, Tensor]) -> tuple[Layer, Tensor]:
@@ -91,9 +91,9 @@ def _normalized(layer: Layer, sums: Tensor, limits: Array, **operands: Any) -> T
         return saturated(rescaled(clamp(scaled, -(2**31), 2**31 - 1).to(INT32), gain))
 
     mean = mapped(plan, lambda x: (x << 10).apply("quotient", setting(units, INT64)), total(1))
-    statistics = {"mean": mean, "squares": total(2), "limit": limits}
+    statistics: Operands = {"mean": mean, "squares": total(2), "limit": limits}
     root = layer.compute(inverse_root, layer.per_row(1, INT64), statistics)
-    given = {"z": sums, "mean": mean, "root": root, **operands}
+    given: Operands = {"z": sums, "mean": mean, "root": root, **operands}
     return layer.compute(normalize, layer.per_row(units, INT32), given)
 
 
@@ -181,7 +181,7 @@ def lower_quantized_lstm(plan: Plan[Any], op: ops.QuantizedLstm, /, **tensors: T
             gains = fixed.packed_multipliers(
                 _row_scales(projection) * own_scale / float(scales(hidden))
             )
-            given = {
+            given: Operands = {
                 "sums": sums,
                 "gain": gains.reshape(shape),
                 "bias": extra and extra.viewed(shape),

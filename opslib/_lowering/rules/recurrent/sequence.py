@@ -88,7 +88,7 @@ class Layer:
                 return where(is_reverse & (step < length), length - 1 - step, step)
 
             is_reverse = [self.op.direction == "reverse", True][: self.directions]
-            operands = {
+            operands: Operands = {
                 "step": counting(self.plan, self.length).viewed((self.length, 1)),
                 "is_reverse": np.reshape(is_reverse, (-1, 1, 1)),
                 "length": self.lengths,
@@ -153,7 +153,7 @@ class Layer:
             final = history.viewed(last.shape).shifted(self.length * last.info.size)
             if self.lengths:
                 final = self._entries(history, lambda length: length, self.lengths)
-            map_into(self.plan, lambda x, to=last.dtype: x.to(to), [final.viewed(last.shape)], last)  # type: ignore[misc]
+            map_into(self.plan, lambda x, to=last.dtype: x.to(to), [final.viewed(last.shape)], last)
         dst, history = self.tensors["dst"], self.histories["hidden"]
         if not largest(dst.info.size):
             return

@@ -106,7 +106,7 @@ def raw_weights(converted: Array, task: Product) -> Array:
     if dtype not in BYTES:
         return converted.astype(dtype)
     shift = task.weights_zero_point if converted.dtype == INT16 else _shift(dtype, INT8)
-    return np.add(converted, shift, dtype=INT16).astype(dtype)  # type: ignore[no-any-return]
+    return np.add(converted, shift, dtype=INT16).astype(dtype)
 
 
 def repays_pixel_terms(task: Product, target: Target) -> bool:
