@@ -116,9 +116,11 @@ def test_variables_are_the_callers_state(backend):
     assert bound.new_state()["state/a"].tolist() == [1, 2, 3]
 
 
-def test_an_export_keeps_its_state_in_the_callers_buffers(tmp_path):
+def test_an_export_keeps_its_state_in_the_callers_buffers(tmp_path, monkeypatch):
     (tmp_path / "net.tflite").write_bytes(packed(SWAPPING))
-    main(["export", str(tmp_path / "net.tflite"), "-o", str(tmp_path)])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["opslib", "export", "net.tflite", "-o", "."])
+    main()
     (tmp_path / "main.c").write_text(
         """#include <stdio.h>
         #include <stdlib.h>

@@ -54,6 +54,10 @@ def block_product(rows, bits, quantizes):
 
 
 SAMPLES = {
+    "loop": testing.Case(
+        ops.Gru(direction="both"),
+        {"src": noise(3, 2, 5), "weights": noise(42, 5), "recurrent": noise(42, 7)},
+    ),
     "scatter": testing.Case(
         ops.ScatterNd(reduction="add"),
         {"src": noise(9, 70), "indices": np.int32([[8], [-9], [8]]), "updates": noise(3, 70)},

@@ -89,10 +89,5 @@ SAMPLES = cl_samples.SAMPLES | {
     "sum of unsigned bytes": random_case(ops.Reduce("mean"), "uint8", src=(1145,)),
     "softmax of short rows": random_case(ops.Softmax(), "float32", src=(67, 3)),
     "repeated pixels": random_case(ops.Resize((6, 74), mode="nearest"), "int8", src=(1, 3, 37, 3)),
-    "loop": random_case(
-        ops.Gru(direction="both"), "float32", src=(3, 2, 5), weights=(42, 5), recurrent=(42, 7)
-    ),
-    "scatter": cl_samples.SAMPLES["scatter"],
-    "weighted rows": cl_samples.SAMPLES["weighted rows"],
     "take": testing.Case(ops.Gather(), {"src": noise(9, 21), "indices": np.int32([8, -9, 3])}),
 }

@@ -67,8 +67,11 @@ def network_of(
 
     wires = {value: unique(value.node.name) for value in inputs}
     slots = [unique(name) for name in names]
+    # A view of a state would be copied out last of all, when the state has been overwritten.
+    old = set(inputs[len(inputs) - len(states) :])
+    early = {value for value in outputs if _may_be_a_view(value, old)}
     for slot, value in zip(slots, outputs, strict=True):
-        if not value.is_constant:
+        if not value.is_constant and value not in early:
             wires.setdefault(value, slot)
 
     constants, nodes = {}, []
@@ -90,7 +93,8 @@ def network_of(
             nodes.append(ops.Node(node.op, **read, **written))
     for slot, value in zip(slots, outputs, strict=True):
         if wire(value, "constant") != slot:
-            nodes.append(ops.Node(ops.Reshape(value.shape), src=wires[value], dst=slot))
+            copy = ops.Slice(()) if value in early else ops.Reshape(value.shape)
+            nodes.append(ops.Node(copy, src=wires[value], dst=slot))
 
     inputs, kept = (
         inputs[: len(inputs) - len(states)],
@@ -111,3 +115,9 @@ def network_of(
     return Network(
         graph, Constants(constants), infos, tuple(wires[x] for x in inputs), renamed, states
     )
+
+
+def _may_be_a_view(value: Value, of: set[Value]) -> bool:
+    while of and value not in of and value.node.inputs.keys() == {"src"}:
+        value = value.node.inputs["src"]
+    return value in of
