@@ -29,8 +29,8 @@ def conv(
     sums = np.zeros((op.groups, pixels, filters), x.dtype)
     for tap, cells in taps(x, *axes):
         by_group = cells.reshape(pixels, op.groups, depth).transpose(1, 0, 2)
-        weights = np.moveaxis(w, 0, -2)[tap].reshape(op.groups, filters, depth)
-        sums += by_group @ weights.transpose(0, 2, 1)
+        matrices = np.moveaxis(w, 0, -2)[tap].reshape(op.groups, filters, depth)
+        sums += by_group @ matrices.transpose(0, 2, 1)
     sums = sums.transpose(1, 0, 2).reshape(shape) + (0 if bias is None else bias.centered)
     return from_nhwc(finish_sums(sums, src, weights, dst, op.activation, op.rounding), op.layout)
 
