@@ -30,8 +30,8 @@ def profile(options: argparse.Namespace) -> None:
     shapes = given_shapes(model, options.shape)
     bound = bind(model, backend, {name: array.shape for name, array in given.items()} | shapes)
     kernel, files = bound.kernel, dict(zip(bound.inputs, given.values(), strict=False))
-    slots = [slot for slot in (*bound.inputs, *bound.outputs) if slot in kernel.infos]
-    tensors = {
+    slots = [slot for slot in (*bound.inputs, *kernel.outputs) if slot in kernel.infos]
+    tensors = dict(bound.new_state()) | {
         slot: files[slot] if slot in files else _sample(kernel.infos[slot]) for slot in slots
     }
 
@@ -79,7 +79,7 @@ def _without_index_checks(model: BoundModel, backend: Any) -> BoundModel:
         op = replace(node.op, out_of_range="zero", allow_negative=True)
         return ops.Node(op, **node._constructor_arguments()[1])
 
-    graph = ops.Graph([*map(unchecked, model.graph.nodes)], outputs=model.outputs)
+    graph = ops.Graph([*map(unchecked, model.graph.nodes)], outputs=model.kernel.outputs)
     network = model._network._replace(graph=graph)
     return prepared_model(network, backend.configure(graph, **network.infos), "profile")
 

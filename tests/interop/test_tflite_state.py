@@ -147,6 +147,13 @@ def test_an_export_keeps_its_state_in_the_callers_buffers(tmp_path, monkeypatch)
     assert subprocess.check_output(["./main"], cwd=tmp_path, text=True) == "2 0 12 10 22 "
 
 
+def test_a_model_with_state_has_a_profile(tmp_path, monkeypatch, capsys):
+    (tmp_path / "net.tflite").write_bytes(packed(SWAPPING))
+    monkeypatch.setattr("sys.argv", ["opslib", "profile", str(tmp_path / "net.tflite")])
+    main()
+    assert "element-wise" in capsys.readouterr().out
+
+
 def test_a_while_holds_an_if(backend):
     number, stored = np.zeros(1, np.float32), [Operand(np.float32([x])) for x in (100, 9)]
     branches = {"thenSubgraphIndex": 3, "elseSubgraphIndex": 4}
