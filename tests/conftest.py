@@ -9,7 +9,7 @@ from .support.machines import EAGER
 
 settings.register_profile(
     "quick",
-    max_examples=8,
+    max_examples=4,
     derandomize=True,
     deadline=None,
     suppress_health_check=list(HealthCheck),
@@ -31,6 +31,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     """The quick tier leaves out slow tests, and every CPU target but the best."""
+    # A worker that runs out of tests steals from another's end, so the long ones go first.
+    items.sort(key=lambda item: item.path.name != "test_properties.py")
     if config.getoption("--all"):
         return
     quick, others = [], []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, get_args
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from opslib._core.arguments import (
@@ -82,6 +83,14 @@ class Random(Operator):
         if self.dtype not in FLOATS:
             raise self._error("dtype", expected=names(FLOATS), got=self.dtype)
         return {"dst": TensorInfo(self.shape, self.dtype)}
+
+    def _highest(self) -> float:
+        """Rounding must not carry a uniform number up to the end of its range."""
+        if self.distribution != "uniform" or self.scale <= 0:
+            return math.inf
+        with np.errstate(over="ignore"):
+            start, end = np.array([self.offset, self.offset + self.scale]).astype(self.dtype)
+        return float(np.nextafter(end, start)) if np.isfinite(float(end)) else math.inf
 
 
 @dataclass(frozen=True, repr=False)

@@ -124,7 +124,7 @@ class Resize(Operator):
 
     def _samples(self, src: TensorInfo) -> list[Samples]:
         """The samples of the vertical axis and of the horizontal axis."""
-        samples, margin = [], 0.5 if self._is_filtered else 0
+        samples = []
         for axis, cells in enumerate(channels_last(src.shape, self.layout)[1:3]):
             with np.errstate(all="ignore"):
                 positions = self._positions(axis, cells)
@@ -132,8 +132,10 @@ class Resize(Operator):
             if self.region:
                 (inside,) = np.nonzero((positions >= 0) & (positions <= cells - 1))
                 outputs = range(inside[0], inside[-1] + 1) if inside.size else range(0)
+            # A filter still moves beyond the last center, until the next cell's would begin.
+            ends = (-0.5, np.nextafter(cells, 0, dtype=np.float32))
             clamped = np.nan_to_num(positions[outputs.start : outputs.stop]).clip(
-                -margin, cells - 1 + margin
+                *(ends if self._is_filtered else (0, cells - 1))
             )
             if self.mode == "nearest" and self.convention == "onnx":
                 halves = np.floor(clamped) + 0.5

@@ -29,7 +29,7 @@ def random(op: ops.Random, seed: Value, dst: TensorInfo) -> Array:
     draws = (bits >> np.uint64(40)) / 2**24
     if op.distribution == "normal":
         draws = np.sqrt(-2 * np.log(1 - draws)) * np.cos(2 * np.pi * (bits % 2**24) / 2**24)
-    return store(op.offset + op.scale * draws, dst).reshape(dst.shape)
+    return store(np.minimum(op.offset + op.scale * draws, op._highest()), dst).reshape(dst.shape)
 
 
 @reference_for(ops.PriorBoxes)

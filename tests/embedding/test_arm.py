@@ -46,7 +46,7 @@ def test_every_kernel_family(name, tmp_path):
 
 
 @pytest.mark.parametrize("operator", STRATEGIES)
-@settings(max_examples=settings().max_examples // 6)
+@settings(max_examples=max(settings().max_examples // 6, 1))
 @given(st.data(), st.sampled_from(list(ARM_CORES)))
 def test_every_operator(operator, data, target):
     with tempfile.TemporaryDirectory() as folder:

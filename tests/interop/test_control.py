@@ -218,3 +218,78 @@ def test_a_length_that_varies_is_resized_by_one_binding(mode, scale):
     for length in 8, 36, 20:
         agree(model, bound, noise(1, 3, length))
     assert len(bound._bindings) == 1
+
+
+NUMBERS = {
+    "zero": np.array(0, np.float32),
+    "one": np.array(1, np.float32),
+    "yes": np.array(True),
+    "three": np.array(3),
+    "first": np.int64([0]),
+}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Slice(x, first, n)",
+        "y = Tile(x, n)",
+        "y, i = TopK(x, n)",
+        "d = Add(n, three) v = Concat<axis=0>(first, d) y = OneHot(f, d, v)",
+        """y = Loop(three, yes) <body = b (int64 i, bool c) => (bool d, float k) {
+        d = Identity(c) k = Gather(x, i) }>""",
+        """p = Compress(x, g) m = Size(p) y = Loop(m, yes, x) <body =
+        b (int64 i, bool c, float[?] v) => (bool d, float[?] u) {
+        d = Identity(c) k = Gather(p, i) q = Unsqueeze(k, first) u = Concat<axis=0>(v, q) }>""",
+        """go = Unsqueeze(yes, first) y = Loop(three, go) <body =
+        b (int64 i, bool[1] c) => (bool[1] d, bool[1] k) { d = Identity(c) k = Not(c) }>""",
+    ],
+)
+def test_a_model_of_fixed_shapes_follows_its_data(body):
+    start = "g = Greater(x, zero) f = Cast<to=7>(g) n = ReduceSum(f)"
+    model = parsed(f"g (float[6] x) => (y) {{ {start} {body} }}", **NUMBERS)
+    bound = loaded(model).bind(cpu)
+    for x in np.float32([[1, 2, -1, 3, -2, -3], [-1] * 6, [6, 5, 4, 3, 2, 1]]):
+        agree(model, bound, x)
+
+
+def test_endless_loops_inside_each_other_end_at_the_first_bound(backend, monkeypatch):
+    monkeypatch.setattr("opslib.interop._ir.control.MAX_TURNS", 4096)
+    model = parsed(
+        """g (float x) => (y) {
+        y = Loop(, yes, x) <body = b (int64 i, bool c, float v) => (bool d, float u) {
+            u = Loop(, yes, v) <body = a (int64 j, bool e, float w) => (bool f, float z) {
+                z = Add(w, one) f = Greater(z, zero) }>
+            d = Greater(u, zero) }> }""",
+        **NUMBERS,
+    )
+    with pytest.raises(OutOfRangeError):
+        loaded(model).bind(backend)(np.array(1, np.float32))
+
+
+def test_an_empty_sequence_ends_in_a_state_of_zeros():
+    inputs = {"x": noise(2, 2, 3), "n": np.int32([0, 2])}
+    weights = {"w": noise(1, 8, 3), "r": noise(1, 8, 2), "h": noise(1, 2, 2)}
+    model = program("all, last, y = LSTM<hidden_size=2>(x, w, r, , n, h, h)", inputs, **weights)
+    agree(model, loaded(model).bind(cpu), *inputs.values())
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "setting"),
+    [
+        ("y = AffineGrid(x, s)", (1, 2, 3), np.int64([1, 1, 4, 5])),
+        ("y = AffineGrid<align_corners=1>(x, s)", (1, 3, 4), np.int64([1, 1, 2, 4, 5])),
+        *(
+            (
+                f'y = Resize<mode="cubic", exclude_outside={flag}, '
+                'coordinate_transformation_mode="asymmetric">(x, , s)',
+                (1, 1, 3, 4),
+                np.float32([1, 1, 3, 4]),
+            )
+            for flag in (0, 1)
+        ),
+    ],
+)
+def test_the_ends_of_a_grid(body, shape, setting):
+    model = program(body, {"x": noise(*shape)}, 21, s=setting)
+    agree(model, loaded(model).bind(cpu), noise(*shape))

@@ -154,6 +154,29 @@ def test_a_model_with_state_has_a_profile(tmp_path, monkeypatch, capsys):
     assert "element-wise" in capsys.readouterr().out
 
 
+def test_the_condition_of_a_while_may_assign_a_variable(backend):
+    number, one, six = np.zeros(1, np.float32), *(Operand(np.float32([x])) for x in (1, 6))
+    start = [("CALL_ONCE", [], [], {"initSubgraphIndex": 1}), handle(2, "a")]
+    turns = "WHILE", [0], [1], {"condSubgraphIndex": 2, "bodySubgraphIndex": 3}
+    counts = [
+        ("READ_VARIABLE", [3], [4]),
+        ("ADD", [4, 1], [5], {}),
+        ("ASSIGN_VARIABLE", [3, 5], []),
+    ]
+    graphs = [
+        ([number, number, HANDLE, number], [0], [3], [*start, turns, ("READ_VARIABLE", [2], [3])]),
+        ([HANDLE, one], [], [], [handle(0, "a"), ("ASSIGN_VARIABLE", [0, 1], [])]),
+        (
+            [number, six, FLAG, HANDLE, number, number],
+            [0],
+            [2],
+            [handle(3, "a"), *counts, ("LESS", [0, 1], [2])],
+        ),
+        ([number, one, number], [0], [2], [("ADD", [0, 1], [2], {})]),
+    ]
+    agree(backend, packed(graphs), np.float32([[-3], [9], [2]]))
+
+
 def test_a_while_holds_an_if(backend):
     number, stored = np.zeros(1, np.float32), [Operand(np.float32([x])) for x in (100, 9)]
     branches = {"thenSubgraphIndex": 3, "elseSubgraphIndex": 4}

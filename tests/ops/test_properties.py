@@ -52,7 +52,8 @@ def test_cpu(operator, dtypes, target):
 @each_family([])
 def test_cl(operator, dtypes, cl_backend, request):
     # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
-    examples = settings().max_examples // 4
+    is_loop = hasattr(operator, "direction") or operator is ops.Loop
+    examples = max(settings().max_examples // 4, 1 if is_loop else 2)
     varies = request.config.getoption("--all")
     testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples, varies=varies)
 

@@ -157,3 +157,10 @@ def test_every_size_of_a_product_may_vary(backend, flips):
     sample = testing.Case(op, {"lhs": noise(2, 9, 9), "rhs": noise(2, 9, 9, seed=1)})
     kernel = backend.configure(op, **infos)
     testing.check_varying_kernel(kernel, testing.VaryingCase(op, dict(kernel.infos), sample))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_uniform_number_is_never_rounded_up_to_one(dtype, backend):
+    op = ops.Random("uniform", (20000,), dtype=dtype)
+    draws = backend.configure(op, seed=TensorInfo((), "int64"))(seed=np.array(1))
+    assert 0.99 < float(draws.max()) < 1

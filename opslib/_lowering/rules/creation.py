@@ -10,7 +10,7 @@ from opslib._core.tensor_info import FLOAT32, INT32, UINT64
 from opslib.ops._sliding import pair
 from opslib.ops.creation import MIXING, SEED_STEP
 from opslib.ops.resampling import size_pair
-from ..ir.formulas.tracing import Expr, clamp, setting
+from ..ir.formulas.tracing import Expr, clamp, setting, where
 from ..ir.plan import Plan
 from ..ir.tensors import Tensor
 from .dispatch import rule_for
@@ -38,7 +38,9 @@ def lower_random(plan: Plan[Any], op: ops.Random, seed: Tensor, dst: Tensor) -> 
         if op.distribution == "normal":
             # This is the Box-Muller transform.
             draw = ((1 - draw).apply("log") * -2).apply("sqrt") * (turn * math.tau).apply("cos")
-        return (draw * setting(op.scale, FLOAT32) + setting(op.offset, FLOAT32)).to(dst.dtype)
+        value = draw * setting(op.scale, FLOAT32) + setting(op.offset, FLOAT32)
+        highest = setting(op._highest(), FLOAT32)
+        return where(value > highest, highest, value).to(dst.dtype)
 
     key = mapped(plan, _mixed, seed.viewed((), UINT64))
     map_into(plan, number, [counting(plan, dst.info.size), key], dst.viewed((dst.info.size,)))

@@ -222,7 +222,7 @@ class Run:
         self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
     ) -> _Enqueued:
         histories, event, implied, scratch = self._histories, None, lane.implied, None
-        transfers, readings = [], []
+        transfers, readings = [], list[tuple[Any, Any, pyopencl.Event]]()
         if self._scratch_bytes:
             scratch = lane.reserve(queue, self._scratch_bytes)
             histories += (lane.scratch_events,)
@@ -244,7 +244,9 @@ class Run:
             source, value = scratch if memory is _SCRATCH else memory, np.empty(1, np.uint8)
             with delaying_exit():
                 pyopencl.enqueue_copy(queue, value, source, src_offset=offset, wait_for=waits)
-            return bool(value[0])
+            # A fault ends every loop, or the outer ones would each run to their own bound.
+            readings[:] = [x for x in readings if (x[1] >= x[0].limits).any()][:1]
+            return bool(value[0]) and not readings
 
         launches = (
             steered(self._launches, self._control, is_true) if self._control else self._launches

@@ -127,7 +127,12 @@ Body = Callable[[Value, Sequence[Value], Sequence[Value]], Turn]
 
 
 def loop(
-    body: Body, count: Value | None, first: Turn, scanned: Sequence[Value] = ()
+    body: Body,
+    count: Value | None,
+    first: Turn,
+    scanned: Sequence[Value] = (),
+    *,
+    has_stacks: bool = False,
 ) -> list[Value]:
     """The last carried values, and then the stacks. ``count`` limits the turns."""
     count, first = count and forms.reshape(count, ()), first._replace(goes_on=_flag(first.goes_on))
@@ -141,7 +146,7 @@ def loop(
             length = taken.size(stacks[0].shape[0])
             stacks = [forms.leading(x, length) for x in stacks]
         return [*carried, *stacks]
-    return _unrolled(body, count, first, scanned)
+    return _unrolled(body, count, first, scanned, has_stacks)
 
 
 def _as_operator(
@@ -188,7 +193,9 @@ def _as_operator(
     ]
 
 
-def _unrolled(body: Body, count: Value | None, turn: Turn, scanned: Sequence[Value]) -> list[Value]:
+def _unrolled(
+    body: Body, count: Value | None, turn: Turn, scanned: Sequence[Value], has_stacks: bool
+) -> list[Value]:
     most, stacks = None if count is None else _per_value(count), list[Sequence[Value]]()
     while (most is None or len(stacks) < most) and _per_value(_flag(turn.goes_on)):
         if (n := len(stacks)) == MAX_UNROLLED_TURNS:
@@ -196,7 +203,7 @@ def _unrolled(body: Body, count: Value | None, turn: Turn, scanned: Sequence[Val
         slices = [forms.squeeze(forms.sliced(x, {0: slice(n, n + 1)}), [0]) for x in scanned]
         turn = body(constant(n, INT64), turn.carried, slices)
         stacks.append([forms.unsqueeze(x, [0]) for x in turn.stacked])
-    if not stacks:
+    if has_stacks and not stacks:
         slices = [forms.filled(x.shape[1:], constant(0, x.dtype)) for x in scanned]
         rows = body(constant(0, INT64), turn.carried, slices).stacked
         return [*turn.carried, *(forms.filled((0, *x.shape), constant(0, x.dtype)) for x in rows)]

@@ -169,19 +169,20 @@ def _asked(value: Value, most: int | None) -> Array:
         if most in (None, MAX_SIZE):
             raise error
         error = PerValueError(value)
-    sizes = (
-        x.size
-        for node in in_order([value], lambda node: not node.is_constant and node.sizes is None)
-        for x in node.infos.values()
-    )
-    is_setting = most in (None, MAX_SIZE) and all(
-        not varies(n) and n <= _SETTING_ELEMENTS for n in sizes
-    )
+    nodes = in_order([value], lambda node: not node.is_constant and node.sizes is None)
+    is_setting = most in (None, MAX_SIZE) and not any(map(_handles_data, nodes))
     if (oracle := _oracle.get()) is None:
         raise error if is_setting else PerValueError(value)
     if is_setting and set(error.inputs).issubset(oracle.settings):
         raise error
     return oracle.answer(value, most)
+
+
+def _handles_data(node: Node) -> bool:
+    """Settings are small, and are not counted or summed up."""
+    sizes = [x.size for x in node.infos.values()]
+    is_summary = isinstance(node.op, ops.Reduce) and not node.is_constant and node.sizes is None
+    return any(varies(n) or n > (1 if is_summary else _SETTING_ELEMENTS) for n in sizes)
 
 
 def why_not_constant(value: Value) -> Exception:

@@ -93,6 +93,9 @@ def _while(call: Call) -> list[Value]:
     def turn(values: Sequence[Value]) -> Turn:
         if len(values) != len(firsts) or not (flags := _run(call, test, values)):
             raise ModelError("its body must have as many outputs as inputs, and its condition one")
+        # The condition may assign variables too.
+        count = len(call.scope.variables)
+        values = [*values[: len(values) - count], *flags[len(flags) - count :]]
         return Turn(flags[0], [values[n] for n in changing])
 
     def body(number: Value, carried: Sequence[Value], slices: Sequence[Value]) -> Turn:

@@ -24,11 +24,15 @@ def _loop(call: Call) -> list[Value]:
     graph, starts = call.get("body"), [call[n] for n in range(2, len(call.inputs))]
     counted("the body's outputs", graph.output, 1 + max(len(call.outputs), len(starts)))
 
+    condition = call.optional(1) or constant(True)
+    is_running = forms.reshape(constant(True), (1,) * condition.ndim)
+
     def body(number: Value, carried: Sequence[Value], slices: Sequence[Value]) -> Turn:
-        goes_on, *results = call.run(graph, [number, constant(True), *carried])
+        goes_on, *results = call.run(graph, [number, is_running, *carried])
         return Turn(goes_on, results[: len(starts)], results[len(starts) :])
 
-    return loop(body, call.optional(0), Turn(call.optional(1) or constant(True), starts))
+    has_stacks = len(graph.output) > 1 + len(starts)
+    return loop(body, call.optional(0), Turn(condition, starts), has_stacks=has_stacks)
 
 
 def _scan(call: Call) -> list[Value]:
@@ -64,6 +68,7 @@ def _scan(call: Call) -> list[Value]:
         constant(scanned[0].shape[0], INT64),
         Turn(constant(True), call.operands[:count]),
         scanned,
+        has_stacks=len(call.outputs) > count,
     )
     return results[:count] + [
         forms.permute(

@@ -21,7 +21,8 @@ from ._call import Call, Converter
 def _one_hot(call: Call) -> Value:
     if not 1 <= call.number(1) < 2**31:
         raise ModelError(f"the depth must be from 1 to 2**31 - 1, got {call.number(1)}")
-    indices, depth = forms.cast(call[0], INT64), math.trunc(call.number(1))
+    indices, depth = forms.cast(call[0], INT64), call.number(1)
+    depth = math.trunc(depth) if isinstance(depth, float) else depth
     off, on = (reshape(value, ()) for value in forms.split(call[2], 2, 0))
     wrapped = forms.select(forms.compare("less", indices, 0), indices + depth, indices)
     return forms.one_hot(wrapped, depth, on, off, call.get("axis", -1))

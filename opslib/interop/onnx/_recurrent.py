@@ -134,6 +134,10 @@ def _layer(kind: str, call: Call, *, is_quantized: bool = False) -> list[Value]:
         ways = map(run, ("forward", "reverse"), (slice(1), slice(1, 2)), activations)
         results = [forms.concat(x, 0 if n else 2) for n, x in enumerate(zip(*ways, strict=True))]
     outputs, *states = results
+    if (lengths := call.optional(4)) and any(map(call.optional, range(5, 6 + (kind == "LSTM")))):
+        # ONNX leaves the last state of an empty sequence open, and ONNX Runtime gives zeros.
+        has_steps = reshape(forms.compare("greater", lengths, 0), (-1, 1))
+        states = [forms.select(has_steps, x, 0) for x in states]
     outputs = reshape(outputs, (*outputs.shape[:2], count, units))
     if is_batch_first:
         return [outputs, *(permute(x, (1, 0, 2)) for x in states)]

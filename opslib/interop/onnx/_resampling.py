@@ -1,6 +1,7 @@
 """ONNX's GridSample and Resize, and Upsample, which came before that."""
 
 import math
+import operator
 from functools import partial
 from typing import Any, get_args
 
@@ -169,7 +170,22 @@ def _grid_sample(call: Call) -> Value:
     return channels_first(apply(op, channels_last(call.ranked(0, 3)), grid=call[1]))
 
 
+def _affine_grid(call: Call) -> Value:
+    """ONNX's own definition of this fails for a batch of one."""
+    theta = call.ranked(0, 3, 3)
+    sides = [operator.index(n) for n in counted("size", call.setting(1), theta.shape[1] + 2)[2:]]
+    if min(sides, default=0) < 1:
+        raise ModelError(f"the sides must be positive, got {sides}")
+    reaches = [1 if call.flag("align_corners") else 1 - 1 / n for n in sides]
+    axes = (np.linspace(-reach, reach, n) for reach, n in zip(reaches, sides, strict=True))
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(sides)], -1)
+    rows = constant(points.reshape(-1, len(sides) + 1), theta.dtype)
+    grid = forms.matmul(rows, forms.permute(theta, (0, 2, 1)))
+    return forms.reshape(grid, (theta.shape[0], *sides, len(sides)))
+
+
 CONVERTERS: dict[str, Converter] = {
+    "AffineGrid": _affine_grid,
     "GridSample": _grid_sample,
     "Resize": _resize,
     "Upsample": _resize,

@@ -111,7 +111,10 @@ def standard_schema(op_type: str, opset: int) -> Schema:
     inputs = [
         # An input of a fixed type has that type's name as its variable, which is harmless.
         Input(
-            x.name, x.type_str * x.is_homogeneous, _dtypes_in(x.types), x.option.name == "Optional"
+            x.name,
+            x.type_str * x.is_homogeneous,
+            _dtypes_in(x.types),
+            x.option.name == "Optional" or x.min_arity == 0,
         )
         for x in schema.inputs
     ]
