@@ -192,7 +192,7 @@ class DynamicFullyConnected(Operator):
         require_type(self, "src", src, quantized=())
         require_rank(self, "weights", weights, 2, "(out, in)")
         outputs, depth = weights.shape
-        if weights.quantization is None or depth == 0:
+        if weights.quantization is None or depth < 1:
             raise self._error("weights", expected="quantized, and not 0 deep", got=weights)
         if self.reduce_range and weights.dtype != INT8:
             raise self._error("weights", expected="int8 with reduce_range", got=weights)

@@ -1,5 +1,6 @@
 """Trained models, against the runtimes that they were made for."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.architectures import with_random_weights
 from opslib import ModelError, PackError, TensorInfo, cpu, interop, ops
 from opslib.interop._ir.network import network_of
 from opslib.interop._ir.values import placeholder
+from opslib.interop._tflite.call import Scope
 from ..support.helpers import noise, shared_file
 from ..support.onnx_models import run_in_onnxruntime
 
@@ -73,7 +75,7 @@ def test_quantized_model_layer_by_layer(backend, name):
     litert.set_tensor(litert.get_input_details()[0]["index"], vectors_of(name)["input"][:1])
     litert.invoke()
 
-    source = interop.load(path)._source
+    source = interop.load(path)._source._graphs[0]
     for operation in source.operations:
         fed = {
             n: litert.get_tensor(n)
@@ -84,7 +86,10 @@ def test_quantized_model_layer_by_layer(backend, name):
             n: placeholder(f"x{n}", TensorInfo.of(x, source.tensors[n].quantization))
             for n, x in fed.items()
         }
-        layer = network_of(list(values.values()), source.results(operation, values), ["y"])
+        alone, inputs = copy.copy(source), list(values.values())
+        alone.operations, alone.inputs = [operation], list(values)
+        results = alone.run(inputs, operation.outputs, Scope({}, None, [], None))
+        layer = network_of(inputs, results, ["y"])
         kernel = backend.configure(layer.graph, **layer.infos)
         ours = kernel(layer.constants, {f"x{n}": x for n, x in fed.items()})
         steps = 0 if operation.name == "ARG_MAX" else 1

@@ -56,6 +56,9 @@ _UNBATCHED = {
     ops.TopK,
     ops.Pad,
     ops.BlockGather,
+    ops.Fill,
+    ops.PriorBoxes,
+    ops.BatchToSpace,
 }
 
 
@@ -89,6 +92,18 @@ def test_the_batch_axis_can_vary(operator, data):
         "batch", min=info.shape[0], max=info.shape[0] + 3 * (operator is not ops.GatherElements)
     )
     assert next(with_dim(case, slot, 0, dim), None)
+
+
+def test_batch_to_space_takes_any_number_of_whole_blocks():
+    op = ops.BatchToSpace(2)
+    kernel = cpu.configure(
+        op,
+        src=floats(4 * N, 2, 3, 5),
+    )
+    for n in 1, 3:
+        inputs = {"src": noise(4 * n, 2, 3, 5)}
+        kernel.run_op(inputs, outputs := {"dst": np.empty((n, 4, 6, 5), np.float32)})
+        testing.check_outputs(testing.Case(op, inputs), outputs)
 
 
 def block():

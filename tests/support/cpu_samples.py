@@ -77,6 +77,7 @@ SAMPLES = cl_samples.SAMPLES | {
     "8-bit blocks by rows": cl_samples.block_product(2, 8, True),
     "8-bit blocks by tiles": cl_samples.block_product(11, 8, True),
     "exact blocks by rows": cl_samples.block_product(1, 4, False),
+    "lone row": _product(ops.FullyConnected(), "float32", (1, 83), (37, 83)),
     "16-bit weights": _product(ops.FullyConnected(), "bfloat16", (9, 83), (37, 83)),
     "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
     "planar pool": random_case(
