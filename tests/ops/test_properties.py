@@ -26,13 +26,17 @@ GROUPS = {
 }
 
 
-def each_family(quick_groups):
-    """The quick tier has an operator's first group of dtypes, and those that are named here."""
+PRODUCTS = ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul
+
+
+def each_family(quick_in_8_bits):
+    """The quick tier has an operator's first group of dtypes, and 8 bits of those named here."""
     cases = []
     for operator, family in STRATEGIES.items():
         groups = [x for x in GROUPS if any(dtype.name in GROUPS[x] for dtype in family.dtypes)]
         for group in groups:
-            marks = [] if group in (groups[0], *quick_groups) else [pytest.mark.slow]
+            is_quick = group == groups[0] or (group == "8-bit" and operator in quick_in_8_bits)
+            marks = [] if is_quick else [pytest.mark.slow]
             name = f"{operator.__name__}-{group}"
             cases.append(pytest.param(operator, GROUPS[group], id=name, marks=marks))
     return pytest.mark.parametrize(("operator", "dtypes"), cases)
@@ -40,7 +44,7 @@ def each_family(quick_groups):
 
 @pytest.mark.usefixtures("eager_threads")
 @pytest.mark.parametrize("target", cpu.targets())
-@each_family(["8-bit"])
+@each_family(PRODUCTS)
 def test_cpu(operator, dtypes, target):
     first, *twins = (cpu.Backend(threads=threads, target=target) for threads in (1, 2, 5))
     # The lesser targets share one allowance, so that a CPU with many takes no longer.
@@ -60,9 +64,7 @@ def test_cl(operator, dtypes, cl_backend, request):
 
 @pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("dtypes", [["float16"], ["bfloat16"], ["int8", "uint8"]], ids=str)
-@pytest.mark.parametrize(
-    "operator", [ops.Conv2d, ops.ConvTranspose2d, ops.FullyConnected, ops.MatMul]
-)
+@pytest.mark.parametrize("operator", PRODUCTS)
 def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_cores):
     backend = cl.Backend(queue=tensor_cores.queue, portable=portable)
     testing.check_backend(backend, operator, dtypes=dtypes)
