@@ -56,8 +56,7 @@ def test_cpu(operator, dtypes, target):
 @each_family([])
 def test_cl(operator, dtypes, cl_backend, request):
     # A program takes PoCL far longer to build than LLVM takes for a CPU kernel.
-    is_loop = hasattr(operator, "direction") or operator is ops.Loop
-    examples = max(settings().max_examples // 4, 1 if is_loop else 2)
+    examples = settings().max_examples // 4
     varies = request.config.getoption("--all")
     testing.check_backend(cl_backend, operator, dtypes=dtypes, examples=examples, varies=varies)
 
