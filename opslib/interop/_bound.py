@@ -82,8 +82,7 @@ class BoundModel(HasGraph):
         self._output_slots = {network.names.get(s, s): s for s in reversed(self.outputs)}
         # An input that no output needs is not in the graph.
         self._used = [(n, slot) for n, slot in enumerate(self.inputs) if slot in kernel.infos]
-        self._states = network.states
-        self._first_states = dict(self._states)
+        self._states = dict(network.states)
         makers = {} if kernel.dims else getattr(kernel, "_allocators", {})
         ends = ((network.names.get(slot, slot), slot) for slot in self.outputs)
         self._allocators = [
@@ -112,7 +111,7 @@ class BoundModel(HasGraph):
         # as does `run`.
         if len(inputs) != len(self._network.inputs):
             raise miscount(self.inputs, len(inputs))
-        tensors = self._first_states.copy()
+        tensors = self._states.copy()
         for position, slot in self._used:
             tensors[slot] = inputs[position]
         try:
@@ -149,7 +148,7 @@ class BoundModel(HasGraph):
                 return by_name
         if state is not None:
             require_names(state, self._states, "state")
-        tensors |= self._first_states if state is None else _in_place(state)
+        tensors |= self._states if state is None else _in_place(state)
         try:
             results = self.kernel._results((self.prepared,), tensors)
         except PackError as error:

@@ -79,7 +79,7 @@ class OpenModel(BoundModel):
 
         ``refusal`` says why the shapes that the caller gave could not be bound at once.
         """
-        self._refusal, self._states = refusal, states
+        self._refusal, self._states = refusal, dict(states)
         self._history: dict[str, tuple[int, ...]] = {}
         self._ports = {port.name: port for port in ports}
         self._outputs, self._bind, self._origin = outputs, bind, origin

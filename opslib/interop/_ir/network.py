@@ -58,6 +58,7 @@ def network_of(
     """
     taken = {*RESERVED, *map(next_of, states)}
     outputs, nexts = outputs[: len(names)], outputs[len(names) :]
+    own = len(inputs) - len(states)
     serial = count(1)
 
     def unique(wanted: str) -> str:
@@ -68,7 +69,7 @@ def network_of(
     wires = {value: unique(value.node.name) for value in inputs}
     slots = [unique(name) for name in names]
     # A view of a state would be copied out last of all, when the state has been overwritten.
-    old = set(inputs[len(inputs) - len(states) :])
+    old = set(inputs[own:])
     early = {value for value in outputs if _may_be_a_view(value, old)}
     for slot, value in zip(slots, outputs, strict=True):
         if not value.is_constant and value not in early:
@@ -96,10 +97,7 @@ def network_of(
             copy = ops.Slice(()) if value in early else ops.Reshape(value.shape)
             nodes.append(ops.Node(copy, src=wires[value], dst=slot))
 
-    inputs, kept = (
-        inputs[: len(inputs) - len(states)],
-        [*kept, *inputs[len(inputs) - len(states) :]],
-    )
+    inputs, kept = inputs[:own], [*kept, *inputs[own:]]
     nodes += (ops.Node(ops.Reshape(x.shape), src=wires[x], dst=unique("unused")) for x in kept)
     # All states are read before any is written, so each may be updated in place. Passes drop the
     # copies that this does not need.
