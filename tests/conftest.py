@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from opslib import DeviceError, cl, cpu
 from opslib.cpu import _backend
@@ -27,6 +28,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     tier = "all" if config.getoption("--all") else "quick"
     settings.load_profile(config.getoption("--hypothesis-profile") or tier)
+    if settings().derandomize:
+        # Hypothesis also draws the literals of whichever modules happen to be imported, so the
+        # examples would change with every edit, and with the tests that a worker ran before.
+        providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_collection_modifyitems(config, items):

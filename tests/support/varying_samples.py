@@ -86,6 +86,8 @@ SAMPLES = {
     "split": varying(ops.Split(2, axis=2), src=(M, N, 6)),
     "tile": varying(ops.Tile((2, 3)), src=(M, N)),
     "pad": varying(ops.Pad([(1, 2), (3, 0)], value=7), src=(M, ANY)),
+    "wrap": varying(ops.Pad([(0, 1), (5, 3)], mode="wrap"), src=(M, N)),
+    "edge": varying(ops.Pad([(2, 0), (1, 3)], mode="edge"), "float16", src=(M, N)),
     "mirror": varying(ops.Pad([(1, 1), (0, 0)], mode="symmetric"), "int8", src=(M, N)),
     "gather rows": varying(ops.Gather(), given=_indices(5), src=(M, N), indices=(B,)),
     "gather columns": varying(ops.Gather(1), given=_indices(45), src=(3, ANY), indices=(M,)),

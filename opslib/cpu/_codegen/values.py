@@ -247,6 +247,9 @@ class Vec:
     def __mod__(self, other: "Operand") -> "Vec":
         return _binary("urem", self, other)
 
+    def __rmod__(self, other: int) -> "Vec":
+        return _binary("urem", other, self)
+
     def __and__(self, other: "Operand") -> "Vec":
         return _binary("and_", self, other)
 
@@ -261,6 +264,12 @@ class Vec:
 
     def __rshift__(self, other: "Operand") -> "Vec":
         return _binary("ashr" if self.dtype.kind == "i" else "lshr", self, other)
+
+    def __rlshift__(self, other: int) -> "Vec":
+        return scalar(other, self.dtype) << self
+
+    def __rrshift__(self, other: int) -> "Vec":
+        return scalar(other, self.dtype) >> self
 
     def __invert__(self) -> "Vec":
         return self ^ (True if self.dtype == BOOL else -1)
@@ -278,6 +287,7 @@ class Vec:
     __rmul__ = __mul__
     __rand__ = __and__
     __ror__ = __or__
+    __rxor__ = __xor__
 
 
 Scalar: TypeAlias = Vec
