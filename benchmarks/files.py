@@ -58,9 +58,14 @@ def race(path: Path, threads: int, options: argparse.Namespace) -> float:
     bound = model.bind(cpu.Backend(threads=threads), {name: x.shape for name, x in inputs.items()})
     state = bound.new_state() or None
     runs = [lambda: bound.run(inputs, state=state), own_runtime(path, inputs, threads)]
+    if options.openvino:
+        from .peers.open_vino import file_entry
+
+        runs.append(file_entry(path, inputs, threads).run)
     pairs = zip(runs[0]().values(), runs[1](), strict=True)
     error = max(np.abs(np.float64(a) - b).max() / (np.ptp(np.float64(b)) or 1) for a, b in pairs)
-    ours, theirs = (x.median for x in measure(runs))
+    ours, *others = (x.median for x in measure(runs))
+    theirs = min(others)
     print(f"{path.name:36}{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{theirs / ours:8.2f}{error:10.1e}")
     return theirs / ours
 
@@ -72,10 +77,11 @@ def main() -> None:
     pairs: dict[str, Any] = {"nargs": "+", "type": lambda x: x.split("="), "default": []}
     parser.add_argument("--sizes", **pairs, help="such as tokens=128, or input=1x576; others are 1")
     parser.add_argument("--values", **pairs, help="what fills an input, such as rate=16000")
+    parser.add_argument("--openvino", action="store_true", help="race it too; the quicker counts")
     options = parser.parse_args()
     options.sizes, options.values = dict(options.sizes), dict(options.values)
     for threads in options.threads:
-        print(f"{f'{threads} threads, microseconds':36}      opslib its runtime   ratio     error")
+        print(f"{f'{threads} threads, microseconds':36}      opslib    the peer   ratio     error")
         ratios = [race(path, threads, options) for path in options.files]
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}\n")
 

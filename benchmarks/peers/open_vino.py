@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from ..case import Array, Case, Entry, ModelCase
@@ -30,13 +31,17 @@ def _request(network: Any, feeds: dict[str, Array], threads: int) -> Any:
     return request
 
 
-def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:
-    network = _core.read_model(case.path)
-    network.reshape({name: list(array.shape) for name, array in case.inputs.items()})
-    request = _request(network, case.inputs, threads)
-    yield Entry(
+def file_entry(path: Path, inputs: dict[str, Array], threads: int) -> Entry:
+    network = _core.read_model(path)
+    network.reshape({name: list(array.shape) for name, array in inputs.items()})
+    request = _request(network, inputs, threads)
+    return Entry(
         lambda: request.infer(share_outputs=True), lambda: request.get_output_tensor(0).data
     )
+
+
+def model_entries(case: ModelCase, threads: int) -> Iterator[Entry]:
+    yield file_entry(case.path, case.inputs, threads)
 
 
 def _entry(model: OnnxModel, threads: int) -> Entry:
