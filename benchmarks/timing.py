@@ -23,7 +23,7 @@ def measure(runs: Sequence[Callable[[], object]]) -> list[Seconds]:
     samples: list[list[list[float]]] = [[] for _ in runs]
     for _ in range(ROUNDS):
         for run, rounds in zip(runs, samples, strict=True):
-            _wait_until_idle()
+            wait_until_idle()
             _repeat(run, WARM_UP_SECONDS)
             rounds.append(_repeat(run, SECONDS_A_ROUND))
     return [Seconds(median(chain(*rounds)), min(map(median, rounds))) for rounds in samples]
@@ -45,7 +45,7 @@ def _repeat(run: Callable[[], object], seconds: float) -> list[float]:
     return times
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Thread pools spin for a while after their work, and would rob the next contender."""
     for _ in range(100):
         used = time.process_time()

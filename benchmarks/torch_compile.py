@@ -1,63 +1,114 @@
-"""``torch.compile`` with opslib beside eager mode: ``python -m benchmarks.torch_compile``."""
+"""``torch.compile`` with opslib, beside eager mode and Inductor."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
+import transformers
 from torch import nn
 
 import opslib.interop.torch  # noqa: F401
-from .timing import median_seconds
+from .timing import wait_until_idle
+from .torch_resnet import resnet
+from .transformers import pretrained
+
+ROUNDS = 5
+PROMPT, TOKENS, CAPACITY = 16, 32, 256
+
+# Given what runs the model, a job yields a call for each of its requests.
+Job = Callable[[Callable], Iterator[Callable[[], torch.Tensor]]]
 
 
-def _layer(channels: int, filters: int, window: int, stride: int = 1) -> nn.Module:
-    norm = nn.BatchNorm2d(filters)
-    norm.running_mean.uniform_(-0.1, 0.1)
-    return nn.Sequential(
-        nn.Conv2d(channels, filters, window, stride, window // 2, bias=False), norm
-    )
+def repeated(count: int, *shape: int, result: Callable = lambda x: x) -> Job:
+    x = torch.randn(shape)
+    return lambda run: (lambda: result(run(x)) for _ in range(count))
 
 
-class _Block(nn.Module):
-    def __init__(self, channels: int, width: int, stride: int, expansion: int) -> None:
-        super().__init__()
-        filters = width * expansion
-        if expansion == 1:
-            layers = [_layer(channels, width, 3, stride), nn.ReLU(True), _layer(width, width, 3)]
-        else:
-            layers = [_layer(channels, width, 1), nn.ReLU(True), _layer(width, width, 3, stride)]
-            layers += [nn.ReLU(True), _layer(width, filters, 1)]
-        self.body = nn.Sequential(*layers)
-        is_plain = (channels, stride) == (filters, 1)
-        self.shortcut = nn.Identity() if is_plain else _layer(channels, filters, 1, stride)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.body(x).add_(self.shortcut(x)).relu_()
+def sentences(run: Callable) -> Iterator[Callable[[], torch.Tensor]]:
+    for length in range(9, 129, 7):
+        ids = torch.arange(length)[None] + 1000
+        yield lambda ids=ids: run(input_ids=ids, attention_mask=torch.ones_like(ids))[0]
 
 
-def resnet(stages: tuple[int, ...], width: int = 64, expansion: int = 1) -> nn.Module:
-    layers, channels = [_layer(3, width, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], width
-    for stage, blocks in enumerate(stages):
-        for block in range(blocks):
-            layers.append(
-                _Block(channels, width << stage, 2 if stage and not block else 1, expansion)
-            )
-            channels = (width << stage) * expansion
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)
-    return nn.Sequential(*layers, *head).eval()
+def decoding(model: nn.Module, is_static: bool, run: Callable) -> Iterator[Callable]:
+    """The prompt runs in eager mode and is not timed, as in ``generate``."""
+    make = transformers.StaticCache if is_static else transformers.DynamicCache
+    cache = make(config=model.config, **({"max_cache_len": CAPACITY} if is_static else {}))
+    model(input_ids=torch.arange(PROMPT)[None], past_key_values=cache)
+    for token in range(TOKENS):
+        yield lambda token=token: run(input_ids=torch.tensor([[token]]), past_key_values=cache)[0]
 
 
-def race(model: nn.Module, images: torch.Tensor) -> str:
+def _distilgpt2(is_static: bool) -> tuple[nn.Module, Job]:
+    model = pretrained("distilbert/distilgpt2", "AutoModelForCausalLM")
+    return model, partial(decoding, model, is_static)
+
+
+def _first(results: tuple) -> torch.Tensor:
+    return results[0]
+
+
+CASES: dict[str, Callable[[], tuple[nn.Module, Job]]] = {
+    "minilm": lambda: (pretrained("sentence-transformers/all-MiniLM-L6-v2"), sentences),
+    "whisper": lambda: (
+        pretrained("openai/whisper-tiny").encoder,
+        repeated(1, 1, 80, 3000, result=_first),
+    ),
+    "vit": lambda: (
+        pretrained("google/vit-base-patch16-224", "AutoModelForImageClassification"),
+        repeated(1, 1, 3, 224, 224, result=_first),
+    ),
+    "mlp": lambda: (
+        nn.Sequential(*(x for _ in range(6) for x in (nn.Linear(2048, 2048), nn.GELU()))),
+        repeated(20, 1, 2048),
+    ),
+    "gpt2-static": partial(_distilgpt2, True),
+    "gpt2-growing": partial(_distilgpt2, False),
+    "resnet18": lambda: (resnet((2, 2, 2, 2)), repeated(4, 1, 3, 224, 224)),
+    "resnet50": lambda: (resnet((3, 4, 6, 3), expansion=4), repeated(2, 1, 3, 224, 224)),
+}
+
+
+def seconds_for(calls: Iterator[Callable]) -> float:
+    wait_until_idle()
+    total = 0.0
+    for call in calls:
+        start = time.perf_counter()
+        call()
+        total += time.perf_counter() - start
+    return total
+
+
+def race(model: nn.Module, job: Job, backends: list[str]) -> list[float]:
+    """The median time of the job in eager mode, and then with each backend."""
     torch.compiler.reset()
-    compiled = torch.compile(model, backend="opslib")
-    torch.testing.assert_close(compiled(images), model(images), rtol=1e-3, atol=1e-4)
-    ours, eager = median_seconds([lambda: compiled(images), lambda: model(images)])
-    return f"{ours * 1e3:8.1f} ms, eager {eager * 1e3:8.1f} ms, ratio {eager / ours:.2f}"
+    runs = [model, *(torch.compile(model, backend=backend) for backend in backends)]
+    expected, *others = ([call() for call in job(run)] for run in runs)
+    for results in others:
+        torch.testing.assert_close(results, expected, rtol=1e-3, atol=2e-3)
+    rounds = [[seconds_for(job(run)) for run in runs] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.torch_compile", description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--backends", nargs="+", default=["opslib", "inductor"])
+    options = parser.parse_args()
+    torch.set_grad_enabled(False)
+    print(f"{'':14}threads   eager ms", *(f"{name:>9}" for name in options.backends))
+    for name in options.cases:
+        model, job = CASES[name]()
+        for threads in options.threads:
+            torch.set_num_threads(threads)
+            eager, *others = race(model, job, options.backends)
+            ratios = (f"{eager / x:9.2f}" for x in others)
+            print(f"{name:14}{threads:7}{eager * 1e3:11.1f}", *ratios, flush=True)
 
 
 if __name__ == "__main__":
-    torch.set_grad_enabled(False)
-    networks = {"ResNet-18": resnet((2, 2, 2, 2)), "ResNet-50": resnet((3, 4, 6, 3), expansion=4)}
-    for threads in sorted({1, torch.get_num_threads()}):
-        torch.set_num_threads(threads)
-        for name, network in networks.items():
-            for batch in (1, 4):
-                result = race(network, torch.randn(batch, 3, 224, 224))
-                print(f"{name}, batch {batch}, {threads:2} threads{result}", flush=True)
+    main()

@@ -10,7 +10,15 @@ from ._core.pack import TensorPack
 from ._core.sizes import Dim
 from ._core.tensor_info import OutputInfo, QuantizationInfo, TensorInfo
 from ._core.window import Window
-from ._errors import ConfigError, DeviceError, ModelError, OpslibError, OutOfRangeError, PackError
+from ._errors import (
+    ConfigError,
+    DeviceError,
+    KernelError,
+    ModelError,
+    OpslibError,
+    OutOfRangeError,
+    PackError,
+)
 
 if TYPE_CHECKING:
     from . import cl, cpu, interop, ops, reference
@@ -22,6 +30,7 @@ __all__ = [
     "DeviceError",
     "Dim",
     "Kernel",
+    "KernelError",
     "ModelError",
     "OpslibError",
     "OutOfRangeError",

@@ -32,6 +32,10 @@ class OutOfRangeError(OpslibError, IndexError, ValueError):
     """A run met an index that its operator forbids. The outputs hold no result."""
 
 
+class KernelError(OpslibError, RuntimeError):
+    """The kernel of a `CustomOperator` has reported a failure. The outputs hold no result."""
+
+
 class ModelError(OpslibError, ValueError):
     """A model file is damaged or needs something that opslib lacks."""
 

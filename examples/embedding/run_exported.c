@@ -3,7 +3,8 @@
        cc run_exported.c -IDIR DIR/kernel.o -lm -o run
        ./run DIR/kernel.constants INPUT... OUTPUT... SIZE...
 
-   There is a size for each of the kernel's Dims, in the order of kernel_dims.
+   There is a size for each of the kernel's Dims, in the order of kernel_dims. Leave out the
+   constants if they are linked in.
 */
 
 #include <stdio.h>
@@ -46,15 +47,17 @@ static size_t bytes_of(int slot) {
 
 int main(int count, char **paths) {
     const char *usage = "needs the constants, a file for each slot and a size for each Dim";
-    require(count == 2 + KERNEL_SLOT_COUNT + KERNEL_DIM_COUNT, usage, "run");
+    const int first = KERNEL_CONSTANTS_ARE_LINKED ? 1 : 2;
+    require(count == first + KERNEL_SLOT_COUNT + KERNEL_DIM_COUNT, usage, "run");
+    char **files = paths + first;
 #if KERNEL_DIM_COUNT
     for (int n = 0; n < KERNEL_DIM_COUNT; ++n) {
         const opslib_dim dim = kernel_dims[n];
-        sizes[n] = atoll(paths[2 + KERNEL_SLOT_COUNT + n]);
+        sizes[n] = atoll(files[KERNEL_SLOT_COUNT + n]);
         require(dim.min <= sizes[n] && sizes[n] <= dim.max, "is out of range", dim.name);
     }
 #endif
-    const void *constants = contents(paths[1], KERNEL_CONSTANTS_SIZE);
+    const void *constants = first == 1 ? NULL : contents(paths[1], KERNEL_CONSTANTS_SIZE);
     const int status = kernel_init(constants, KERNEL_CONSTANTS_SIZE);
     require(status != OPSLIB_UNSUPPORTED_CPU, "this CPU lacks the instructions", KERNEL_TARGET);
     require(status != OPSLIB_BAD_CONSTANTS, "is damaged, or belongs to another export", paths[1]);
@@ -63,7 +66,7 @@ int main(int count, char **paths) {
     void *tensors[KERNEL_SLOT_COUNT + 1], *workspace = allocated(KERNEL_WORKSPACE_SIZE);
     for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
         const opslib_slot slot = kernel_slots[n];
-        tensors[n] = slot.is_output ? allocated(bytes_of(n)) : contents(paths[2 + n], bytes_of(n));
+        tensors[n] = slot.is_output ? allocated(bytes_of(n)) : contents(files[n], bytes_of(n));
     }
     tensors[KERNEL_SLOT_COUNT] = sizes;
     const int result = kernel_run(constants, tensors, workspace, 0, KERNEL_UNITS, NULL);
@@ -73,9 +76,9 @@ int main(int count, char **paths) {
     for (int n = 0; n < KERNEL_SLOT_COUNT; ++n) {
         const opslib_slot slot = kernel_slots[n];
         if (!slot.is_output) continue;
-        FILE *file = fopen(paths[2 + n], "wb");
+        FILE *file = fopen(files[n], "wb");
         const int is_written = file && fwrite(tensors[n], 1, bytes_of(n), file) == bytes_of(n);
-        require(is_written && fclose(file) == 0, "cannot be written", paths[2 + n]);
+        require(is_written && fclose(file) == 0, "cannot be written", files[n]);
         printf("%s: %zu bytes of %s\n", slot.name, bytes_of(n), slot.dtype);
     }
     return 0;

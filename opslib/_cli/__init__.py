@@ -48,13 +48,18 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--allow-tf32", action="store_true", help="as cl.Backend's allow_tf32")
     command.set_defaults(command=tune)
 
-    about = "write a model as an object file, a C header and its constants"
+    about = "write a model as an object file or a library, a C header and its constants"
     command = commands.add_parser("export", parents=[on_model, shaped], help=about)
     command.add_argument("-o", "--output", type=file_path, metavar="DIR", required=True)
-    command.add_argument("--target", metavar="NAME", help="such as neon_dot; by default this CPU's")
+    about = "such as neon_dot, or several as in avx2,avx512; by default this CPU's"
+    command.add_argument("--target", action="append", metavar="NAME", help=about)
     command.add_argument("--name", help="of the files and functions; by default the model file's")
     about = "the most tasks that a lent pool gets at once"
     command.add_argument("--threads", type=int, default=DEFAULT_THREADS, metavar="N", help=about)
+    about = "write a library instead of the object"
+    command.add_argument("--library", type=str.lower, choices=("static", "shared"), help=about)
+    about = "put the constants into the object or the library"
+    command.add_argument("--link-constants", action="store_true", help=about)
     command.set_defaults(command=export)
     return parser
 

@@ -17,9 +17,11 @@ def export(options: argparse.Namespace) -> None:
     files = exported_files(
         *(network.graph, resolve(network.graph, network.infos), network.constants),
         name=options.name or (stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")),
-        target=options.target or Backend().target,
+        target=",".join(options.target or [Backend().target]),
         threads=options.threads,
         state=network.states,
+        library=options.library,
+        link_constants=options.link_constants,
     )
     write_files(options.output, files)
     for name, content in files.items():

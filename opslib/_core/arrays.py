@@ -56,6 +56,10 @@ def is_device_array(tensor: object) -> bool:
     return isinstance(tensor, getattr(module, "Array", ()))
 
 
+def is_device_buffer(tensor: object) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("pyopencl"), "Buffer", ()))
+
+
 def address_of(array: Array) -> int:
     return array.ctypes.data
 

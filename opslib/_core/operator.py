@@ -12,6 +12,9 @@ from .arguments import Parser, parse, refusal, short
 from .sizes import dims_in
 from .tensor_info import OutputInfo, TensorInfo, layout_of, packed, set_fields
 
+# A call takes these as keywords, beside the slots.
+RESERVED = ("workspace", "queue", "wait_for")
+
 Infos = dict[str, TensorInfo]
 Request = TensorInfo | OutputInfo | None
 
@@ -52,6 +55,8 @@ class Operator(Pickled):
             """Takes each input's TensorInfo and each output's OutputInfo; gives the outputs."""
 
     def __post_init__(self) -> None:
+        if type(self) is not Operator and not hasattr(type(self), "_slots"):
+            raise ConfigError(f"{name_of(self)}: an operator of your own subclasses CustomOperator")
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             canonical = parse(name_of(self), field.name, field.metadata["parser"], value)

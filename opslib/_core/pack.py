@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,9 +13,9 @@ import numpy as np
 from opslib._errors import PackError
 from opslib._pickling import Pickled, reduced
 from .arguments import ExpectedError
-from .arrays import Array, address_of, as_array, is_device_array
+from .arrays import Array, address_of, as_array, is_device_array, is_device_buffer
 from .layouts import Layout
-from .tensor_info import DType, TensorInfo, set_fields
+from .tensor_info import UINT8, DType, TensorInfo, layout_of, set_fields
 from .torch_memory import is_torch_tensor, owner_of, require_storage
 
 # Unlike an id, a serial number is never used twice, so it can key a cache without a reference.
@@ -52,6 +53,8 @@ class TensorView(NamedTuple):
     offset: int = 0
     # The PyTorch tensor whose memory this is.
     torch_tensor: Any = None
+    # Whether it is a bare OpenCL buffer, seen as bytes until its slot gives it a shape and a type.
+    is_raw: bool = False
 
     @property
     def is_dense(self) -> bool:
@@ -149,7 +152,14 @@ class Prepared:
 Entry = TensorView | Prepared
 
 
-def read_entry(owner: str, slot: object, tensor: object) -> Entry:
+def view_in_buffer(buffer: Any, info: TensorInfo) -> TensorView:
+    """A tensor whose lowest byte is the first of an OpenCL buffer."""
+    place = {"data": buffer, "offset": layout_of(info).span[0], "strides": info.strides}
+    array = import_module("pyopencl.array").Array(buffer.context, info.shape, info.dtype, **place)
+    return TensorView.on_device(array)
+
+
+def read_entry(owner: str, slot: object, tensor: Any) -> Entry:
     if not isinstance(slot, str):
         raise PackError(f"{owner}: slot names must be strings, got {slot!r}")
     if isinstance(tensor, Prepared | TensorView):
@@ -157,6 +167,8 @@ def read_entry(owner: str, slot: object, tensor: object) -> Entry:
     try:
         if is_device_array(tensor):
             return TensorView.on_device(tensor)
+        if is_device_buffer(tensor):
+            return view_in_buffer(tensor, TensorInfo((tensor.size,), UINT8))._replace(is_raw=True)
         view = TensorView.on_host(as_array(tensor))
         if not is_torch_tensor(source := owner_of(tensor)):
             return view

@@ -1,7 +1,7 @@
 """The checks that stand between a caller's packs and code that trusts raw pointers."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,9 @@ from .arrays import aligned_copy
 from .dims import Sizes, axes_of_dims, dims_of, shape_at
 from .layouts import share_bytes
 from .operator import Infos
-from .pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry
+from .pack import Entry, Prepared, Snapshot, TensorPack, TensorView, read_entry, view_in_buffer
 from .sizes import Dim, dims_in, evaluated
-from .tensor_info import UINT8, byte_strides, is_strided
+from .tensor_info import UINT8, byte_strides, info_at, is_strided, layout_of
 from .torch_memory import announce_write
 
 WORKSPACE = "workspace"
@@ -104,7 +104,24 @@ class Signature:
                 if slot in merged:
                     raise self._error(slot, "is given twice", "keep it in one pack only")
                 merged[slot] = entry
-        return merged
+        views = ((s, x) for s, x in merged.items() if isinstance(x, TensorView))
+        raw = {slot: view for slot, view in views if view.is_raw and slot != WORKSPACE}
+        typed = {slot: entry for slot, entry in merged.items() if slot not in raw} if raw else {}
+        return merged | {slot: self._typed(slot, view, typed) for slot, view in raw.items()}
+
+    def _typed(self, slot: str, raw: TensorView, others: Mapping[str, Entry]) -> TensorView:
+        """A bare buffer as its slot describes it. Other slots must tell any Dims."""
+        info = self.infos[slot]
+        if dims := dims_of({slot: info}):
+            if untold := set(dims) - {dim for s, _, dim in self.dim_axes if s in others}:
+                fault = f"is a bare buffer, which cannot tell {min(x.name for x in untold)!r}"
+                raise self._error(slot, fault, "pass a pyopencl Array for one slot with that Dim")
+            shaped = {name: x for name, x in self.infos.items() if name in others}
+            info = info_at(info, replace(self, infos=shaped).sizes(others))
+        if raw.nbytes < (needed := layout_of(info).span[1]):
+            fault = f"must have at least {needed} bytes, got a buffer of {raw.nbytes}"
+            raise self._error(slot, fault, "allocate more")
+        return view_in_buffer(raw.memory, info)
 
     def check(self, entries: dict[str, Entry]) -> list[Snapshot]:
         """Checks the entries of a run that is about to start, and gives their snapshots."""

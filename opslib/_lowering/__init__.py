@@ -6,6 +6,7 @@ from opslib import ops
 from opslib._core.operator import Operator, Resolved
 from opslib._core.tensor_info import is_strided
 from .ir.plan import Plan
+from .passes import expansions  # noqa: F401
 from .passes.inlining import list_graph
 from .passes.strided_slots import hand_over, slot_tensor
 from .passes.task_list import TaskList

@@ -5,8 +5,9 @@ from opslib._core.kernel import Kernel
 from opslib._core.operator import Operator, Request
 from . import _kernels  # noqa: F401
 from ._backend import Backend
+from ._kernels.custom import SourceKernel
 
-__all__ = ["Backend", "configure", "validate"]
+__all__ = ["Backend", "SourceKernel", "configure", "validate"]
 
 
 def configure(op: Operator, /, **infos: Request) -> Kernel:

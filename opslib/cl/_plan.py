@@ -158,7 +158,7 @@ class ClPlan(Plan[Step]):
         for name, formula in present.items():
             fields |= {f"{name}_{n}": x for n, x in enumerate(formula.settings)}
         require_fixed(*defines.values())
-        declaration, params, gaps = _struct(fields)
+        declaration, params, gaps = params_struct(fields)
 
         macros = {
             "GROUP": self.device.group,
@@ -240,7 +240,7 @@ def _sizes(
     return macros, fields
 
 
-def _struct(
+def params_struct(
     fields: Mapping[str, Field],
 ) -> tuple[str, bytes, tuple[tuple[int, VaryingSetting], ...]]:
     """The declaration of the params, their bytes, and the gaps in those."""

@@ -8,8 +8,18 @@ from ._backend import Backend
 from ._codegen.target import host_targets as targets
 from ._embedding.entry_point import EntryPoint
 from ._embedding.export import export
+from ._kernels.custom.functions import CKernel, NumbaKernel
 
-__all__ = ["Backend", "EntryPoint", "configure", "export", "targets", "validate"]
+__all__ = [
+    "Backend",
+    "CKernel",
+    "EntryPoint",
+    "NumbaKernel",
+    "configure",
+    "export",
+    "targets",
+    "validate",
+]
 
 
 def configure(op: Operator, /, **infos: Request) -> Kernel:

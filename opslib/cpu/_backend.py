@@ -1,10 +1,12 @@
 """The choice of target and thread count that kernels are configured with."""
 
-import os
+from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
+from loky import cpu_count
+
 from opslib._core import backend as _backend
-from opslib._core.arguments import boolean, integer_in, optional, parse
+from opslib._core.arguments import boolean, integer_in, optional, parse, refusal
 from opslib._core.operator import Operator, Resolved
 from opslib._lowering import lower_kernel
 from opslib._pickling import reduced
@@ -12,6 +14,7 @@ from ._codegen.target import host_target, host_targets
 from ._machine import host_machine
 from ._plan import CpuPlan
 from ._runtime.kernel import CpuKernel
+from ._runtime.lending import LentKernel, LentThreads
 from ._runtime.scheduler import MAX_THREADS
 
 
@@ -19,14 +22,25 @@ class Backend(_backend.Backend[CpuPlan]):
     """Configures kernels for one instruction set, to run on up to ``threads`` threads.
 
     ``winograd=False`` keeps 3x3 convolutions from trading memory and float accuracy for speed.
+    With an ``executor``, its threads help the caller's, and opslib starts none of its own.
     """
 
     def __init__(
-        self, *, threads: int | None = None, target: str | None = None, winograd: bool = True
+        self,
+        *,
+        threads: int | None = None,
+        target: str | None = None,
+        winograd: bool = True,
+        executor: Executor | None = None,
     ) -> None:
+        if executor is not None and (
+            not hasattr(executor, "submit") or isinstance(executor, ProcessPoolExecutor | type)
+        ):
+            raise refusal("cpu.Backend", "executor", "one of threads, with submit", executor)
+        self._lent = None if executor is None else LentThreads(executor)
         self._winograd = parse("cpu.Backend", "winograd", boolean, winograd)
         chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
-        self._threads = chosen or min(_usable_cpus(), MAX_THREADS)
+        self._threads = chosen or min(cpu_count(), MAX_THREADS)
         self._target = host_target(target)
         self._machine = host_machine(self._target)
         self._asked = {"threads": chosen, "target": target and self.target}
@@ -54,6 +68,8 @@ class Backend(_backend.Backend[CpuPlan]):
         return plan
 
     def _compile(self, op: Operator, infos: Resolved, plan: CpuPlan) -> CpuKernel:
+        if self._lent is not None:
+            return LentKernel(op, infos, plan, self, self._lent)
         return CpuKernel(op, infos, plan, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,9 +84,3 @@ def nearest_backend(threads: int | None, target: str | None, winograd: bool) -> 
     """Unpickles a backend. A target that this CPU lacks becomes its best one."""
     usable = target if target in host_targets() else None
     return Backend(threads=threads, target=usable, winograd=winograd)
-
-
-def _usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

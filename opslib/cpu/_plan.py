@@ -3,7 +3,8 @@
 Every step compiles to ``int64_t step(params, tensors, scratch, int64_t begin, int64_t end)``, which
 does the units from ``begin`` to ``end``. It allocates nothing and holds no address. It returns 0,
 unless it is a check that fails or a jump that is taken. Those have one unit, and their kernel
-functions return a condition.
+functions return a condition. A user's own function may fail too: its step then returns 2**32
+plus its status, or minus the address at which numba describes an exception.
 
 A kernel function runs once, at configure time, and emits that code. `CpuPlan.step` takes all of
 its arguments by name. The keyword-only ones become constants, and the others arrive at run time:
@@ -68,7 +69,7 @@ _MAX_CHUNKS_PER_THREAD = 64
 # Intel's prefetchers run on past a thread's scratch, and would take its neighbour's lines.
 _SCRATCH_GAP = PAGE
 # A window is scaled to the units that a run has, and that product must fit in 64 bits.
-_MAX_VARYING_WINDOW = 2**12
+MAX_SCALED_WINDOW = 2**12
 
 
 class Scratch(NamedTuple):
@@ -286,7 +287,10 @@ class CpuPlan(Plan[Step]):
     machine: Machine
     threads: int
     winograd: bool = True
+    is_exported: bool = False
 
+    # By the position of its step: the name of a user's operator, and what keeps its code alive.
+    own_kernels: dict[int, tuple[str, object]] = field(default_factory=dict)
     # Positions of the steps that run in place of the one before, for other sizes.
     alternatives: set[int] = field(default_factory=set)
     # While steps are being added: 1 for the sizes that they are for, and otherwise 0.
@@ -301,7 +305,7 @@ class CpuPlan(Plan[Step]):
         if len(working) - len(self.alternatives) != 1:
             return min(len(working), 1)
         units = size_max(*(step.units for step in working))
-        return min(largest(units), _MAX_VARYING_WINDOW) if varies(units) else units
+        return min(largest(units), MAX_SCALED_WINDOW) if varies(units) else units
 
     def add(self, task: object) -> None:
         with self.working_on(task):

@@ -15,7 +15,7 @@ from opslib._core.arrays import Array, as_array
 from opslib._core.dims import Sizes, with_sizes
 from opslib._core.sizes import Dim, evaluated, largest
 from opslib._core.tensor_info import info_at
-from opslib.reference._run import evaluate
+from ._ir.evaluation import evaluate
 from ._ir.values import Node, Value, in_order
 from ._ranges import Choice, Exactly
 

@@ -6,6 +6,7 @@ from . import (
     blocks,
     control,
     creation,
+    custom,
     detection,
     elementwise,
     graph,
@@ -28,6 +29,7 @@ from .attention import *  # noqa: F403
 from .blocks import *  # noqa: F403
 from .control import *  # noqa: F403
 from .creation import *  # noqa: F403
+from .custom import *  # noqa: F403
 from .detection import *  # noqa: F403
 from .elementwise import *  # noqa: F403
 from .graph import *  # noqa: F403
@@ -51,6 +53,7 @@ _MODULES = (
     blocks,
     control,
     creation,
+    custom,
     detection,
     elementwise,
     graph,

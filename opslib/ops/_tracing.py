@@ -1,6 +1,6 @@
-"""A user's function of one element, recorded as the steps that it takes."""
+"""A user's function of single elements, recorded as the steps that it takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 MAX_STEPS = 256
 
 # An operation and the positions of its operands. The operation is an activation, a name from the
-# tables below, or the text of a constant. The first step is the element itself.
+# tables below, or the text of a constant. The first steps are the elements themselves.
 Step = tuple[Any, tuple[int, ...]]
 
 _ACTIVATIONS = {
@@ -44,16 +44,18 @@ class Traced:
 
     steps: tuple[Step, ...]
     name: str = field(compare=False)
+    # What the elements are called.
+    inputs: tuple[str, ...] = ("src",)
 
     def evaluate(
         self,
-        x: T,
+        elements: Sequence[T],
         operations: Mapping[str, Callable[..., T]],
         activate: Callable[[T, Any], T],
         constant: Callable[[float], T],
     ) -> T:
-        values = [x]
-        for what, positions in self.steps[1:]:
+        values = list(elements)
+        for what, positions in self.steps[len(values) :]:
             operands = [values[position] for position in positions]
             if not positions:
                 values.append(constant(float(what)))
@@ -64,16 +66,16 @@ class Traced:
         return values[-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("traced function", self.steps, self.name)
+        return reduced("traced function", self.steps, self.name, self.inputs)
 
     def __repr__(self) -> str:
         return f"<{self.name.strip('<>')}>"
 
 
 class _Recording:
-    def __init__(self, activation: Callable[[Any], Any]) -> None:
+    def __init__(self, activation: Callable[[Any], Any], inputs: int) -> None:
         self.activation = activation
-        self.positions: dict[Step, int] = {("x", ()): 0}
+        self.positions: dict[Step, int] = {("x" + "'" * n, ()): n for n in range(inputs)}
 
     def add(self, what: Any, *operands: "Element", is_condition: bool = False) -> "Element":
         step = what, tuple(operand._position for operand in operands)
@@ -195,17 +197,26 @@ def _refuse(name: str) -> NoReturn:
     raise ExpectedError(f"a function without {name}; of NumPy's it can use {known}")
 
 
-def traced(function: Callable[[Any], Any], activation: Callable[[Any], Any]) -> Traced:
+def traced(
+    function: Callable[..., Any],
+    activation: Callable[[Any], Any],
+    inputs: tuple[str, ...] = ("src",),
+) -> Traced:
     """Records ``function``. ``activation`` parses the arguments of `Element.apply`."""
-    recording = _Recording(activation)
+    recording, count = _Recording(activation, len(inputs)), len(inputs)
     try:
         with np.errstate(over="ignore"):
-            result = function(Element(recording, 0))
+            result = function(*(Element(recording, n) for n in range(count)))
     except ConfigError:
         raise
     except (TypeError, AttributeError, ValueError) as error:
-        raise ExpectedError(f"a function of one element, but it raised {error!r}") from None
+        elements = "one element" if count == 1 else f"{count} elements"
+        raise ExpectedError(f"a function of {elements}, but it raised {error!r}") from None
     if not isinstance(result, Element):
         raise ExpectedError("a function that returns something computed from its argument")
-    last = recording.real(result)._position
-    return Traced(tuple(recording.positions)[: last + 1], getattr(function, "__name__", "function"))
+    result = recording.real(result)
+    if result._position < count - 1:
+        # The last step is the result, and all the elements must come before it.
+        result = recording.add("multiply", result, recording.real(1))
+    steps = tuple(recording.positions)[: result._position + 1]
+    return Traced(steps, getattr(function, "__name__", "function"), inputs)

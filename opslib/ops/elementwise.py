@@ -1,5 +1,6 @@
 """The operators for activations, arithmetic, comparisons and conversions."""
 
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -8,8 +9,17 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opslib._core.arguments import boolean, bound, choice, finite, number, optional, short
-from opslib._core.operator import ELEMENTWISE, Infos, Operator, Slots, parameter
+from opslib._core.arguments import (
+    ExpectedError,
+    boolean,
+    bound,
+    choice,
+    finite,
+    number,
+    optional,
+    short,
+)
+from opslib._core.operator import ELEMENTWISE, RESERVED, Infos, Operator, Slots, parameter
 from opslib._core.tensor_info import (
     BOOL,
     FLOAT32,
@@ -22,6 +32,7 @@ from opslib._core.tensor_info import (
     element_type,
     set_fields,
 )
+from opslib._errors import listing
 from ._checks import broadcast, names, require_type, result_like, stored_alike
 from ._tracing import Traced, traced
 
@@ -32,6 +43,7 @@ __all__ = [
     "Cast",
     "Compare",
     "Dequantize",
+    "Formula",
     "Not",
     "Quantize",
     "Select",
@@ -109,7 +121,7 @@ _known_function = choice(get_args(Function))
 
 
 def _function(value: Any) -> str | Traced:
-    if isinstance(value, Traced):
+    if isinstance(value, Traced) and len(value.inputs) == 1:
         return value
     if callable(value):
         return traced(value, fused_form)
@@ -195,6 +207,55 @@ def clamp_range(fused: Fused) -> tuple[float, float] | None:
     if activation.min is not None and activation.max is not None:
         return activation.min, activation.max
     return _CLAMPS.get(activation.function)
+
+
+MAX_FORMULA_INPUTS = 8
+
+
+def _formula(value: Any) -> Traced:
+    if isinstance(value, Traced):
+        return value
+    try:
+        given = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        raise ExpectedError("a Python function") from None
+    by_position = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    names = tuple(x.name for x in given if x.kind in by_position and x.default is x.empty)
+    if not 0 < len(names) <= MAX_FORMULA_INPUTS or {"dst", *RESERVED}.intersection(names):
+        reserved = listing(("dst", *RESERVED))
+        raise ExpectedError(f"a function of 1 to {MAX_FORMULA_INPUTS} elements, none of {reserved}")
+    return traced(value, fused_form, names)
+
+
+@dataclass(frozen=True, repr=False)
+class Formula(Operator):
+    """A Python ``function`` of one element from each input. Its parameters name the slots.
+
+    It is called once, here. The inputs broadcast as in NumPy, and ``dst`` has the first one's type.
+    """
+
+    function: Traced | Callable[..., Any] = parameter(_formula)
+
+    @property
+    def _traced(self) -> Traced:
+        assert isinstance(self.function, Traced)
+        return self.function
+
+    @property
+    def _slots(self) -> Slots:
+        inputs = self._traced.inputs
+        return Slots(inputs, in_place=tuple((slot, "dst") for slot in inputs))
+
+    def _infer(self, /, *, dst: OutputInfo, **inputs: TensorInfo) -> Infos:
+        shape: tuple[int, ...] = ()
+        for slot, info in inputs.items():
+            require_type(self, slot, info)
+            if (wider := broadcast(shape, info.shape)) is None:
+                raise self._error(
+                    slot, expected=f"of a shape that broadcasts with {shape}", got=info
+                )
+            shape = wider
+        return {"dst": result_like(self, inputs[self._traced.inputs[0]], dst, shape, None)}
 
 
 Kind = Literal[

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from opslib._core.operator import Operator, Request, Resolved, Slots, name_of, resolve
+from opslib._core.operator import RESERVED, Operator, Request, Resolved, Slots, name_of, resolve
 from opslib._core.tensor_info import OutputInfo, TensorInfo, is_per_channel, set_fields
 from opslib._errors import ConfigError, listing, unknown_slot
 from opslib._pickling import Pickled
@@ -15,7 +15,6 @@ __all__ = ["Graph", "GraphBuilder", "Node"]
 
 MAX_NODES = 100_000
 MAX_NESTING = 64
-RESERVED = ("workspace", "queue", "wait_for")
 
 Wire = str | tuple[str, TensorInfo | OutputInfo] | None
 

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     blocks,
     control,
     creation,
+    custom,
     detection,
     elementwise,
     indexing,

@@ -71,7 +71,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 def activate(x: Array, fused: Fused) -> Array:
     op = fused_form(fused) or ops.Activation()
     if isinstance(op.function, Traced):
-        return op.function.evaluate(x, _OPERATIONS, activate, lambda n: np.full(x.shape, n))
+        return op.function.evaluate([x], _OPERATIONS, activate, lambda n: np.full(x.shape, n))
     return _FUNCTIONS[op.function](x, **settings_of(op))
 
 
@@ -105,6 +105,14 @@ def activation(op: ops.Activation, src: Value, dst: TensorInfo) -> Array:
     if is_exact(dst):
         return _activate_integers(src.stored, op)
     return store(activate(src.real, op), dst, ties_away=True)
+
+
+@reference_for(ops.Formula)
+def formula(op: ops.Formula, /, *, dst: TensorInfo, **inputs: Value) -> Array:
+    reals = [np.broadcast_to(inputs[slot].real, dst.shape) for slot in op._traced.inputs]
+    return store(
+        op._traced.evaluate(reals, _OPERATIONS, activate, lambda n: np.full(dst.shape, n)), dst
+    )
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:

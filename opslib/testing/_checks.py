@@ -18,7 +18,7 @@ from opslib._core.pack import TensorPack
 from opslib._core.tensor_info import TensorInfo
 from opslib._errors import ConfigError
 from ._case import Case
-from ._cases import cases, invalid_cases, kinds_and_dtypes
+from ._cases import Source, cases, invalid_cases, strategies_of
 from ._layouts import VaryingCase, varying_cases
 from ._tolerances import check_outputs, require
 from ._varying import check_varying_kernel
@@ -149,7 +149,7 @@ def check_validation(backend: Any, op: Operator, infos: Mapping[str, Request]) -
 
 def check_backend(
     backend: Any,
-    *operators: type[Operator],
+    *operators: Source,
     dtypes: Sequence[DTypeLike] | None = None,
     twins: Sequence[Any] = (),
     examples: int | None = None,
@@ -157,6 +157,7 @@ def check_backend(
 ) -> None:
     """Runs the whole property suite: ``examples`` valid and as many invalid cases an operator.
 
+    An operator is a class of opslib's, or a strategy of `Case`s, such as one of your own operator.
     ``twins`` are backends that must give the same bytes. By default, the number of examples is
     that of the active hypothesis profile. With ``varies``, the default for opslib's own backends,
     half as many cases again have Dims and strides.
@@ -169,7 +170,7 @@ def check_backend(
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    for kind in dict(kinds_and_dtypes(operators, dtypes)):
+    for kind in dict(strategies_of(operators, dtypes)):
 
         @patient
         @given(cases(kind, dtypes=dtypes))
@@ -185,7 +186,7 @@ def check_backend(
             require(not check_validation(backend, *case), "an invalid case is accepted")
 
         @settings(patient, max_examples=ceil_div(patient.max_examples, 2))
-        @given(varying_cases(kind, dtypes=dtypes))
+        @given(varying_cases(kind, dtypes=dtypes, backend=backend))
         def varying(case: VaryingCase) -> None:
             kernel, *others = (each.configure(case.op, **case.infos) for each in (backend, *twins))
             check_varying_kernel(kernel, case, twins=others)

@@ -17,7 +17,7 @@ from opslib._core.sizes import Dim, evaluated, largest
 from opslib._core.tensor_info import OutputInfo, TensorInfo, info_at, packed
 from opslib._errors import ConfigError
 from ._case import Case
-from ._cases import cases
+from ._cases import Source, cases
 
 _MAX_SUBSETS = 32
 
@@ -47,10 +47,18 @@ class VaryingCase(NamedTuple):
 
 @st.composite
 def varying_cases(
-    draw: st.DrawFn, *operators: type[Operator], dtypes: Sequence[DTypeLike] | None = None
+    draw: st.DrawFn,
+    *operators: Source,
+    dtypes: Sequence[DTypeLike] | None = None,
+    backend: Any = cpu,
 ) -> VaryingCase:
-    """As `cases`, with up to two Dims on axes that can vary, and with some slots strided."""
+    """As `cases`, with up to two Dims on axes that can vary, and with some slots strided.
+
+    For a `CustomOperator`, the axes that can vary are those that ``backend`` accepts.
+    """
     sample = draw(cases(*operators, dtypes=dtypes))
+    # The axes of opslib's own operators vary on all backends or on none, and that is to be checked.
+    backend = backend if isinstance(sample.op, ops.CustomOperator) else cpu
     case = VaryingCase(sample.op, dict(sample.infos), sample)
     for name in "mn"[: draw(st.sampled_from([1, 2, 0, 2]))]:
         axes = [
@@ -61,7 +69,9 @@ def varying_cases(
             most = draw(st.sampled_from([size + 19, size, 2 * size + 1]))
             leasts = [1, size // 2, size] if draw(st.integers(0, 5)) else [0, 1, size]
             dims = (Dim(name, min=least, max=most) for least in leasts)
-            if found := next((x for dim in dims for x in with_dim(case, slot, axis, dim)), None):
+            if found := next(
+                (x for dim in dims for x in with_dim(case, slot, axis, dim, backend)), None
+            ):
                 case = found
                 break
     if not case.dims or draw(st.booleans()):
@@ -76,7 +86,9 @@ def _is_free(size: int) -> bool:
     return isinstance(size, int) and size > 0
 
 
-def with_dim(case: VaryingCase, slot: str, axis: int, dim: Dim) -> Iterator[VaryingCase]:
+def with_dim(
+    case: VaryingCase, slot: str, axis: int, dim: Dim, backend: Any = cpu
+) -> Iterator[VaryingCase]:
     """The valid ways to let that axis vary, together with other axes that have the same size."""
     size, inputs = case.infos[slot].shape[axis], case.sample.inputs
     alike = [
@@ -96,7 +108,7 @@ def with_dim(case: VaryingCase, slot: str, axis: int, dim: Dim) -> Iterator[Vary
                 for s, n in ((slot, axis), *others):
                     info: Any = given[s]
                     given[s] = replace(info, shape=(*info.shape[:n], dim, *info.shape[n + 1 :]))
-                if cpu.validate(op, **given):
+                if backend.validate(op, **given):
                     yield VaryingCase(op, dict(resolve_kernel(op, given)), case.sample)
 
 

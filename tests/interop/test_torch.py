@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import opslib.interop.torch  # noqa: F401
-from benchmarks.torch_compile import resnet
+from benchmarks.torch_resnet import resnet
 from opslib import PackError, TensorInfo, TensorPack, cpu, ops
 from opslib.interop._torch import compiler, part
 

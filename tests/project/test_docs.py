@@ -48,6 +48,7 @@ SAMPLES = [
     ([ops.Conv2d()], {"src": IMAGE, "weights": IMAGE}),
     ([ops.Dequantize()], {"src": IMAGE}),
     ([ops.Flatten()], {"src": IMAGE}),
+    ([ops.Formula(lambda a, b: a + b)], {"a": IMAGE, "b": IMAGE}),
     ([ops.FullyConnected()], {"src": (3, 4), "weights": (3, 4)}),
     (
         [ops.GenerateProposals()],
@@ -128,6 +129,7 @@ SAMPLES = [
 # These take the types of their graphs, or one exact set of types.
 WITHOUT_A_ROW = {
     "BasicQuantizedLstm",
+    "CustomOperator",
     "If",
     "Loop",
     "QuantizedLstm",

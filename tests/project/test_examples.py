@@ -35,7 +35,15 @@ def test_a_c_host_runs_a_kernel_on_its_own_threads():
 
 @pytest.mark.parametrize(
     ("name", "report"),
-    [("numba_loop", "999 calls"), ("torch_compile", "batch 4 matches"), ("own_formula", "<mish>")],
+    [
+        ("numba_loop", "999 calls"),
+        ("torch_compile", "batch 4 matches"),
+        ("own_formula", "<mish>"),
+        pytest.param(
+            "own_operator", "ClipNorm: [[3.0, 4.0], [0.0, 2.0], [0.0, 5.0]]", marks=pytest.mark.slow
+        ),
+        pytest.param("runtime", "batch 16 matches", marks=pytest.mark.slow),
+    ],
 )
 def test_embedding(name, report):
     assert report in python(EXAMPLES / f"embedding/{name}.py")

@@ -112,12 +112,13 @@ def _in_place_pairs(
         writer = min(tasks.writers[tensors[target].buffer], key=position, default=None)
         if writer and (cache := _cache_that_may_grow(tasks, writer)):
             yield cache, target
+        written = [x for x in writer.writes if x.buffer is tensors[target].buffer] if writer else []
         for source, reader in alike.get(extent(target), ()):
             if (
                 reader is None
                 or writer is None
                 or reader.node < writer.node
-                or (reader is writer and tensors[source].buffer in writer.overwritable)
+                or (reader is writer and tensors[source].buffer in writer.overwritable(written[0]))
             ):
                 yield source, target
 

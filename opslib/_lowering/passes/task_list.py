@@ -13,6 +13,7 @@ from opslib._core.sizes import largest
 from ..ir.plan import Layer, Plan, Reuse
 from ..ir.tasks.attention import Attention
 from ..ir.tasks.blocks import BlockProduct
+from ..ir.tasks.custom import Custom
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.products import Product
 from ..ir.tensors import Buffer, Tensor
@@ -26,7 +27,7 @@ def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(value, tuple):
         items = [with_tensors(item, change) for item in value]
         return getattr(value, "_make", tuple)(items)
-    if hasattr(value, "dst"):
+    if hasattr(value, "dst") and not isinstance(value, Operator):
         fields = {name: with_tensors(field, change) for name, field in vars(value).items()}
         return dataclasses.replace(value, **fields)
     return value
@@ -59,14 +60,16 @@ class Entry:
     def writes(self) -> list[Tensor]:
         return list(tensors_in([self.task.dst]))
 
-    @property
-    def overwritable(self) -> list[Buffer]:
-        """The buffers that the task reads, and whose memory its output may take."""
+    def overwritable(self, target: Tensor) -> list[Buffer]:
+        """The buffers that the task reads, and whose memory this output of it may take."""
         task = self.task
-        if not getattr(task, "runs_in_place", False) or not task.dst.is_whole:
+        if isinstance(task, Custom):
+            sources: Iterable[Tensor] = task.replaceable_by(target)
+        elif getattr(task, "runs_in_place", False):
+            sources = tensors_in(task.sources if isinstance(task, Map) else [task.src])
+        else:
             return []
-        extent = task.dst.info.size, task.dst.info.nbytes
-        sources = tensors_in(task.sources if isinstance(task, Map) else [task.src])
+        extent = (target.info.size, target.info.nbytes) if target.is_whole else None
         alike = [x.buffer for x in sources if (x.info.size, x.info.nbytes) == extent and x.is_whole]
         read = [x.buffer for x in self.reads]
         return [buffer for buffer in alike if alike.count(buffer) == read.count(buffer)]
@@ -135,8 +138,9 @@ class TaskList(Plan[Any]):
             ):
                 plan.add(entry.task)
             steps = range(first, len(plan.steps))
-            for source in entry.overwritable:
-                plan.reuse.setdefault(entry.task.dst.buffer, []).append(Reuse(source, steps.stop))
+            for target in entry.writes:
+                for source in entry.overwritable(target):
+                    plan.reuse.setdefault(target.buffer, []).append(Reuse(source, steps.stop))
             nbytes = sum(largest(tensor.info.nbytes) for tensor in entry.reads + entry.writes)
             nbytes -= skipped_bytes(entry.task)
             plan.layers.append(Layer(entry.layer, steps, largest(_flops(entry.task)), nbytes))

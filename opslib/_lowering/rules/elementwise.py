@@ -25,7 +25,7 @@ from opslib._core.tensor_info import (
 )
 from opslib.ops._checks import is_exact, stored_alike
 from ..ir.formulas import integers
-from ..ir.formulas.activations import activate
+from ..ir.formulas.activations import activate, replayed
 from ..ir.formulas.quantization import (
     code_limits,
     real_value,
@@ -57,6 +57,17 @@ def lower_activation(plan: Plan[Any], op: ops.Activation, src: Tensor, dst: Tens
         store = stored_value_away if dst.info.quantization else stored_value
         formula = trace(lambda x: store(activate(real_value(x, src.info), op), dst.info), src.dtype)
     plan.add(Map(formula, (src,), dst))
+
+
+@rule_for(ops.Formula)
+def lower_formula(plan: Plan[Any], op: ops.Formula, /, *, dst: Tensor, **inputs: Tensor) -> None:
+    sources = [inputs[slot] for slot in op._traced.inputs]
+
+    def formula(*stored: Expr) -> Expr:
+        reals = [real_value(x, source.info) for x, source in zip(stored, sources, strict=True)]
+        return stored_value(replayed(op._traced, reals), dst.info)
+
+    map_into(plan, formula, sources, dst)
 
 
 def _squared_difference(a: Expr, b: Expr) -> Expr:

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     attention,
     blocks,
     control,
+    custom,
     detection,
     elementwise,
     indexing,

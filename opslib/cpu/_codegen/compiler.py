@@ -84,11 +84,8 @@ def triple_of(target: Target) -> str:
 
 
 def _machine(target: Target, optimization: int = 2, **options: str) -> Any:
-    # LLVM would split vpdpwssd in two to shorten a chain, though tiles are bound by throughput.
-    tuning = ("fast-dpwssd",) if target.is_x86 else ()
-    features = ",".join(f"+{feature}" for feature in target.features + tuning)
     return llvm.Target.from_triple(triple_of(target)).create_target_machine(
-        target.model, features, opt=optimization, **options
+        target.model, target.flags, opt=optimization, **options
     )
 
 

@@ -1,5 +1,6 @@
 """Generated code that asks whether the CPU it runs on has a target's instructions."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from opslib._core.tensor_info import BOOL, INT32, INT64, UINT32
@@ -54,15 +55,18 @@ _AT_HWCAP = 16
 _HWCAP_BITS = {"neon": 1, "dotprod": 20}
 
 
-def emit_cpu_check(target: Target, triple: str) -> None:
-    """Defines ``cpu_is_supported``, a function that is safe to call on any CPU."""
-    if target.is_x86:
+def emit_cpu_checks(targets: Sequence[Target], triple: str) -> list[str]:
+    """Defines a function for each target, which is safe to call on any CPU. Gives their names."""
+    if targets[0].is_x86:
         with function("cpuid", 3):
             code = ", ".join(f"i8 {byte}" for byte in _CPUID_FUNCTION)
             add_attributes(f"prologue [{len(_CPUID_FUNCTION)} x i8] [{code}]")
-    with function("cpu_is_supported", 0, result=INT32):
-        keep_to_baseline()
-        return_word(_supports(target, triple).to(INT32))
+    names = [f"supports_{target.name}" for target in targets]
+    for name, target in zip(names, targets, strict=True):
+        with function(name, 0, result=INT32):
+            keep_to_baseline()
+            return_word(_supports(target, triple).to(INT32))
+    return names
 
 
 def _supports(target: Target, triple: str) -> Scalar:

@@ -35,6 +35,14 @@ def build_module(emit: Callable[[], None], target: Target) -> str:
     return str(session.module)
 
 
+@contextmanager
+def switched_to(target: Target) -> Iterator[None]:
+    session = _session.get()
+    outer, session.target = session.target, target
+    yield
+    session.target = outer
+
+
 def current_target() -> Target:
     return _session.get().target
 

@@ -11,6 +11,7 @@ from . import session
 from .control import when
 from .memory import Ptr
 from .session import POINTER, VOID, builder, current_target
+from .target import Target
 from .values import Index, Scalar, Vec, ir_type, scalar
 
 _WORD = ir_type(INT64)
@@ -37,11 +38,19 @@ def keep_to_baseline() -> None:
     add_attributes(f'"target-cpu"="{model}"', f'"target-features"="{features}"')
 
 
+@contextmanager
+def compiling_for(target: Target) -> Iterator[None]:
+    """The function that the block defines is for another target than the rest of its module."""
+    with session.switched_to(target):
+        yield
+        add_attributes(f'"target-cpu"="{target.model}"', f'"target-features"="{target.flags}"')
+
+
 def return_word(value: Scalar) -> None:
     builder().ret(value.ir)
 
 
-def _words(arguments: tuple[Index | Ptr, ...]) -> list[object]:
+def _words(arguments: tuple[Index | Ptr, ...]) -> list[Any]:
     return [(a.address if isinstance(a, Ptr) else scalar(a)).ir for a in arguments]
 
 
@@ -56,8 +65,9 @@ def call_c(name: str, *arguments: Index | Ptr, result: DType = INT32) -> Scalar:
 
 
 def call_address(address: Scalar, *arguments: Index | Ptr, result: DType | None = None) -> Scalar:
-    kind = ir.FunctionType(VOID if result is None else ir_type(result), [_WORD] * len(arguments))
-    value = builder().call(builder().inttoptr(address.ir, kind.as_pointer()), _words(arguments))
+    values = _words(arguments)
+    kind = ir.FunctionType(VOID if result is None else ir_type(result), [x.type for x in values])
+    value = builder().call(builder().inttoptr(address.ir, kind.as_pointer()), values)
     return scalar(0) if result is None else Vec(value, result)
 
 
@@ -71,22 +81,37 @@ def address_of_function(name: str) -> Scalar:
     return _address_of(session.current_module().globals[name])
 
 
-def _constant_array(element: Any, values: Any) -> Scalar:
-    module, kind = session.current_module(), ir.ArrayType(element, len(values))
-    variable = ir.GlobalVariable(module, kind, module.get_unique_name("data"))
-    variable.initializer, variable.align = ir.Constant(kind, values), 64
-    variable.linkage, variable.global_constant = "private", True
+def _global(value: Any, *, is_constant: bool = True) -> Scalar:
+    module = session.current_module()
+    variable = ir.GlobalVariable(module, value.type, module.get_unique_name("data"))
+    variable.initializer, variable.align = value, 64
+    variable.linkage, variable.global_constant = "private", is_constant
     return _address_of(variable)
+
+
+def _array(element: Any, values: Any) -> Any:
+    return ir.Constant(ir.ArrayType(element, len(values)), values)
+
+
+def variable_word() -> Scalar:
+    """The address of a word in the module that starts as zero, and may be written."""
+    return _global(_WORD(0), is_constant=False)
+
+
+def constant_room(mark: bytes, nbytes: int) -> Scalar:
+    """The address of read-only bytes that start with ``mark``, to be filled in the object file."""
+    rest = ir.Constant(ir.ArrayType(ir.IntType(8), nbytes - len(mark)), None)
+    return _global(ir.Constant.literal_struct([_array(ir.IntType(8), bytearray(mark)), rest]))
 
 
 def constant_bytes(data: bytes) -> Scalar:
     """The address of read-only data in the module."""
-    return _constant_array(ir.IntType(8), bytearray(data or b"\0"))
+    return _global(_array(ir.IntType(8), bytearray(data or b"\0")))
 
 
 def constant_words(words: Sequence[Index]) -> Scalar:
     """As `constant_bytes`, for numbers and for the addresses of functions and of such data."""
-    return _constant_array(_WORD, [scalar(word).ir for word in words])
+    return _global(_array(_WORD, [scalar(word).ir for word in words]))
 
 
 @contextmanager

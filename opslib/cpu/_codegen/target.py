@@ -56,6 +56,13 @@ class Target:
     def has_matrix_tiles(self) -> bool:
         return "amx-int8" in self.features
 
+    @property
+    def flags(self) -> str:
+        """The features as LLVM takes them."""
+        # LLVM would split vpdpwssd in two to shorten a chain, though tiles are bound by throughput.
+        tuning = ("fast-dpwssd",) if self.is_x86 else ()
+        return ",".join(f"+{feature}" for feature in self.features + tuning)
+
     def extended(self, name: str, *features: str) -> "Target":
         return replace(self, name=name, features=self.features + features)
 

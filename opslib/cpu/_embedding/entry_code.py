@@ -21,17 +21,18 @@ from .._codegen.system import (
     set_float_mode,
 )
 from .._codegen.values import scalar
-from .._runtime.runner import UNITS, StepRecord, run_program, run_units
+from .._runtime.runner import FAILED_CHECK, STEP_BITS, UNITS, StepRecord, run_program, run_shared
 from .._runtime.tables import Header, fill
 
 # The status codes of opslib.h.
 Result = IntEnum(
     "Result",
-    "OK BAD_WINDOW BAD_CONSTANTS NO_PERMISSION UNSUPPORTED_CPU OUT_OF_RANGE BAD_SIZES",
+    "OK BAD_WINDOW BAD_CONSTANTS NO_PERMISSION UNSUPPORTED_CPU OUT_OF_RANGE BAD_SIZES "
+    "KERNEL_FAILED",
     start=0,
 )
 
-_Job = IntEnum("_Job", "STEP TENSORS SCRATCH BEGIN END FLOAT_MODE NEXT_CHUNK", start=0)
+_Job = IntEnum("_Job", "STEP TENSORS SCRATCH BEGIN END FLOAT_MODE NEXT_CHUNK FAILURE", start=0)
 _Pool = IntEnum("_Pool", "PARALLEL_FOR STATE", start=0)
 
 
@@ -56,7 +57,7 @@ def emit_task() -> None:
             chunk = atomic_add(job + _Job.NEXT_CHUNK, count)
             first, stop = (begin + units * minimum(chunk + n, chunks) // chunks for n in (0, count))
             with when(first < stop):
-                run_units(step, tensors, scratch, (first, stop))
+                run_shared(step, tensors, scratch, (first, stop), job + _Job.FAILURE)
         set_float_mode(own_mode)
 
 
@@ -70,15 +71,24 @@ def run_entry(program: Ptr, constants: Index, slots: Index, arguments: Sequence[
     """``arguments`` are those of an ``opslib_entry`` after its context. Gives a `Result`."""
     table, workspace, begin, end, pool = arguments
 
-    def share(step: Ptr, tensors: Ptr, scratch: Scalar, units: Span) -> Scalar:
+    def share(step: Ptr, tensors: Ptr, scratch: Scalar, units: Span, result: Var) -> Scalar:
         is_shared = pool.ne(0) & (step[StepRecord.THREADS] > 1)
         with when(is_shared):
             job, lender = Ptr.on_stack(INT64, len(_Job)), Ptr.at(pool, INT64)
-            values = step.address, tensors.address, scratch, *units, float_mode(), scalar(0)
+            values = (
+                step.address,
+                tensors.address,
+                scratch,
+                *units,
+                float_mode(),
+                scalar(0),
+                scalar(0),
+            )
             for field, value in zip(_Job, values, strict=True):
                 job[field] = value
             task, count = address_of_function("task"), step[StepRecord.THREADS]
             call_address(lender[_Pool.PARALLEL_FOR], lender[_Pool.STATE], task, job, count)
+            result.value = atomic_load(job + _Job.FAILURE)
         return is_shared
 
     is_valid = (begin >= 0) & (begin <= end) & (end <= program[UNITS])
@@ -91,7 +101,7 @@ def run_entry(program: Ptr, constants: Index, slots: Index, arguments: Sequence[
         fits = fill(program, sizes, Ptr.at(filled.value, INT64))
         result.value = where(fits, Result.OK, Result.BAD_SIZES)
     with when(result.value.eq(Result.OK) & (begin < end)):
-        failed_step = run_program(
+        failure = run_program(
             Ptr.at(filled.value, INT64),
             table=Ptr.at(table, INT64),
             constants=constants,
@@ -99,7 +109,9 @@ def run_entry(program: Ptr, constants: Index, slots: Index, arguments: Sequence[
             window=Span(begin, end),
             share=share,
         )
-        result.value = where(failed_step.eq(0), Result.OK, Result.OUT_OF_RANGE)
+        is_a_check = (failure >> STEP_BITS).eq(FAILED_CHECK)
+        cause = where(is_a_check, Result.OUT_OF_RANGE, Result.KERNEL_FAILED)
+        result.value = where(failure.eq(0), Result.OK, cause)
     return result.value.to(INT32)
 
 

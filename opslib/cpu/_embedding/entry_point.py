@@ -82,7 +82,10 @@ class EntryPoint(Immutable):
     def header(self) -> str:
         """C that declares ``opslib_entry``, and describes this kernel under the name ``kernel``."""
         sizes = {"UNITS": len(self.kernel.window), "WORKSPACE_SIZE": self.workspace_size}
-        return header("kernel", self.kernel._signature, self.slots, sizes, self.kernel.target)
+        kernel = self.kernel
+        return header(
+            "kernel", kernel._signature, self.slots, sizes, kernel.target, kernel.in_place
+        )
 
     def run(self, *tensors: Any) -> None:
         """Runs on tensors for the slots and then a workspace. numba can compile this call."""

@@ -1,7 +1,8 @@
 """The C header of an entry point or of an exported kernel."""
 
+import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from string import ascii_letters, digits
 from typing import Any
@@ -13,25 +14,55 @@ from opslib._core.tensor_info import byte_strides, is_per_tensor, scales, zero_p
 from opslib.ops.graph import next_of
 
 _PLAIN_BYTES = frozenset(f"{ascii_letters}{digits} _.:#-".encode())
+_LONGEST_NAME = 100
 
-EXPORTED_FUNCTIONS = """
+_EXPORTED_FUNCTIONS = """
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-/* Call this once before running, with the contents of {name}.constants.
-   Do not run unless it returns OPSLIB_OK. */
+/* Call this once before running, with {constants}.
+   It chooses the best target for this CPU. Do not run unless it returns OPSLIB_OK. */
 int {name}_init(const void *constants, size_t size);
 
-/* An opslib_entry, whose context is those same contents. */
+/* An opslib_entry, whose context is those same constants. */
 int {name}_run(
     const void *constants, void *const *tensors, void *workspace,
     int64_t begin, int64_t end, const opslib_pool *pool);
+
+/* The name of the target that was chosen. */
+const char *{name}_target(void);
 
 #ifdef __cplusplus
 }}
 #endif
 """
+
+
+def exported_functions(name: str, links_constants: bool) -> str:
+    given = "NULL and 0, for the linked constants" if links_constants else f"{name}.constants"
+    macro = f"\n#define {name.upper()}_CONSTANTS_ARE_LINKED {int(links_constants)}\n"
+    return macro + _EXPORTED_FUNCTIONS.format(name=name, constants=given)
+
+
+def _indices(name: str, groups: Mapping[str, Iterable[tuple[int, str]]]) -> list[str]:
+    """A macro for each position, with no more of a user's name than its letters and digits."""
+    macros: dict[str, int] = {}
+    for kind, named in groups.items():
+        for number, text in named:
+            letters = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_").upper()[:_LONGEST_NAME]
+            macro = f"{name.upper()}_{kind}_{letters or number}"
+            while macro in macros:
+                macro += f"_{number}"
+            macros[macro] = number
+    return [f"#define {macro} {number}" for macro, number in macros.items()]
+
+
+def _in_place(name: str, slots: Sequence[str], pairs: Sequence[tuple[str, str]]) -> list[str]:
+    numbers = {slot: n for n, slot in enumerate(slots)}
+    rows = [f"    {{{numbers[a]}, {numbers[b]}}}," for a, b in pairs if a in numbers]
+    table = [f"static const opslib_pair {name}_in_place[] = {{", *rows, "};"]
+    return [f"\n#define {name.upper()}_IN_PLACE_COUNT {len(rows)}", *table * bool(rows)]
 
 
 def c_string(text: str) -> str:
@@ -118,19 +149,28 @@ def header(
     slots: Sequence[str],
     sizes: Mapping[str, int],
     target: str,
+    in_place: Sequence[tuple[str, str]],
     rest: str = "",
 ) -> str:
     """``name`` must be a C identifier."""
     macros = {"TARGET": c_string(target), "SLOT_COUNT": len(slots), **sizes}
     macros["DIM_COUNT"] = len(signature.dims)
+    named = {
+        "INPUT": [x for x in enumerate(slots) if x[1] not in signature.outputs],
+        "OUTPUT": [x for x in enumerate(slots) if x[1] in signature.outputs],
+        "SIZE": [(n, dim.name) for n, dim in enumerate(signature.dims)],
+    }
     lines = [
         "/* Written by opslib. */",
         (resources.files(__package__) / "opslib.h").read_text(encoding="utf-8"),
         f"#ifndef OPSLIB_{name}_H\n#define OPSLIB_{name}_H\n",
         *(f"#define {name.upper()}_{macro} {value}" for macro, value in macros.items()),
+        "\n/* The positions among the tensors, and among the sizes. */",
+        *_indices(name, named),
         f"\nstatic const opslib_slot {name}_slots[] = {{",
         *(_slot(signature, slot) for slot in slots),
         "};",
+        *_in_place(name, slots, in_place),
         *(_dims(name, signature) if signature.dims else ()),
         *(_layout_function(name, signature, slots) if signature.dims or signature.strided else ()),
         rest,

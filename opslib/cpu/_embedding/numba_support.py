@@ -15,8 +15,8 @@ from opslib._core.dims import axes_of_dims
 from opslib._core.pack_checks import WORKSPACE
 from opslib._core.sizes import evaluated
 from opslib._core.tensor_info import HALVES, UINT8, UINT16, is_strided, layout_of
-from opslib._errors import OutOfRangeError, PackError
-from .entry_code import check_count
+from opslib._errors import KernelError, OutOfRangeError, PackError
+from .entry_code import Result, check_count
 
 _WORD = ir.IntType(64)
 _ENTRY = ir.FunctionType(ir.IntType(32), [_WORD] * 6)
@@ -186,6 +186,10 @@ def _checked_call(typing: Any, entry: EntryType, tensors: Any) -> Any:
         workspace, whole = starts.get(WORKSPACE, _WORD(0)), (_WORD(0), _WORD(entry.units))
         function = builder.inttoptr(native.address, _ENTRY.as_pointer())
         status = builder.call(function, [native.context, table, workspace, *whole, _WORD(0)])
+        has_failed = builder.icmp_signed("==", status, status.type(int(Result.KERNEL_FAILED)))
+        with builder.if_then(has_failed, likely=False):
+            text = f"{entry.owner}: an operator's own function has failed"
+            context.call_conv.return_user_exc(builder, KernelError, (text,))
         with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
             text = f"{entry.owner}: an index is out of range"
             context.call_conv.return_user_exc(builder, OutOfRangeError, (text,))

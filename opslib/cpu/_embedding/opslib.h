@@ -39,6 +39,7 @@ typedef struct {
 #define OPSLIB_UNSUPPORTED_CPU 4
 #define OPSLIB_OUT_OF_RANGE 5
 #define OPSLIB_BAD_SIZES 6
+#define OPSLIB_KERNEL_FAILED 7
 
 #ifndef OPSLIB_DIMS_1
 #define OPSLIB_DIMS_1
@@ -68,5 +69,15 @@ typedef struct {
     size_t nbytes;
     const void *first;
 } opslib_state;
+
+#endif
+
+#ifndef OPSLIB_PAIRS_1
+#define OPSLIB_PAIRS_1
+
+/* Two slots that may be given the very same bytes. No other output may overlap any tensor. */
+typedef struct {
+    int input, output;
+} opslib_pair;
 
 #endif

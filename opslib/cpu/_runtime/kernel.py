@@ -102,7 +102,9 @@ class CpuKernel(Kernel):
     # As a TensorPack's, for runs on dicts alone. Their templates keep no tensor alive.
     _calls: dict[Hashable, _Call]
 
-    def __init__(self, op: Operator, infos: Infos, plan: CpuPlan, backend: object) -> None:
+    def __init__(
+        self, op: Operator, infos: Infos, plan: CpuPlan, backend: object, pool: int = 0
+    ) -> None:
         schedules = Schedules(plan, name_of(op), plan.target.name)
         super().__init__(
             op,
@@ -113,7 +115,7 @@ class CpuKernel(Kernel):
             algorithm=plan.algorithm,
             target=plan.target.name,
         )
-        executable = Executable(plan, range(len(plan.steps)), plan.target)
+        executable = Executable(plan, range(len(plan.steps)), plan.target, pool)
         set_fields(self, _executable=executable, _schedules=schedules, _programs={})
         types = {slot: (info.dtype, info.quantization) for slot, info in infos.items()}
         set_fields(self, _backend=backend, _calls={}, _family=(self.target, types, op))

@@ -37,16 +37,18 @@ class Runtime(NamedTuple):
     run_fresh: Run
     # `tables.fill`, on the addresses of its arguments.
     fill: Callable[[int, int, int], None]
+    # The scheduler's `guest`, without the GIL.
+    serve: Callable[[int, int, int], None]
     pool_address: int
 
 
 def _run_released(record: Ptr, workspace: Scalar, begin: Scalar, end: Scalar) -> Scalar:
-    failed_step = Var(0)
+    result = Var(0)
     with when(begin.ne(end)):
         thread = call_c("PyEval_SaveThread", result=INT64)
-        failed_step.value = scheduler.run_call(record, workspace, begin, end)
+        result.value = scheduler.run_call(record, workspace, begin, end)
         call_c("PyEval_RestoreThread", thread)
-    return failed_step.value
+    return result.value
 
 
 def _run_fresh(template: Ptr, scratch: Scalar, begin: Scalar, end: Scalar, packs: Scalar) -> Scalar:
@@ -92,7 +94,8 @@ def _start() -> Runtime:
     new_builtin = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     run, run_fresh = (new_builtin(ctypes.addressof(x), None, None) for x in definitions)
     fill = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address("fill"))
-    return Runtime(run, run_fresh, fill, ctypes.addressof(pool))
+    serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(code.address("guest"))
+    return Runtime(run, run_fresh, fill, serve, ctypes.addressof(pool))
 
 
 _started: list[Runtime] = []

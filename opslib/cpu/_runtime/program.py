@@ -11,13 +11,13 @@ from opslib._core.pack import TensorView
 from opslib._core.progress import watcher
 from opslib._core.sizes import Dim
 from opslib._core.tensor_info import UINT8
-from opslib._errors import OutOfRangeError
+from opslib._errors import KernelError, OutOfRangeError
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Preparation, Schedule
 from .._codegen import Target
 from .._plan import CpuPlan, Step
 from .loader import runtime
-from .runner import encode
+from .runner import STEP_BITS, encode
 from .scheduler import SHARED, Call
 from .tables import Header
 
@@ -33,10 +33,12 @@ def address_of_bytes(data: bytes) -> int:
 
 
 class Executable:
-    """A plan with the code of some steps loaded."""
+    """A plan with the code of some steps loaded. ``pool`` is an address, if not the process's."""
 
-    def __init__(self, plan: CpuPlan, positions: Sequence[int], target: Target) -> None:
-        self.plan = plan
+    def __init__(
+        self, plan: CpuPlan, positions: Sequence[int], target: Target, pool: int = 0
+    ) -> None:
+        self.plan, self.pool = plan, pool or runtime().pool_address
         self._code = {n: plan.steps[n].routine.load(target) for n in watcher.get()(positions)}
         self.functions = {n: code.address("step") for n, code in self._code.items()}
 
@@ -50,7 +52,7 @@ class Program:
     def __init__(
         self, executable: Executable, schedule: Schedule, dims: Sequence[Dim] = ()
     ) -> None:
-        self._dims = dims
+        self._dims, self._pool = dims, executable.pool
         self._plan, self._positions = executable.plan, schedule.positions
         table: dict[Buffer, int] = {}
         words = encode(
@@ -67,7 +69,7 @@ class Program:
         addresses = (
             outside[b] + b.lead if b in outside else slots[str(b.slot)] for b in self._table
         )
-        record = array("q", [address_in(self._words), runtime().pool_address, *addresses])
+        record = array("q", [address_in(self._words), self._pool, *addresses])
         if self._dims:
             start, values = len(record), array("q", [sizes[dim] for dim in self._dims])
             record.frombytes(bytes(8 * self._words[Header.LENGTH]))
@@ -85,12 +87,20 @@ class Program:
         return {str(buffer.slot): n for n, buffer in table if buffer not in outside}
 
     def run(self, record: Words, workspace: int, end: int = SHARED) -> None:
-        if failed_step := runtime().run(address_in(record), workspace, 0, end, ()):
-            raise self.error(failed_step)
+        if result := runtime().run(address_in(record), workspace, 0, end, ()):
+            raise self.error(result)
 
-    def error(self, failed_step: int) -> OutOfRangeError:
+    def error(self, result: int) -> BaseException:
         """The exception for a result of `run_program` that is not zero."""
-        return OutOfRangeError(self._plan.checks[self._positions[failed_step - 1]].message)
+        if result < 0:
+            from .numba_errors import exception_at
+
+            return exception_at(-result)
+        status, number = divmod(result, 1 << STEP_BITS)
+        if (position := self._positions[number - 1]) in self._plan.checks:
+            return OutOfRangeError(self._plan.checks[position].message)
+        name, _ = self._plan.own_kernels[position]
+        return KernelError(f"{name}: its function returned {ctypes.c_int32(status).value}")
 
 
 def prepared_buffers(

@@ -14,7 +14,7 @@ from opslib._core.tensor_info import INT64
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._codegen import Index, Ptr, Scalar, Span, Var, loop, loop_while, when, where
-from .._codegen.system import call_address
+from .._codegen.system import atomic_load, call_address, compare_and_swap
 from .._plan import MAX_TENSORS, SIZES, CpuPlan, Step
 from .tables import FIRST_WORD
 from .tables import table as table_of
@@ -36,8 +36,12 @@ _IN_WORKSPACE, _IN_CONSTANTS, _IN_PROGRAM = -1, -2, -3
 # After the tensors, each move is a tensor's number, a counter's place in the workspace and a pace.
 _MOVE_WORDS = 3
 
-# Offers a step, its tensors, its scratch and its units to other threads. True if they ran it.
-Share = Callable[[Ptr, Ptr, Scalar, Span], Scalar]
+# Offers a step, its tensors, its scratch and its units to other threads. True if they ran it,
+# and then the variable has the step's result.
+Share = Callable[[Ptr, Ptr, Scalar, Span, Var], Scalar]
+# A failed run gives the step's number in these lowest bits, and the step's own result above them.
+STEP_BITS = 30
+FAILED_CHECK = 1
 
 
 def encode(
@@ -89,10 +93,20 @@ def run_units(step: Ptr, tensors: Ptr, scratch: Scalar, units: Sequence[Index]) 
     return call_address(function, params, tensors, scratch, *units, result=INT64)
 
 
+def run_shared(
+    step: Ptr, tensors: Ptr, scratch: Scalar, units: Sequence[Index], failure: Ptr
+) -> None:
+    """One thread's part of a step. ``failure`` takes the first bad result, which ends the step."""
+    with when(atomic_load(failure).eq(0)):
+        result = run_units(step, tensors, scratch, units)
+        with when(result.ne(0), rarely=True):
+            compare_and_swap(failure, 0, result)
+
+
 def run_program(
     program: Ptr, *, table: Ptr, constants: Index, workspace: Scalar, window: Span, share: Share
 ) -> Scalar:
-    """Gives zero, or the number of the step that failed, counted from one.
+    """Gives zero, or a failed step's number from one with its result, or a negative result alone.
 
     A window that is only a part applies to the last step. The steps before it pack weights.
     """
@@ -123,9 +137,9 @@ def run_program(
             own, whole = end.value, program[UNITS]
             begin.value, end.value = (where(own.eq(whole), x, x * own // whole) for x in window)
         units, scratch = Span(begin.value, end.value), workspace + step[StepRecord.SCRATCH]
-        with when(units.begin < units.end), when(~share(step, tensors, scratch, units)):
+        with when(units.begin < units.end), when(~share(step, tensors, scratch, units, failure)):
             failure.value = run_units(step, tensors, scratch, units)
             with when(failure.value.ne(0) & step[StepRecord.TARGET_WORD].ne(0)):
                 started.value, failure.value = step[StepRecord.TARGET_STEP], 0
                 position.value = step[StepRecord.TARGET_WORD]
-    return where(failure.value.eq(0), 0, started.value)
+    return where(failure.value <= 0, failure.value, failure.value << STEP_BITS | started.value)

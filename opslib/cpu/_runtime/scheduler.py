@@ -1,7 +1,9 @@
 """The native scheduler: runs a program's steps in order, each on the caller and on workers.
 
-One pool serves the process. A caller that finds it busy does its step alone, so no caller ever
-waits for another. A step is cut into chunks, and each thread's seat is dealt a run of them: the
+One pool serves the process, and one each backend that has a host's executor.
+A caller that finds its pool busy does its step alone, so no caller ever waits for another.
+
+A step is cut into chunks, and each thread's seat is dealt a run of them: the
 same part of the tensors step after step, which keeps that part in its cache. A thread that runs
 out takes chunks from the far end of the other seats. Either takes half of what is left, so turns
 are few and the last ones short. The caller waits only for chunks that have been taken, never for a
@@ -16,6 +18,7 @@ import time
 from collections.abc import Callable
 from enum import IntEnum
 
+from opslib._core.arrays import Array, aligned_zeros
 from opslib._core.tensor_info import INT64
 from .._codegen import Index, Ptr, Scalar, Span, Var, loop, loop_while, minimum, when, where
 from .._codegen.system import (
@@ -31,7 +34,7 @@ from .._codegen.system import (
     relax,
     set_float_mode,
 )
-from .runner import StepRecord, run_program, run_units
+from .runner import StepRecord, run_program, run_shared
 
 # A ticket counts the workers in a byte.
 MAX_THREADS = 256
@@ -42,6 +45,8 @@ ALL, SHARED = 2**62, -1
 _SPINS_BEFORE_STEALING = 32
 _SPINS_BEFORE_YIELDING = 256
 _IDLE_NANOSECONDS_BEFORE_SLEEP = 300_000
+# Nobody wakes a guest, so it takes naps. It gives its thread back if a run seems to have stalled.
+_NAP_MICROSECONDS, _IDLE_NANOSECONDS_BEFORE_LEAVING = 50, 10**9
 
 # Every record below is an array of 64-bit words.
 
@@ -55,6 +60,8 @@ class _Pool:
     BUSY, WORKERS = 0, 1
     # The ticket is a step's serial number, above its workers and a seat's chunks in 8 bits each.
     TICKET, STEP, SCRATCH, FLOAT_MODE, TENSORS = 16, 17, 18, 19, 20
+    # The first result of the current step that was not zero.
+    FAILURE = 40
     SEATS = 48
 
 
@@ -111,7 +118,7 @@ def _emit_empty_seat() -> None:
                 scratch = pool[_Pool.SCRATCH] + me * step[StepRecord.SCRATCH_STRIDE]
                 begin, stop = units * chunk // chunks, units * (chunk + count) // chunks
                 set_float_mode(pool[_Pool.FLOAT_MODE])
-                run_units(step, pool + _Pool.TENSORS, scratch, (begin, stop))
+                run_shared(step, pool + _Pool.TENSORS, scratch, (begin, stop), pool + _Pool.FAILURE)
                 finished.value += count
         with when(finished.value > 0):
             atomic_add(_seat(pool, me) + _Seat.CHUNKS_DONE, finished.value)
@@ -158,6 +165,45 @@ def _emit_worker() -> None:
             with when(~is_idle()):
                 served.value = own = ticket.value
                 _take_chunks(pool, me, own, lambda: atomic_load(pool + _Pool.TICKET).eq(own))
+
+
+def _emit_guest() -> None:
+    """A host's thread, which is a worker for as long as the word at ``wanted`` is not zero."""
+    with function("guest", 3) as (pool_address, me, wanted):
+        pool, own_mode = Ptr.at(pool_address, INT64), float_mode()
+        seat, served, ticket, last_work = _seat(pool, me), Var(0), Var(0), Var(_nanoseconds())
+
+        def stays() -> Scalar:
+            is_patient = _nanoseconds() - last_work.value < _IDLE_NANOSECONDS_BEFORE_LEAVING
+            return atomic_load(Ptr.at(wanted, INT64)).ne(0) & is_patient
+
+        def pause() -> None:
+            is_recent = _nanoseconds() - last_work.value < _IDLE_NANOSECONDS_BEFORE_SLEEP
+            with when(is_recent):
+                call_c("sched_yield")
+            with when(~is_recent):
+                call_c("usleep", _NAP_MICROSECONDS)
+
+        def is_idle() -> Scalar:
+            ticket.value = atomic_load(pool + _Pool.TICKET)
+            return ticket.value.eq(served.value) | (me > _fields(ticket.value)[1])
+
+        # The guest of an earlier or a concurrent run may still have the seat.
+        is_seated = Var(me.ne(me))
+        with loop_while(stays):
+            with when(~is_seated.value):
+                is_seated.value = compare_and_swap(seat + _Seat.THREAD, 0, 1)
+            _spin_while(is_idle)
+            has_work = is_seated.value & ~is_idle()
+            with when(has_work):
+                served.value = own = ticket.value
+                _take_chunks(pool, me, own, lambda: atomic_load(pool + _Pool.TICKET).eq(own))
+                last_work.value = _nanoseconds()
+            with when(~has_work):
+                pause()
+        with when(is_seated.value):
+            atomic_store(seat + _Seat.THREAD, 0)
+        set_float_mode(own_mode)
 
 
 def _doze(seat: Ptr, is_idle: Callable[[], Scalar]) -> None:
@@ -235,12 +281,15 @@ def run_call(record: Ptr, workspace: Scalar, begin: Scalar, end: Scalar) -> Scal
     """Runs a `Call` as `run_program` does. A negative ``end`` means all units, on all threads."""
     program, pool = (Ptr.at(record[field], INT64) for field in (Call.PROGRAM, Call.POOL))
 
-    def share(step: Ptr, tensors: Ptr, scratch: Scalar, units: Span) -> Scalar:
+    def share(step: Ptr, tensors: Ptr, scratch: Scalar, units: Span, result: Var) -> Scalar:
         shared = Var((end < 0) & (step[StepRecord.THREADS] > 1))
         with when(shared.value):
             shared.value = compare_and_swap(pool + _Pool.BUSY, 0, 1)
         with when(shared.value):
             _share(pool, step, tensors, scratch)
+            result.value = atomic_load(pool + _Pool.FAILURE)
+            with when(result.value.ne(0), rarely=True):
+                atomic_store(pool + _Pool.FAILURE, 0)
             atomic_store(pool + _Pool.BUSY, 0)
         return shared.value
 
@@ -253,3 +302,11 @@ def run_call(record: Ptr, workspace: Scalar, begin: Scalar, end: Scalar) -> Scal
 def emit_workers() -> None:
     _emit_empty_seat()
     _emit_worker()
+    _emit_guest()
+
+
+def pool_for_guests() -> Array:
+    """A pool that starts no thread, since it counts all its seats as taken."""
+    pool = aligned_zeros((POOL_BYTES // 8,), INT64)
+    pool[_Pool.WORKERS] = MAX_THREADS - 1
+    return pool

@@ -8,8 +8,8 @@ import numpy as np
 
 from opslib import ops
 from opslib._core.arrays import Array
-from opslib._core.operator import Infos, name_of
-from opslib.ops.graph import RESERVED, next_of
+from opslib._core.operator import RESERVED, Infos, name_of
+from opslib.ops.graph import next_of
 from .values import Value, in_order, request_for
 
 

@@ -17,8 +17,8 @@ from opslib._core.operator import Infos, Operator, resolve
 from opslib._core.sizes import MAX_SIZE, varies
 from opslib._core.tensor_info import INT64, DType, OutputInfo, QuantizationInfo, TensorInfo
 from opslib._errors import ModelError, VaryingSizeError, as_out_of_memory, listing
-from opslib.reference._run import evaluate
 from . import symbolic
+from .evaluation import evaluate
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from opslib._errors import ModelError
 from .._ir.forms import AS_STORED, cast, quantized_as, reshape
 from .._ir.values import Value, apply
 from .._source import Operands, supported
-from .tables import CustomOptions, RawOptions, Table
+from .tables import Options
 
 # The schema also has TANH and SIGN_BIT, which LiteRT's kernels skip.
 _FUSED = {0: None, 1: "relu", 2: "relu1", 3: "relu6"}
@@ -59,7 +59,7 @@ class Scope(NamedTuple):
 class Call(Operands):
     """Records what a converter reads, so that any other option or input can be refused."""
 
-    options: Table | CustomOptions | RawOptions
+    options: Options
     declared: list[Tensor | None]
     outputs: list[Tensor]
     intermediates: list[Tensor]

@@ -8,10 +8,12 @@ import numpy as np
 import tflite
 
 from opslib._core.arrays import Array
+from opslib._core.tensor_info import OutputInfo
 from opslib._errors import ModelError, listing
 from opslib.ops.graph import MAX_NODES
 from .._ir.forms import filled, quantized_as
 from .._ir.values import Value, assign_name, constant
+from .._own_operators import OwnConverter, OwnOperators, applied
 from .._source import (
     Declared,
     Port,
@@ -26,7 +28,7 @@ from .call import Call, Converter, Scope, Tensor, names_in
 from .control import CALLERS, subgraphs_of
 from .quantization import per_tensor
 from .schema import NEWEST_VERSIONS, options_of
-from .tables import CustomOptions, RawOptions, Table, damaged, item
+from .tables import CustomOptions, Options, OwnOptions, RawOptions, Table, damaged, item
 from .tensors import tensors_of
 
 CONVERTERS: dict[str, Converter] = converters_in("opslib.interop._tflite.{}")
@@ -42,17 +44,19 @@ class Operation(NamedTuple):
     inputs: list[int]
     outputs: list[int]
     intermediates: list[int]
-    options: Table | CustomOptions | RawOptions
+    options: Options
+    # What the caller has given for a custom operator.
+    own: OwnConverter | None = None
 
 
 class _Subgraph:
-    def __init__(self, model: Table, number: int, file: bytes | Array) -> None:
+    def __init__(self, model: Table, number: int, file: bytes | Array, own: OwnOperators) -> None:
         graph = item(model["subgraphs"], number, "subgraph")
         self.tensors = [
             x if x.state is None else x._replace(state=f"{x.state}#{number}.{n}")
             for n, x in enumerate(tensors_of(graph["tensors"], model["buffers"], file))
         ]
-        self.operations = [self._operation(_name_of(model, x), x) for x in graph["operators"]]
+        self.operations = [self._operation(_name_of(model, x), x, own) for x in graph["operators"]]
         self.inputs, self.outputs = (self.positions(graph[x]) for x in ("inputs", "outputs"))
 
     def positions(self, vector: Array, first: int = 0) -> list[int]:
@@ -61,7 +65,7 @@ class _Subgraph:
             raise damaged(f"it has no tensor {strays[0]}")
         return positions
 
-    def _operation(self, name: str, operator: Table) -> Operation:
+    def _operation(self, name: str, operator: Table, own: OwnOperators) -> Operation:
         inputs, outputs = (
             self.positions(operator["inputs"], first=-1),
             self.positions(operator["outputs"]),
@@ -73,9 +77,10 @@ class _Subgraph:
             if operator["mutating_variable_inputs"].any() and not is_recurrent:
                 raise ModelError("Operator.mutating_variable_inputs is not supported")
             intermediates = self.positions(operator["intermediates"]) if is_recurrent else []
-            options = _options(name, operator)
+            converter = None if name in _BUILTINS else own.get(name.removeprefix("custom "))
+            options = _options(name, operator, is_own=converter is not None)
             operator.require_all_read()
-        return Operation(name, inputs, outputs, intermediates, options)
+        return Operation(name, inputs, outputs, intermediates, options, converter)
 
     def _place(self, name: str, outputs: Sequence[int]) -> str:
         return f"{name} {self.tensors[outputs[0]].name!r}" if outputs else name
@@ -103,13 +108,20 @@ class _Subgraph:
                     [self.tensors[n] for n in operation.intermediates],
                     scope,
                 )
-                values |= zip(operation.outputs, _results(operation.name, call), strict=True)
+                values |= zip(operation.outputs, _results(operation, call), strict=True)
         return [*map(value, outputs)]
 
 
-def _results(name: str, call: Call) -> list[Value]:
-    found = CONVERTERS[name](call)
-    call.require_all_read()
+def _results(operation: Operation, call: Call) -> list[Value]:
+    if operation.own is None:
+        found = CONVERTERS[operation.name](call)
+        call.require_all_read()
+    else:
+        assert isinstance(call.options, OwnOptions)
+        requests = [
+            OutputInfo(x.dtype, x.quantization) if x.quantization else None for x in call.outputs
+        ]
+        found = applied(operation.own, call.options, call.inputs, requests)
     results = [found] if isinstance(found, Value) else found
     if len(results) != len(call.outputs):
         raise ModelError(f"it makes {len(results)} outputs, but lists {len(call.outputs)}")
@@ -123,15 +135,20 @@ def _results(name: str, call: Call) -> list[Value]:
 class TfliteSource:
     """The subgraph of one of a TFLite file's signatures, or else its first."""
 
-    def __init__(self, file: bytes | Array, signature: str | None = None) -> None:
+    def __init__(self, file: bytes | Array, signature: str | None, own: OwnOperators) -> None:
         model = Table("Model", file, 0)
         supported("the schema version", model["version"], [3])
         chosen = _signature(model, signature)
         self._main, self._handles = chosen["subgraph_index"] if chosen else 0, list[str]()
         numbers = _reachable(model, self._main)
         operators = (x for n in numbers for x in model["subgraphs"][n]["operators"])
-        require_operators({_name_of(model, x) for x in operators} - CONVERTERS.keys())
-        self._graphs = {n: _Subgraph(model, n, file) for n in numbers}
+        names = {_name_of(model, x) for x in operators}
+        if replaced := names & _BUILTINS & own.keys():
+            raise ModelError(f"only custom operators can be given, but {min(replaced)} is built in")
+        require_operators(
+            x for x in names - CONVERTERS.keys() if x.removeprefix("custom ") not in own
+        )
+        self._graphs = {n: _Subgraph(model, n, file, own) for n in numbers}
         main = self._graphs[self._main]
         aliases, ends = (
             [(x["name"], x["tensor_index"]) for x in chosen[side]] if chosen else []
@@ -252,7 +269,7 @@ def _name_of(model: Table, operator: Table) -> str:
     return name if is_known else f"{name} version {code['version']}"
 
 
-def _options(name: str, operator: Table) -> Table | CustomOptions | RawOptions:
+def _options(name: str, operator: Table, *, is_own: bool = False) -> Options:
     wanted, number = options_of(name), operator["builtin_options_type"]
     found = _OPTIONS.get(number, f"number {number}")
     table = operator.union("builtin_options", wanted or found)
@@ -261,6 +278,7 @@ def _options(name: str, operator: Table) -> Table | CustomOptions | RawOptions:
         raise ModelError(f"it takes {wanted or 'no options'}, but has options of type {found}")
     if name in _BUILTINS:
         return table
-    return (RawOptions if name == "Convolution2DTransposeBias" else CustomOptions)(
-        operator["custom_options"].tobytes()
-    )
+    data = operator["custom_options"].tobytes()
+    if is_own:
+        return OwnOptions.of(data)
+    return RawOptions(data) if name == "Convolution2DTransposeBias" else CustomOptions(data)

@@ -175,6 +175,38 @@ class RawOptions(dict[str, Any]):
         """Its one converter reads all three fields."""
 
 
+class OwnOptions(dict[str, Any]):
+    """The options of a custom operator that the caller converts, as keyword arguments."""
+
+    @staticmethod
+    def of(data: bytes) -> "OwnOptions":
+        """The entries of a flexbuffer map. Anything else comes whole, as ``options``."""
+        try:
+            entries = flexbuffers.GetRoot(data).AsMap
+            pairs = zip(entries.Keys, entries.Values, strict=True)
+            values = {key.AsKey: _flat_value(x) for key, x in pairs}
+        except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+            return OwnOptions(options=data) if data else OwnOptions()
+        return OwnOptions({name: x for name, x in values.items() if not name.startswith("_")})
+
+    def unread(self) -> "OwnOptions":
+        return self
+
+    def require_all_read(self) -> None:
+        """A converter that lacks a parameter fails by itself."""
+
+
+def _flat_value(entry: Any) -> Any:
+    """Nested containers stay unread, since a damaged file can make them hold themselves."""
+    if entry.IsVector and not entry.IsMap:
+        return tuple(x.Value if _is_scalar(x) or x.IsString else x for x in entry.AsVector)
+    value = entry if entry.IsMap else entry.Value
+    return tuple(value) if isinstance(value, list) else value
+
+
+Options = Table | CustomOptions | OwnOptions | RawOptions
+
+
 def item(items: Sequence[T], position: int, what: str) -> T:
     if not 0 <= position < len(items):
         raise damaged(f"it has no {what} {position}")

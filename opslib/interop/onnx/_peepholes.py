@@ -7,6 +7,8 @@ import onnx
 
 from ._contrib import DOMAIN
 
+FUSED_OPERATORS = {"Cast", "DynamicQuantizeLinear", "MatMulInteger", "Mul"}
+
 _Makers = Mapping[str, onnx.NodeProto]
 
 

@@ -17,6 +17,7 @@ from opslib.ops.graph import MAX_NODES
 from .._ir.forms import widened
 from .._ir.values import Value, assign_name, constant
 from .._mapping import contents
+from .._own_operators import OwnConverter, OwnOperators, applied
 from .._source import (
     Declared,
     Port,
@@ -30,8 +31,8 @@ from . import _attention, _contrib, _creation, _decoding, _spectral
 from ._call import Call, Converter, counted
 from ._definitions import WITHOUT_NEGATIVE_INDICES, definition, has_definition, narrowed
 from ._fields import check_fields
-from ._peepholes import fused
-from ._schemas import by_name, plain, standard_schema
+from ._peepholes import FUSED_OPERATORS, fused
+from ._schemas import as_parameter, by_name, plain, standard_schema
 from ._tensors import NIBBLES, constant_of, dtype_of, load_external_data
 from ._wire import without_weights
 
@@ -67,10 +68,16 @@ class _Scope(NamedTuple):
 
 class OnnxSource:
     def __init__(
-        self, model: onnx.ModelProto, folder: Path | None = None, weights: Mapping[int, Array] = {}
+        self,
+        model: onnx.ModelProto,
+        folder: Path | None = None,
+        weights: Mapping[int, Array] = {},
+        own: Mapping[str, OwnConverter] = {},
     ) -> None:
         """External data is read from ``folder``. ``weights`` is what `without_weights` took out."""
         graph = model.graph
+        # ONNX's own messages write the domain with two colons.
+        self._own = {name.replace("::", "."): converter for name, converter in own.items()}
         if not graph.output or not model.opset_import:
             raise ModelError("the model is truncated or damaged: it has no outputs or no opset")
         check_fields(model)
@@ -101,7 +108,7 @@ class OnnxSource:
         self._output_shapes = {x.name: _shape_of(x) for x in graph.output}
 
     @staticmethod
-    def read(file: Path | bytes) -> "OnnxSource":
+    def read(file: Path | bytes, own: OwnOperators) -> "OnnxSource":
         data = file if isinstance(file, bytes) else contents(file)
         data, weights = (data, {}) if isinstance(data, bytes) else without_weights(data)
         try:
@@ -109,7 +116,7 @@ class OnnxSource:
         except DecodeError:
             raise ModelError("not a TFLite or ONNX model, or else truncated or damaged") from None
         return OnnxSource(
-            model, None if isinstance(file, bytes) else file.absolute().parent, weights
+            model, None if isinstance(file, bytes) else file.absolute().parent, weights, own
         )
 
     def declared_outputs(self) -> list[Declared]:
@@ -140,7 +147,7 @@ class OnnxSource:
 
     def _missing(self, nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
         for node in nodes:
-            if (node.domain, node.op_type, node.overload) in self._functions:
+            if (node.domain, node.op_type, node.overload) in self._functions or self._own_for(node):
                 continue
             name = _full_name(node)
             if name not in CONVERTERS and not has_definition(name):
@@ -148,6 +155,11 @@ class OnnxSource:
             supported(f"{name}: the overload", node.overload, [""])
             for attribute in node.attribute:
                 yield from self._missing(attribute.g.node)
+
+    def _own_for(self, node: onnx.NodeProto) -> OwnConverter | None:
+        """A name without its domain serves too, unless it is also one of ONNX's."""
+        short = None if onnx.defs.has(node.op_type) else self._own.get(node.op_type)
+        return self._own.get(_full_name(node), short)
 
     def convert(self, inputs: Sequence[Value]) -> list[Value]:
         seed = inputs[-1] if self.states else constant(0, INT64)
@@ -168,7 +180,10 @@ class OnnxSource:
             raise ModelError("4-bit integers are supported only where they are dequantized")
 
     def _run(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> None:
-        for node in fused([*nodes]):
+        # A fused group would hide an operator that the caller has replaced.
+        listed = [*nodes]
+        is_replaced = self._own.keys() & FUSED_OPERATORS
+        for node in listed if is_replaced else fused(listed):
             with reading(f"{node.op_type} {node.name or next(iter(node.output), '')!r}"):
                 if not any(node.output):
                     raise ModelError("it has no output")
@@ -187,6 +202,9 @@ class OnnxSource:
             if not x.ref_attr_name or x.ref_attr_name in scope.attributes
         }
         inputs = [_look_up(scope, name) if name else None for name in node.input]
+        if (converter := self._own_for(node)) is not None:
+            self._refuse_nibbles(inputs)
+            return applied(converter, {k: as_parameter(x) for k, x in attributes.items()}, inputs)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             declared = [*function.attribute, *(x.name for x in function.attribute_proto)]
             for name in attributes:

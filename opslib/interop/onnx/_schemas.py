@@ -9,6 +9,7 @@ import onnx
 from opslib._core.tensor_info import BYTES, DTYPES, FLOATS, INT32, INT64, UINT8, DType
 from opslib._errors import ModelError
 from .._ir.values import Value
+from ._tensors import constant_of
 
 _KINDS = onnx.AttributeProto.AttributeType
 _TYPE_NAMES = {
@@ -133,6 +134,16 @@ def plain(attribute: onnx.AttributeProto) -> Any:
     """The attribute's value in Python's types, or None if it has no type."""
     value = onnx.helper.get_attribute_value(attribute)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def as_parameter(attribute: onnx.AttributeProto) -> Any:
+    """As `plain`, but a list is a tuple, and a tensor is an array."""
+    value = plain(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return constant_of(value).data
+    if isinstance(value, list):
+        return tuple(x.decode(errors="replace") if isinstance(x, bytes) else x for x in value)
+    return value
 
 
 def by_name(attributes: Iterable[onnx.AttributeProto]) -> dict[str, onnx.AttributeProto]:

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     blocks,
     control,
     creation,
+    custom,
     detection,
     elementwise,
     graphs,

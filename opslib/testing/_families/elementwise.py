@@ -34,7 +34,18 @@ from opslib.ops.elementwise import (
 from .._case import Case, strategy_for
 from .._strategies import quantizations, shapes, tensor_infos, tensors
 from .common import activations, fused_activations, fused_clamps, numeric, requantized
-from .intervals import EPSILON, NEGLIGIBLE, Interval, activated, float_tolerance_for, in_float32
+from .intervals import (
+    EPSILON,
+    FUNCTION_ERROR,
+    NEGLIGIBLE,
+    Interval,
+    activated,
+    float_tolerance_for,
+    in_float32,
+    magnitude,
+    real_magnitude,
+    within,
+)
 
 
 def _plain_or_quantized(draw: st.DrawFn, dtype: DType) -> TensorInfo:
@@ -178,3 +189,33 @@ def bit_cast(draw: st.DrawFn, dtype: DType) -> Case:
 @strategy_for(ops.Not, (*INTEGERS, BOOL))
 def invert(draw: st.DrawFn, dtype: DType) -> Case:
     return Case(ops.Not(), {"src": draw(tensors(draw(tensor_infos([dtype]))))})
+
+
+_FORMULAS: tuple[Any, ...] = (
+    lambda x, gate: x * gate.apply("swish"),
+    lambda a, b, share: a + (b - a) * share.apply("logistic"),
+    lambda x, y: np.where(x > y, np.tanh(x), np.maximum(y, 0)),
+    lambda x, unused: x,
+    lambda x: abs(x) + 1,
+)
+
+
+@strategy_for(ops.Formula, FLOATS + QUANTIZED)
+def formula(draw: st.DrawFn, dtype: DType) -> Case:
+    op, like = ops.Formula(draw(st.sampled_from(_FORMULAS))), numeric(draw, dtype)
+    infos = {
+        slot: numeric(
+            draw,
+            draw(st.sampled_from([dtype, dtype, *FLOATS])) if n else dtype,
+            _broadcast_to(draw, like.shape),
+        )
+        for n, slot in enumerate(op._slots.inputs)
+    }
+    inputs = {slot: draw(tensors(info, extremes=False)) for slot, info in infos.items()}
+    return Case(op, inputs, **infos, dst=requantized(draw, like, required=True))
+
+
+@float_tolerance_for(ops.Formula)
+def formula_tolerance(case: Case, slot: str) -> Interval | None:
+    sizes = sum(real_magnitude(case, name) for name in case.inputs)
+    return within(case, slot, FUNCTION_ERROR * (sizes + magnitude(case.expected[slot])))

@@ -5,7 +5,7 @@ Beyond that they give some value, and do no harm.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -124,6 +124,11 @@ _OPERATIONS: dict[str, Callable[..., Expr]] = {
 }
 
 
+def replayed(function: Traced, elements: Sequence[Expr]) -> Expr:
+    """A user's function of float32 elements."""
+    return function.evaluate(elements, _OPERATIONS, activate, lambda n: literal(n, FLOAT32))
+
+
 def activate(x: Expr, fused: Fused) -> Expr:
     """The activation of a float32 element."""
     if (bounds := clamp_range(fused)) is not None:
@@ -133,7 +138,7 @@ def activate(x: Expr, fused: Fused) -> Expr:
     activation = fused_form(fused)
     assert activation is not None
     if isinstance(activation.function, Traced):
-        return activation.function.evaluate(x, _OPERATIONS, activate, lambda n: literal(n, FLOAT32))
+        return replayed(activation.function, [x])
     if activation.function in _PRIMITIVES:
         return x.apply(str(activation.function))
     defaults = PARAMETERS.get(activation.function, {})
