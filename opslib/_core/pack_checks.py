@@ -33,6 +33,8 @@ class Signature:
     workspace_size: int
     # The handle of the OpenCL context whose arrays are accepted, besides the host's.
     context: int | None = None
+    # Whether inputs may start at any byte.
+    reads_unaligned: bool = False
 
     @cached_property
     def dims(self) -> tuple[Dim, ...]:
@@ -203,7 +205,7 @@ class Signature:
             fault = f"must be C-contiguous, got strides {tensor.strides}"
             remedy = "pass a dense array" if written else "copy it with numpy.ascontiguousarray"
             raise self._error(slot, fault, remedy)
-        if not tensor.aligned:
+        if not tensor.aligned and (written or not self.reads_unaligned):
             fault = f"must be aligned to {dtype.alignment} bytes, got address {tensor.address:#x}"
             raise self._error(slot, fault, "pass a copy, or move it in its buffer")
         if written and not tensor.writable:

@@ -1,6 +1,7 @@
 """PyTorch's tensors in packs, and the torch.compile backend."""
 
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,10 +10,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-import opslib.interop.torch  # noqa: F401
+import opslib.interop.torch
 from benchmarks.torch_resnet import resnet
 from opslib import PackError, TensorInfo, TensorPack, cpu, ops
-from opslib.interop._torch import compiler, part
+from opslib.interop._torch import binding, compiler
 
 
 @pytest.fixture(autouse=True)
@@ -26,15 +27,15 @@ def inference():
 @pytest.fixture
 def left_to_pytorch(monkeypatch):
     """For each graph that has been compiled, the operators that opslib did not take."""
-    graphs, specialised = [], compiler._specialised
+    graphs, partitioned = [], compiler.partitioned
 
     def watched(*arguments):
-        module = specialised(*arguments)
+        module = partitioned(*arguments)
         calls = (node for node in module.graph.nodes if hasattr(node.target, "is_view"))
         graphs.append([node.target.__name__ for node in calls])
         return module
 
-    monkeypatch.setattr(compiler, "_specialised", watched)
+    monkeypatch.setattr(compiler, "partitioned", watched)
     return graphs
 
 
@@ -96,35 +97,62 @@ def test_models_of_one_class_keep_their_own_weights():
 
 
 @pytest.fixture
-def bound_parts(monkeypatch):
-    parts, bind = [], part.Part._bind
-    monkeypatch.setattr(part.Part, "_bind", lambda *given: parts.append(given[0]) or bind(*given))
-    return parts
+def bindings(monkeypatch):
+    """Weak references to the models that have been bound."""
+    made, bound = [], binding.bound
+
+    def watched(*arguments):
+        made.append(weakref.ref(model := bound(*arguments)))
+        return model
+
+    monkeypatch.setattr(binding, "bound", watched)
+    return made
 
 
-def test_repeated_blocks_are_each_bound_once_and_then_forgotten(bound_parts):
-    blocks, x = [nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(12)], torch.ones(2, 4)
+def test_blocks_that_prepare_nothing_share_one_kernel(bindings):
+    for block in [nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in range(3)]:
+        compiled = torch.compile(block, backend="opslib", mode="max-autotune")
+        check(compiled, block, torch.ones(2, 4))
+        block[0].weight.data.numpy()[1] = 7
+        check(compiled, block, torch.ones(2, 4))
+    assert len(bindings) == 1
+
+
+def test_repeated_convolutions_are_each_bound_once_and_then_forgotten(bindings):
+    blocks, x = [nn.Sequential(nn.Conv1d(4, 4, 1)) for _ in range(12)], torch.ones(1, 4, 2)
     for block in blocks * 3:
-        check(torch.compile(block, backend="opslib", mode="max-autotune"), block, x)
-    assert len(bound_parts) == 12
+        check(torch.compile(block, backend="opslib"), block, x)
+    assert len(bindings) == 12
     del blocks[1:-1]
     gc.collect()
-    assert len(bound_parts[0]._bindings) == 2
+    assert sum(model() is not None for model in bindings) == 2
 
 
-def test_a_buffer_that_holds_state_is_soon_left_unprepared(bound_parts):
-    class Cell(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.state = nn.Parameter(torch.eye(2)), nn.Buffer(torch.zeros(2))
+def test_sizes_that_vary_are_dims(bindings):
+    model = nn.Sequential(nn.Linear(8, 8), nn.Softmax(1), nn.Flatten(0, 1))
+    compiled = torch.compile(model, backend="opslib", dynamic=True)
+    for batch, length in (2, 3), (7, 50), (3, 3), (40, 2):
+        check(compiled, model, torch.randn(batch, length, 8))
+    assert len(bindings) == 1
 
-        def forward(self, x):
-            self.state = self.state + x[0]
-            return self.state * self.weight
 
-    cell = torch.compile(Cell(), backend="opslib")
-    assert [cell(torch.ones(1, 2))[0, 0].item() for _ in range(12)] == list(range(1, 13))
-    assert len(bound_parts) <= 4
+def test_an_axis_that_cannot_vary_keeps_few_kernels(bindings):
+    model = nn.Sequential(nn.Conv2d(2, 3, 3))
+    compiled = torch.compile(model, backend="opslib", dynamic=True)
+    for side in range(5, 16):
+        check(compiled, model, torch.randn(2, 2, side, side + 1))
+    assert len(bindings) == 11
+    gc.collect()
+    assert sum(model() is not None for model in bindings) == 8
+
+
+def test_filters_that_keep_changing_are_soon_left_unprepared(bindings):
+    model, x = nn.Sequential(nn.Conv1d(2, 2, 1)), torch.ones(1, 2, 3)
+    compiled = torch.compile(model, backend="opslib")
+    for _ in range(12):
+        model[0].weight.data.add_(1)
+        check(compiled, model, x)
+    assert len(bindings) <= 4
 
 
 def test_threads_may_bring_new_shapes_at_once():
@@ -211,6 +239,22 @@ def test_the_rest_is_left_to_pytorch(left_to_pytorch):
     (left,) = left_to_pytorch
     assert {"sort.default", "max_pool2d_with_indices.default"} <= set(left)
     assert not {"relu.default", "tanh.default", "sigmoid.default"} & set(left)
+
+
+def test_explain_says_what_is_left_and_why():
+    def model(x):
+        return (x * 2).sort().values.double().exp().float() + 1
+
+    report = opslib.interop.torch.explain(model, torch.randn(5))
+    assert (report.graphs, report.parts) == (1, 3)
+    assert [x.what for x in report.left] == ["aten.sort.default", "aten.exp.default"]
+    assert "lacks" in report.left[0].reason
+    assert "float64" in report.left[1].reason
+    assert "test_torch.py:" in str(report)
+    with torch.enable_grad():
+        assert "needs gradients" in str(
+            opslib.interop.torch.explain(nn.Linear(2, 2), torch.ones(2))
+        )
 
 
 def test_a_transformer_layer():

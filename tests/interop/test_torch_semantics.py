@@ -17,7 +17,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 import opslib.interop.torch  # noqa: F401
 from opslib import DeviceError, cpu
 from opslib.cpu._runtime.kernel import CpuKernel
-from opslib.interop._torch import compiler, converters, part
+from opslib.interop._torch import binding, converters
 from .test_torch_differential import aliasing_of, check_values, layout_of
 
 
@@ -34,8 +34,8 @@ def inference(caplog):
 @pytest.fixture
 def kernels(monkeypatch):
     """The kernels that have been configured."""
-    made, bound = [], part.bound
-    monkeypatch.setattr(part, "bound", lambda *given: made.append(given[1]) or bound(*given))
+    made, bound = [], binding.bound
+    monkeypatch.setattr(binding, "bound", lambda *given: made.append(given[1]) or bound(*given))
     return made
 
 
@@ -88,6 +88,19 @@ def _write_to_expanded(x):
     return y - 1
 
 
+def _assign_to_expanded(x):
+    y = x + 1
+    y.expand(2, 4, 4)[1][2] = 5
+    functional.relu(y.expand(3, 4, 4)[1], inplace=True)
+    return y - 1
+
+
+def _write_under_expanded(x):
+    wide = (y := x + 1).expand(2, 4, 4)
+    y.mul_(2)
+    return wide - 1
+
+
 def _write_after_dropout(x):
     functional.dropout(y := x + 1, training=False).mul_(2)
     return y + 1
@@ -114,6 +127,8 @@ PROGRAMS = [
     _aliased_results,
     _write_through_views,
     _write_to_expanded,
+    _assign_to_expanded,
+    _write_under_expanded,
     _write_after_dropout,
     _write_keeps_strides,
     _write_through_reshape,
@@ -195,7 +210,7 @@ def test_activations_of_extremes(kernels):
 
 def test_an_argument_that_no_converter_reads_must_have_its_default(monkeypatch, kernels):
     def forgetful(args):
-        return converters.activate("leaky_relu", args.self)
+        return converters.elementwise.activate("leaky_relu", args.self)
 
     monkeypatch.setitem(converters.CONVERTERS, "leaky_relu", forgetful)
     check(lambda x: functional.leaky_relu(x, 0.5), lambda: [ramp(8)])
@@ -275,14 +290,17 @@ def test_tensors_stay_resizable(mode, kernels):
     assert kernels
 
 
-def test_weights_may_be_moved_replaced_and_freed(kernels):
-    model, x = nn.Sequential(nn.Linear(4, 4)), ramp(2, 4)
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_weights_may_be_moved_replaced_and_freed(is_prepared, kernels):
+    model, x = nn.Sequential(nn.Conv1d(4, 4, 1) if is_prepared else nn.Linear(4, 4)), ramp(4, 4)
     ours, weight = compiled(model), model[0].weight
 
     def free_and_refill():
         weight.untyped_storage().resize_(0)
-        with pytest.raises(RuntimeError):
-            ours(x)
+        if not is_prepared:
+            # PyTorch's own convolution does not survive this.
+            with pytest.raises(RuntimeError):
+                ours(x)
         weight.untyped_storage().resize_(64)
         weight.fill_(2)
 
@@ -290,8 +308,8 @@ def test_weights_may_be_moved_replaced_and_freed(kernels):
         lambda: None,
         free_and_refill,
         lambda: weight.share_memory_().add_(1),
-        lambda: weight.set_(ramp(5, 4)[1:]),
-        lambda: setattr(weight, "data", ramp(4, 4).t()),
+        lambda: weight.set_(ramp(5, 4)[1:].view_as(weight)),
+        lambda: setattr(weight, "data", ramp(4, 4).t().view_as(weight)),
     ):
         change()
         torch.testing.assert_close(ours(x), model(x))
@@ -304,7 +322,7 @@ def test_weights_may_be_swapped(kernels):
     ours(x)
     torch.utils.swap_tensors(model[0].weight, nn.Parameter(torch.eye(4)))
     assert torch.equal(ours(x), x + model[0].bias)
-    assert len(kernels) == 2
+    assert len(kernels) == 1
 
 
 def test_inputs_and_weights_are_not_kept():
@@ -366,17 +384,17 @@ def test_errors_that_fake_tensors_miss():
         compiled(lambda x: functional.pad(x, (1, 1), value=1e39))(ramp(4))
 
 
-@pytest.mark.parametrize(
-    ("owner", "name"), [(compiler.Interpreter, "output"), (cpu.Backend, "configure")]
-)
+@pytest.mark.parametrize(("owner", "name"), [(binding, "optimize"), (cpu.Backend, "configure")])
 def test_a_signal_handler_may_call_in_while_a_shape_compiles(owner, name, monkeypatch):
     ours, original = compiled(lambda x: x * 2, dynamic=True), getattr(owner, name)
     ours(ramp(2))
+    # This is beyond the range of the first kernel.
+    long = torch.ones(5000)
     entered, results = threading.Event(), []
 
     def handler(*_):
         entered.set()
-        results.append(ours(ramp(4)))
+        results.append(ours(ramp(6000))[:4])
 
     def interrupted(*arguments, **settings):
         if not entered.is_set():
@@ -387,7 +405,7 @@ def test_a_signal_handler_may_call_in_while_a_shape_compiles(owner, name, monkey
     monkeypatch.setattr(owner, name, interrupted)
     previous = signal.signal(signal.SIGUSR1, handler)
     try:
-        results.append(ours(ramp(3)))
+        results.append(ours(long)[:3])
     finally:
         signal.signal(signal.SIGUSR1, previous)
-    assert [x.tolist() for x in results] == [[-6, -4, -2, 0], [-6, -4, -2]]
+    assert [x.tolist() for x in results] == [[-6, -4, -2, 0], [2, 2, 2]]

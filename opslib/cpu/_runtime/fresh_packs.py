@@ -90,8 +90,9 @@ class Template:
             forms += layout_of(info).span if is_strided else (0, info.nbytes)
             forms += *info.shape, *(layout_of(info).strides if is_strided else ())
             flags = _C_CONTIGUOUS * (not is_strided) | _WRITEABLE * (number < len(written))
+            flags |= _ALIGNED * (number < len(written) or not signature.reads_unaligned)
             # An owner of another type might be a PyTorch tensor, which needs checks of its own.
-            words += flags | _ALIGNED, self._object(type(owner_of(fresh.get(slot))))
+            words += flags, self._object(type(owner_of(fresh.get(slot))))
             words += self._words(sources[slot]), len(sources[slot])
 
         # The tensors of a TensorPack are not looked at again, so their Dims keep their values.

@@ -216,6 +216,10 @@ class CpuKernel(Kernel):
             remember((self, *fixed)[-1]._calls, key, later)
         return entries, call
 
+    def _read_unaligned(self) -> None:
+        """No load assumes any alignment, so a caller within opslib may waive that rule."""
+        set_fields(self, _signature=replace(self._signature, reads_unaligned=True))
+
     def _run_alone(self, packs: tuple[Pack, ...], workspace_size: int) -> None:
         """Runs on the calling thread. Prepared constants may allow a smaller workspace."""
         signature = replace(self._signature, workspace_size=workspace_size)

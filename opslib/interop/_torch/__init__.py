@@ -1,5 +1,6 @@
 """ATen graphs as opslib kernels. The package's entry point leads PyTorch here."""
 
-from .compiler import compile_graph
+from .compiler import compile_graph, compiled_graph
+from .report import Report
 
-__all__ = ["compile_graph"]
+__all__ = ["Report", "compile_graph", "compiled_graph"]

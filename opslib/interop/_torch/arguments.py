@@ -5,14 +5,19 @@ from typing import Any
 
 from torch.fx import Node, map_arg
 
+from opslib._core.tensor_info import TensorInfo
 from opslib._errors import ModelError
 from .._ir.values import Value
 
 
 class Arguments:
-    """Has an attribute for each parameter of the operator's schema. Tensors come as values."""
+    """Has an attribute for each parameter of the operator's schema. Tensors come as values.
 
-    def __init__(self, node: Node, value_of: Callable[[Node], Value]) -> None:
+    ``result`` is the info that PyTorch gives the first result.
+    """
+
+    def __init__(self, node: Node, value_of: Callable[[Node], Any], result: TensorInfo) -> None:
+        self.result = result
         parameters = node.target._schema.arguments
         self._defaults = {x.name: x.default_value for x in parameters if x.has_default_value()}
         positional = {x.name: given for x, given in zip(parameters, node.args, strict=False)}
@@ -32,3 +37,6 @@ class Arguments:
         for name in sorted(self._unread):
             if name not in self._defaults or self._given[name] != self._defaults[name]:
                 raise ModelError(f"{name}={self._given[name]!r} is not supported")
+
+
+Converter = Callable[[Arguments], Value | list[Value]]

@@ -1,37 +1,27 @@
 """Compiles Dynamo's graph into a function that runs the supported parts as opslib kernels."""
 
-import threading
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
-from torch.fx import Graph, GraphModule, Interpreter, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx import GraphModule, Node
 
 from opslib import cpu
 from opslib._core.arguments import refusal
+from opslib._errors import ModelError
 from .._model import require_backend
 from . import tracing
-from .converters import CONVERTERS, VIEWS
 from .eager import agrees_with_eager, run_eagerly
-from .fallback import attempt, log
-from .memory import extent
 from .nodes import name_of
-from .part import Part
 from .partition import has_effects, partitioned
-
-_SHAPES_KEPT = 8
-
-# Entering a FakeTensorMode sets flags that all threads share, so only one may do so at a time.
-_fake_mode_lock = threading.RLock()
+from .report import Report, log
+from .whole_layers import layers_kept_whole
 
 
 class _RerunError(Exception):
@@ -67,15 +57,26 @@ def compile_graph(
     """
     if (options or {}).keys() - {"backend"}:
         raise refusal("torch.compile", "options", "empty, or only a 'backend'", options)
-    backend = (options or {}).get("backend") or cpu.Backend(threads=torch.get_num_threads())
+    return compiled_graph(module, example_inputs, (options or {}).get("backend"), Report())
+
+
+def compiled_graph(
+    module: GraphModule, example_inputs: Sequence[Any], backend: Any, report: Report
+) -> Callable[..., Any]:
+    report.graphs += 1
+    backend = backend or cpu.Backend(threads=torch.get_num_threads())
     require_backend("torch.compile", backend)
     count, lowered = len(module.graph.output_node().args[0]), None
     try:
-        lowered = _lowered(module, example_inputs, backend)
+        lowered = _lowered(module, example_inputs, backend, report)
     except RestartAnalysis:
+        report.graphs -= 1
         raise
-    except Exception:
-        log.info("PyTorch runs a graph that could not be traced", exc_info=True)
+    except ModelError as error:
+        report._leave("a graph", error)
+    except Exception as error:
+        log.debug("Tracing has failed", exc_info=True)
+        report._leave("a graph", f"it could not be traced: {error!r}")
     # The check against eager mode runs the graph again, so a graph with side effects skips it.
     is_checked = lowered is None or not lowered.is_pure
 
@@ -91,42 +92,48 @@ def compile_graph(
                 return compiled.run(*inputs)[:count]
         # If the program is at fault, this raises its error, after the writes that precede it.
         results = run_eagerly(module.forward, *inputs)[:count]
-        log.info("PyTorch runs a graph that was not traced as eager mode runs it")
+        report._leave("a graph", "it was not traced as eager mode runs it")
         lowered = None
         return results
 
     return run
 
 
-def _lowered(module: GraphModule, example_inputs: Sequence[Any], backend: Any) -> _Lowered | None:
-    """Compiles the graph, or returns None if opslib would run none of it or change its meaning."""
+def _lowered(
+    module: GraphModule, example_inputs: Sequence[Any], backend: Any, report: Report
+) -> _Lowered | None:
+    """None if opslib would run none of the graph. It raises if it would change its meaning."""
     dropouts = tracing.inactive_dropouts(module.graph)
-    if not tracing.is_traceable(module.graph, example_inputs):
-        return None
+    tracing.require_traceable(module.graph, example_inputs)
     aliases = tracing.written_aliases(module.graph)
     for node, source in dropouts.items():
         node.replace_all_uses_with(source)
         module.graph.erase_node(node)
     tracing.return_discarded_results(module.graph)
-    module.recompile()
-    traces = []
+    traces, earlier_parts = [], report.parts
 
     def for_inference(aten: GraphModule, inputs: Sequence[Any]) -> Any:
         facts = torch._guards.TracingContext.get().fw_metadata
         traces.append((aten, facts))
+        if any(name_of(node) and node.target._schema.is_mutable for node in aten.graph.nodes):
+            report._leave("a graph", "it has an operator that writes in place")
+            return make_boxed_func(aten.forward)
         weights = set(facts.static_input_indices) - set(facts.mutated_inp_runtime_indices)
-        return make_boxed_func(_by_shape(aten, weights, backend))
+        written = dict(enumerate(facts.mutated_inp_runtime_indices, len(facts.tokens)))
+        # Tokens for effects would come before the inputs, too.
+        split = partitioned(aten, weights, {} if facts.tokens else written, backend, report)
+        return make_boxed_func(_rerunning(aten, split))
 
     lower = aot_autograd(
         inference_compiler=for_inference,
         fw_compiler=lambda graph, inputs: make_boxed_func(graph.forward),
     )
-    lowered = lower(module, example_inputs)
+    with layers_kept_whole(module):
+        lowered = lower(module, example_inputs)
     if not traces:
-        return None
+        raise ModelError("it needs gradients; use torch.no_grad() or torch.inference_mode()")
     aten, facts = traces[0]
     written = set(facts.mutated_inp_runtime_indices)
-    is_useful = any(name_of(node) in CONVERTERS.keys() - VIEWS for node in aten.graph.nodes)
     # AOTAutograd merges inputs that overlap, and then the positions are no longer Dynamo's.
     is_safe = not written or (
         len(facts.input_info) == len(example_inputs)
@@ -136,40 +143,19 @@ def _lowered(module: GraphModule, example_inputs: Sequence[Any], backend: Any) -
     results = aten.graph.output_node().args[0][len(facts.tokens) + len(written) :]
     # The strides of a pure graph are compared with the real ones later, on its first call.
     is_pure = not any(map(has_effects, aten.graph.nodes))
-    if is_useful and is_safe and (is_pure or tracing.keeps_strides(module.graph, results)):
-        return _Lowered(lowered, written, is_pure, aliases)
-    return None
+    if not is_safe or not (is_pure or tracing.keeps_strides(module.graph, results)):
+        report.parts = earlier_parts
+        raise ModelError("its writes to tensors could not be traced as eager mode makes them")
+    return _Lowered(lowered, written, is_pure, aliases) if report.parts > earlier_parts else None
 
 
-def _is_static(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and all(type(n) is int for n in (*x.shape, *x.stride()))
-
-
-def _by_shape(module: GraphModule, weights: Collection[int], backend: Any) -> Callable[..., Any]:
-    """Runs an ATen graph, compiled anew for each shape and each number among its inputs."""
-    nodes = module.graph.nodes
-    if any(name_of(node) and node.target._schema.is_mutable for node in nodes):
-        return module.forward  # type: ignore[no-any-return]
-    can_rerun = not any(map(has_effects, nodes))
-    reads_offsets = any(name_of(node) == "sym_storage_offset" for node in nodes)
-    # Dynamo's guards have checked all that is not symbolic.
-    examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-    varying = [n for n, x in enumerate(examples) if reads_offsets or not _is_static(x)]
-    variants: Callable[[object], list[GraphModule]] = lru_cache(_SHAPES_KEPT)(lambda key: [])
+def _rerunning(aten: GraphModule, split: GraphModule) -> Callable[..., Any]:
+    """Runs the partitioned graph. If an operator fails, eager mode is asked to do it all again."""
+    can_rerun = not any(map(has_effects, aten.graph.nodes))
 
     def run(*arguments: Any) -> Any:
-        # Numbers are keyed by repr, because 0.0 equals -0.0 and NaN does not equal itself.
-        key = [
-            (x.shape, x.stride(), reads_offsets and x.storage_offset())
-            if isinstance(x, torch.Tensor)
-            else repr(x)
-            for x in map(arguments.__getitem__, varying)
-        ]
-        if not (known := variants(tuple(key))):
-            split = attempt(lambda: _specialised(module, arguments, weights, backend))
-            known.append(module if split is None else split)
         try:
-            return known[0].forward(*arguments)
+            return split.forward(*arguments)
         except (RuntimeError, IndexError) as error:
             # An error from anywhere but an operator, such as a signal handler, would not recur.
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
@@ -178,46 +164,3 @@ def _by_shape(module: GraphModule, weights: Collection[int], backend: Any) -> Ca
             raise
 
     return run
-
-
-def _specialised(
-    module: GraphModule, arguments: Sequence[Any], weights: Collection[int], backend: Any
-) -> GraphModule:
-    fixed = _with_known_sizes(module, arguments)
-    placeholders = fixed.graph.find_nodes(op="placeholder")
-    constant = {x for position, x in enumerate(placeholders) if position in weights}
-
-    def make_part(part: GraphModule, inputs: Sequence[Node]) -> Part:
-        return Part(part, [n for n, x in enumerate(inputs) if x in constant], backend)
-
-    return partitioned(fixed, make_part)
-
-
-def _fake(x: Any) -> Any:
-    """Builds a fake of ``x`` from its sizes, as a weak reference would break `swap_tensors`."""
-    if not isinstance(x, torch.Tensor):
-        return x
-    size = x.storage_offset() + extent(x.shape, x.stride())
-    size = max(size, x.untyped_storage().nbytes() // x.element_size())
-    storage = torch.empty(size, dtype=x.dtype, device=x.device)
-    return storage.as_strided(x.shape, x.stride(), x.storage_offset())
-
-
-def _with_known_sizes(module: GraphModule, arguments: Sequence[Any]) -> GraphModule:
-    """Copies the graph with symbolic sizes filled in. Retracing would disturb other threads."""
-    graph = Graph()
-    graph.output(graph.graph_copy(module.graph, {}))
-    fixed = GraphModule(module, graph)
-    walk = Interpreter(fixed, garbage_collect_values=False)
-    fakes = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True)
-    with _fake_mode_lock, fakes, torch.no_grad():
-        walk.run(*map(_fake, arguments))
-
-    def known(node: Node) -> Any:
-        return walk.env[node] if isinstance(walk.env[node], int | float) else node
-
-    for node in graph.nodes:
-        node.meta = {"val": walk.env[node]}
-        node.args, node.kwargs = map_arg((node.args, node.kwargs), known)
-    graph.eliminate_dead_code()
-    return fixed

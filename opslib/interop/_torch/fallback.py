@@ -1,28 +1,27 @@
 """Compiling that may fail without harm, since PyTorch can always run the operators instead."""
 
-import logging
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from .report import Report
+
 _T = TypeVar("_T")
 
-log = logging.getLogger("opslib.interop.torch")
 
-
-def attempt(build: Callable[[], _T]) -> _T | None:
+def attempt(build: Callable[[], _T], report: Report) -> _T | None:
     """The result of ``build``, or None if it raises.
 
-    It runs on a thread of its own. A signal handler therefore never finds fake tensors switched on
-    or a compiler's lock held by the code that it interrupted, and what it raises is not caught.
+    It runs on a thread of its own. A signal handler therefore never finds a compiler's lock held
+    by the code that it interrupted, and what it raises is not caught.
     """
     results: list[_T] = []
 
     def work() -> None:
         try:
             results.append(build())
-        except Exception:
-            log.info("PyTorch runs what opslib could not compile", exc_info=True)
+        except Exception as error:
+            report._leave("a part", f"opslib could not compile it: {error!r}")
 
     thread = threading.Thread(target=work, name="opslib-compile")
     try:

@@ -1,6 +1,8 @@
 """Where a tensor's elements lie in its storage, and NumPy's view of them."""
 
+import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +10,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from opslib._core.arrays import Array
+from opslib._core.tensor_info import REALS
+
+# PyTorch's wider unsigned types have too few operators to be worth taking.
+DTYPES = {getattr(torch, x.name): x for x in REALS if x.kind != "u" or x.itemsize == 1}
+TORCH_DTYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
 
 def is_plain(x: Any) -> bool:
@@ -51,48 +58,61 @@ def share_memory(tensors: Sequence[Any], positions: Collection[int]) -> bool:
 
 
 class Layout(NamedTuple):
-    """How the elements of a float32 tensor are stored."""
+    """How the elements of a tensor are stored."""
 
+    dtype: Any
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     extent: int
     # The axes by decreasing stride. In this order, a channels-last tensor is C-contiguous.
     order: tuple[int, ...]
-    permuted_shape: tuple[int, ...]
     is_dense: bool
 
     @staticmethod
-    def of(x: Any) -> "Layout":
-        shape, strides, order = x.shape, x.stride(), list(range(x.ndim))
-        if not x.is_contiguous():
+    @lru_cache(maxsize=4096)
+    def of(dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> "Layout":
+        size, order = extent(shape, strides), list(range(len(shape)))
+        is_dense = size == math.prod(shape) and not overlaps_itself(shape, strides)
+        steps = [stride for stride, n in zip(strides, shape, strict=True) if n != 1]
+        # A tensor that is not dense is copied anyway, and an expanded axis has no place of its own.
+        if steps != sorted(steps, reverse=True) and all(steps):
             order.sort(key=lambda axis: -strides[axis])
-        size = extent(shape, strides)
-        is_dense = size == x.numel() and not overlaps_itself(shape, strides)
-        permuted = tuple(shape[axis] for axis in order)
-        return Layout(shape, strides, size, tuple(order), permuted, is_dense)
+        return Layout(dtype, shape, strides, size, tuple(order), is_dense)
+
+    @staticmethod
+    def of_tensor(x: Any) -> "Layout":
+        return Layout.of(x.dtype, tuple(x.shape), x.stride())
 
     def describes(self, x: Any) -> bool:
         """Whether ``x`` has this layout and all its memory, as a storage can be shrunk."""
+        needed = (x.storage_offset() + self.extent) * self.dtype.itemsize
         return bool(
-            x.dtype is torch.float32
+            x.dtype is self.dtype
             and x.shape == self.shape
             and x.stride() == self.strides
-            and x.untyped_storage().nbytes() >= (x.storage_offset() + self.extent) * 4
-            and x.data_ptr()
+            and x.untyped_storage().nbytes() >= needed
+            and (x.data_ptr() or not self.extent)
+            and not x.is_neg()
         )
 
-    def densified(self, x: Any) -> Any:
-        return x if self.is_dense else x.permute(self.order).contiguous()
+    def is_aligned(self, x: Any) -> bool:
+        return not x.data_ptr() % self.dtype.itemsize
 
-    def array_of(self, x: Any) -> Array:
-        """The permuted tensor as a C-contiguous array, which is a copy only if it has to be."""
-        array = np.asarray(_Exported(self.densified(x.resolve_neg()), self.permuted_shape))
-        return array if array.flags.aligned else array.copy()
+    def densified(self, x: Any, *, aligned: bool = False) -> Any:
+        """A tensor with the same elements and no gaps. It is ``x`` if that will do."""
+        if self.is_dense and (not aligned or self.is_aligned(x)):
+            return x
+        return x.permute(self.order).clone(memory_format=torch.contiguous_format)
+
+    def array_at(self, address: int) -> Array:
+        """NumPy's view of a densified tensor, with its axes in order. It keeps no tensor alive."""
+        shape, dtype = tuple([self.shape[axis] for axis in self.order]), DTYPES[self.dtype]
+        return np.asarray(_Exported(address, shape, dtype.itemsize)).view(dtype)
 
 
 class _Exported:
     """Lends a tensor's memory to NumPy. `Tensor.numpy` would forbid resizing it ever again."""
 
-    def __init__(self, x: Any, shape: tuple[int, ...]) -> None:
-        self._owner, data = x, (x.data_ptr(), False)
-        self.__array_interface__ = {"shape": shape, "typestr": "=f4", "data": data, "version": 3}
+    def __init__(self, address: int, shape: tuple[int, ...], itemsize: int) -> None:
+        kind, data = f"=u{itemsize}", (address, False)
+        self.__array_interface__ = {"shape": shape, "typestr": kind, "data": data, "version": 3}

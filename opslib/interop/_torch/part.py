@@ -1,53 +1,39 @@
 """A part of an ATen graph that runs as one opslib kernel."""
 
-import ctypes
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import ref
 
 import numpy as np
 import torch
-from torch.fx import GraphModule, Interpreter, Node
-from torch.nn import Parameter
+from torch.fx import GraphModule, Interpreter, Node, map_arg
 
-from opslib._core.arrays import Array, address_of
-from opslib._core.tensor_info import FLOAT32, TensorInfo
-from opslib._errors import ModelError
-from .._bound import BoundModel, bound
-from .._ir.forms import permute
-from .._ir.network import network_of
-from .._ir.values import Value, constant, placeholder
-from .._passes import optimize
+from opslib._core.arrays import Array
+from opslib._errors import OutOfRangeError
+from .binding import Binder, Binding, Symbol
 from .fallback import attempt
 from .memory import Layout
-from .nodes import converted, name_of, only_restrides
+from .nodes import form_of, name_of, only_restrides
+from .report import Report
+from .weights import KnownWeights, Weights
 
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
-
-# A weight that changes on this many calls in a row is treated as an ordinary input from then on.
-_MAX_CHANGES = 3
+_MAX_BINDINGS, _MAX_LAYOUTS = 8, 256
 
 
 class _Layouts(NamedTuple):
-    inputs: list[Layout]
+    # None for an input that is a size.
+    inputs: list[Any]
     outputs: list[Layout]
 
+    def describe(self, inputs: Sequence[Any]) -> bool:
+        return all(x is None or x.describes(y) for x, y in zip(self.inputs, inputs, strict=True))
 
-class _Binding(NamedTuple):
-    # None if opslib cannot compile the part with these weights.
-    model: BoundModel | None
-    # The weights as they were prepared, by position.
-    copies: dict[int, Array]
-    # Weak references that drop the binding when a parameter's storage is freed.
-    watchers: list[Any]
+    @property
+    def orders(self) -> object:
+        return [[x and x.order for x in layouts] for layouts in self]
 
 
-def _is_unchanged(tensor: Any, layout: Layout, copy: Array) -> bool:
-    # A tensor's version counter misses writes through `.data` and through NumPy.
-    dense = layout.densified(tensor)
-    return not _memcmp(dense.data_ptr(), address_of(copy), copy.nbytes)
+def _layouts_of(values: Sequence[Any]) -> list[Any]:
+    return [Layout.of_tensor(x) if torch.is_tensor(x) else None for x in values]
 
 
 class _TrialRun(Interpreter):  # type: ignore[misc]
@@ -60,94 +46,108 @@ class _TrialRun(Interpreter):  # type: ignore[misc]
 
     def run_node(self, node: Node) -> Any:
         if name_of(node) == "as_strided":
-            self.converts &= only_restrides(node, self.env[node.args[0]])
+            x, *_ = given = map_arg(node.args, self.env.__getitem__)
+            self.converts &= only_restrides(given, x.shape, x.stride())
         return super().run_node(node)
 
-    def layouts(self, tensors: Sequence[Any]) -> _Layouts | None:
+    def layouts(self, inputs: Sequence[Any]) -> _Layouts | None:
         self.extra_traceback = False
-        results = self.run(*tensors)
-        layouts = _Layouts([*map(Layout.of, tensors)], [*map(Layout.of, results)])
-        are_dense = all(x.is_dense for x in layouts.outputs)
+        layouts = _Layouts(_layouts_of(inputs), _layouts_of(self.run(*inputs)))
+        are_dense = all(x.is_dense and x.extent for x in layouts.outputs)
         return layouts if self.converts and are_dense else None
 
 
 class Part(torch.nn.Module):  # type: ignore[misc]
     """Runs ``module`` as one kernel. ``weights`` are the positions of the inputs to prepare.
 
+    ``caches`` maps the positions of results to those of the inputs that they may overwrite.
     PyTorch runs ``module`` itself on tensors that the kernel cannot take.
     """
 
-    def __init__(self, module: GraphModule, weights: Collection[int], backend: Any) -> None:
+    def __init__(
+        self,
+        module: GraphModule,
+        symbols: Sequence[Symbol],
+        weights: Collection[int],
+        caches: Mapping[int, int],
+        backend: Any,
+        report: Report,
+    ) -> None:
         super().__init__()
-        self._module, self._weights, self._backend = module, weights, backend
-        self._had_trial_run = False
-        self._layouts: _Layouts | None = None
-        # Keyed by the parameters' storages, since all the modules of one class share a graph.
-        self._bindings: dict[object, _Binding] = {}
-        self._changes_in_a_row: Counter[int] = Counter()
+        self._module, self._symbols, self._report = module, symbols, report
+        self._caches = caches
+        self._binder, self._weights = Binder(module.graph, symbols, backend), KnownWeights(weights)
+        inputs = module.graph.find_nodes(op="placeholder")
+        self._forms = [
+            [None if "size" in node.meta else form_of(node) for node in nodes]
+            for nodes in (inputs, module.graph.output_node().args[0])
+        ]
+        # By the symbols' values. They are None where PyTorch runs the part.
+        self._layouts: dict[tuple[int, ...], _Layouts | None] = {}
+        # Whether a trial run has had the strides that tracing gave. Other sizes then need none.
+        self._is_predictable = False
+        # The latest view of each input, with its address and layout. A weight keeps its own.
+        self._arrays: dict[int, tuple[int, Layout, Array]] = {}
 
-    def forward(self, *tensors: Any) -> Any:
-        if not self._had_trial_run and all(Layout.of(x).describes(x) for x in tensors):
-            self._layouts = _TrialRun(self._module).layouts(tensors)
-            self._had_trial_run = True
-        layouts = self._layouts
-        if layouts is None or not all(map(Layout.describes, layouts.inputs, tensors)):
-            return self._module.forward(*tensors)
-        model, copies, _ = self._binding_for(tensors, layouts)
-        if model is None:
-            return self._module.forward(*tensors)
-        varying = (n for n in range(len(tensors)) if n not in copies)
-        pack = {
-            slot: layouts.inputs[n].array_of(tensors[n])
-            for slot, n in zip(model.inputs, varying, strict=True)
-            if slot in model.kernel.infos
-        }
-        results = []
-        for slot, layout in zip(model.outputs, layouts.outputs, strict=True):
-            y = torch.empty_strided(layout.shape, layout.strides, dtype=torch.float32, device="cpu")
-            pack[slot] = layout.array_of(y)
+    def forward(self, *inputs: Any) -> Any:
+        values = tuple([inputs[symbol.position] for symbol in self._symbols])
+        if (layouts := self._layouts_for(values, inputs)) is None:
+            return self._module.forward(*inputs)
+        binding = self._binding_for(
+            values, layouts.orders, self._weights.current(inputs, layouts.inputs)
+        )
+        if (model := binding.model) is None:
+            return self._module.forward(*inputs)
+        pack = {slot: np.empty((values[n], 0), np.uint8) for slot, n in binding.tellers}
+        alive, results, aligned = [], [], not model.kernel._signature.reads_unaligned
+        for n, slot in binding.inputs.items():
+            layout, known = layouts.inputs[n], self._arrays.get(n)
+            alive.append(dense := layout.densified(inputs[n], aligned=aligned))
+            address = dense.data_ptr()
+            if known is None or known[0] != address or known[1] is not layout:
+                self._arrays[n] = known = address, layout, layout.array_at(address)
+            pack[slot] = known[2]
+        for n, (slot, layout) in enumerate(zip(model.outputs, layouts.outputs, strict=True)):
+            old = self._caches.get(n, -1)
+            may_overwrite = (binding.inputs.get(old), slot) in binding.in_place
+            if may_overwrite and layouts.inputs[old] == layout and layout.is_aligned(inputs[old]):
+                # PyTorch's copy of a tensor into itself then costs nothing.
+                y, pack[slot] = inputs[old], pack[binding.inputs[old]]
+            else:
+                y = torch.empty_strided(
+                    layout.shape, layout.strides, dtype=layout.dtype, device="cpu"
+                )
+                pack[slot] = layout.array_at(y.data_ptr())
             results.append(y)
-        model.kernel.run_op(model.prepared, pack)
+        try:
+            model.kernel.run_op(model.prepared, pack)
+        except OutOfRangeError:
+            return self._module.forward(*inputs)
         return results
 
-    def _binding_for(self, tensors: Sequence[Any], layouts: _Layouts) -> _Binding:
-        parameters = [tensors[n] for n in self._weights if isinstance(tensors[n], Parameter)]
-        key = tuple([(x.untyped_storage()._cdata, x.storage_offset()) for x in parameters])
-        inputs = layouts.inputs
-        if (known := self._bindings.get(key)) is not None:
-            changed = [
-                n for n, x in known.copies.items() if not _is_unchanged(tensors[n], inputs[n], x)
-            ]
-            self._changes_in_a_row = Counter({n: self._changes_in_a_row[n] + 1 for n in changed})
-            if not changed:
-                return known
-        changing = {n for n, count in self._changes_in_a_row.items() if count >= _MAX_CHANGES}
-        changing |= set() if known is None else set(self._weights) - known.copies.keys()
-        copies = {n: inputs[n].array_of(tensors[n]).copy() for n in set(self._weights) - changing}
-        bindings = self._bindings
-        watchers = [ref(x.untyped_storage(), lambda _: bindings.pop(key, None)) for x in parameters]
-        model = attempt(lambda: self._bind(layouts, copies))
-        bindings[key] = binding = _Binding(model, copies, watchers)
-        return binding
+    def _layouts_for(self, values: tuple[int, ...], inputs: Sequence[Any]) -> _Layouts | None:
+        if (layouts := self._layouts.get(values, ...)) is not ...:
+            return layouts if layouts and layouts.describe(inputs) else None
+        known = {symbol.name: value for symbol, value in zip(self._symbols, values, strict=True)}
+        traced = _Layouts(*([x and x.layout_at(known) for x in forms] for forms in self._forms))
+        if self._is_predictable and traced.describe(inputs):
+            layouts = traced if all(x.is_dense and x.extent for x in traced.outputs) else None
+        elif _Layouts(_layouts_of(inputs), []).describe(inputs):
+            layouts = _TrialRun(self._module).layouts(inputs)
+            self._is_predictable = layouts == traced
+            if layouts is None and not self._layouts:
+                self._report._leave("a part", "PyTorch gives its results gaps or overlaps")
+        else:
+            return None
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[values] = layouts
+        return layouts
 
-    @np.errstate(all="ignore")
-    def _bind(self, layouts: _Layouts, weights: dict[int, Array]) -> BoundModel:
-        *nodes, end = self._module.graph.nodes
-        values: dict[Node, Value] = {}
-        inputs = []
-        for n, (node, layout) in enumerate(zip(nodes, layouts.inputs, strict=False)):
-            if n in weights:
-                stored = constant(weights[n])
-            else:
-                info = TensorInfo(layout.permuted_shape, FLOAT32)
-                inputs.append(stored := placeholder(node.name, info))
-            values[node] = permute(stored, np.argsort(layout.order).tolist())
-        for node in nodes[len(layouts.inputs) :]:
-            values[node] = converted(node, values.__getitem__)
-        pairs = [(values[node], x) for node, x in zip(end.args[0], layouts.outputs, strict=True)]
-        if any(value.shape != layout.shape for value, layout in pairs):
-            raise ModelError("a result's shape is not the one that PyTorch gives it")
-        outputs = optimize([permute(value, layout.order) for value, layout in pairs])
-        network = network_of(inputs, outputs, [node.name for node in end.args[0]])
-        kernel = self._backend.configure(network.graph, **network.infos)
-        return bound(network, kernel, "torch.compile")
+    def _binding_for(self, values: tuple[int, ...], orders: object, weights: Weights) -> Binding:
+        found = next((x for x in weights.bindings if x.takes(values, orders)), None)
+        found = found or attempt(lambda: self._binder.bind(values, orders, weights), self._report)
+        found = found or Binding(None, values, orders)
+        others = (x for x in weights.bindings if x is not found)
+        weights.bindings = (found, *others)[:_MAX_BINDINGS]
+        return found

@@ -13,6 +13,7 @@ from torch.fx import Graph, Node
 from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
+from opslib._errors import ModelError
 from .memory import is_plain, overlaps_itself, share_memory, storages_in
 
 _DROPOUTS = (
@@ -21,6 +22,9 @@ _DROPOUTS = (
     functional.dropout2d,
     functional.dropout3d,
 )
+# These return their operand if there is nothing to do.
+_IDLE_METHODS = "to", "contiguous", "float", "long", "bool", "type", "type_as", "cpu"
+_OVERLAPPING = "it writes to a tensor whose elements may overlap"
 
 
 def _tensors_of(node: Any) -> list[Any]:
@@ -47,22 +51,53 @@ def _is_written(x: Any) -> bool:
     return x.is_inference() or bool(x._version)
 
 
-def is_traceable(graph: Graph, inputs: Sequence[Any]) -> bool:
+def require_traceable(graph: Graph, inputs: Sequence[Any]) -> None:
+    unusual = (
+        "a tensor is of a subclass, sparse, nested, quantized, or lazily negated or conjugated"
+    )
     given = [x for x in inputs if torch.is_tensor(x)]
     if not all(type(x) in (torch.Tensor, torch.nn.Parameter) and is_plain(x) for x in given):
-        return False
+        raise ModelError(unusual)
     for node in graph.nodes:
         for x in _tensors_of(node):
+            if not is_plain(x):
+                raise ModelError(unusual)
             # AOTAutograd's backward pass cannot be differentiated again.
-            if not is_plain(x) or (torch.is_grad_enabled() and x.grad_fn is not None):
-                return False
-            # Tracing turns a write into a new tensor, which is wrong if elements can alias.
-            if _is_written(x) and (
-                "as_strided" in str(node.target)
-                or overlaps_itself(_hints(x.shape), _hints(x.stride()))
-            ):
-                return False
-    return True
+            if torch.is_grad_enabled() and x.grad_fn is not None:
+                raise ModelError(
+                    "it needs gradients; use torch.no_grad() or torch.inference_mode()"
+                )
+            if _is_written(x) and "as_strided" in str(node.target):
+                raise ModelError(_OVERLAPPING)
+    _refuse_writes_through_overlaps(graph)
+
+
+def _refuse_writes_through_overlaps(graph: Graph) -> None:
+    """Tracing turns a write into a new tensor, which is wrong if elements can alias."""
+    suspects: set[Node] = set()
+    for node in graph.nodes:
+        sources = suspects.intersection(node.all_input_nodes)
+        if any(_is_written(x) for source in sources for x in _tensors_of(source)) and _may_write(
+            node
+        ):
+            raise ModelError(_OVERLAPPING)
+        overlaps = (overlaps_itself(_hints(x.shape), _hints(x.stride())) for x in _tensors_of(node))
+        if any(overlaps) or (sources and _is_alias(node)):
+            suspects.add(node)
+
+
+def _may_write(node: Node) -> bool:
+    """An operator that writes returns its operand or nothing, unless it is of another library."""
+    if node.op == "output" or (node.op == "call_method" and node.target in _IDLE_METHODS):
+        return False
+    if (
+        getattr(node.target, "namespace", "aten") != "aten"
+        or node.meta.get("example_value") is None
+    ):
+        return True
+    return isinstance(node.target, torch._ops.OpOverloadPacket) or any(
+        x is y for x in _tensors_of(node) for y in _operands_of(node)
+    )
 
 
 def inactive_dropouts(graph: Graph) -> dict[Node, Node]:
