@@ -15,14 +15,31 @@ from .networks import NETWORK_LAYERS, ODD_LAYERS, Layer
 from .suites import convolution
 
 
+@numba.njit
+def _relu(src: np.ndarray, dst: np.ndarray, begin: int, end: int) -> None:
+    for n in range(begin, end):
+        dst[n] = max(src[n], 0)
+
+
+class OwnRelu(ops.CustomOperator):
+    def infer(self, src: TensorInfo) -> TensorInfo:
+        return src
+
+    def on_cpu(self, src: TensorInfo, dst: TensorInfo) -> cpu.NumbaKernel:
+        return cpu.NumbaKernel(_relu, units=src.size)
+
+
 def calls() -> None:
     x, y = np.ones(64, np.float32), np.ones(64, np.float32)
     relu = cpu.configure(ops.Activation("relu"), src=TensorInfo.of(x))
+    own = cpu.configure(OwnRelu(), src=TensorInfo.of(x))
     inputs, outputs = TensorPack(src=x), TensorPack(dst=y)
     runs = {
         "np.maximum(x, 0, out=y)": lambda: np.maximum(x, 0, out=y),
         "run_op on TensorPacks": lambda: relu.run_op(inputs, outputs),
         "run_op on a dict": lambda: relu.run_op({"src": x, "dst": y}),
+        "a numba function alone": lambda: _relu(x, y, 0, 64),
+        "the same as an operator": lambda: own.run_op(inputs, outputs),
     }
     rounds = [[timeit.timeit(run, number=2000) / 2000 for run in runs.values()] for _ in range(25)]
     for name, times in zip(runs, zip(*rounds, strict=True), strict=True):

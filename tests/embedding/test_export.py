@@ -22,7 +22,7 @@ from opslib import (
 )
 from opslib._cli import main
 from opslib.cpu._codegen.target import TARGETS, baseline_target
-from opslib.cpu._embedding import export
+from opslib.cpu._embedding import variants
 from ..support import varying_samples
 from ..support.cpu_samples import SAMPLES
 from ..support.exports import STRICT, check_exported, check_varying_export, linked, run_exported
@@ -45,7 +45,7 @@ def test_it_links_with_libc_and_libm_alone(name, target, tmp_path):
 def test_constants_can_be_prepared_on_a_cpu_without_the_target(name, target, tmp_path, monkeypatch):
     width = TARGETS[target].vector_bytes
     stand_in = replace(baseline_target(), vector_bytes=width, is_stand_in=True)
-    monkeypatch.setattr(export, "runnable_like", lambda _: stand_in)
+    monkeypatch.setattr(variants, "runnable_like", lambda _: stand_in)
     case = SAMPLES[name]
     if name not in PRODUCTS:
         # A graph's first node is folded if all that it reads is constant.
@@ -75,7 +75,7 @@ def test_the_command(tmp_path, monkeypatch):
     onnx.save(small_cnn(), path := tmp_path / "3d net (v2).onnx")
     exported_by_command(monkeypatch, path, "-o", tmp_path / "new/folder")
     names = sorted(file.name for file in (tmp_path / "new/folder").iterdir())
-    assert names == [f"model_3d_net_v2.{end}" for end in ("constants", "h", "o")]
+    assert names == [f"model_3d_net_v2{end}" for end in (".constants", ".h", ".o", "Config.cmake")]
 
     target = cpu.targets()[-1]
     exported_by_command(

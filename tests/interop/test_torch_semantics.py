@@ -241,6 +241,10 @@ def test_inputs_that_overlap_see_each_others_writes(steps):
     check(lambda x, y: x.mul_(2) + y, *(lambda step=step: inputs(step) for step in steps))
 
 
+def test_a_write_to_an_empty_input_beyond_its_storage():
+    check(lambda x, y: (x.mul_(2), y + 1), lambda: [torch.empty(0, 4)[:, 1:], ramp(2)])
+
+
 def test_unusual_inputs():
     def inputs():
         unaligned = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)

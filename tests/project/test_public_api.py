@@ -14,7 +14,17 @@ import opslib
 from opslib import _cli
 from ..support.helpers import ROOT
 
-MODULES = "", ".ops", ".cpu", ".cl", ".reference", ".interop", ".interop.onnx", ".testing"
+MODULES = (
+    "",
+    ".ops",
+    ".cpu",
+    ".cl",
+    ".reference",
+    ".interop",
+    ".interop.onnx",
+    ".testing",
+    ".interop.torch",
+)
 
 
 def signature_of(function):

@@ -44,6 +44,8 @@ class _AliasCheck(Interpreter):  # type: ignore[misc]
 
 
 def _copy(x: Any) -> Any:
+    if not x.numel():
+        return x
     size = x.storage_offset() + extent(x.shape, x.stride())
     storage = x.detach().as_strided([size], [1], 0).clone()
     return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach()

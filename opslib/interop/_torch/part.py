@@ -129,7 +129,7 @@ class Part(torch.nn.Module):  # type: ignore[misc]
         if (layouts := self._layouts.get(values, ...)) is not ...:
             return layouts if layouts and layouts.describe(inputs) else None
         known = {symbol.name: value for symbol, value in zip(self._symbols, values, strict=True)}
-        traced = _Layouts(*([x and x.layout_at(known) for x in forms] for forms in self._forms))
+        traced = _Layouts._make([x and x.layout_at(known) for x in side] for side in self._forms)
         if self._is_predictable and traced.describe(inputs):
             layouts = traced if all(x.is_dense and x.extent for x in traced.outputs) else None
         elif _Layouts(_layouts_of(inputs), []).describe(inputs):

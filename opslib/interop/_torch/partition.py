@@ -74,7 +74,8 @@ class _Copy:
 
 def _reached(nodes: Sequence[Node], views: Collection[Node]) -> tuple[list[Node], list[Node]]:
     """The nodes with the views that they read, and the inputs of all those."""
-    inside, inputs, pending = dict.fromkeys(nodes), {}, list(nodes)
+    inside, pending = dict.fromkeys(nodes), list(nodes)
+    inputs: dict[Node, None] = {}
     for node in pending:
         for x in (x for x in node.all_input_nodes if x not in inside):
             if x in views:

@@ -37,7 +37,7 @@ def expression_of(size: Any) -> Expression:
 
 def hint_of(size: Any) -> int | None:
     """The size in the call that is being compiled, unless it depends on data."""
-    return size if type(size) is int else size.node.hint  # type: ignore[no-any-return]
+    return size if type(size) is int else size.node.hint
 
 
 def symbols_in(expression: Expression) -> Iterator[Any]:

@@ -91,7 +91,8 @@ def _product(lhs: Value, rhs: Value) -> Value:
 
 
 def _addmm(args: Arguments) -> Value:
-    term, lhs, rhs = args.self, args.mat1, args.mat2
+    term: Value = args.self
+    lhs, rhs = args.mat1, args.mat2
     weights = rhs.made_by(ops.Permute).get("src")
     if term.shape != rhs.shape[1:] or weights is None:
         return _product(lhs, rhs) + term
