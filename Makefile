@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-long test-gpu lint bench
+.PHONY: demo test test-all test-arm test-long test-gpu lint bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -11,6 +11,9 @@ test: .venv/.dev
 
 test-all: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal --all
+
+test-arm: .venv/.dev
+	$(BIN)/pytest -n auto --dist worksteal --all tests/emulated tests/embedding/test_arm.py
 
 test-long: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal --all --hypothesis-profile long

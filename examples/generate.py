@@ -15,6 +15,8 @@ from tokenizers.decoders import DecodeStream
 
 import opslib
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 
 def folder_of(model: str) -> Path:
     if Path(model).is_dir():
@@ -42,11 +44,7 @@ def main() -> None:
     gc.disable()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt")
-    parser.add_argument(
-        "--model",
-        default="HuggingFaceTB/SmolLM2-135M-Instruct",
-        help="a name on Hugging Face, or a folder",
-    )
+    parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
     parser.add_argument("--bits", type=int, choices=(4, 8, 16), default=8)
     parser.add_argument("--backend", choices=("cpu", "cl"), default="cpu")
     parser.add_argument("--threads", type=int, help="on cpu; by default one for each core")

@@ -75,16 +75,20 @@ class Llama:
         infos |= dict.fromkeys(("start", "end"), TensorInfo((1,), "int64"))
         self.kernel = backend.configure(self._graph(), **infos)
 
-        tensors: dict[str, Any] = {}
+        self.weights: dict[str, Any] = {}
         for part in (ends, *layers):
-            tensors |= self.kernel.prepare(**part)
+            self.weights |= self.prepared(part)
             part.clear()
         if not isinstance(backend, cpu.Backend):
             from pyopencl.array import to_device
 
             caches = {slot: to_device(backend.queue, x) for slot, x in caches.items()}
         # Each cache is both an input and an output, so a run writes only its new rows.
-        self.pack = TensorPack(tensors | caches | {f"new_{slot}": x for slot, x in caches.items()})
+        caches |= {f"new_{slot}": x for slot, x in caches.items()}
+        self.pack = TensorPack(self.weights | caches)
+
+    def prepared(self, weights: dict[str, Array]) -> Any:
+        return self.kernel.prepare(**weights)
 
     def __call__(self, ids: Sequence[int]) -> Array:
         """Reads more tokens, and gives the logits of the next one."""

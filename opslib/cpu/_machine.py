@@ -5,14 +5,13 @@ uses its target's typical one, so that it is the same wherever it is built.
 """
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
 from opslib._core.arrays import CACHE_LINE, PAGE
 from opslib._core.sizes import indicator, largest, varies
+from ._codegen.operating_system import cache_sizes
 from ._codegen.target import Target, host_features
 
 KIB, MIB = 2**10, 2**20
@@ -78,7 +77,7 @@ def typical_machine(target: Target) -> Machine:
 
 @cache
 def host_machine(target: Target) -> Machine:
-    machine, sizes = typical_machine(target), _cache_sizes()
+    machine, sizes = typical_machine(target), cache_sizes()
     # Only AMD's cores have SSE4a.
     if host_features().get("sse4a"):
         machine = replace(machine, l3_bytes=28 * MIB, has_fast_l3=True)
@@ -88,16 +87,3 @@ def host_machine(target: Target) -> Machine:
         l1_bytes=min(sizes.get(1) or machine.l1_bytes, 2 * machine.l1_bytes),
         l2_bytes=min(sizes.get(2) or machine.l2_bytes, 2 * machine.l2_bytes),
     )
-
-
-def _cache_sizes() -> dict[int, int]:
-    """The bytes of the first core's data caches by level, as far as Linux tells them."""
-    sizes = {}
-    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        with suppress(OSError, ValueError):
-            kind, level, size = (
-                (folder / x).read_text().strip() for x in ("type", "level", "size")
-            )
-            if kind != "Instruction":
-                sizes[int(level)] = int(size.removesuffix("K")) * KIB
-    return sizes

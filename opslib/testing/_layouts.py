@@ -50,15 +50,15 @@ def varying_cases(
     draw: st.DrawFn,
     *operators: Source,
     dtypes: Sequence[DTypeLike] | None = None,
-    backend: Any = cpu,
+    backend: Any = None,
 ) -> VaryingCase:
     """As `cases`, with up to two Dims on axes that can vary, and with some slots strided.
 
-    For a `CustomOperator`, the axes that can vary are those that ``backend`` accepts.
+    For a `CustomOperator`, the axes that can vary are those that ``backend``, or `cpu`, accepts.
     """
     sample = draw(cases(*operators, dtypes=dtypes))
     # The axes of opslib's own operators vary on all backends or on none, and that is to be checked.
-    backend = backend if isinstance(sample.op, ops.CustomOperator) else cpu
+    backend = backend if backend and isinstance(sample.op, ops.CustomOperator) else cpu
     case = VaryingCase(sample.op, dict(sample.infos), sample)
     for name in "mn"[: draw(st.sampled_from([1, 2, 0, 2]))]:
         axes = [

@@ -28,11 +28,10 @@ def check_outputs(case: Case, outputs: Mapping[str, Any] | Any) -> None:
             raise AssertionError(f"{slot}: expected {case.infos[slot]}, got {got}")
         with np.errstate(all="ignore"):
             interval = tolerance_for.of(case.op)(case, slot)
-        right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        if interval is not None:
-            right = (
-                right | interval.undecided | (interval.low <= actual) & (actual <= interval.high)
-            )
+            right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+            if interval is not None:
+                is_inside = (interval.low <= actual) & (actual <= interval.high)
+                right = right | interval.undecided | is_inside
         if not right.all():
             at = tuple(map(int, np.argwhere(~right)[0]))
             raise AssertionError(

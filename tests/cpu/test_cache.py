@@ -121,8 +121,8 @@ def test_the_key_covers_every_file_of_a_zipped_package(edited, tmp_path):
 
 @pytest.mark.skipif(len(cpu.targets()) < 2, reason="needs a CPU with two targets")
 def test_another_cpu_compiles_its_own_kernel(warm):
-    weaker = "import llvmlite.binding as b; f = b.get_host_cpu_features(); "
-    weaker += "b.get_host_cpu_features = lambda: {**f, 'avx2': False, 'dotprod': False}"
+    weaker = "from opslib.cpu._codegen import target as t; f = t.host_features(); "
+    weaker += "t.host_features = lambda: {**f, 'avx2': False, 'dotprod': False}"
     assert compilations(warm, weaker) == 1
 
 

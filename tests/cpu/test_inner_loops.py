@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from benchmarks.modelled import hot_loop, innermost_loops, layers, spills
 from opslib import Dim, QuantizationInfo, TensorInfo, ops
 from opslib.cpu._codegen import compiler
 from opslib.cpu._codegen.target import TARGETS
@@ -30,13 +31,6 @@ def assembly_of(op, src, weights, target, dtype, zero_point=0):
     return compiler.assembly(plan.steps[-1].routine.emit, plan.target)
 
 
-def innermost_loops(assembly):
-    """The blocks that end with a branch to their own start."""
-    blocks = re.split(r"^(?=\.LBB\w+:)", assembly, flags=re.MULTILINE)
-    ends = (re.search(rf"\s{re.escape(block.partition(':')[0])}$", block, re.M) for block in blocks)
-    return [block[: end.end()] for block, end in zip(blocks, ends, strict=True) if end]
-
-
 @pytest.mark.parametrize(
     ("target", "dtype", "instruction"),
     [
@@ -47,6 +41,8 @@ def innermost_loops(assembly):
         ("avx512_vnni", "int8", r"vpdpbusd.*zmm"),
         ("neon", "int8", r"smlal"),
         ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
+        ("neon_i8mm", "int8", r"smmla"),
+        ("neon_i8mm", "bfloat16", r"bfmmla"),
     ],
 )
 @pytest.mark.parametrize(("op", "src", "weights"), LAYERS)
@@ -127,3 +123,14 @@ def test_blocks_are_multiplied_as_bytes(target, instruction, rows, bits):
     plan = plan_of(ops.BlockFullyConnected(bits=bits, quantize_src=True), infos, target)
     loops = innermost_loops(compiler.assembly(plan.steps[-1].routine.emit, plan.target))
     assert max(x.count(instruction) for x in loops) >= 16
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "target"), [(name, target) for name, x in layers().items() for target in x.targets]
+)
+def test_arm_multiplies_without_spills_or_broadcasts(name, target):
+    loop = hot_loop(layers()[name], target)
+    assert spills(loop) == 0
+    # The products of bytes that plain NEON has cannot take a factor from a lane.
+    assert ("blocks" in name and target == "neon") or not re.search(r"ld1r|\sdup\s.*\]", loop)

@@ -42,7 +42,8 @@ def test_every_kernel_family(name, tmp_path):
     check_exported(case, tmp_path, "neon")
     if case.infos.get("weights", case.infos.get("rhs", TensorInfo((), "f"))).dtype.kind != "f":
         check_exported(case, tmp_path, "neon_dot")
-        check_exported(case, tmp_path, "neon_dot", constant=())
+        check_exported(case, tmp_path, "neon_i8mm")
+        check_exported(case, tmp_path, "neon_i8mm", constant=())
 
 
 @pytest.mark.parametrize("operator", STRATEGIES)

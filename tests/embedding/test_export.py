@@ -171,6 +171,7 @@ def test_constants_for_another_computation_are_refused(change, tmp_path):
         ("avx512", "Haswell"),
         ("amx", "Nehalem"),
         ("neon_dot", "cortex-a53"),
+        ("neon_i8mm", "cortex-a76"),
     ],
 )
 def test_init_refuses_a_cpu_without_the_instructions(target, core, tmp_path):

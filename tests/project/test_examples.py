@@ -12,6 +12,7 @@ from PIL import Image
 from resnet import BLOCKS, resnet50
 
 from opslib import TensorInfo, cpu, ops
+from ..support.exports import linked
 from ..support.helpers import ROOT, floats, program, python, shared_file
 from ..support.onnx_models import small_cnn
 
@@ -169,6 +170,16 @@ def test_generate_answers_and_says_when_its_cache_is_full():
     )
     assert done.returncode == 1
     assert "the cache is full: it holds 40 tokens" in done.stderr
+
+
+@pytest.mark.slow
+def test_an_exported_language_model_says_the_same_from_c_on_arm(tmp_path):
+    arguments = "What is the capital of France?", "--bits", "4"
+    python(EXAMPLES / "embedding/export_llama.py", *arguments, "--target=neon_i8mm", "-o", tmp_path)
+    command = linked(tmp_path, "neon_i8mm", [EXAMPLES / "embedding/generate.c", "llama.o"])
+    said = subprocess.check_output([*command, "llama.constants", "12"], cwd=tmp_path, text=True)
+    assert "Paris" in said
+    assert said == python(EXAMPLES / "generate.py", *arguments, "--tokens", "12")
 
 
 @pytest.mark.slow

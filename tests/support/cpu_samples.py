@@ -79,6 +79,8 @@ SAMPLES = cl_samples.SAMPLES | {
     "exact blocks by rows": cl_samples.block_product(1, 4, False),
     "lone row": _product(ops.FullyConnected(), "float32", (1, 83), (37, 83)),
     "16-bit weights": _product(ops.FullyConnected(), "bfloat16", (9, 83), (37, 83)),
+    "bfloat16 in fours": _product(ops.FullyConnected(), "bfloat16", (9, 84), (37, 84)),
+    "bfloat16 conv": _product(ops.Conv2d(padding=1), "bfloat16", (1, 5, 7, 12), (19, 3, 3, 12)),
     "max pool": random_case(ops.Pool2d("max", size=3, stride=2), "int8", src=(1, 9, 9, 37)),
     "planar pool": random_case(
         ops.Pool2d("max", size=2, layout="nchw"), "float32", src=(1, 3, 9, 21)

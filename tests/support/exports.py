@@ -10,14 +10,14 @@ from .helpers import ROOT, program
 
 STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-trigraphs"]
 # The oldest of each kind, so that an instruction beyond the target is a fault.
-ARM_CORES = {"neon": "cortex-a53", "neon_dot": "cortex-a76"}
+# QEMU 7 has i8mm only in its core with everything, of which the slow parts are turned off.
+ARM_CORES = {"neon": "cortex-a53", "neon_dot": "cortex-a76", "neon_i8mm": "max,sve=off,pauth=off"}
 
 
-def linked(folder, target):
+def linked(folder, target, sources=(ROOT / "examples/embedding/run_exported.c", "kernel.o")):
     """The command that runs it."""
     is_arm = TARGETS[target].architecture == "aarch64" and target not in cpu.targets()
     compiler = program("aarch64-linux-gnu-gcc" if is_arm else "cc")
-    sources = [ROOT / "examples/embedding/run_exported.c", "kernel.o"]
     libraries = ["-nodefaultlibs", "-lc", "-lm"]
     subprocess.run([compiler, *STRICT, "-I.", *sources, *libraries], cwd=folder, check=True)
     if not is_arm:

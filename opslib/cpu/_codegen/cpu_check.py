@@ -7,7 +7,16 @@ from opslib._core.tensor_info import BOOL, INT32, INT64, UINT32
 from . import session
 from .control import Var, when
 from .memory import Ptr
-from .system import add_attributes, call, call_c, function, keep_to_baseline, return_word
+from .operating_system import ARM_FEATURES, ArmFeature
+from .system import (
+    add_attributes,
+    call,
+    call_c,
+    constant_bytes,
+    function,
+    keep_to_baseline,
+    return_word,
+)
 from .target import Target
 from .values import Scalar, Vec, ir_type, scalar
 
@@ -51,9 +60,6 @@ _OSXSAVE = 1 << 27
 # The bits of XCR0 by which the operating system promises to save a feature's registers.
 _REGISTER_STATES = {"avx": 0b110, "avx512f": 0b1110_0000, "amx-tile": 0b11 << 17}
 
-_AT_HWCAP = 16
-_HWCAP_BITS = {"neon": 1, "dotprod": 20}
-
 
 def emit_cpu_checks(targets: Sequence[Target], triple: str) -> list[str]:
     """Defines a function for each target, which is safe to call on any CPU. Gives their names."""
@@ -72,11 +78,20 @@ def emit_cpu_checks(targets: Sequence[Target], triple: str) -> list[str]:
 def _supports(target: Target, triple: str) -> Scalar:
     if target.is_x86:
         return _x86_supports(target)
-    if "apple" in triple:
-        # Every Mac with an Arm CPU has all the instructions of the Arm targets.
-        return scalar(True, BOOL)
-    wanted = sum(1 << _HWCAP_BITS[feature] for feature in target.features)
-    return _has_all(call_c("getauxval", _AT_HWCAP, result=INT64), wanted)
+    has = _macos_has if "apple" in triple else _linux_has
+    features = (has(ARM_FEATURES[name]) for name in target.features if name != "neon")
+    return reduce(Vec.__and__, features, scalar(True, BOOL))
+
+
+def _linux_has(feature: ArmFeature) -> Scalar:
+    return _has_all(call_c("getauxval", feature.entry, result=INT64), 1 << feature.bit)
+
+
+def _macos_has(feature: ArmFeature) -> Scalar:
+    value, size = Ptr.on_stack(INT64, 1), Ptr.on_stack(INT64, 1)
+    value[0], size[0] = 0, 8
+    call_c("sysctlbyname", constant_bytes(f"{feature.sysctl}\0".encode()), value, size, 0, 0)
+    return value[0].ne(0)
 
 
 def _x86_supports(target: Target) -> Scalar:

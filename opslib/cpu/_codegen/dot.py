@@ -1,9 +1,11 @@
 """The multiply-accumulate step of each arithmetic, on 32-bit lanes."""
 
-from opslib._core.tensor_info import INT8, INT16, INT32, UINT8
-from .session import call, current_target
+from llvmlite import ir
+
+from opslib._core.tensor_info import BFLOAT16, INT8, INT16, INT32, UINT8
+from .session import builder, call, current_target
 from .shuffles import deinterleave
-from .values import Vec, multiply_add, where
+from .values import Vec, concat, multiply_add, where
 
 # This many independent sums keep two multipliers busy, each with four cycles of latency.
 INDEPENDENT_SUMS = 8
@@ -43,6 +45,32 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     return _plain_dot(total, a, b)
 
 
+def matrix_dot(total: Vec, rows: Vec, columns: Vec) -> Vec:
+    """Arm's mmla, on int8 or bfloat16. Each half of an operand is one row or one column.
+
+    ``total`` has the two sums of the first row, and then those of the second.
+    """
+    if current_target().is_stand_in:
+        half = rows.lanes // 2
+        a = rows.shuffle(lane // 2 * half + k for lane in range(4) for k in range(half))
+        b = columns.shuffle(lane % 2 * half + k for lane in range(4) for k in range(half))
+        return _plain_dot(total, a, b)
+    if rows.dtype != BFLOAT16:
+        return _accumulate("aarch64.neon.smmla.v4i32.v16i8", total, rows, columns)
+    sides = (builder().bitcast(x.ir, ir.VectorType(_Bfloat(), 8)) for x in (rows, columns))
+    return total.like(call("llvm.aarch64.neon.bfmmla", total.ir.type, total.ir, *sides))
+
+
+class _Bfloat(ir.HalfType):  # type: ignore[misc]
+    """The type that llvmlite lacks. Its base keeps one instance, which must not be this one."""
+
+    def __new__(cls) -> "_Bfloat":
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"
+
+
 def add_codes(total: Vec, codes: Vec) -> Vec:
     """Adds to each lane of ``total`` its four bytes or two int16. Both fill one register."""
     if codes.dtype == INT16:
@@ -60,9 +88,9 @@ def add_codes(total: Vec, codes: Vec) -> Vec:
 
 
 def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:
-    """On Arm, a widening multiply-add for each element of a lane."""
+    """A widening multiply-add for each element of a lane."""
     for x, y in zip(*(deinterleave(side, a.lanes // total.lanes) for side in (a, b)), strict=True):
-        total = (total + x.to(INT32) * y.to(INT32)).pinned()
+        total = (total + x.to(total.dtype) * y.to(total.dtype)).pinned()
     return total
 
 
@@ -105,12 +133,47 @@ class ByteSums:
                 else where(weights < 0, -cells, cells)
             )
             self._sums = add_codes(total, pair_products(abs(weights), moved))
-        elif current_target().has_byte_dot:
+        elif current_target().is_x86:
             self._sums = dot(total, weights, cells)
         else:
-            self._sums = _plain_dot(total, weights, cells)
+            self._sums = dot(total, weights, cells).pinned()
 
     @property
     def total(self) -> Vec:
         assert self._sums is not None
         return add_codes(Vec.full(0, INT32), self._sums) if self._is_narrow else self._sums
+
+
+class _WideningSums(ByteSums):
+    """For Arm without sdot. Products stay int16, one a lane, for as long as their sums fit."""
+
+    def __init__(self, bits: int) -> None:
+        self._most, self._count = 16 if bits == 4 else 2, 0
+        self._narrow = [Vec.full(0, INT16, 8)] * 2
+        self._wide = [Vec.full(0, INT32)] * 2
+
+    def add(self, weights: Vec, cells: Vec) -> None:
+        halves = zip(self._narrow, weights.parts(8), cells.parts(8), strict=True)
+        self._narrow = [(x + a.to(INT16) * b.to(INT16)).pinned() for x, a, b in halves]
+        self._count += 1
+        if self._count % self._most == 0:
+            self._widen()
+
+    def _widen(self) -> None:
+        name = "llvm.aarch64.neon.saddlp.v4i32.v8i16"
+        halves = zip(self._wide, self._narrow, strict=True)
+        self._wide = [(x + x.like(call(name, x.ir.type, y.ir))).pinned() for x, y in halves]
+        self._narrow = [Vec.full(0, INT16, 8)] * 2
+
+    @property
+    def total(self) -> Vec:
+        if self._count % self._most:
+            self._widen()
+        even, odd = deinterleave(concat(self._wide), 2)
+        return even + odd
+
+
+def byte_sums(bits: int) -> ByteSums:
+    target = current_target()
+    is_plain_neon = not (target.is_x86 or target.has_byte_dot or target.is_stand_in)
+    return _WideningSums(bits) if is_plain_neon else ByteSums(bits)

@@ -1,7 +1,5 @@
 """The instruction sets that code is generated for, described as data."""
 
-import ctypes
-import sys
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,9 +7,7 @@ from llvmlite import binding as llvm
 
 from opslib._core.arguments import choice, parse, refusal
 from opslib._errors import DeviceError, listing
-
-# The system call arch_prctl, its request for a permission, and the number of tile data.
-REQUEST_FOR_TILES = 158, 0x1023, 18
+from .operating_system import arm_features, may_use_tiles
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,16 @@ class Target:
     def has_byte_dot(self) -> bool:
         """Whether one instruction adds four byte products to each 32-bit lane."""
         return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
+
+    @property
+    def has_lane_factors(self) -> bool:
+        """Whether a product can take a factor from one lane of a register, with no broadcast."""
+        return not self.is_x86 and not self.is_stand_in
+
+    @property
+    def has_mmla(self) -> bool:
+        """Whether one instruction multiplies two rows by two columns, of int8 or bfloat16."""
+        return "i8mm" in self.features
 
     @property
     def has_matrix_tiles(self) -> bool:
@@ -95,6 +101,8 @@ TARGETS = {
         _VBMI.extended("amx", "amx-tile", "amx-int8"),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),
+        # Armv8.6 brings both kinds of matrix multiplication.
+        _NEON.extended("neon_i8mm", "dotprod", "i8mm", "bf16"),
     )
 }
 
@@ -105,21 +113,16 @@ def host_architecture() -> str:
 
 
 def host_features() -> dict[str, bool]:
-    # NEON is part of AArch64, and not every system lists it.
-    return {"neon": True, **llvm.get_host_cpu_features()}
-
-
-def _may_use_tiles() -> bool:
-    """Linux wants to be asked before a process uses AMX, and may say no."""
-    syscall = ctypes.CDLL(None).syscall
-    return sys.platform == "linux" and not syscall(*map(ctypes.c_long, REQUEST_FOR_TILES))
+    if host_architecture() == "aarch64":
+        return {"neon": True, **arm_features()}
+    return dict(llvm.get_host_cpu_features())
 
 
 @cache
 def host_targets() -> tuple[str, ...]:
     """The names of the targets that this machine can run, from the weakest to the strongest."""
     features = host_features()
-    if features.get("amx-tile") and not _may_use_tiles():
+    if features.get("amx-tile") and not may_use_tiles():
         del features["amx-tile"]
     return tuple(
         name

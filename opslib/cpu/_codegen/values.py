@@ -142,6 +142,11 @@ class Vec:
         filler = Vec.full(fill, self.dtype, self.lanes)
         return self.shuffle((min(lane, self.lanes) for lane in range(lanes)), filler)
 
+    def widened(self, lanes: int) -> "Vec":
+        """As `resized`, but the new lanes hold anything, which takes no instruction."""
+        anything = self.like(self.ir.type(ir.Undefined))
+        return self.shuffle((min(lane, self.lanes) for lane in range(lanes)), anything)
+
     def fold(self, combine: Callable[["Vec", "Vec"], "Vec"]) -> "Vec":
         """Combines the lanes, a power of two of them, into a scalar."""
         if self.lanes == 1:

@@ -9,7 +9,7 @@ from opslib._core.sizes import Dim
 from opslib._core.tensor_info import INT32, INT64
 from .._codegen import Ptr, Scalar, Target, Var, compiler, system, when, where
 from .._codegen.cpu_check import emit_cpu_checks
-from .._codegen.target import REQUEST_FOR_TILES
+from .._codegen.operating_system import REQUEST_FOR_TILES
 from .._codegen.values import scalar
 from .._plan import Step
 from .._runtime.runner import UNITS

@@ -41,6 +41,7 @@ from opslib.cpu._codegen import (
 from opslib.cpu._codegen.elementary import exp_nonpositive
 from opslib.cpu._codegen.shuffles import transpose
 from opslib.cpu._plan import CpuPlan, Record, Scratch, Units
+from ..products.neon import add_by_element, add_transposed
 from .problem import Problem, clamped, rebased
 
 # A multiple of every tile's height and of every vector's lanes.
@@ -90,7 +91,9 @@ def plan_tiles(plan: CpuPlan, task: Attention, runs: int) -> None:
         4 if target.registers >= 32 and target.lanes < 16 else 2,
         ceil_div(largest(sizes.rows), target.lanes),
     )
-    height = 12 if vectors * 12 <= target.registers - 4 else 6 if target.has_fma else 4
+    # On Arm, each key of a tile holds a register too.
+    held = vectors + (not target.is_x86)
+    height = 12 if held * 12 <= target.registers - 4 else 6 if target.has_fma else 4
     width = vectors * target.lanes
     # The threads have no say in this, since it decides which hidden values are multiplied by zero.
     most = _UNIT_ROWS // width
@@ -204,25 +207,38 @@ def _copy_block(
 
 
 def _multiply(
-    elements: Callable[[int, Index], Scalar], height: int, lines: Ptr, depth: Index, shape: Shape
+    elements: Ptr, steps: tuple[int, int], height: int, lines: Ptr, depth: Index, shape: Shape
 ) -> Iterator[tuple[Strip, Vec]]:
-    """For each ``n`` below ``height``, the sum over ``k`` of ``elements(n, k) * lines[k]``."""
-    lanes = current_target().lanes
+    """For each ``n`` below ``height``, the sum over ``k`` of ``elements[n, k] * lines[k]``.
+
+    ``steps`` are those of ``n`` and ``k``, and one of them is 1.
+    """
+    lanes, width = current_target().lanes, shape.width
     totals = [[Var(Vec.full(0)) for _ in range(shape.vectors)] for _ in range(height)]
 
-    def add(k: Index) -> None:
-        line = [lines.load(Strip.nth(k * shape.vectors + v, lanes)) for v in range(shape.vectors)]
+    def add(k: Scalar, count: int) -> None:
+        first, own = elements + k * steps[1], lines + k * width
+        if not current_target().has_lane_factors:
+            for step in range(count):
+                broadcast_and_add(first + step * steps[1], own + step * width)
+        elif steps[1] == 1:
+            rows = [first + n * steps[0] for n in range(height)]
+            add_by_element(totals, rows, own, count, width, range(0, width, lanes))
+        else:
+            add_transposed(totals, first, steps[1], own, count, width)
+
+    def broadcast_and_add(first: Ptr, own: Ptr) -> None:
+        line = [own.load(Strip.nth(v, lanes)) for v in range(shape.vectors)]
         for n, sums in enumerate(totals):
-            element = elements(n, k).broadcast(lanes)
+            element = first[n * steps[0]].broadcast(lanes)
             for total, part in zip(sums, line, strict=True):
                 total.value = multiply_add(part, element, total.value)
 
     whole = depth - depth % _UNROLLING
     with loop(0, whole, _UNROLLING) as k:
-        for step in range(_UNROLLING):
-            add(k + step)
+        add(k, _UNROLLING)
     with loop(whole, depth) as k:
-        add(k)
+        add(k, 1)
     for n, sums in enumerate(totals):
         for v, total in enumerate(sums):
             yield Strip.nth(n * shape.vectors + v, lanes), total.value
@@ -235,9 +251,7 @@ def _attend_tile(
     queries = _column(work.queries, shape.size, row, shape)
     with loop(0, count, shape.height) as top:
         keys = work.keys + top * shape.size
-        products = _multiply(
-            lambda n, k: (keys + k)[n * shape.size], shape.height, queries, shape.size, shape
-        )
+        products = _multiply(keys, (shape.size, 1), shape.height, queries, shape.size, shape)
         for strip, total in products:
             (work.scores + top * width).store(strip, total)
 
@@ -258,11 +272,8 @@ def _attend_tile(
     for columns in strips(shape.value_size, even_share(shape.value_size, shape.height)):
         values = work.values + columns.offset
         sums = _column(work.sums, shape.value_size, row, shape) + columns.offset * width
-
-        def element(n: int, k: Index, values: Ptr = values) -> Scalar:
-            return (values + k * shape.value_size)[n]
-
-        for strip, total in _multiply(element, columns.length, work.scores, count, shape):
+        steps = 1, shape.value_size
+        for strip, total in _multiply(values, steps, columns.length, work.scores, count, shape):
             earlier = work.biases.load(Strip.whole(strip.offset % width, lanes))
             sums.store(strip, multiply_add(sums.load(strip), earlier, total))
 

@@ -77,7 +77,7 @@ def pack(
                 padded.store(strip, values.load(strip).to(FLOAT32))
             values = padded
         groups = (row // height * blocks + number) * layout.groups
-        records = dst + (groups * layout.tile_step + row % height * layout.cell_bytes)
+        records = dst + (groups * layout.tile_step + layout.record(row % height))
         (_quantize if layout.is_integer else _copy)(values, records, layout)
 
 
@@ -111,7 +111,9 @@ def _quantize(values: Ptr, records: Ptr, layout: Layout) -> None:
         for number, part in enumerate(codes.parts(run)):
             narrow = saturate_to_byte(part, INT8)
             ordered = narrow.shuffle(start + k for start in range(0, run, 8) for k in order)
-            record.as_type(INT8).store(Strip.nth(number, run), ordered)
-        numbers = (record + layout.group).as_type(FLOAT32)
+            for k, piece in enumerate(ordered.parts(8 if layout.for_mmla else run)):
+                start = (number * run // 8 + k) * layout.piece_step
+                record.as_type(INT8).store(Strip.whole(start, piece.lanes), piece)
+        numbers = layout.numbers(record)
         numbers[0] = scale
         numbers[1] = combine_all(Vec.__add__, codes.parts(lanes)).sum().to(FLOAT32)

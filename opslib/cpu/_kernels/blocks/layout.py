@@ -8,14 +8,15 @@ A block is padded to whole *groups*, the codes whose products are summed before 
                   its codes, their scale and their sum; or its values as float32
 
 A word is four bytes of a filter's codes, or one 16-bit float. The padding of the cells is zero.
+For Arm's mmla, the records of two rows take turns in *pieces* of eight bytes.
 """
 
 from typing import NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
-from opslib._core.tensor_info import UINT32, DType
+from opslib._core.tensor_info import FLOAT32, UINT32, DType
 from opslib._lowering.ir.tasks.blocks import BlockProduct
-from opslib.cpu._codegen import Target
+from opslib.cpu._codegen import Index, Ptr, Target
 
 VECTORS = 2
 # Up to this many rows each unpack the weights for themselves, in registers.
@@ -33,15 +34,23 @@ class Layout(NamedTuple):
     is_integer: bool
     # Whether 8-bit codes are kept as int8, which makes them and their zero points 128 lower.
     is_signed: bool
+    # Whether a tile's float sums stay in registers too, as they do with Arm's sdot and mmla.
+    holds_totals: bool
+    for_mmla: bool
 
     @staticmethod
     def of(task: BlockProduct, target: Target) -> "Layout":
         has_many_registers = target.registers >= 32
         in_pairs = target.is_x86 and not target.has_byte_dot
-        if not task.quantizes_src:
+        if not task.quantizes_src and not target.is_x86:
+            longest, height = 32, 10
+        elif not task.quantizes_src:
             longest, height = 32, 12 if has_many_registers else 6 if target.has_fma else 4
         elif in_pairs:
             longest, height = 32, 8 if has_many_registers else 5 if task.bits == 4 else 4
+        elif not target.is_x86:
+            plain = 6 if task.bits == 4 else 3
+            longest, height = 64, 6 if target.has_mmla else 5 if target.has_byte_dot else plain
         else:
             longest, height = 64, 8 if has_many_registers else 5
         groups = ceil_div(task.block, longest)
@@ -54,6 +63,8 @@ class Layout(NamedTuple):
             word=task.weights.dtype if task.bits == 16 else UINT32,
             is_integer=task.quantizes_src,
             is_signed=task.quantizes_src and task.bits == 8 and (in_pairs or not target.is_x86),
+            holds_totals=task.quantizes_src and target.has_byte_dot and not target.is_x86,
+            for_mmla=task.quantizes_src and target.has_mmla,
         )
 
     @property
@@ -77,3 +88,18 @@ class Layout(NamedTuple):
     def tile_step(self) -> int:
         """The bytes from one group of a tile of rows to the next."""
         return self.height * self.cell_bytes
+
+    @property
+    def piece_step(self) -> int:
+        """The bytes from one piece of a row's record to the next."""
+        return 16 if self.for_mmla else 8
+
+    def record(self, row: Index) -> Index:
+        """Where a row starts within a group of its tile."""
+        if self.for_mmla:
+            return row // 2 * (2 * self.cell_bytes) + row % 2 * 8
+        return row * self.cell_bytes
+
+    def numbers(self, record: Ptr) -> Ptr:
+        """The scale and the sum that follow a row's codes."""
+        return (record + self.group // 8 * self.piece_step).as_type(FLOAT32)

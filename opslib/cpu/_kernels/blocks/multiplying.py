@@ -10,14 +10,14 @@ Integer sums of a group become ``(sum - zero_point * sum of cells) * both scales
 brackets is below 2**24, so it is exact.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from opslib._core.arrays import CACHE_LINE, ceil_div, round_up
+from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import indicator, largest, size_max
-from opslib._core.tensor_info import FLOAT32, INT8, INT32, UINT8, UINT32
+from opslib._core.tensor_info import FLOAT32, INT8, UINT8, UINT32
 from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tensors import Tensor, Written, pitch_of
 from opslib.cpu._codegen import (
@@ -34,15 +34,18 @@ from opslib.cpu._codegen import (
     multiply_add,
     when,
 )
-from opslib.cpu._codegen.dot import ByteSums
+from opslib.cpu._codegen.dot import byte_sums
 from opslib.cpu._plan import CpuPlan, Record, Scratch, Units
 from ..common.coordinates import part_sizes
 from ..common.epilogue import Finish, Piece, finish_of
+from ..products.neon import ahead, lane_of, load_words
+from ..products.registers import add_products
+from . import neon
 from .layout import FEW_ROWS, VECTORS, Layout
+from .panels import Group, Panel, vector
 from .weights import pack_numbers
 
 _MAX_BLOCK_ROWS = 240
-_PREFETCH_BYTES = 1024
 # Memory serves two streams faster than one, as long as each thread still has several units.
 _STREAMS, _LEAST_UNITS_A_THREAD = 2, 4
 
@@ -60,7 +63,7 @@ def plan_multiply(
         plan.step,
         cells=cells,
         weights=Record(
-            partial(_Panel, first_block=0, layout=layout),
+            partial(Panel, first_block=0, layout=layout),
             weights=weights,
             scales=pack_numbers(plan, task.scales, layout),
             zero_points=pack_numbers(plan, task.zero_points, layout),
@@ -88,6 +91,8 @@ def plan_multiply(
             row_blocks = ceil_div(cells.shape[0], most_tiles)
             most_rows = round_up(min(largest(rows), most_tiles * layout.height), layout.height)
             unpacked_bytes = codes * (layout.bits == 4) if layout.is_integer else 4 * codes
+            if layout.holds_totals:
+                unpacked_bytes = neon.unpacked_bytes(layout, task.blocks)
             step(
                 f"{label}, {layout.height}x{layout.width} tiles",
                 multiply_tiles,
@@ -120,7 +125,7 @@ class _Output(NamedTuple):
 
 def multiply_tiles(
     cells: Ptr,
-    weights: "_Panel",
+    weights: Panel,
     output: _Output,
     unpacked: Ptr,
     sums: Ptr,
@@ -143,7 +148,7 @@ def multiply_tiles(
 
 
 def multiply_rows(
-    cells: Ptr, weights: "_Panel", output: _Output, rows: Scalar, units: Span, *, streams: int
+    cells: Ptr, weights: Panel, output: _Output, rows: Scalar, units: Span, *, streams: int
 ) -> None:
     """A unit is a panel from each of ``streams`` parts of the weights, which are read in step."""
     layout, panels = weights.layout, ceil_div(output.filters, output.width)
@@ -155,100 +160,42 @@ def multiply_rows(
             for panel, vectors in zip(own, totals, strict=True):
                 group = panel.group(block, n)
                 group.prefetch()
-                record = cells + (row * layout.cell_bytes + group.number * layout.tile_step)
+                record = cells + (layout.record(row) + group.number * layout.tile_step)
                 for v, term, scale in _row_terms(group, record):
                     vectors[v].value = multiply_add(term, scale, vectors[v].value)
         for v, total in enumerate(chain(*totals)):
-            sums.store(_vector(v), total.value)
+            sums.store(vector(v), total.value)
         with loop(streams) as n, when(unit + n * apart < panels):
             output.store(unit + n * apart, row, 1, sums + n * layout.width)
 
 
-class _Group(NamedTuple):
-    """One group of a panel. Its methods take the number of a vector of filters."""
-
-    number: Scalar
-    words: Ptr
-    scales: Ptr | None
-    zero_points: Ptr | None
-    layout: Layout
-
-    def prefetch(self) -> None:
-        for offset in range(0, self.layout.group_bytes, CACHE_LINE):
-            (self.words + (_PREFETCH_BYTES + offset)).prefetch(level=1)
-        if self.scales:
-            (self.scales + _PREFETCH_BYTES // 8).prefetch(level=1)
-
-    def scale(self, v: int) -> Vec:
-        return self.scales.load(_vector(v)).to(FLOAT32) if self.scales else Vec.full(1)
-
-    def zero_point(self, v: int) -> Vec:
-        is_signed = self.layout.is_signed
-        if self.zero_points is None:
-            return Vec.full(0 if is_signed else 1 << (self.layout.bits - 1))
-        return self.zero_points.load(_vector(v)).to(FLOAT32) - 128 * is_signed
-
-    def _word(self, n: Index, v: int) -> Vec:
-        return self.words.as_type(self.layout.word).load(_vector(n * VECTORS + v))
-
-    def quad(self, n: int, v: int) -> Vec:
-        """The four bytes of codes that meet the ``n``-th four cells."""
-        if self.layout.bits == 8:
-            return self._word(n, v).bits_as(INT8)
-        return (self._word(n // 2, v) >> 4 * (n % 2) & 0x0F0F0F0F).bits_as(INT8)
-
-    def centered(self, first: Index, k: int, v: int) -> Vec:
-        """The codes at ``first + k``, less their zero point. ``first`` is a multiple of 8."""
-        bits, codes = self.layout.bits, self.layout.word_codes
-        word = self._word(first // codes + k // codes, v)
-        if bits == 16:
-            return word.to(FLOAT32)
-        code = word >> bits * (k % codes) & (1 << bits) - 1
-        return code.bits_as(INT32).to(FLOAT32) - self.zero_point(v)
-
-
-def _vector(number: Index) -> Strip:
-    return Strip.nth(number, current_target().lanes)
-
-
-class _Panel(NamedTuple):
-    weights: Ptr
-    scales: Ptr | None
-    zero_points: Ptr | None
-    first_block: Index
-    blocks: Scalar
-    layout: Layout
-
-    def nth(self, number: Index) -> "_Panel":
-        return self._replace(first_block=number * self.blocks)
-
-    def group(self, block: Scalar, n: Scalar) -> _Group:
-        layout, at = self.layout, self.first_block + block
-        words = self.weights + (at * layout.groups + n) * layout.group_bytes
-        scales, zeros = (x and x + at * layout.width for x in (self.scales, self.zero_points))
-        return _Group(block * layout.groups + n, words, scales, zeros, layout)
-
-    def groups(self) -> Iterator[_Group]:
-        """Emits the ``for`` body as a loop."""
-        with loop(self.blocks) as block, loop(self.layout.groups) as n:
-            yield self.group(block, n)
+def _cell_words(record: Ptr, layout: Layout) -> Iterator[Vec]:
+    """Each four cells of a row, in every lane."""
+    target = current_target()
+    pieces = (record.as_type(INT8) + n * layout.piece_step for n in range(layout.group // 8))
+    if target.has_lane_factors and target.has_byte_dot:
+        for words in ahead((load_words(piece, 0, 2) for piece in pieces), 2 * VECTORS):
+            yield from (lane_of(words, n) for n in range(2))
+        return
+    for piece in pieces:
+        for n in range(2):
+            yield piece.as_type(UINT32)[n].broadcast(target.lanes).bits_as(INT8)
 
 
 def _integer_terms(
-    group: _Group, quad: Callable[[int, int], Vec], records: list[Ptr]
+    group: Group, quads: Iterable[list[Vec]], records: list[Ptr]
 ) -> Iterator[tuple[int, Vec, Vec]]:
     """For each vector of each row: its position, its centered sum and its scale."""
-    layout, lanes = group.layout, current_target().lanes
-    sums = [[ByteSums(layout.bits) for _ in range(VECTORS)] for _ in records]
-    for n in range(layout.group // 4):
-        codes = [quad(n, v) for v in range(VECTORS)]
-        for record, totals in zip(records, sums, strict=True):
-            cells = record.as_type(UINT32)[n].broadcast(lanes).bits_as(INT8)
+    layout = group.layout
+    words = [_cell_words(record, layout) for record in records]
+    sums = [[byte_sums(layout.bits) for _ in range(VECTORS)] for _ in records]
+    for codes in quads:
+        for cells, totals in zip(map(next, words), sums, strict=True):
             for total, own in zip(totals, codes, strict=True):
                 total.add(own, cells)
     numbers = [(group.scale(v), -group.zero_point(v)) for v in range(VECTORS)]
     for row, (record, totals) in enumerate(zip(records, sums, strict=True)):
-        cell_scale, cell_sum = ((record + layout.group).as_type(FLOAT32)[n] for n in range(2))
+        cell_scale, cell_sum = (layout.numbers(record)[n] for n in range(2))
         for v, (scale, offset) in enumerate(numbers):
             centered = totals[v].total.to(FLOAT32)
             if group.zero_points is not None or not layout.is_signed:
@@ -256,7 +203,7 @@ def _integer_terms(
             yield row * VECTORS + v, centered, scale * cell_scale
 
 
-def _float_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
+def _float_terms(group: Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
     cells = record.as_type(FLOAT32)
     # Even and odd codes have sums of their own, so that neither waits for the other.
     sums = [[Var(Vec.full(0)) for _ in range(2)] for _ in range(VECTORS)]
@@ -271,51 +218,54 @@ def _float_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
         yield v, even.value + odd.value, group.scale(v)
 
 
-def _row_terms(group: _Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
+def _row_terms(group: Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
     if group.layout.is_integer:
-        return _integer_terms(group, group.quad, [record])
+        return _integer_terms(group, group.quads(), [record])
     return _float_terms(group, record)
 
 
-def _tile_multiplier(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+def _tile_multiplier(panel: Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
     """Unpacks the panel, and gives the function that multiplies it by a tile of rows."""
+    if panel.layout.holds_totals:
+        return neon.integer_tiles(panel, unpacked.as_type(INT8))
     if panel.layout.is_integer:
         return _integer_tiles(panel, unpacked.as_type(INT8))
     return _float_tiles(panel, unpacked.as_type(FLOAT32))
 
 
-def _integer_tiles(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+def _integer_tiles(panel: Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
     layout, vector_bytes = panel.layout, current_target().vector_bytes
 
-    def place(group: _Group, n: int, v: int) -> tuple[Ptr, Strip]:
+    def place(group: Group, n: int, v: int) -> tuple[Ptr, Strip]:
         start = unpacked + group.number * (layout.group * layout.width)
         return start, Strip.nth(n * VECTORS + v, vector_bytes)
 
     if layout.bits == 4:
         for group in panel.groups():
             group.prefetch()
-            for n in range(layout.group // 4):
-                for v in range(VECTORS):
-                    Ptr.store(*place(group, n, v), group.quad(n, v))
+            for n, codes in enumerate(group.quads()):
+                for v, own in enumerate(codes):
+                    Ptr.store(*place(group, n, v), own)
+
+    def unpacked_quads(group: Group) -> Iterator[list[Vec]]:
+        for n in range(layout.group // 4):
+            yield [Ptr.load(*place(group, n, v)) for v in range(VECTORS)]
 
     def multiply_tile(cells: Ptr, sums: Ptr) -> None:
         # The float sums change only once in a group, so they leave the registers to the others.
         for n in range(layout.height * VECTORS):
-            sums.store(_vector(n), 0)
+            sums.store(vector(n), 0)
         for group in panel.groups():
-
-            def quad(n: int, v: int, group: _Group = group) -> Vec:
-                return Ptr.load(*place(group, n, v)) if layout.bits == 4 else group.quad(n, v)
-
+            quads = unpacked_quads(group) if layout.bits == 4 else group.quads()
             tile = cells + group.number * layout.tile_step
             records = [tile + row * layout.cell_bytes for row in range(layout.height)]
-            for n, term, scale in _integer_terms(group, quad, records):
-                sums.store(_vector(n), multiply_add(term, scale, sums.load(_vector(n))))
+            for n, term, scale in _integer_terms(group, quads, records):
+                sums.store(vector(n), multiply_add(term, scale, sums.load(vector(n))))
 
     return multiply_tile
 
 
-def _float_tiles(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
+def _float_tiles(panel: Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
     layout = panel.layout
     for group in panel.groups():
         group.prefetch()
@@ -324,19 +274,16 @@ def _float_tiles(panel: _Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
             for k in range(8):
                 for v in range(VECTORS):
                     weights = group.centered(first, k, v) * group.scale(v)
-                    lines.store(_vector(k * VECTORS + v), weights)
+                    lines.store(vector(k * VECTORS + v), weights)
 
     def multiply_tile(cells: Ptr, sums: Ptr) -> None:
-        totals = [Var(Vec.full(0)) for _ in range(layout.height * VECTORS)]
+        totals = [[Var(Vec.full(0)) for _ in range(VECTORS)] for _ in range(layout.height)]
         with loop(panel.blocks * layout.groups) as number, loop(0, layout.group, 4) as first:
             lines = unpacked + (number * layout.group + first) * layout.width
             tile = (cells + number * layout.tile_step).as_type(FLOAT32) + first
-            for k in range(4):
-                weights = [lines.load(_vector(k * VECTORS + v)) for v in range(VECTORS)]
-                for n, total in enumerate(totals):
-                    cell = tile[n // VECTORS * layout.group + k]
-                    total.value = multiply_add(weights[n % VECTORS], cell, total.value)
-        for n, total in enumerate(totals):
-            sums.store(_vector(n), total.value)
+            rows = [tile + row * layout.group for row in range(layout.height)]
+            add_products(totals, rows, lines, 4, layout.width)
+        for n, total in enumerate(chain(*totals)):
+            sums.store(vector(n), total.value)
 
     return multiply_tile

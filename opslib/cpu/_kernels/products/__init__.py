@@ -11,7 +11,7 @@ from opslib.cpu._plan import CpuPlan, kernel_for
 from . import interleaving  # noqa: F401
 from .amx.matrix_tiles import MatrixPanel
 from .amx.planner import amx_panels, amx_tiling, has_a_run
-from .arithmetic import choose_arithmetic, in_vectors
+from .arithmetic import choose_arithmetic, in_vectors, multiplies_bfloats
 from .depthwise import plan_depthwise, suits_depthwise
 from .gemm.blocks import plan_gemm
 from .gemm.panel import Panel
@@ -28,7 +28,7 @@ from .winograd.convolution import plan_winograd
 
 @kernel_for(Product)
 def plan_product(plan: CpuPlan, task: Product) -> None:
-    if suits_halves(task):
+    if suits_halves(task) and not multiplies_bfloats(task, plan.target):
         plan_halves(plan, task)
     elif task.src.dtype == FLOAT32 != task.weights.dtype:
         with plan.packing():

@@ -1,6 +1,8 @@
 """The types in which a product's input and weights are multiplied.
 
     floats                       float32 multiply-adds
+    bfloat16, with Arm's mmla    as they are, into float32 sums
+    8 bits, with Arm's mmla      two pixels by two filters, eight byte products each
     8 bits, with AMX             byte products in matrix tiles
     8 bits, with VNNI or sdot    four byte products a lane; on any x86 for weights of reduced range
     other 8 bits                 as int16, two products a lane; a matrix is widened in registers
@@ -15,7 +17,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opslib._core.arrays import Array
-from opslib._core.tensor_info import BYTES, FLOAT32, FLOATS, INT8, INT16, INT32, UINT8, DType
+from opslib._core.sizes import varies
+from opslib._core.tensor_info import (
+    BFLOAT16,
+    BYTES,
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT16,
+    INT32,
+    UINT8,
+    DType,
+)
 from opslib._lowering.ir.formulas.tracing import Formula, setting, trace
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import Target
@@ -39,6 +52,8 @@ class Arithmetic(NamedTuple):
     weights_zero: int = 0
     # Whether the weights are packed for AMX, though too few pixels may still take vectors.
     in_matrix_tiles: bool = False
+    # Whether Arm's mmla multiplies two words at a time.
+    in_pairs: bool = False
 
     @property
     def word(self) -> int:
@@ -49,11 +64,21 @@ class Arithmetic(NamedTuple):
         """Whether one instruction multiplies and adds."""
         if self.word == 1:
             return target.has_fma
-        return target.has_byte_dot and (self.word == 4 or target.is_x86)
+        return self.in_pairs or (target.has_byte_dot and (self.word == 4 or target.is_x86))
+
+
+def multiplies_bfloats(task: Product, target: Target) -> bool:
+    """Other depths would need padding, and a cell beyond the window could be infinite."""
+    channels = task.src.shape[-1] // task.groups
+    is_whole = not varies(channels) and channels > 0 and channels % 4 == 0
+    return target.has_mmla and task.src.dtype == task.weights.dtype == BFLOAT16 and is_whole
 
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     src, weights = task.src.dtype, task.weights.dtype
+    if multiplies_bfloats(task, target):
+        same = trace(lambda x: x, src)
+        return Arithmetic(src.name, same, same, FLOAT32, src.type(0), in_pairs=True)
     if src not in BYTES:
         return centred_arithmetic(task)
 
@@ -69,6 +94,7 @@ def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
             src.type(task.src_zero_point),
             weights_zero,
             target.has_matrix_tiles and _fills_matrix_tiles(task),
+            in_pairs=target.has_mmla and task.src.shape[-1] > 0,
         )
         return arithmetic if arithmetic.in_matrix_tiles else in_vectors(arithmetic, task, target)
     centred = centred_arithmetic(task)

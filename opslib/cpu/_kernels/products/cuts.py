@@ -36,15 +36,17 @@ class Panels(NamedTuple):
     grain: int = 1
     # A low tile needs more sums than one panel gives, so it takes this many packed ones together.
     abreast: int = 1
+    # For Arm's mmla, every two rows are interleaved, so that a filter has two words together.
+    in_pairs: bool = False
 
     @property
     def packed(self) -> "Panels":
         return self._replace(width=self.width // self.abreast, abreast=1)
 
-    def column(self, first_filter: int) -> int:
+    def column(self, first_filter: int, words_each: int = 1) -> int:
         """The words from a panel's start to those of one of its filters."""
         number, rest = divmod(first_filter, self.packed.width)
-        return number * self.packed.size + rest
+        return number * self.packed.size + rest * words_each
 
     @property
     def per_group(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opslib._core.arrays import CACHE_LINE, Array
 from opslib._core.sizes import largest
-from opslib._core.tensor_info import FLOAT32, FLOATS, INT16, INT32, TensorInfo
+from opslib._core.tensor_info import BYTES, FLOAT32, FLOATS, INT16, INT32, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
 from opslib._lowering.ir.tasks.products import Product
@@ -20,7 +20,6 @@ from opslib.cpu._codegen import (
     Vec,
     VectorFormula,
     concat,
-    current_target,
     loop,
     minimum,
     overlapping_strips,
@@ -39,13 +38,17 @@ def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
 
 
 def plan_depthwise(plan: CpuPlan, task: Product) -> None:
-    images = task.src.shape[0]
+    images, zero_point = task.src.shape[0], task.src_zero_point
     _, filters, taps = task.weights.shape
     with plan.packing():
         weights = _pack(plan, task)
     vectors = _vectors_abreast(task, plan.target)
     # A long row of weights stays in memory, rather than take registers from the sums.
-    walk = Walk.of(task, most=INDEPENDENT_SUMS // vectors)
+    most, widen = INDEPENDENT_SUMS // vectors, widening(task.src.dtype, zero_point)
+    if weights.dtype == INT16:
+        most = INDEPENDENT_SUMS
+        widen = trace(lambda x: x.to(INT16) - setting(zero_point, INT16), task.src.dtype)
+    walk = Walk.of(task, most=most)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
         f"depthwise, {walk.tile} cells a tile",
@@ -54,7 +57,7 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
         weights=weights,
         bias=task.bias,
         dst=Written(task.dst),
-        widen=widening(task.src.dtype, task.src_zero_point),
+        widen=widen,
         finish=finish_of(task),
         units=Units(images * task.rows.outputs, cycles),
         walk=MayVary(walk),
@@ -65,6 +68,9 @@ def plan_depthwise(plan: CpuPlan, task: Product) -> None:
 def _vectors_abreast(task: Product, target: Target) -> int:
     """The vectors of channels to take at once. One gives the longest tile and fewest loads."""
     channels, columns = task.src.shape[-1], task.columns
+    if task.src.dtype in BYTES and not target.is_x86:
+        # A register of int16 has the factors for two of sums.
+        return 1 + (task.dst.shape[-1] > target.lanes)
     if task.src.dtype != FLOAT32 or task.dst.shape[-1] != channels:
         return 1
     wanted = min(4, INDEPENDENT_SUMS // min(largest(columns.outputs), INDEPENDENT_SUMS))
@@ -75,13 +81,15 @@ def _vectors_abreast(task: Product, target: Target) -> int:
 
 
 def _pack(plan: CpuPlan, task: Product) -> Tensor:
-    """Packs the weights as (taps, filters), widened to 32 bits."""
+    """Packs the weights as (taps, filters), widened to what is multiplied."""
     _, filters, taps = task.weights.shape
     dtype = task.weights.dtype
 
     def widen(weight: Expr) -> Expr:
         if dtype in FLOATS:
             return weight.to(FLOAT32)
+        if not plan.target.is_x86:
+            return weight.to(INT16) - setting(task.weights_zero_point, INT16)
         # x86 multiplies pairs of int16. A zero upper half cancels the input's sign extension.
         return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
 
@@ -164,7 +172,7 @@ class _Filtering:
         return overlapping_strips(self.walk.dst_channels, lanes - lanes % self.multiplier, lanes)
 
     def start(self, strip: Strip) -> Vec:
-        dtype = self.weights.dtype
+        dtype = FLOAT32 if self.weights.dtype == FLOAT32 else INT32
         return (
             Vec.full(0, dtype, self.lanes) if self.bias is None else self.bias.load(strip).to(dtype)
         )
@@ -183,8 +191,8 @@ class _Filtering:
         assert weight is not None
         if total.is_float:
             return dot(total, cell, weight)
-        if not current_target().is_x86:
-            return dot(total, cell, weight.to(INT16).to(INT32))
+        if cell.dtype == INT16:
+            return total + cell.to(INT32) * weight.to(INT32)
         return dot(total, cell.bits_as(INT16), weight.bits_as(INT16))
 
     def store(self, strip: Strip, totals: Sequence[tuple[Vec, Place]]) -> None:

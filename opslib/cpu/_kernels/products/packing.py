@@ -45,6 +45,7 @@ class _Form(NamedTuple):
     rest_of_run: int
     # For weights that are (depth, filters): the filters in the first panel and in the last.
     counts: tuple[int, ...]
+    in_pairs: bool
 
 
 class _Sizes(NamedTuple):
@@ -82,7 +83,15 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
             real_words=ceil_div(panels.run, word),
         ),
         units=Units(sets * panels.total, packed.info.nbytes / 4),
-        form=_Form(width, word, panels.offset_row, task.depth_is_last, panels.run % step, counts),
+        form=_Form(
+            width,
+            word,
+            panels.offset_row,
+            task.depth_is_last,
+            panels.run % step,
+            counts,
+            panels.in_pairs,
+        ),
     )
     plan.can_unpack(task.weights, packed, partial(_unpack, task, packed.dtype, panels))
     return packed
@@ -91,7 +100,9 @@ def plan_packing(plan: CpuPlan, task: Product, arithmetic: Arithmetic, panels: P
 def _unpack(task: Product, dtype: DType, panels: Panels, data: Array) -> Array:
     matrices, width = task.weights.shape[0] * panels.groups, panels.width
     rows = data.view(dtype).reshape(matrices, panels.per_group, -1, width, panels.word)
-    by_filter = rows[:, :, panels.offset_row :].transpose(0, 1, 3, 2, 4)
+    together = panels.word * (1 + panels.in_pairs)
+    body = rows[:, :, panels.offset_row :].reshape(matrices, panels.per_group, -1, width, together)
+    by_filter = body.transpose(0, 1, 3, 2, 4)
     runs = by_filter.reshape(
         matrices, panels.per_group * width, panels.segments, panels.run_words * panels.word
     )[:, : panels.filters, :, : panels.run]
@@ -121,6 +132,10 @@ def pack(
         if form.offset_row:
             _clear_padding(body, sizes, width)
             _fill_offset_row(panel, body.as_type(packed.dtype), src_zero, rows, width)
+        if form.in_pairs:
+            with loop(0, rows * width, 2 * width) as start:
+                pair = [body.load(Strip.whole(start + n * width, width)) for n in range(2)]
+                body.store(Strip.whole(start, 2 * width), interleave(pair))
 
 
 def _from_rows(
@@ -169,7 +184,7 @@ def _from_columns(
 
 
 def _clear_padding(body: Ptr, sizes: _Sizes, width: int) -> None:
-    """Zeroes the words after each run, which AMX reads since it takes a run in equal parts."""
+    """Zeroes the words after each run, which AMX and mmla read, as they take several at once."""
     with loop(sizes.segments) as segment:
         with loop(sizes.real_words, sizes.run_words) as row:
             for strip in strips(width):

@@ -6,6 +6,7 @@ from itertools import chain
 from opslib._core.tensor_info import FLOAT32, INT32
 from opslib.cpu._codegen import Ptr, Strip, Var, current_target
 from opslib.cpu._codegen.dot import dot
+from .neon import add_by_element
 
 
 def add_products(
@@ -24,6 +25,9 @@ def add_products(
     dtype = cells[0].dtype
     lanes = target.vector_bytes // dtype.itemsize
     starts = starts or range(0, len(sums[0]) * lanes, lanes)
+    if target.has_lane_factors:
+        add_by_element(sums, cells, weights, steps, pitch, starts)
+        return
     totals = [[total.value for total in row] for row in sums]
     for step in range(steps):
         columns = [weights.load(Strip.whole(step * pitch + start, lanes)) for start in starts]
@@ -41,5 +45,6 @@ def add_products(
 
 def unrolling(lengths: Sequence[int], products: int) -> int:
     """How often to unroll the inner loop: enough to hide its overhead, with no remainder."""
-    most = max(1, 48 // products)
+    # Arm loads four steps of a pixel at once.
+    most = max(1, 48 // products) if current_target().is_x86 else 4
     return next(n for n in range(min(most, 4), 0, -1) if all(size % n == 0 for size in lengths))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from opslib._core.arrays import ceil_div, even_share
+from opslib._core.arrays import ceil_div, even_share, round_up
 from opslib.cpu._plan import CpuPlan
 from .arithmetic import Arithmetic
 
@@ -51,7 +51,11 @@ def choose_tile(
         def step(width: int) -> float:
             # Two multiplications and two loads a cycle, four cycles of latency. Loads also
             # compete for the caches, which is what decides between otherwise equal tiles.
-            sums, loads = height * width, (height + width) / 2
+            sums: float = height * width
+            loads = (height / (1 if target.is_x86 else 4) + width) / 2
+            if arithmetic.in_pairs:
+                # Zipping two pixels takes the multipliers half as long as a vector of filters.
+                sums = round_up(height, 2) * (width + 0.5)
             stalls = max(0, _SUMS_WITH_SLACK - sums) / 10 if arithmetic.is_fused(target) else 0
             return max(sums / 2 + stalls, loads, 4) + loads / 4 if width else 0
 
@@ -73,11 +77,16 @@ def choose_tile(
 
 def _heights(plan: CpuPlan, pixels: Pixels, vectors: int, arithmetic: Arithmetic) -> list[int]:
     target = plan.target
-    spare = 1 if arithmetic.is_fused(target) else 3
-    # Arm multiplies pairs as two vectors, of first and of second elements.
-    held = 2 * vectors if arithmetic.word == 2 and not target.is_x86 else vectors
-    # In a tile of one vector, LLVM moves each sum into the register of its input.
-    fitting = min((target.registers - held - spare) // vectors, target.registers // 2)
+    if target.is_x86:
+        spare = 1 if arithmetic.is_fused(target) else 3
+        # In a tile of one vector, LLVM moves each sum into the register of its input.
+        fitting = min((target.registers - vectors - spare) // vectors, target.registers // 2)
+    else:
+        # Each pixel holds a register. Two more are for weights, and others for zips and splits.
+        spare = 3 if arithmetic.in_pairs else 2 if arithmetic.is_fused(target) else 5
+        fitting = (target.registers - spare) // (vectors + 1)
+        # A higher tile saves few loads, and LLVM then spills though the registers would do.
+        fitting = min(fitting - fitting % 2 * arithmetic.in_pairs, MAX_SCATTERED_ROWS)
     rows_in_l1 = plan.machine.l1_lines(pixels.pitch * 4 // arithmetic.word)
     most = min(fitting, pixels.total, rows_in_l1, _MAX_EVEN_ROWS)
     heights = [

@@ -1,7 +1,8 @@
 """One panel of one block: the loops over k-blocks and register tiles, and the stores."""
 
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from opslib.cpu._kernels.common.coordinates import coordinates
 from opslib.cpu._kernels.common.epilogue import Finish, Piece
 from opslib.ops._sliding import Axis
 from ..cuts import filter_strips
+from ..neon import add_in_pairs, in_squares
 from ..registers import add_products, unrolling
 from .streams import Stream
 from .tiling import Tiling
@@ -131,7 +133,8 @@ class Panel:
             with when(k_block > 0):
                 for total, strip in spilled():
                     total.value = self.partial_sums.load(strip)
-        self._accumulate(sums, pixel, k_block, tile)
+        with in_squares(sums) if self.tiling.panels.in_pairs else nullcontext(sums) as own:
+            self._accumulate(own, pixel, k_block, tile)
         if self.finish.is_long:
             spill()
             return
@@ -192,7 +195,10 @@ class Panel:
         first_word = number % tiling.k_blocks_per_segment * tiling.k_block_words
         segments = minimum(panels.segments - first_segment, tiling.k_block_segments)
         words = minimum(panels.run_words - first_word, tiling.k_block_words)
-        unroll = unrolling((tiling.k_block_words, panels.run_words), len(sums) * len(sums[0]))
+        lengths = tiling.k_block_words, panels.run_words
+        add = add_in_pairs if panels.in_pairs else add_products
+        products = len(sums) * len(sums[0])
+        unroll = math.gcd(4, *lengths) if panels.in_pairs else unrolling(lengths, products)
         row_elements = panels.packed.width * panels.word
 
         row_bytes = row_elements * self.weights.dtype.itemsize
@@ -203,7 +209,8 @@ class Panel:
             most_bytes = ceil_div(unroll * row_bytes, _FEW_TILES)
             tiles = (self.extent[1] + (tiling.tile_height - 1)) // tiling.tile_height
         fetch_bytes = ceil_div(unroll * row_bytes, tiles)
-        starts = [column * panels.word for column in self.columns]
+        firsts = range(0, self.filters, current_target().lanes)
+        starts = [panels.column(n, 1 + panels.in_pairs) * panels.word for n in firsts]
         # Each packed panel is a stream of its own.
         packed_bytes = panels.packed.size * row_bytes // panels.packed.width
         fetched = range(
@@ -235,9 +242,7 @@ class Panel:
             with loop(0, steps, unroll) as word:
                 position = word * panels.word
                 cells = [x + position for x in inputs]
-                add_products(
-                    sums, cells, weights + word * row_elements, unroll, row_elements, starts
-                )
+                add(sums, cells, weights + word * row_elements, unroll, row_elements, starts)
                 for stream in streams:
                     stream.fetch(word + index * words, unroll)
                 if tiling.prefetches:

@@ -97,6 +97,8 @@ def panels_of(task: Product, arithmetic: Arithmetic, width: int) -> Panels:
         run=task.src.shape[-1] // groups * merged,
         word=arithmetic.word,
         offset_row=arithmetic.word == 4,
+        grain=1 + arithmetic.in_pairs,
+        in_pairs=arithmetic.in_pairs,
     )
 
 
