@@ -61,7 +61,9 @@ def choose_tile(
 
         panels, rest = divmod(total_vectors, vectors)
         # A narrower last panel doubles the code, and is hard to share evenly among threads.
-        each = (panels * step(vectors) + step(rest)) * (1.06 if rest else 1)
+        # With mmla, the wider tile is worth that.
+        each = panels * step(vectors) + step(rest)
+        each *= 1.06 if rest and not arithmetic.in_pairs else 1
         # A lone panel reads the input once, and its weights may need no packing.
         each *= 0.99 if vectors == total_vectors else 1
         # A height that does not divide the rows has each block's last tile repeat some pixels.
