@@ -45,13 +45,13 @@ class Code:
             return int(self._engine.get_function_address(function))
 
 
-def load(description: str, emit: Callable[[], None], target: Target, optimization: int = 2) -> Code:
+def load(description: str, emit: Callable[[], None], target: Target) -> Code:
     """The code that ``emit`` defines, compiled only if no cache knows its ``description``."""
     key = cache.key_for(f"{llvm.get_process_triple()} {target} {description}")
     with delaying_exit(), lock:
         if (code := _loaded.get(key)) is None:
             if (compiled := cache.read(key)) is None:
-                machine = _machine(target, optimization)
+                machine = _machine(target)
                 compiled = machine.emit_object(_optimized(emit, target, machine))
                 cache.write(key, compiled)
             code = _loaded[key] = Code(compiled, target)

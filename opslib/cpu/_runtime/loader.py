@@ -75,10 +75,7 @@ def _emit() -> None:
 
 
 def _start() -> Runtime:
-    # Optimising this code would delay the first configure, and save only nanoseconds.
-    code = compiler.load(
-        f"runtime {fresh_packs.OBJECT_WORDS}", _emit, baseline_target(), optimization=0
-    )
+    code = compiler.load(f"runtime {fresh_packs.OBJECT_WORDS}", _emit, baseline_target())
     memory = mmap.mmap(-1, scheduler.POOL_BYTES, mmap.MAP_PRIVATE)
     pool = (ctypes.c_char * len(memory)).from_buffer(memory)
     definitions = [
