@@ -36,13 +36,22 @@ static void *contents(const char *path, size_t size) {
 
 static int64_t sizes[KERNEL_DIM_COUNT + 1];
 
+/* From the first element to the end of the last, with the gaps of a view. */
 static size_t bytes_of(int slot) {
-#if KERNEL_DIM_COUNT
-    int64_t shape[16], strides[16];
+    const opslib_slot own = kernel_slots[slot];
+#if KERNEL_HAS_LAYOUT
+    int64_t shape[16], strides[16], element = own.nbytes, span = 0;
     kernel_layout(slot, sizes, shape, strides);
-    if (kernel_slots[slot].rank) return shape[0] * strides[0];
+    for (int axis = 0; axis < own.rank; ++axis) {
+        if (shape[axis] == 0) return 0;
+        require(strides[axis] >= 0, "runs backwards, which this program cannot read", own.name);
+        element /= own.shape[axis];
+        span += (shape[axis] - 1) * strides[axis];
+    }
+    return span + element;
+#else
+    return own.nbytes;
 #endif
-    return kernel_slots[slot].nbytes;
 }
 
 int main(int count, char **paths) {

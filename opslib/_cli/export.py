@@ -22,6 +22,7 @@ def export(options: argparse.Namespace) -> None:
         state=network.states,
         library=options.library,
         link_constants=options.link_constants,
+        folder=options.output,
     )
     write_files(options.output, files)
     for name, content in files.items():

@@ -163,7 +163,11 @@ def _require_value_semantics(op: CustomOperator) -> None:
     """Equal operators are merged in a model, and a pickle holds nothing but the fields."""
     maker = next(kind for kind in type(op).__mro__ if "__init__" in vars(kind))
     options = vars(maker).get("__dataclass_params__")
-    if not (options and options.eq and all(x.compare for x in dataclasses.fields(op) if x.init)):
+    fields = [x for x in dataclasses.fields(op) if x.init]
+    # A subclass without the decorator cannot change a default, and Python does not say so.
+    undecorated = type(op).__mro__[: type(op).__mro__.index(maker)]
+    is_ignored = any(x.name in vars(kind) for kind in undecorated for x in fields)
+    if is_ignored or not (options and options.eq and all(x.compare for x in fields)):
         raise ConfigError(
             f"{name_of(op)}: it must be a @dataclass(frozen=True), with its parameters as fields "
             "that are compared"

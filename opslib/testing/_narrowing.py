@@ -41,6 +41,7 @@ _FEW_TRIES, _MANY_TRIES = 300, 10_000
 _MAX_ELEMENTS = 100_000
 # Most windows fit a plane of this side.
 _ROOMY = 16
+_MAX_RANK = 6
 
 # A parameter's name, a slot and an axis, or an optional slot and None for whether it is present.
 Variable = str | tuple[str, int | None]
@@ -71,8 +72,18 @@ def narrowed(
     """Bends the first of ``cases`` whose types allow it."""
     parameters, shapes = _drawn(draw, parameters, shapes)
     problems: list[_Problem] = []
-    for case in cases:
-        problems.append(problem := _Problem(draw, case, parameters, shapes))
+
+    def attempts() -> Iterator[_Problem]:
+        for case in cases:
+            problems.append(_Problem(draw, case, parameters, shapes))
+            yield problems[-1]
+        # A wanted axis may need a higher rank than any that was drawn.
+        case = problems[0].case
+        if next(iter(case.inputs), None) not in shapes:
+            for rank in range(next(iter(case.infos.values())).ndim + 1, _MAX_RANK + 1):
+                yield _Problem(draw, case, parameters, shapes, rank)
+
+    for problem in attempts():
         if (values := problem.plainest(_FEW_TRIES)) is not None:
             break
     else:
@@ -111,8 +122,14 @@ def _drawn(draw: st.DrawFn, *mappings: Mapping[str, Any]) -> list[dict[str, Any]
 
 class _Problem:
     def __init__(
-        self, draw: st.DrawFn, case: Case, parameters: dict[str, Any], shapes: dict[str, Any]
+        self,
+        draw: st.DrawFn,
+        case: Case,
+        parameters: dict[str, Any],
+        shapes: dict[str, Any],
+        rank: int | None = None,
     ) -> None:
+        """``rank`` replaces that of the first input, and of the inputs that share it."""
         self.case, self.refusal, op = case, "", case.op
         fields = {field.name: field for field in dataclasses.fields(op)}
         if shapes and "layout" in fields:
@@ -129,7 +146,10 @@ class _Problem:
         inputs = op._slots.inputs
         if unknown := [x for x in shapes if x not in inputs and "count" not in parameters]:
             raise ConfigError(unknown_slot(f"cases of {name_of(op)}", unknown[0], inputs))
-        self._shapes = {slot: (None,) * case.infos[slot].ndim for slot in case.inputs} | shapes
+        ranks = {slot: case.infos[slot].ndim for slot in case.inputs}
+        first = next(iter(ranks.values()), None)
+        ranks |= {slot: rank for slot, own in ranks.items() if rank and own == first}
+        self._shapes = {slot: (None,) * own for slot, own in ranks.items()} | shapes
         for slot, shape in self._shapes.items():
             own = case.infos[slot].shape if slot in case.inputs else ()
             for axis in (axis for axis, size in enumerate(shape or ()) if size is None):
@@ -155,6 +175,8 @@ class _Problem:
             for slot, shape in self._shapes.items()
             if shape is not None and values.get((slot, None), True)
         }
+        if any(math.prod(shape) > self._most for shape in shapes.values()):
+            return None
         for requests in self._requests(op, shapes):
             try:
                 infos = resolve(op, requests)
@@ -184,9 +206,13 @@ class _Problem:
         wanted, axes = self._wanted, [x for x in self.drawn if x not in self._defaults]
         counts = [name for name, x in self.drawn.items() if name not in axes and type(x) is int]
         derived = (x for a, b in combinations(wanted, 2) for x in (a * b, a // b, b // a) if x)
-        pool = list(dict.fromkeys([1, *wanted, _ROOMY, 2, *derived]))
+        # A recurrent layer stacks three or four gates.
+        gates = (x // count for x in wanted for count in (3, 4) if x % count == 0)
+        pool = list(dict.fromkeys([1, *wanted, _ROOMY, 2, *derived, *gates]))
+        # The plain candidates leave optional slots out, so the sizes of those cannot matter.
+        searched = [x for x in axes if (x[0], None) not in self._defaults] + counts
         for exceptions in range(4):
-            for usual, names in product(pool, combinations(axes + counts, exceptions)):
+            for usual, names in product(pool, combinations(searched, exceptions)):
                 for odd in product(pool, repeat=exceptions):
                     plain = dict.fromkeys(axes, usual) | dict(zip(names, odd, strict=True))
                     yield self._defaults | plain

@@ -231,3 +231,12 @@ def test_only_cpu_kernels_export(cl_backend, tmp_path):
 @pytest.mark.parametrize("name", ["1-D conv in int8", "attention", "mean along 0"])
 def test_an_export_takes_its_sizes_from_each_call(name, tmp_path):
     check_varying_export(varying_samples.SAMPLES[name], tmp_path, cpu.targets()[-1])
+
+
+def test_the_example_program_makes_room_for_the_gaps_of_a_view(tmp_path):
+    rows, target = noise(7, 1000), cpu.targets()[-1]
+    src = TensorInfo((7, 72), "float32", strides=rows.strides)
+    kernel = cpu.configure(ops.Activation("relu"), src=src)
+    cpu.export(kernel, tmp_path)
+    (result,) = run_exported(tmp_path, target, [rows.ravel()[:6072]], [floats(7, 72)])
+    np.testing.assert_array_equal(result, np.maximum(rows[:, :72], 0))

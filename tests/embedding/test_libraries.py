@@ -104,3 +104,13 @@ def test_refusals(options, message, tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match=message):
         cpu.export(layer(), tmp_path, **options)
     assert not any(tmp_path.iterdir())
+
+
+def test_no_file_of_an_earlier_export_stays_stale(tmp_path):
+    again, fresh = tmp_path / "again", tmp_path / "fresh"
+    cpu.export(layer(), again, {"weights": W}, library="shared", link_constants=True)
+    cpu.export(layer(), again, {"weights": 2 * W}, library="static", link_constants=True)
+    cpu.export(layer(), fresh, {"weights": 2 * W}, library="shared", link_constants=True)
+    for file in fresh.glob("libkernel.*"):
+        assert (again / file.name).read_bytes() == file.read_bytes()
+    assert len([*again.glob("libkernel.*")]) == 2

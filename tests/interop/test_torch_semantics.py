@@ -413,3 +413,23 @@ def test_a_signal_handler_may_call_in_while_a_shape_compiles(owner, name, monkey
     finally:
         signal.signal(signal.SIGUSR1, previous)
     assert [x.tolist() for x in results] == [[-6, -4, -2, 0], [2, 2, 2]]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int32, torch.int64])
+def test_integer_sums_wrap(dtype):
+    def sums(x):
+        return x.sum(dtype=dtype), x.sum(1, dtype=dtype), x.cumsum(1, dtype=dtype)
+
+    x = torch.full((2, 5), torch.iinfo(dtype).max - 3, dtype=dtype)
+    torch.testing.assert_close(compiled(sums)(x), sums(x), rtol=0, atol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_a_recurrent_layer_keeps_its_dropout(kind):
+    layer, x, results = kind(4, 6, 2, dropout=0.5), torch.randn(2, 3, 4), []
+    with torch._dynamo.config.patch(allow_rnn=True):
+        for run in layer, compiled(layer):
+            torch.manual_seed(1)
+            results.append(run(x)[0])
+    torch.testing.assert_close(*results)

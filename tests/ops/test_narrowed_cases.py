@@ -58,6 +58,10 @@ def test_narrowed_cases_serve_the_whole_suite():
         (ops.LayerNorm, {}, {"src": (2, 768), "scale": (768,)}),
         (ops.Reduce, {"kind": "max"}, {"src": (4, 5)}),
         (ops.Activation, {"function": "gelu"}, {}),
+        (ops.Softmax, {"axis": 3}, {}),
+        (ops.Concat, {"axis": 2}, {}),
+        (ops.Reduce, {"axes": (1, 2)}, {}),
+        (ops.Lstm, {}, {"src": (5, 1, 16)}),
     ],
 )
 def test_every_draw_fits(kind, parameters, shapes):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from opslib import ConfigError, Dim, KernelError, TensorInfo, cpu, ops, reference, testing
+from opslib import ConfigError, Dim, KernelError, TensorInfo, cl, cpu, ops, reference, testing
 from ..support.exports import check_exported
 from ..support.helpers import floats, noise, python
 from ..support.own_operators import ByAddress, Expanded, InC, Native, Sums, sums_cases
@@ -244,3 +244,48 @@ def variant(**members):
 def test_mistakes_are_named(make, message):
     with pytest.raises(ConfigError, match=message):
         cpu.configure(make(), src=floats(2, 3))
+
+
+def test_an_exception_in_a_cfunc_reaches_the_caller():
+    @numba.cfunc("void(CPointer(f4), CPointer(f4), int64, int64)")
+    def checked(src, dst, begin, end):
+        if src[0] < 0:
+            raise KeyError("negative")
+        dst[0] = src[0]
+
+    class Checked(ops.CustomOperator):
+        def infer(self, src):
+            return src
+
+        def on_cpu(self, src, dst):
+            return cpu.CKernel(checked)
+
+    kernel = cpu.configure(Checked(), src=floats(1))
+    assert kernel(src=np.float32([3])) == 3
+    with pytest.raises(KeyError, match="negative"):
+        kernel(src=np.float32([-3]))
+
+
+def test_an_edited_header_of_an_opencl_kernel_is_read_again(cl_backend, tmp_path):
+    source = f"""#include "{tmp_path}/gain.h"
+    __kernel void params(__global const float *src, __global float *dst) {{ *dst = *src * items; }}
+    """
+
+    class Scaled(ops.CustomOperator):
+        def infer(self, src):
+            return src
+
+        def on_cl(self, src, dst):
+            return cl.SourceKernel(source, "params", items=1)
+
+    for gain in 2, 3:
+        (tmp_path / "gain.h").write_text(f"#define items {gain}\n")
+        assert cl_backend.configure(Scaled(), src=floats(1))(src=np.float32([5])) == 5 * gain
+
+
+def test_a_default_that_python_would_ignore_is_refused():
+    class Louder(Native):
+        gain: float = 2.0
+
+    with pytest.raises(ConfigError, match="must be a @dataclass"):
+        cpu.configure(Louder(), src=floats(2, 3))

@@ -1,12 +1,13 @@
 """Steps that run a user's own OpenCL source.
 
-None of opslib's macros or functions goes before that source, so every name is free for its use.
+None of opslib's macros or functions goes before that source, and the names after it have a prefix.
 """
 
 import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from .._plan import ClPlan, Step, kernel_for, params_struct
 
 _ENTRY = """
 #undef run
+#undef end
 #define wide_float double
 #define Params opslib_params
 {params}
-__kernel void run(__global const struct Params *params, {tensors}) {{
-    if (get_global_id(0) < params->items) {name}({arguments});
+__kernel void run(__global const struct Params *opslib_numbers, {tensors}) {{
+    if (get_global_id(0) < opslib_numbers->opslib_items) {name}({arguments});
 }}
 """
 
@@ -66,19 +68,27 @@ def plan_custom(plan: ClPlan, task: Custom) -> None:
     ):
         raise op._error("its arguments", expected="free of float64 here", got=kernel.arguments)
 
-    numbers = {"items": kernel.items} | {f"number{n}": x for n, x in enumerate(kernel.arguments)}
+    numbers = {"opslib_items": kernel.items}
+    numbers |= {f"opslib_number{n}": x for n, x in enumerate(kernel.arguments)}
     declaration, params, gaps = params_struct({name: _field(x) for name, x in numbers.items()})
     positions = {slot: n for n, slot in enumerate(task.names)}
     pointers = (
-        "0" if n is None else f"(__global void *)(tensor{n} + offset{n})"
+        "0" if n is None else f"(__global void *)(opslib_tensor{n} + opslib_offset{n})"
         for n in map(positions.get, op._slots.inputs + op._slots.outputs)
     )
     entry = _ENTRY.format(
         params=declaration,
-        tensors=", ".join(f"__global char *tensor{n}, ulong offset{n}" for n in positions.values()),
+        tensors=", ".join(
+            f"__global char *opslib_tensor{n}, ulong opslib_offset{n}" for n in positions.values()
+        ),
         name="opslib_run" if kernel.name == "run" else kernel.name,
-        arguments=", ".join([*pointers, *(f"params->{name}" for name in list(numbers)[1:])]),
+        arguments=", ".join(
+            [*pointers, *(f"opslib_numbers->{name}" for name in list(numbers)[1:])]
+        ),
     )
+    if re.search(r"\binclude\b", kernel.source):
+        # An included file may have been edited, so no cache may know this source.
+        entry += f"__constant char opslib_{uuid4().hex} = 0;\n"
     places = [tensor.located() for tensor in task.sources + task.dst]
     moves = [(n, move) for n, place in enumerate(places) for move in place[2]]
     buffers = [buffer for buffer, _, _ in places]

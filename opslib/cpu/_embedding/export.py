@@ -57,6 +57,7 @@ def export(
     plan = on_cpu("cpu.export", kernel)._executable.plan
     if not isinstance(folder, str | os.PathLike):
         raise refusal("cpu.export", "folder", "a path", folder)
+    folder = parse("export", "folder", file_path, folder)
     files = exported_files(
         *(kernel.op, resolve(kernel.op, kernel.infos), {} if constants is None else constants),
         name=name,
@@ -66,8 +67,9 @@ def export(
         state={} if state is None else state,
         library=library,
         link_constants=link_constants,
+        folder=folder,
     )
-    write_files(parse("export", "folder", file_path, folder), files)
+    write_files(folder, files)
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -90,6 +92,7 @@ def exported_files(
     state: Mapping[str, Any] = {},
     library: str | None = None,
     link_constants: bool = False,
+    folder: Path,
 ) -> dict[str, bytes]:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
         raise refusal("export", "name", "a C identifier that starts with a letter", name)
@@ -114,11 +117,15 @@ def exported_files(
     rest = states(name, slots, firsts) + exported_functions(name, link_constants)
     names = " ".join(x.name for x in targets)
     code = object_file(name, variants, slots, signature.dims, content, link_constants)
-    file, code = libraries.packaged(name, code, library, targets[0])
+    files = {kind: libraries.file_name(name, kind, targets[0]) for kind in (None, *libraries.KINDS)}
+    file = files[library]
+    # A linker might prefer what an earlier export left there, so that is made anew too.
+    kinds = [kind for kind in files if kind == library or (folder / files[kind]).exists()]
+    has_file = not link_constants or (folder / f"{name}.constants").exists()
     return {
-        file: code,
+        **{files[kind]: libraries.packaged(name, code, kind, targets[0]) for kind in kinds},
         f"{name}.h": header(name, signature, slots, sizes, names, in_place, rest).encode(),
-        **({} if link_constants else {f"{name}.constants": content}),
+        **({f"{name}.constants": content} if has_file else {}),
         f"{name}Config.cmake": libraries.cmake_file(name, file, library, link_constants).encode(),
     }
 

@@ -154,7 +154,8 @@ def header(
 ) -> str:
     """``name`` must be a C identifier."""
     macros = {"TARGET": c_string(target), "SLOT_COUNT": len(slots), **sizes}
-    macros["DIM_COUNT"] = len(signature.dims)
+    has_layout = bool(signature.dims or signature.strided)
+    macros |= {"DIM_COUNT": len(signature.dims), "HAS_LAYOUT": int(has_layout)}
     named = {
         "INPUT": [x for x in enumerate(slots) if x[1] not in signature.outputs],
         "OUTPUT": [x for x in enumerate(slots) if x[1] in signature.outputs],
@@ -172,7 +173,7 @@ def header(
         "};",
         *_in_place(name, slots, in_place),
         *(_dims(name, signature) if signature.dims else ()),
-        *(_layout_function(name, signature, slots) if signature.dims or signature.strided else ()),
+        *(_layout_function(name, signature, slots) if has_layout else ()),
         rest,
         "#endif\n",
     ]

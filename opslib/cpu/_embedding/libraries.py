@@ -24,16 +24,20 @@ endif()
 """
 
 
-def packaged(name: str, code: bytes, library: str | None, target: Target) -> tuple[str, bytes]:
-    """The name and the content of the file that a program links with."""
+def file_name(name: str, library: str | None, target: Target) -> str:
+    shared = "dylib" if "apple" in compiler.triple_of(target) else "so"
+    return {None: f"{name}.o", "static": f"lib{name}.a", "shared": f"lib{name}.{shared}"}[library]
+
+
+def packaged(name: str, code: bytes, library: str | None, target: Target) -> bytes:
+    """The content of the file that a program links with."""
     if library is None:
-        return f"{name}.o", code
+        return code
+    file = file_name(name, library, target)
     if library == "static":
-        file = f"lib{name}.a"
         command = [*_tool("AR", "ar", target), "rcs", file, f"{name}.o"]
     else:
-        is_apple = "apple" in compiler.triple_of(target)
-        file = f"lib{name}.{'dylib' if is_apple else 'so'}"
+        is_apple = file.endswith(".dylib")
         own_name = f"-Wl,-install_name,@rpath/{file}" if is_apple else f"-Wl,-soname,{file}"
         command = [*_tool("CC", "gcc", target), "-shared", own_name, "-o", file, f"{name}.o", "-lm"]
     with tempfile.TemporaryDirectory() as folder:
@@ -46,7 +50,7 @@ def packaged(name: str, code: bytes, library: str | None, target: Target) -> tup
                 f"export: a {library} library for {target.architecture} needs {command[0]}, or "
                 f"another tool in {'AR' if library == 'static' else 'CC'}, but: {cause}"
             ) from None
-        return file, Path(folder, file).read_bytes()
+        return Path(folder, file).read_bytes()
 
 
 def _tool(variable: str, gnu_name: str, target: Target) -> list[str]:

@@ -22,7 +22,8 @@ typedef int (*opslib_entry)(
     int64_t begin, int64_t end, const opslib_pool *pool);
 
 /* A tensor, with its Dims at their largest. It is dense and in C order, unless NAME_layout gives
-   other strides. The scale is 0 unless it has one quantization for all channels. */
+   other strides, whose gaps nbytes does not count.
+   The scale is 0 unless it has one quantization for all channels. */
 typedef struct {
     const char *name, *dtype;
     int is_output;

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from opslib._errors import ModelError
+
 _KINDS = {getattr(torch, kind): kind for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 
 torch.library.define(
@@ -52,11 +54,14 @@ def _whole(kind: str, x: Any, states: Any, weights: Any, *options: Any) -> Any:
 
 
 def _is_plain(node: Node) -> bool:
-    """Packed sequences have their weights one place later, and dropout draws random numbers."""
+    """Packed sequences have their weights, and all that follows them, one place later."""
     if node.op != "call_function" or node.target not in _KINDS or len(node.args) != 9:
         return False
-    _, _, weights, _, _, dropout, is_training, _, _ = node.args
-    return isinstance(weights, list | tuple) and (dropout == 0 or is_training is False)
+    is_packed = not isinstance(node.args[2], list | tuple) or isinstance(node.args[3], list | tuple)
+    dropout, is_training = node.args[5 + is_packed : 7 + is_packed]
+    if dropout != 0 and is_training is not False:
+        raise ModelError("a recurrent layer has dropout, which tracing would lose")
+    return not is_packed
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from opslib._core.sizes import size_max
 from opslib._lowering.ir.tasks.custom import Custom
 from opslib._lowering.ir.tensors import Written
 from opslib.cpu._plan import MAX_TENSORS, CpuPlan, Record, Scratch, Units, kernel_for
-from .calls import Given, call_c, call_numba
+from .calls import Convention, Given, call
 from .functions import CKernel, NumbaKernel
 
 # Without a better estimate, a function is taken to spend this on each element.
@@ -43,7 +43,7 @@ def plan_custom(plan: CpuPlan, task: Custom) -> None:
     plan.own_kernels[len(plan.steps)] = name_of(op), callee.owner
     plan.step(
         name_of(op),
-        call_numba if isinstance(kernel, NumbaKernel) else call_c,
+        call,
         given=Record(
             Given,
             address=callee.address,
@@ -56,6 +56,7 @@ def plan_custom(plan: CpuPlan, task: Custom) -> None:
         units=Units(
             kernel.units, _CYCLES_AN_ELEMENT * elements if kernel.cycles is None else kernel.cycles
         ),
-        dtypes=callee.dtypes,
-        has_status=callee.has_status,
+        convention=Convention(
+            callee.dtypes, callee.has_status, callee.is_numba, isinstance(kernel, NumbaKernel)
+        ),
     )

@@ -22,20 +22,29 @@ class Given(NamedTuple):
         return [x.to(dtype) for x, dtype in zip((*self.arguments, *units), dtypes, strict=True)]
 
 
-def call_c(given: Given, units: Span, *, dtypes: tuple[DType, ...], has_status: bool) -> Scalar:
-    pointers = (x or 0 for x in given.tensors)
-    result = INT32 if has_status else None
-    status = call_address(given.address, *pointers, *given.numbers(units, dtypes), result=result)
-    return _failure(status)
+class Convention(NamedTuple):
+    dtypes: tuple[DType, ...]
+    has_status: bool
+    is_numba: bool
+    takes_arrays: bool
 
 
-def call_numba(given: Given, units: Span, *, dtypes: tuple[DType, ...], has_status: bool) -> Scalar:
-    """numba's own convention: places for a result and an exception, then structures spread out."""
+def call(given: Given, units: Span, *, convention: Convention) -> Scalar:
+    dtypes, has_status, is_numba, takes_arrays = convention
+    pairs = zip(given.tensors, given.shapes, strict=True)
+    tensors = [x for pair in pairs for x in (_array(*pair) if takes_arrays else [pair[0] or 0])]
+    arguments = *tensors, *given.numbers(units, dtypes)
+    if not is_numba:
+        return _failure(
+            call_address(given.address, *arguments, result=INT32 if has_status else None)
+        )
+    # numba's own convention starts with places for the result and for an exception.
     returned, exception = Ptr.on_stack(INT64, 1), Ptr.on_stack(INT64, 1)
-    arrays = [x for pair in zip(given.tensors, given.shapes, strict=True) for x in _array(*pair)]
-    numbers = given.numbers(units, dtypes)
-    status = call_address(given.address, returned, exception, *arrays, *numbers, result=INT32)
-    return where(status >= _RAISED, -exception[0], _failure(where(status.eq(_NONE), 0, status)))
+    returned[0] = 0
+    status = call_address(given.address, returned, exception, *arguments, result=INT32)
+    own = returned[0].to(INT32) if has_status else 0
+    failure = _failure(where(status.eq(_NONE) | status.eq(0), own, status))
+    return where(status >= _RAISED, -exception[0], failure)
 
 
 def _failure(status: Scalar) -> Scalar:

@@ -29,6 +29,8 @@ class Callee(NamedTuple):
     # The types in which it takes the arguments, and then the two ends of its window.
     dtypes: tuple[DType, ...]
     has_status: bool = True
+    # Whether it has numba's convention, by which an exception comes out.
+    is_numba: bool = False
 
 
 def _cost(value: Any) -> float | None:
@@ -108,7 +110,7 @@ class NumbaKernel(_OwnKernel):
         if compiled.objectmode or compiled.lifted or signature.return_type != types.none:
             raise ConfigError(f"{owner}: its function must return nothing, and use no object mode")
         address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-        return Callee(address, compiled, tuple(np.dtype(str(x)) for x in scalars))
+        return Callee(address, compiled, tuple(np.dtype(str(x)) for x in scalars), False, True)
 
 
 class CKernel(_OwnKernel):
@@ -131,7 +133,11 @@ class CKernel(_OwnKernel):
                 expected = f"{len(infos)} pointers and {len(dtypes)} numbers of 32 or 64 bits"
                 raise refusal(owner, "its function's parameters", expected, declared)
             dtypes = tuple(map(np.dtype, scalars))
-        return Callee(address, self.function, dtypes, not is_declared or bool(function.restype))
+        has_status = not is_declared or bool(function.restype)
+        if name := getattr(self.function, "native_name", None):
+            # The C wrapper of a cfunc would swallow an exception, and report success.
+            address = self.function._library.get_pointer_to_function(name.removeprefix("cfunc."))
+        return Callee(address, self.function, dtypes, has_status, bool(name))
 
 
 def _is_wide_number(kind: Any) -> bool:
