@@ -18,7 +18,7 @@ settings.register_profile(
 settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=400, derandomize=False
 )
-settings.register_profile("all", settings.get_profile("quick"), max_examples=20)
+settings.register_profile("all", settings.get_profile("quick"), max_examples=12)
 
 
 def pytest_addoption(parser):

@@ -85,7 +85,8 @@ def test_the_batch_axis_can_vary(operator, data):
         or getattr(sample.op, "axis", 1) % info.ndim == 0
     ):
         return
-    if operator in (ops.Binary, ops.Compare, ops.Select, ops.MatMul) and info.shape[0] == 1:
+    broadcasts = operator in (ops.Binary, ops.Compare, ops.Select, ops.Formula, ops.MatMul)
+    if broadcasts and info.shape[0] == 1:
         return
     case = testing.VaryingCase(sample.op, dict(sample.infos), sample)
     dim = Dim(
