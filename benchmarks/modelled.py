@@ -20,9 +20,9 @@ from opslib.cpu._embedding.variants import Variant
 # Each core's name in LLVM, and how many of the Arm targets it can run.
 CORES = {
     "A55": ("cortex-a55", 2),
-    "A510": ("cortex-a510", 3),
+    "A510": ("cortex-a510", 4),
     "N1": ("neoverse-n1", 2),
-    "V2": ("neoverse-v2", 3),
+    "V2": ("neoverse-v2", 4),
 }
 ARM_TARGETS = [name for name, target in TARGETS.items() if not target.is_x86]
 ITERATIONS = 100
@@ -65,13 +65,13 @@ def blocks(rows: int, bits: int) -> Layer:
         "weights": TensorInfo((1536, 576 * bits // 8), "uint8"),
         "scales": TensorInfo((1536, 18), "float16"),
     }
-    return Layer(ops.BlockFullyConnected(bits=bits, quantize_src=True), infos, ARM_TARGETS)
+    return Layer(ops.BlockFullyConnected(bits=bits, quantize_src=True), infos, ARM_TARGETS[:3])
 
 
 def layers() -> dict[str, Layer]:
     """Those of ResNet-50, MobileNetV2, MiniLM and SmolLM2-135M."""
     found = {}
-    for dtype, targets in ("float32", ARM_TARGETS[:1]), ("int8", ARM_TARGETS):
+    for dtype, targets in ("float32", ARM_TARGETS[:1]), ("int8", ARM_TARGETS[:3]):
         for name, (op, *shapes) in {
             "1x1 convolution": (ops.Conv2d(), (1, 28, 28, 128), (512, 1, 1, 128)),
             "3x3 convolution": (ops.Conv2d(2, padding=1), (1, 28, 28, 256), (256, 3, 3, 256)),
@@ -81,7 +81,7 @@ def layers() -> dict[str, Layer]:
         depthwise = ops.Conv2d(padding=1, groups=144), dtype, (1, 56, 56, 144), (144, 3, 3, 1)
         found[f"depthwise, {dtype}"] = product(*depthwise, targets[:1])
     dense = ops.FullyConnected(), "bfloat16", (128, 384), (1536, 384)
-    found["dense, bfloat16"] = product(*dense, ARM_TARGETS[::2])
+    found["dense, bfloat16"] = product(*dense, ["neon", "neon_bf16"])
     for bits, rows in (4, 512), (4, 1), (8, 512):
         found[f"{bits}-bit blocks, {rows} row{'s' * (rows > 1)}"] = blocks(rows, bits)
     heads = dict.fromkeys(("query", "key", "value"), TensorInfo((1, 12, 128, 32), "float32"))

@@ -3,13 +3,12 @@
 from concurrent.futures import Executor, ProcessPoolExecutor
 from typing import Any
 
-from loky import cpu_count
-
 from opslib._core import backend as _backend
 from opslib._core.arguments import boolean, integer_in, optional, parse, refusal
 from opslib._core.operator import Operator, Resolved
 from opslib._lowering import lower_kernel
 from opslib._pickling import reduced
+from ._codegen.operating_system import usable_cpus
 from ._codegen.target import host_target, host_targets
 from ._machine import host_machine
 from ._plan import CpuPlan
@@ -40,7 +39,7 @@ class Backend(_backend.Backend[CpuPlan]):
         self._lent = None if executor is None else LentThreads(executor)
         self._winograd = parse("cpu.Backend", "winograd", boolean, winograd)
         chosen = parse("cpu.Backend", "threads", optional(integer_in(1, MAX_THREADS)), threads)
-        self._threads = chosen or min(cpu_count(), MAX_THREADS)
+        self._threads = chosen or min(usable_cpus(), MAX_THREADS)
         self._target = host_target(target)
         self._machine = host_machine(self._target)
         self._asked = {"threads": chosen, "target": target and self.target}

@@ -37,7 +37,7 @@ def weakest_cpu(monkeypatch):
         baseline = cpu.targets()[:1]
         for place in ("opslib.cpu._backend", "opslib.cpu._codegen.target"):
             monkeypatch.setattr(f"{place}.host_targets", lambda: baseline)
-        monkeypatch.setattr(_backend, "cpu_count", lambda: 1)
+        monkeypatch.setattr(_backend, "usable_cpus", lambda: 1)
 
     return become
 

@@ -42,7 +42,7 @@ def assembly_of(op, src, weights, target, dtype, zero_point=0):
         ("neon", "int8", r"smlal"),
         ("neon_dot", "int8", r"sdot\s+v\d+\.4s"),
         ("neon_i8mm", "int8", r"smmla"),
-        ("neon_i8mm", "bfloat16", r"bfmmla"),
+        ("neon_bf16", "bfloat16", r"bfmmla"),
     ],
 )
 @pytest.mark.parametrize(("op", "src", "weights"), LAYERS)

@@ -43,7 +43,7 @@ def test_every_kernel_family(name, tmp_path):
     if case.infos.get("weights", case.infos.get("rhs", TensorInfo((), "f"))).dtype.kind != "f":
         check_exported(case, tmp_path, "neon_dot")
         check_exported(case, tmp_path, "neon_i8mm")
-        check_exported(case, tmp_path, "neon_i8mm", constant=())
+        check_exported(case, tmp_path, "neon_bf16", constant=())
 
 
 @pytest.mark.parametrize("operator", STRATEGIES)

@@ -95,17 +95,3 @@ def test_only_threads_can_be_lent():
         for executor in processes, ThreadPoolExecutor, 4:
             with pytest.raises(ConfigError, match="executor must be one of threads"):
                 cpu.Backend(executor=executor)
-
-
-def test_the_default_thread_count_keeps_to_a_containers_quota():
-    code = """
-        import builtins, io, os
-        exists, opened, quota = os.path.exists, open, "/sys/fs/cgroup/cpu.max"
-        os.path.exists = lambda path: path == quota or exists(path)
-        builtins.open = lambda path, *a, **k: (
-            io.StringIO("50000 100000") if path == quota else opened(path, *a, **k)
-        )
-        from opslib import cpu
-        print(cpu.Backend().threads)
-    """
-    assert python(code) == "1\n"

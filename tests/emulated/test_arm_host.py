@@ -1,4 +1,4 @@
-"""The whole library in an arm64 Python, on the oldest core of each Arm target."""
+"""The whole library in an arm64 Python, on three cores."""
 
 import os
 import pickle
@@ -29,7 +29,7 @@ OTHER_TESTS = {
     "neon_dot": [
         "tests/cpu/test_scheduler.py::test_steps_of_many_widths_from_many_callers_all_finish",
     ],
-    "neon_i8mm": [],
+    "neon_bf16": [],
 }
 
 

@@ -11,7 +11,7 @@ from .helpers import ROOT, program
 STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-trigraphs"]
 # The oldest of each kind, so that an instruction beyond the target is a fault.
 # QEMU 7 has i8mm only in its core with everything, of which the slow parts are turned off.
-ARM_CORES = {"neon": "cortex-a53", "neon_dot": "cortex-a76", "neon_i8mm": "max,sve=off,pauth=off"}
+ARM_CORES = {"neon": "cortex-a53", "neon_dot": "cortex-a76", "neon_bf16": "max,sve=off,pauth=off"}
 
 
 def linked(folder, target, sources=(ROOT / "examples/embedding/run_exported.c", "kernel.o")):
@@ -22,7 +22,8 @@ def linked(folder, target, sources=(ROOT / "examples/embedding/run_exported.c", 
     subprocess.run([compiler, *STRICT, "-I.", *sources, *libraries], cwd=folder, check=True)
     if not is_arm:
         return ["./a.out"]
-    emulator = program("qemu-aarch64"), "-cpu", ARM_CORES[target], "-L", "/usr/aarch64-linux-gnu"
+    core = ARM_CORES.get(target, ARM_CORES["neon_bf16"])
+    emulator = program("qemu-aarch64"), "-cpu", core, "-L", "/usr/aarch64-linux-gnu"
     return [*emulator, "./a.out"]
 
 

@@ -1,6 +1,8 @@
 """What Linux and macOS tell about the CPU. LLVM knows neither Arm's newer features nor caches."""
 
 import ctypes
+import math
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +50,29 @@ def cache_sizes() -> dict[int, int]:
             if kind != "Instruction":
                 sizes[int(level)] = int(size.removesuffix("K")) * 1024
     return sizes
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """Those of the process's affinity, within the quotas of its control group and those above."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    counts, lines = [len(os.sched_getaffinity(0))], []
+    with suppress(OSError):
+        lines = (root / "proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in lines):
+        # Version 2 lists no controllers, and has both numbers in one file.
+        files = (
+            ("cpu/{}/cpu.cfs_quota_us", "cpu/{}/cpu.cfs_period_us")
+            if controllers
+            else ("{}/cpu.max",)
+        )
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents) if {"", "cpu"} & {*controllers.split(",")} else ():
+            with suppress(OSError, ValueError):
+                texts = ((root / "sys/fs/cgroup" / x.format(group)).read_text() for x in files)
+                quota, period = map(int, " ".join(texts).split())
+                counts += [math.ceil(quota / period)] if quota > 0 else []
+    return min(counts)
 
 
 def may_use_tiles() -> bool:

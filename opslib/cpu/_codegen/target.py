@@ -55,7 +55,7 @@ class Target:
 
     @property
     def has_mmla(self) -> bool:
-        """Whether one instruction multiplies two rows by two columns, of int8 or bfloat16."""
+        """Whether one instruction multiplies two rows of int8 by two columns."""
         return "i8mm" in self.features
 
     @property
@@ -101,8 +101,8 @@ TARGETS = {
         _VBMI.extended("amx", "amx-tile", "amx-int8"),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),
-        # Armv8.6 brings both kinds of matrix multiplication.
-        _NEON.extended("neon_i8mm", "dotprod", "i8mm", "bf16"),
+        _NEON.extended("neon_i8mm", "dotprod", "i8mm"),
+        _NEON.extended("neon_bf16", "dotprod", "i8mm", "bf16"),
     )
 }
 

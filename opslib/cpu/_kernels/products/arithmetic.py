@@ -71,7 +71,9 @@ def multiplies_bfloats(task: Product, target: Target) -> bool:
     """Other depths would need padding, and a cell beyond the window could be infinite."""
     channels = task.src.shape[-1] // task.groups
     is_whole = not varies(channels) and channels > 0 and channels % 4 == 0
-    return target.has_mmla and task.src.dtype == task.weights.dtype == BFLOAT16 and is_whole
+    return (
+        "bf16" in target.features and task.src.dtype == task.weights.dtype == BFLOAT16 and is_whole
+    )
 
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
