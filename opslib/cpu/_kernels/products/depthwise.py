@@ -28,7 +28,7 @@ from opslib.cpu._codegen.dot import INDEPENDENT_SUMS, dot
 from opslib.cpu._plan import CpuPlan, MayVary, Units
 from ..common.epilogue import Finish, Piece, finish_of
 from ..common.sliding import Place, Walk, slide
-from .arithmetic import raw_weights
+from .arithmetic import centred_arithmetic, raw_weights
 
 
 def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
@@ -38,16 +38,15 @@ def suits_depthwise(plan: CpuPlan, task: Product) -> bool:
 
 
 def plan_depthwise(plan: CpuPlan, task: Product) -> None:
-    images, zero_point = task.src.shape[0], task.src_zero_point
+    images = task.src.shape[0]
     _, filters, taps = task.weights.shape
     with plan.packing():
         weights = _pack(plan, task)
     vectors = _vectors_abreast(task, plan.target)
     # A long row of weights stays in memory, rather than take registers from the sums.
-    most, widen = INDEPENDENT_SUMS // vectors, widening(task.src.dtype, zero_point)
+    most, widen = INDEPENDENT_SUMS // vectors, widening(task.src.dtype, task.src_zero_point)
     if weights.dtype == INT16:
-        most = INDEPENDENT_SUMS
-        widen = trace(lambda x: x.to(INT16) - setting(zero_point, INT16), task.src.dtype)
+        most, widen = INDEPENDENT_SUMS, centred_arithmetic(task).convert_src
     walk = Walk.of(task, most=most)
     cycles = task.dst.info.size / min(plan.target.lanes, filters) * (0.8 * taps + 2)
     plan.step(
@@ -88,12 +87,11 @@ def _pack(plan: CpuPlan, task: Product) -> Tensor:
     def widen(weight: Expr) -> Expr:
         if dtype in FLOATS:
             return weight.to(FLOAT32)
-        if not plan.target.is_x86:
-            return weight.to(INT16) - setting(task.weights_zero_point, INT16)
         # x86 multiplies pairs of int16. A zero upper half cancels the input's sign extension.
         return (weight.to(INT32) - setting(task.weights_zero_point, INT32)) & 0xFFFF
 
-    formula = trace(widen, dtype)
+    is_int16 = dtype in BYTES and not plan.target.is_x86
+    formula = centred_arithmetic(task).convert_weights if is_int16 else trace(widen, dtype)
     packed = temporary(TensorInfo((taps, filters), formula.dtype))
     plan.step(
         "pack weights",
