@@ -1,27 +1,25 @@
 """The few weights that are prepared: those of convolutions, and of the batch norms after them.
 
-Folding and transforming those takes longer than a run, so each call compares them with a copy. A
+Folding and transforming those takes longer than a run, so each call checks their fingerprints. A
 tensor's version counter would miss writes through ``.data`` and through NumPy. All other weights
 are read where they lie, in each run, and so cannot be stale.
 """
 
-import ctypes
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import ref
 
+from torch import get_num_threads
 from torch.fx import Graph, Node
 from torch.nn import Parameter
 
-from opslib._core.arrays import Array, address_of
+from opslib._core.arrays import Array
 from .._weights import SharedBuffers
+from .fingerprints import Fingerprints
 from .memory import Layout
 from .nodes import is_view, name_of
-
-_memcmp = ctypes.CDLL(None).memcmp
-_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 # A weight that changes on this many calls in a row is treated as an ordinary input from then on.
 _MAX_CHANGES = 3
@@ -44,6 +42,7 @@ class Weights:
 
     copies: dict[int, Array]
     layouts: dict[int, Layout]
+    fingerprints: Fingerprints | None
     # Weak references that drop all this when a parameter's storage is freed.
     watchers: list[Any]
     shared: SharedBuffers = field(default_factory=SharedBuffers)
@@ -51,12 +50,14 @@ class Weights:
     bindings: tuple[Any, ...] = ()
 
     def changed_in(self, inputs: Sequence[Any], layouts: Sequence[Any]) -> list[int]:
-        def is_same(n: int, copy: Array) -> bool:
-            dense = layouts[n].densified(inputs[n])
-            has_layout = layouts[n] == self.layouts[n]
-            return has_layout and not _memcmp(dense.data_ptr(), address_of(copy), copy.nbytes)
-
-        return [n for n, copy in self.copies.items() if not is_same(n, copy)]
+        if self.fingerprints is None:
+            return []
+        changed = [n for n, layout in self.layouts.items() if layouts[n] != layout]
+        if not changed:
+            dense = [layouts[n].densified(inputs[n]) for n in self.copies]
+            found = self.fingerprints.changed_at([x.data_ptr() for x in dense])
+            changed = [n for position, n in enumerate(self.copies) if position in found]
+        return changed
 
 
 class KnownWeights:
@@ -82,5 +83,6 @@ class KnownWeights:
         copies = {n: layouts[n].array_at(x.data_ptr()).copy() for n, x in dense.items()}
         by_key = self._known
         watchers = [ref(x.untyped_storage(), lambda _: by_key.pop(key, None)) for x in parameters]
-        by_key[key] = weights = Weights(copies, {n: layouts[n] for n in copies}, watchers)
+        prints = Fingerprints([*copies.values()], get_num_threads()) if copies else None
+        by_key[key] = weights = Weights(copies, {n: layouts[n] for n in copies}, prints, watchers)
         return weights
