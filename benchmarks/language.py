@@ -139,19 +139,20 @@ def read_bandwidth(threads: int) -> float:
 
 
 def race(options: argparse.Namespace, threads: int) -> None:
-    example = Llama(options.folder, cpu.Backend(threads=threads), options.bits, CAPACITY)
-    decoders: dict[str, Decoder] = {"opslib, the example": example}
+    folder, decoders = options.folder, dict[str, Decoder]()
+    config = json.loads((folder / "config.json").read_text())
+    if any(folder.glob("*.safetensors")):
+        backend = cpu.Backend(threads=threads)
+        decoders["opslib, the example"] = Llama(folder, backend, options.bits, CAPACITY)
     for name in ("opslib, the ONNX file", "ONNX Runtime") if options.onnx else ():
-        decoders[name] = FileDecoder(
-            options.onnx, example.config, threads, is_ours="opslib" in name
-        )
+        decoders[name] = FileDecoder(options.onnx, config, threads, is_ours="opslib" in name)
     ids = np.random.default_rng(0).integers(100, 10_000, CAPACITY)
     logits = [
-        next(x(ids[n : n + PROMPT]) for n in range(0, DEPTHS[-1], PROMPT))
+        [x(ids[n : n + PROMPT]) for n in range(0, DEPTHS[-1], PROMPT)][-1]
         for x in decoders.values()
     ]
     if options.onnx:
-        assert np.corrcoef(*logits[1:])[0, 1] > 0.99, "the file's answers differ"
+        assert np.corrcoef(*logits[-2:])[0, 1] > 0.99, "the file's answers differ"
 
     rounds: dict[str, list[list[float]]] = {name: [] for name in decoders}
     for _ in range(options.rounds):

@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -21,6 +22,19 @@ class FirstResult(nn.Module):
 
 def pretrained(name: str, kind: str = "AutoModel", **settings: object) -> nn.Module:
     return getattr(transformers, kind).from_pretrained(name, **settings).eval()
+
+
+def export(model: nn.Module, inputs: dict[str, torch.Tensor], path: Path, **settings: Any) -> None:
+    whole, names = FirstResult(model, list(inputs)).eval(), list(inputs)
+    torch.onnx.export(
+        whole,
+        (*inputs.values(),),
+        path,
+        input_names=names,
+        opset_version=23,
+        verbose=False,
+        **settings,
+    )
 
 
 def networks() -> dict[str, tuple[nn.Module, dict[str, torch.Tensor]]]:
@@ -52,11 +66,4 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     (folder := parser.parse_args().folder).mkdir(parents=True, exist_ok=True)
     for name, (model, inputs) in networks().items():
-        torch.onnx.export(
-            FirstResult(model, list(inputs)).eval(),
-            tuple(inputs.values()),
-            folder / f"{name}.onnx",
-            input_names=list(inputs),
-            opset_version=23,
-            verbose=False,
-        )
+        export(model, inputs, folder / f"{name}.onnx")

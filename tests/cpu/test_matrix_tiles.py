@@ -7,14 +7,15 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from opslib import OutputInfo, QuantizationInfo, TensorInfo, cpu, ops
-from opslib._core.tensor_info import INT8, INT32, UINT8
+from opslib import Dim, OutputInfo, QuantizationInfo, TensorInfo, cpu, ops, testing
+from opslib._core.tensor_info import BFLOAT16, FLOAT32, INT8, INT32, UINT8
 from opslib.cpu._codegen import Ptr, Strip, Target, amx, loop
 from opslib.cpu._codegen.dot import dot
 from opslib.cpu._codegen.target import baseline_target
 from opslib.testing._families.products import product_case
 from ..support.cases import check, random_case
 from ..support.cpu_samples import plan_of
+from ..support.helpers import noise
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +23,7 @@ ROW = Strip.whole(0, amx.WORDS)
 
 
 class WithModelledTiles(Target):
-    has_byte_dot = has_matrix_tiles = True
+    has_bfloat_dot = has_byte_dot = has_matrix_tiles = True
 
 
 class Tiles:
@@ -47,16 +48,17 @@ class Tiles:
 
     def store(self, tile, start, pitch):
         for row, own, strip in self.rows(tile):
-            (start + row * pitch).store(strip, own.load(ROW))
+            (start + row * pitch).as_type(INT32).store(strip, own.load(ROW))
 
     def add_products(self, sums, cells, weights, cell_type):
-        assert cell_type in (INT8, UINT8)
+        assert cell_type in (INT8, UINT8, BFLOAT16)
+        weight_type, total = (cell_type, FLOAT32) if cell_type == BFLOAT16 else (INT8, INT32)
         assert self.shapes[cells] == (self.shapes[sums][0], self.shapes[weights][0])
         for row, totals, _ in self.rows(sums):
             for word, columns, _ in self.rows(weights):
                 cell = self.memory[cells][row * amx.WORDS + word].broadcast(amx.WORDS)
-                sides = cell.bits_as(cell_type), columns.load(ROW).bits_as(INT8)
-                totals.store(ROW, dot(totals.load(ROW), *sides))
+                sides = cell.bits_as(cell_type), columns.load(ROW).bits_as(weight_type)
+                totals.store(ROW, dot(totals.load(ROW).bits_as(total), *sides).bits_as(INT32))
 
 
 @pytest.fixture(params=["modelled", *{"amx"}.intersection(cpu.targets())])
@@ -152,6 +154,55 @@ def test_flattened_inputs_are_for_rows_that_leave_tiles_empty(
     infos = {slot: TensorInfo(shape, "int8", codes) for slot, shape in shapes.items()}
     kernel = backends[0].configure(op, **infos, dst=OutputInfo("int32"))
     assert ("on flattened input" in kernel.algorithm) == expected
+
+
+@pytest.mark.parametrize(
+    ("op", "src", "weights"),
+    [
+        (ops.FullyConnected(), (77, 1000), (72, 1000)),
+        (ops.FullyConnected(activation="gelu"), (37, 64), (520, 64)),
+        (ops.Conv2d(2, padding=1), (2, 13, 39, 20), (53, 3, 3, 20)),
+        (ops.Conv2d(padding=2, dilation=2), (1, 7, 7, 24), (35, 3, 3, 24)),
+    ],
+)
+def test_bfloat16_layers(op, src, weights, backends):
+    arrays = {"src": noise(*src), "weights": noise(*weights), "bias": noise(weights[0])}
+    # No other pixel's sums may meet this cell, not even through a weight of zero.
+    arrays["src"].flat[src[-1]] = np.inf
+    case = testing.Case(op, {slot: x.astype(BFLOAT16) for slot, x in arrays.items()})
+    assert "AMX bfloat16" in backends[0].configure(op, **case.infos).algorithm
+    check(backends, case)
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "rows", "depth", "has_zero_points"),
+    [
+        (4, 64, 29, 1600, False),
+        (8, 64, 25, 64, False),
+        (4, 80, 37, 175, True),
+        (8, None, 250, 700, True),
+    ],
+)
+def test_weights_in_blocks(bits, block, rows, depth, has_zero_points, backends):
+    rng, blocks = np.random.default_rng(0), -(-depth // (block or depth))
+    inputs = {"src": noise(rows, depth), "scales": noise(45, blocks)}
+    inputs["weights"] = rng.integers(0, 256, (45, -(-depth * bits // 8)), np.uint8)
+    if has_zero_points:
+        inputs["zero_points"] = rng.integers(0, 2**bits, (45, blocks), np.uint8)
+    case = testing.Case(ops.BlockFullyConnected(bits=bits, block=block, quantize_src=True), inputs)
+    assert "AMX" in backends[0].configure(case.op, **case.infos).algorithm
+    check(backends, case)
+
+
+def test_one_kernel_of_blocks_serves_rows_vectors_and_tiles(backends):
+    weights = np.random.default_rng(0).integers(0, 256, (45, 96), np.uint8)
+    op, inputs = ops.BlockFullyConnected(block=64, quantize_src=True), {"weights": weights}
+    inputs["scales"] = noise(45, 3)
+    infos = {slot: TensorInfo.of(x) for slot, x in inputs.items()}
+    kernel = backends[1].configure(op, src=TensorInfo((Dim("rows", max=50), 192), "f4"), **infos)
+    for rows in 1, 3, 4, 24, 25, 50:
+        case = testing.Case(op, inputs | {"src": noise(rows, 192)})
+        testing.check_outputs(case, kernel(case.inputs))
 
 
 def amx_plan(op, src, weights, threads):

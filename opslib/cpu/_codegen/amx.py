@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opslib._core.tensor_info import INT8, UINT8, DType
+from opslib._core.tensor_info import BFLOAT16, INT8, UINT8, DType
 from opslib._errors import ConfigError
 from .memory import Ptr, Strip
 from .session import VOID, call, current_target
 from .values import Vec, scalar
 
 ROWS, WORDS = 16, 16
+
+_PRODUCTS = {INT8: "tdpbssd", UINT8: "tdpbusd", BFLOAT16: "tdpbf16ps"}
 
 
 def _number(tile: int) -> object:
@@ -47,6 +49,5 @@ def store(tile: int, start: Ptr, pitch: int) -> None:
 
 
 def add_products(sums: int, cells: int, weights: int, cell_type: DType) -> None:
-    """Weights are int8, in rows of one word for each column of the sums."""
-    name = f"llvm.x86.tdpb{'s' if cell_type == INT8 else 'u'}sd"
-    call(name, VOID, *map(_number, (sums, cells, weights)))
+    """Weights are int8 or bfloat16, in rows of one word for each column of the sums."""
+    call(f"llvm.x86.{_PRODUCTS[cell_type]}", VOID, *map(_number, (sums, cells, weights)))

@@ -44,8 +44,8 @@ _CPUID_BITS = {
         "avx512vl": 31,
     },
     (7, 0, _ECX): {"avx512vbmi": 1, "avx512vnni": 11},
-    (7, 0, _EDX): {"amx-tile": 24, "amx-int8": 25},
-    (7, 1, _EAX): {"avxvnni": 4},
+    (7, 0, _EDX): {"amx-bf16": 22, "amx-tile": 24, "amx-int8": 25},
+    (7, 1, _EAX): {"avxvnni": 4, "avx512bf16": 5},
     (0x8000_0001, 0, _ECX): {"lzcnt": 5},
 }
 # LLVM has no intrinsic for CPUID, and llvmlite can assemble only for the machine that it runs on.

@@ -22,7 +22,7 @@ _SIGN_TRANSFERS = {4: "ssse3.psign.b.128", 8: "avx2.psign.b"}
 def dot(total: Vec, a: Vec, b: Vec) -> Vec:
     """Adds to each lane of ``total`` the products of the elements in that lane's 32 bits.
 
-    That is one float32 or int32, two int16 or four bytes. Narrow integers fill one register.
+    That is one float32 or int32, two int16 or bfloat16, or four bytes. All fill one register.
     Bytes are uint8 by int8 on x86 and int8 by int8 on Arm. They need ``Target.has_byte_dot``, or on
     x86 that neighbouring products fit an int16 together.
     """
@@ -31,6 +31,8 @@ def dot(total: Vec, a: Vec, b: Vec) -> Vec:
         return multiply_add(a, b, total)
     if target.is_stand_in:
         return _plain_dot(total, a, b)
+    if a.dtype == BFLOAT16:
+        return _accumulate("x86.avx512bf16.dpbf16ps.512", total, a, b)
     if target.is_x86 and target.has_byte_dot:
         name = "vpdpwssd" if a.dtype == INT16 else "vpdpbusd"
         return _accumulate(f"x86.avx512.{name}.{32 * total.lanes}", total, a, b)
@@ -55,10 +57,8 @@ def matrix_dot(total: Vec, rows: Vec, columns: Vec) -> Vec:
         a = rows.shuffle(lane // 2 * half + k for lane in range(4) for k in range(half))
         b = columns.shuffle(lane % 2 * half + k for lane in range(4) for k in range(half))
         return _plain_dot(total, a, b)
-    if rows.dtype != BFLOAT16:
-        return _accumulate("aarch64.neon.smmla.v4i32.v16i8", total, rows, columns)
-    sides = (builder().bitcast(x.ir, ir.VectorType(_Bfloat(), 8)) for x in (rows, columns))
-    return total.like(call("llvm.aarch64.neon.bfmmla", total.ir.type, total.ir, *sides))
+    name = "bfmmla" if rows.dtype == BFLOAT16 else "smmla.v4i32.v16i8"
+    return _accumulate(f"aarch64.neon.{name}", total, rows, columns)
 
 
 class _Bfloat(ir.HalfType):  # type: ignore[misc]
@@ -95,7 +95,10 @@ def _plain_dot(total: Vec, a: Vec, b: Vec) -> Vec:
 
 
 def _accumulate(name: str, total: Vec, a: Vec, b: Vec) -> Vec:
-    return total.like(call(f"llvm.{name}", total.ir.type, total.ir, a.ir, b.ir))
+    sides = [a.ir, b.ir]
+    if a.dtype == BFLOAT16:
+        sides = [builder().bitcast(x, ir.VectorType(_Bfloat(), a.lanes)) for x in sides]
+    return total.like(call(f"llvm.{name}", total.ir.type, total.ir, *sides))
 
 
 def pair_products(unsigned: Vec, signed: Vec) -> Vec:
@@ -112,8 +115,8 @@ class ByteSums:
     4 bits are unsigned, and without that instruction a lane takes at most 32 of their products.
     """
 
-    def __init__(self, bits: int) -> None:
-        target = current_target()
+    def __init__(self, bits: int, start: Vec) -> None:
+        target, self._start = current_target(), start
         self._in_pairs = target.is_x86 and not target.has_byte_dot and not target.is_stand_in
         self._is_narrow = self._in_pairs and bits == 4
         self._sums: Vec | None = None
@@ -123,7 +126,7 @@ class ByteSums:
             pairs = pair_products(weights, cells)
             self._sums = (pairs if self._sums is None else self._sums + pairs).pinned()
             return
-        total = Vec.full(0, INT32) if self._sums is None else self._sums
+        total = self._start if self._sums is None else self._sums
         if self._in_pairs:
             # With the sign moved to the cell, two products are at most 2 * 128 * 127.
             name = f"llvm.x86.{_SIGN_TRANSFERS[total.lanes]}" if total.lanes < 16 else None
@@ -133,21 +136,21 @@ class ByteSums:
                 else where(weights < 0, -cells, cells)
             )
             self._sums = add_codes(total, pair_products(abs(weights), moved))
-        elif current_target().is_x86:
-            self._sums = dot(total, weights, cells)
         else:
+            # Left free, LLVM finishes one sum after another, and each then waits on itself.
             self._sums = dot(total, weights, cells).pinned()
 
     @property
     def total(self) -> Vec:
         assert self._sums is not None
-        return add_codes(Vec.full(0, INT32), self._sums) if self._is_narrow else self._sums
+        return add_codes(self._start, self._sums) if self._is_narrow else self._sums
 
 
 class _WideningSums(ByteSums):
     """For Arm without sdot. Products stay int16, one a lane, for as long as their sums fit."""
 
-    def __init__(self, bits: int) -> None:
+    def __init__(self, bits: int, start: Vec) -> None:
+        self._start = start
         self._most, self._count = 16 if bits == 4 else 2, 0
         self._narrow = [Vec.full(0, INT16, 8)] * 2
         self._wide = [Vec.full(0, INT32)] * 2
@@ -170,10 +173,10 @@ class _WideningSums(ByteSums):
         if self._count % self._most:
             self._widen()
         even, odd = deinterleave(concat(self._wide), 2)
-        return even + odd
+        return even + odd + self._start
 
 
-def byte_sums(bits: int) -> ByteSums:
+def byte_sums(bits: int, start: Vec) -> ByteSums:
     target = current_target()
     is_plain_neon = not (target.is_x86 or target.has_byte_dot or target.is_stand_in)
-    return _WideningSums(bits) if is_plain_neon else ByteSums(bits)
+    return (_WideningSums if is_plain_neon else ByteSums)(bits, start)

@@ -20,6 +20,8 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "multiply": operator.mul,
     "multiply_add": multiply_add,
     "divide": operator.truediv,
+    # Its divisor is of a moderate size, and a GPU may be off by a few ulp.
+    "near_divide": operator.truediv,
     "quotient": division.quotient,
     "remainder": division.remainder,
     "power": elementary.power,

@@ -49,6 +49,11 @@ class Target:
         return not {"avxvnni", "avx512vnni", "dotprod"}.isdisjoint(self.features)
 
     @property
+    def has_bfloat_dot(self) -> bool:
+        """Whether one instruction adds products of bfloat16 to float32 sums."""
+        return not {"avx512bf16", "bf16"}.isdisjoint(self.features)
+
+    @property
     def has_lane_factors(self) -> bool:
         """Whether a product can take a factor from one lane of a register, with no broadcast."""
         return not self.is_x86 and not self.is_stand_in
@@ -86,6 +91,7 @@ _AVX512 = replace(
     registers=32,
 )
 _VBMI = _AVX512.extended("avx512_vbmi", "avx512vnni", "avx512vbmi")
+_BF16 = _VBMI.extended("avx512_bf16", "avx512bf16")
 _NEON = Target("neon", "aarch64", "generic", ("neon",), 16, 32)
 
 # From the weakest to the strongest.
@@ -98,7 +104,8 @@ TARGETS = {
         _AVX512,
         _AVX512.extended("avx512_vnni", "avx512vnni"),
         _VBMI,
-        _VBMI.extended("amx", "amx-tile", "amx-int8"),
+        _BF16,
+        _BF16.extended("amx", "amx-tile", "amx-int8", "amx-bf16"),
         _NEON,
         _NEON.extended("neon_dot", "dotprod"),
         _NEON.extended("neon_i8mm", "dotprod", "i8mm"),

@@ -77,21 +77,21 @@ def pack(
                 padded.store(strip, values.load(strip).to(FLOAT32))
             values = padded
         groups = (row // height * blocks + number) * layout.groups
-        records = dst + (groups * layout.tile_step + layout.record(row % height))
-        (_quantize if layout.is_integer else _copy)(values, records, layout)
+        tiles = dst + groups * layout.tile_step
+        (_quantize if layout.is_integer else _copy)(values, tiles, row % height, layout)
 
 
 def _load_group(values: Ptr, number: Index, layout: Layout) -> Vec:
     return values.load(Strip.nth(number, layout.group)).to(FLOAT32)
 
 
-def _copy(values: Ptr, records: Ptr, layout: Layout) -> None:
+def _copy(values: Ptr, tiles: Ptr, row: Scalar, layout: Layout) -> None:
     with loop(layout.groups) as n:
-        record = (records + n * layout.tile_step).as_type(FLOAT32)
+        record = (tiles + (n * layout.tile_step + layout.record(row))).as_type(FLOAT32)
         record.store(Strip.whole(0, layout.group), _load_group(values, n, layout))
 
 
-def _quantize(values: Ptr, records: Ptr, layout: Layout) -> None:
+def _quantize(values: Ptr, tiles: Ptr, row: Scalar, layout: Layout) -> None:
     lanes, run = math.gcd(layout.group, current_target().lanes), math.gcd(layout.group, 32)
     # As integers, magnitudes keep their order, and NaN is above them all.
     peaks = Var(Vec.full(0, INT32, lanes))
@@ -107,13 +107,16 @@ def _quantize(values: Ptr, records: Ptr, layout: Layout) -> None:
     with loop(layout.groups) as n:
         rounded = _load_group(values, n, layout) * gain + _ROUNDER
         codes = rounded.bits_as(INT32) - Vec.full(_ROUNDER, FLOAT32, 1).bits_as(INT32)
-        record = records + n * layout.tile_step
+        tile = tiles + n * layout.tile_step
+        record = tile + layout.record(row)
         for number, part in enumerate(codes.parts(run)):
             narrow = saturate_to_byte(part, INT8)
             ordered = narrow.shuffle(start + k for start in range(0, run, 8) for k in order)
             for k, piece in enumerate(ordered.parts(8 if layout.for_mmla else run)):
                 start = (number * run // 8 + k) * layout.piece_step
                 record.as_type(INT8).store(Strip.whole(start, piece.lanes), piece)
-        numbers = layout.numbers(record)
+        numbers = layout.numbers(tile, row)
         numbers[0] = scale
-        numbers[1] = combine_all(Vec.__add__, codes.parts(lanes)).sum().to(FLOAT32)
+        total = combine_all(Vec.__add__, codes.parts(lanes)).sum()
+        start = (total * -(1 << layout.bits - 1)).bits_as(FLOAT32)
+        numbers[1] = start if layout.starts_centered else total.to(FLOAT32)

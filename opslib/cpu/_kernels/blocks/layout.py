@@ -8,12 +8,13 @@ A block is padded to whole *groups*, the codes whose products are summed before 
                   its codes, their scale and their sum; or its values as float32
 
 A word is four bytes of a filter's codes, or one 16-bit float. The padding of the cells is zero.
-For Arm's mmla, the records of two rows take turns in *pieces* of eight bytes.
+For Arm's mmla, the records of two rows take turns in *pieces* of eight bytes. For AMX, the codes
+of all the rows come before their numbers, so that no row spans two cache lines.
 """
 
 from typing import NamedTuple
 
-from opslib._core.arrays import ceil_div, round_up
+from opslib._core.arrays import CACHE_LINE, ceil_div, round_up
 from opslib._core.tensor_info import FLOAT32, UINT32, DType
 from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib.cpu._codegen import Index, Ptr, Target
@@ -21,6 +22,8 @@ from opslib.cpu._codegen import Index, Ptr, Target
 VECTORS = 2
 # Up to this many rows each unpack the weights for themselves, in registers.
 FEW_ROWS = 3
+# Moving and scaling the sums of shorter blocks takes AMX as long as VNNI takes for everything.
+_LEAST_AMX_BLOCK = 64
 
 
 class Layout(NamedTuple):
@@ -37,11 +40,15 @@ class Layout(NamedTuple):
     # Whether a tile's float sums stay in registers too, as they do with Arm's sdot and mmla.
     holds_totals: bool
     for_mmla: bool
+    for_amx: bool
+    # Whether the cells' sum is kept as the int32 that takes the default zero point off a product.
+    starts_centered: bool
 
     @staticmethod
     def of(task: BlockProduct, target: Target) -> "Layout":
         has_many_registers = target.registers >= 32
         in_pairs = target.is_x86 and not target.has_byte_dot
+        for_amx = task.quantizes_src and target.has_matrix_tiles and task.block >= _LEAST_AMX_BLOCK
         if not task.quantizes_src and not target.is_x86:
             longest, height = 32, 10
         elif not task.quantizes_src:
@@ -51,9 +58,12 @@ class Layout(NamedTuple):
         elif not target.is_x86:
             plain = 6 if task.bits == 4 else 3
             longest, height = 64, 6 if target.has_mmla else 5 if target.has_byte_dot else plain
+        elif for_amx:
+            longest, height = 64, 12
         else:
             longest, height = 64, 8 if has_many_registers else 5
         groups = ceil_div(task.block, longest)
+        is_signed = task.quantizes_src and task.bits == 8 and (in_pairs or not target.is_x86)
         return Layout(
             task.bits,
             round_up(ceil_div(task.block, groups), 8),
@@ -62,9 +72,11 @@ class Layout(NamedTuple):
             height,
             word=task.weights.dtype if task.bits == 16 else UINT32,
             is_integer=task.quantizes_src,
-            is_signed=task.quantizes_src and task.bits == 8 and (in_pairs or not target.is_x86),
+            is_signed=is_signed,
             holds_totals=task.quantizes_src and target.has_byte_dot and not target.is_x86,
             for_mmla=task.quantizes_src and target.has_mmla,
+            for_amx=for_amx,
+            starts_centered=target.is_x86 and task.zero_points is None and not is_signed,
         )
 
     @property
@@ -87,7 +99,7 @@ class Layout(NamedTuple):
     @property
     def tile_step(self) -> int:
         """The bytes from one group of a tile of rows to the next."""
-        return self.height * self.cell_bytes
+        return round_up(self.height * self.cell_bytes, CACHE_LINE if self.for_amx else 1)
 
     @property
     def piece_step(self) -> int:
@@ -98,8 +110,10 @@ class Layout(NamedTuple):
         """Where a row starts within a group of its tile."""
         if self.for_mmla:
             return row // 2 * (2 * self.cell_bytes) + row % 2 * 8
-        return row * self.cell_bytes
+        return row * (self.group if self.for_amx else self.cell_bytes)
 
-    def numbers(self, record: Ptr) -> Ptr:
-        """The scale and the sum that follow a row's codes."""
-        return (record + self.group // 8 * self.piece_step).as_type(FLOAT32)
+    def numbers(self, tile: Ptr, row: Index) -> Ptr:
+        """The scale and the sum of a row, within a group of its tile."""
+        if self.for_amx:
+            return (tile + self.height * self.group).as_type(FLOAT32) + 2 * row
+        return (tile + self.record(row) + self.group // 8 * self.piece_step).as_type(FLOAT32)

@@ -10,14 +10,15 @@ Integer sums of a group become ``(sum - zero_point * sum of cells) * both scales
 brackets is below 2**24, so it is exact.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from opslib._core.arrays import ceil_div, round_up
-from opslib._core.sizes import indicator, largest, size_max
-from opslib._core.tensor_info import FLOAT32, INT8, UINT8, UINT32
+from opslib._core.arrays import CACHE_LINE, ceil_div
+from opslib._core.sizes import indicator, size_max
+from opslib._core.tensor_info import FLOAT32, INT8, INT32, UINT8, UINT32
 from opslib._lowering.ir.tasks.blocks import BlockProduct
 from opslib._lowering.ir.tensors import Tensor, Written, pitch_of
 from opslib.cpu._codegen import (
@@ -40,12 +41,14 @@ from ..common.coordinates import part_sizes
 from ..common.epilogue import Finish, Piece, finish_of
 from ..products.neon import ahead, lane_of, load_words
 from ..products.registers import add_products
-from . import neon
+from . import matrix_tiles, neon
 from .layout import FEW_ROWS, VECTORS, Layout
 from .panels import Group, Panel, vector
 from .weights import pack_numbers
 
 _MAX_BLOCK_ROWS = 240
+# So few rows do not repay unpacking for the matrix unit and filling its pipeline.
+_FEW_ROWS_FOR_AMX = 24
 # Memory serves two streams faster than one, as long as each thread still has several units.
 _STREAMS, _LEAST_UNITS_A_THREAD = 2, 4
 
@@ -77,6 +80,28 @@ def plan_multiply(
             pitch=pitch_of(task.dst),
         ),
     )
+
+    def plan_tiles(uses_amx: bool) -> None:
+        # The cells of a block of rows stay in L2 while the panels pass.
+        fitting = plan.machine.l2_bytes // 2 // cells.shape[1]
+        most_tiles = max(min(fitting, _MAX_BLOCK_ROWS // layout.height), 8)
+        row_blocks = ceil_div(cells.shape[0], most_tiles)
+        unpacked_bytes = codes * (layout.bits == 4) if layout.is_integer else 4 * codes
+        if layout.holds_totals:
+            unpacked_bytes = neon.unpacked_bytes(layout, task.blocks)
+        step(
+            f"{label}, {layout.height}x{layout.width} {'AMX ' * uses_amx}tiles",
+            multiply_tiles,
+            unpacked=Scratch(
+                matrix_tiles.unpacked_bytes(layout) if uses_amx else unpacked_bytes, UINT8
+            ),
+            sums=Scratch((most_tiles if uses_amx else 1) * layout.height * layout.width, FLOAT32),
+            rows=rows,
+            block_rows=ceil_div(cells.shape[0], size_max(row_blocks, 1)) * layout.height,
+            units=Units(row_blocks * panels, cycles),
+            uses_amx=uses_amx,
+        )
+
     with plan.choosing():
         for has_few, own in plan.narrow_and_wide(rows, FEW_ROWS):
             if has_few:
@@ -84,24 +109,14 @@ def plan_multiply(
                 streams = _STREAMS if is_large else 1
                 units = Units(ceil_div(panels, streams), cycles)
                 step(f"{label}, by rows", multiply_rows, rows=own, units=units, streams=streams)
-                continue
-            # The cells of a block of rows stay in L2 while the panels pass.
-            fitting = plan.machine.l2_bytes // 2 // cells.shape[1]
-            most_tiles = max(min(fitting, _MAX_BLOCK_ROWS // layout.height), 8)
-            row_blocks = ceil_div(cells.shape[0], most_tiles)
-            most_rows = round_up(min(largest(rows), most_tiles * layout.height), layout.height)
-            unpacked_bytes = codes * (layout.bits == 4) if layout.is_integer else 4 * codes
-            if layout.holds_totals:
-                unpacked_bytes = neon.unpacked_bytes(layout, task.blocks)
-            step(
-                f"{label}, {layout.height}x{layout.width} tiles",
-                multiply_tiles,
-                unpacked=Scratch(unpacked_bytes, UINT8),
-                sums=Scratch(most_rows * layout.width, FLOAT32),
-                rows=rows,
-                block_rows=ceil_div(cells.shape[0], size_max(row_blocks, 1)) * layout.height,
-                units=Units(row_blocks * panels, cycles),
-            )
+            else:
+                kinds = (
+                    plan.narrow_and_wide(rows, _FEW_ROWS_FOR_AMX)
+                    if layout.for_amx
+                    else [(True, rows)]
+                )
+                for in_vectors, _ in kinds:
+                    plan_tiles(uses_amx=not in_vectors)
 
 
 class _Output(NamedTuple):
@@ -111,6 +126,14 @@ class _Output(NamedTuple):
     pitch: Scalar
     width: int
     filters: int
+
+    def prefetch(self, panel: Scalar, top: Scalar, rows: int) -> None:
+        """A panel's part of each row is too short for the hardware to see a stream."""
+        with loop(top, top + rows) as row:
+            for start, pitch in (self.dst, self.pitch), *self.finish.matrices:
+                own = (start + (row * pitch + panel * self.width)).as_type(UINT8)
+                for offset in range(0, self.width * start.dtype.itemsize + 1, CACHE_LINE):
+                    (own + offset).prefetch(level=2)
 
     def store(self, panel: Scalar, top: Index, rows: Index, sums: Ptr) -> None:
         width, left = self.width, panel * self.width
@@ -132,19 +155,29 @@ def multiply_tiles(
     rows: Scalar,
     block_rows: Scalar,
     units: Span,
+    *,
+    uses_amx: bool,
 ) -> None:
     """A unit is one panel of a block of rows."""
     layout, panels = weights.layout, ceil_div(output.filters, output.width)
     tile_bytes = weights.blocks * (layout.groups * layout.tile_step)
-    with loop(units) as unit:
+    with matrix_tiles.configured(layout) if uses_amx else nullcontext(), loop(units) as unit:
         top, number = unit // panels * block_rows, unit % panels
-        count = minimum(rows - top, block_rows)
-        multiply_tile = _tile_multiplier(weights.nth(number), unpacked)
-        with loop(0, count, layout.height) as row:
-            multiply_tile(
-                cells + (top + row) // layout.height * tile_bytes, sums + row * layout.width
-            )
-        output.store(number, top, count, sums)
+        count, panel = minimum(rows - top, block_rows), weights.nth(number)
+        tiles = cells + top // layout.height * tile_bytes
+
+        def prefetch(row: Scalar) -> None:
+            output.prefetch(number, top + row, layout.height)
+
+        if uses_amx:
+            matrix_tiles.multiply(panel, tiles, count, unpacked, sums, prefetch)
+            output.store(number, top, count, sums)
+        else:
+            multiply_tile = _tile_multiplier(panel, unpacked)
+            with loop(0, count, layout.height) as row:
+                prefetch(row)
+                multiply_tile(tiles + row // layout.height * tile_bytes, sums)
+                output.store(number, top + row, minimum(count - row, layout.height), sums)
 
 
 def multiply_rows(
@@ -160,8 +193,8 @@ def multiply_rows(
             for panel, vectors in zip(own, totals, strict=True):
                 group = panel.group(block, n)
                 group.prefetch()
-                record = cells + (layout.record(row) + group.number * layout.tile_step)
-                for v, term, scale in _row_terms(group, record):
+                tile = cells + group.number * layout.tile_step
+                for v, term, scale in _row_terms(group, tile, row):
                     vectors[v].value = multiply_add(term, scale, vectors[v].value)
         for v, total in enumerate(chain(*totals)):
             sums.store(vector(v), total.value)
@@ -183,24 +216,29 @@ def _cell_words(record: Ptr, layout: Layout) -> Iterator[Vec]:
 
 
 def _integer_terms(
-    group: Group, quads: Iterable[list[Vec]], records: list[Ptr]
+    group: Group, quads: Iterable[list[Vec]], tile: Ptr, rows: Sequence[Index]
 ) -> Iterator[tuple[int, Vec, Vec]]:
     """For each vector of each row: its position, its centered sum and its scale."""
     layout = group.layout
-    words = [_cell_words(record, layout) for record in records]
-    sums = [[byte_sums(layout.bits) for _ in range(VECTORS)] for _ in records]
+    words = [_cell_words(tile + layout.record(row), layout) for row in rows]
+
+    def start(row: Index) -> Vec:
+        own = layout.numbers(tile, row)[1].bits_as(INT32) if layout.starts_centered else 0
+        return Vec.full(own, INT32)
+
+    sums = [[byte_sums(layout.bits, start(row)) for _ in range(VECTORS)] for row in rows]
     for codes in quads:
         for cells, totals in zip(map(next, words), sums, strict=True):
             for total, own in zip(totals, codes, strict=True):
                 total.add(own, cells)
     numbers = [(group.scale(v), -group.zero_point(v)) for v in range(VECTORS)]
-    for row, (record, totals) in enumerate(zip(records, sums, strict=True)):
-        cell_scale, cell_sum = (layout.numbers(record)[n] for n in range(2))
+    for position, (row, totals) in enumerate(zip(rows, sums, strict=True)):
+        cell_scale, cell_sum = (layout.numbers(tile, row)[n] for n in range(2))
         for v, (scale, offset) in enumerate(numbers):
             centered = totals[v].total.to(FLOAT32)
-            if group.zero_points is not None or not layout.is_signed:
+            if group.zero_points is not None or not (layout.is_signed or layout.starts_centered):
                 centered = multiply_add(offset, cell_sum, centered)
-            yield row * VECTORS + v, centered, scale * cell_scale
+            yield position * VECTORS + v, centered, scale * cell_scale
 
 
 def _float_terms(group: Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
@@ -218,10 +256,10 @@ def _float_terms(group: Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
         yield v, even.value + odd.value, group.scale(v)
 
 
-def _row_terms(group: Group, record: Ptr) -> Iterator[tuple[int, Vec, Vec]]:
+def _row_terms(group: Group, tile: Ptr, row: Scalar) -> Iterator[tuple[int, Vec, Vec]]:
     if group.layout.is_integer:
-        return _integer_terms(group, group.quads(), [record])
-    return _float_terms(group, record)
+        return _integer_terms(group, group.quads(), tile, [row])
+    return _float_terms(group, tile + group.layout.record(row))
 
 
 def _tile_multiplier(panel: Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
@@ -258,8 +296,7 @@ def _integer_tiles(panel: Panel, unpacked: Ptr) -> Callable[[Ptr, Ptr], None]:
         for group in panel.groups():
             quads = unpacked_quads(group) if layout.bits == 4 else group.quads()
             tile = cells + group.number * layout.tile_step
-            records = [tile + row * layout.cell_bytes for row in range(layout.height)]
-            for n, term, scale in _integer_terms(group, quads, records):
+            for n, term, scale in _integer_terms(group, quads, tile, range(layout.height)):
                 sums.store(vector(n), multiply_add(term, scale, sums.load(vector(n))))
 
     return multiply_tile

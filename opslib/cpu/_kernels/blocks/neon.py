@@ -65,9 +65,9 @@ def _add_products(sums: list[list[Var]], tile: Ptr, codes: Ptr, layout: Layout) 
 def _cell_numbers(tile: Ptr, line: int, layout: Layout) -> list[Vec]:
     """The scale and the sum of the cells, for each lane of a line of sums."""
     if not layout.for_mmla:
-        both = load_words(layout.numbers(tile + layout.record(line)), 0, 2)
+        both = load_words(layout.numbers(tile, line), 0, 2)
         return [lane_of(both, n) for n in range(2)]
-    both = layout.numbers(tile + layout.record(2 * line)).load(vector(0))
+    both = layout.numbers(tile, 2 * line).load(vector(0))
     return [both.shuffle((n, n, n + 2, n + 2)) for n in range(2)]
 
 

@@ -68,7 +68,7 @@ def pack_weights(plan: CpuPlan, task: BlockProduct, layout: Layout) -> Tensor:
             row_bytes=task.weights.info.nbytes // filters,
             block=task.block,
             units=Units(panels, packed.info.nbytes / 2),
-            layout=layout._replace(height=0),
+            layout=layout._replace(height=0, starts_centered=False),
         )
     is_unpadded = task.weights.info.nbytes * 8 == filters * task.src.shape[1] * layout.bits
     if is_unpadded and task.block * layout.bits % 8 == 0:

@@ -1,7 +1,7 @@
 """The types in which a product's input and weights are multiplied.
 
     floats                       float32 multiply-adds
-    bfloat16, with Arm's mmla    as they are, into float32 sums
+    bfloat16                     as it is, by AMX, AVX-512's dot product or Arm's mmla
     8 bits, with Arm's mmla      two pixels by two filters, eight byte products each
     8 bits, with AMX             byte products in matrix tiles
     8 bits, with VNNI or sdot    four byte products a lane; on any x86 for weights of reduced range
@@ -31,12 +31,14 @@ from opslib._core.tensor_info import (
 )
 from opslib._lowering.ir.formulas.tracing import Formula, setting, trace
 from opslib._lowering.ir.tasks.products import Product
-from opslib.cpu._codegen import Target
+from opslib.cpu._codegen import Target, amx
 
 # Smaller weights stay in a cache even as int16.
 _LEAST_NARROW_BYTES = 2**14
 # Summing one pixel's inputs costs about as much as this many vector multiply-adds.
 _LEAST_STEPS_SAVED = 16
+# A matrix tile of fewer words than this is no quicker than vectors.
+_LEAST_BFLOAT_GRAIN = 4
 
 
 class Arithmetic(NamedTuple):
@@ -70,17 +72,25 @@ class Arithmetic(NamedTuple):
 def multiplies_bfloats(task: Product, target: Target) -> bool:
     """Other depths would need padding, and a cell beyond the window could be infinite."""
     channels = task.src.shape[-1] // task.groups
-    is_whole = not varies(channels) and channels > 0 and channels % 4 == 0
-    return (
-        "bf16" in target.features and task.src.dtype == task.weights.dtype == BFLOAT16 and is_whole
-    )
+    is_whole = not varies(channels) and channels > 0 and channels % (2 if target.is_x86 else 4) == 0
+    return target.has_bfloat_dot and task.src.dtype == task.weights.dtype == BFLOAT16 and is_whole
+
+
+def whole_grain(words: int) -> int:
+    """The deepest step of a matrix tile that divides so many words, and so needs no padding."""
+    return next(n for n in range(amx.WORDS, 0, -1) if words % n == 0)
 
 
 def choose_arithmetic(task: Product, target: Target) -> Arithmetic:
     src, weights = task.src.dtype, task.weights.dtype
     if multiplies_bfloats(task, target):
         same = trace(lambda x: x, src)
-        return Arithmetic(src.name, same, same, FLOAT32, src.type(0), in_pairs=True)
+        is_deep = whole_grain(task.src.shape[-1] // task.groups // 2) >= _LEAST_BFLOAT_GRAIN
+        return Arithmetic(
+            *(src.name, same, same, FLOAT32, src.type(0)),
+            in_matrix_tiles=target.has_matrix_tiles and _fills_matrix_tiles(task) and is_deep,
+            in_pairs=not target.is_x86,
+        )
     if src not in BYTES:
         return centred_arithmetic(task)
 

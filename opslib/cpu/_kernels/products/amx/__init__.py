@@ -1,1 +1,1 @@
-"""8-bit products on Intel's matrix unit."""
+"""8-bit and bfloat16 products on Intel's matrix unit."""

@@ -1,7 +1,7 @@
-"""8-bit products on AMX, whose tile registers each take a *run* of up to 16 evenly spaced pixels.
+"""Products on AMX, whose tile registers each take a *run* of up to 16 evenly spaced pixels.
 
 Two runs are multiplied by the two halves of a panel of weights, which makes four tiles of sums.
-The vector unit requantizes each set of sums while the matrix unit adds up the next one.
+The vector unit finishes each set of sums while the matrix unit adds up the next one.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from functools import partial
 from itertools import product
 
 from opslib._core.arrays import CACHE_LINE, ceil_div
+from opslib._core.tensor_info import UINT8
 from opslib.cpu._codegen import Ptr, Scalar, Var, amx, loop, minimum
 from opslib.cpu._codegen.values import scalar
 from opslib.cpu._kernels.common.epilogue import Finish
@@ -71,10 +72,10 @@ class MatrixPanel(Panel):
 
     def _add_up(self, starts: list[tuple[Scalar, Scalar]], ahead: Var) -> None:
         tiling, panels, halves = self.tiling, self.tiling.panels, range(len(self.strips))
-        row_bytes, (down, across) = 4 * panels.width, self.cells.output_steps
+        pitch, (down, across) = panels.word * panels.width, self.cells.output_steps
         origins = [(self.cells.origin + (y * down + x * across)).opaque() for y, x in starts]
         pairs = tiling.pairs_of_runs(tiling.down.smallest, tiling.across.smallest)
-        fetch_bytes = ceil_div(panels.grain * row_bytes, pairs) if tiling.prefetches else 0
+        fetch_bytes = ceil_div(4 * panels.grain * panels.width, pairs) if tiling.prefetches else 0
         # If L1 cannot hold both input and weights, the one that is not reused next bypasses it.
         one_fits = tiling.rows.taps == 1 and tiling.panel_fills_l1
         cells_once = one_fits and pairs > 1 and tiling.packed_input is not None
@@ -83,19 +84,20 @@ class MatrixPanel(Panel):
         with loop(panels.segments) as segment:
             tap = self.cells.tap(segment, tiling)
             with loop(0, panels.run_words, panels.grain) as word:
-                weights = self.weights + (segment * panels.run_words + word + 1) * row_bytes
+                row = segment * panels.run_words + word + int(panels.offset_row)
+                weights, cell = self.weights + row * pitch, tap + word * panels.word
                 for run, origin in enumerate(origins):
-                    amx.load(_CELLS[run], origin + (tap + word * 4), across, once=cells_once)
+                    amx.load(_CELLS[run], origin + cell, across, once=cells_once)
                     for half in halves:
                         if run == 0:
-                            columns = weights + half * 4 * amx.WORDS
-                            amx.load(_WEIGHTS[half], columns, row_bytes, once=weights_once)
+                            columns = weights + half * panels.word * amx.WORDS
+                            amx.load(_WEIGHTS[half], columns, pitch, once=weights_once)
                         amx.add_products(
                             _SUMS[run][half], _CELLS[run], _WEIGHTS[half], origin.dtype
                         )
                 # Each step prefetches a share of the next panel's weights.
                 for offset in range(0, fetch_bytes, CACHE_LINE):
-                    (self.weights + (ahead.value + offset)).prefetch(level=2)
+                    (self.weights.as_type(UINT8) + (ahead.value + offset)).prefetch(level=2)
                 ahead.value += fetch_bytes
                 if _overlaps(self.pending):
                     rows_a_step = ceil_div(tiling.tile_height * panels.grain, panels.words)

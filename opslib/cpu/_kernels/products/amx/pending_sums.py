@@ -1,7 +1,6 @@
 """Sums that have left the matrix tiles, and wait in scratch for their epilogue."""
 
 from opslib._core.arrays import ceil_div
-from opslib._core.tensor_info import INT32
 from opslib.cpu._codegen import Index, Ptr, Scalar, Strip, Var, Vec, amx, cases, loop, minimum
 from opslib.cpu._kernels.common.epilogue import Finish, Piece
 from ..cuts import filter_counts, filter_strips
@@ -24,7 +23,7 @@ class PendingSums:
         self.addresses = [Var(0) for _ in self.tensors]
         self.pixels, self.filters = (Var(0), Var(0)), Var(0)
         halves = ceil_div(tiling.panels.width, amx.WORDS)
-        self.initial_sums = [Var(Vec.full(0, INT32)) for _ in range(halves)]
+        self.initial_sums = [Var(Vec.full(0, spilled.dtype)) for _ in range(halves)]
         self.next_row = Var(tiling.tile_height)
 
     def spill_place(self, run: int, row: Index, half: int) -> Ptr:

@@ -5,10 +5,11 @@ A *flattened* input repeats cells to space all pixels evenly, so that a tile can
 """
 
 from opslib._core.arrays import CACHE_LINE, ceil_div, even_share
+from opslib._core.tensor_info import FLOAT32
 from opslib._lowering.ir.tasks.products import Product
 from opslib.cpu._codegen import amx
 from opslib.cpu._plan import CpuPlan
-from ..arithmetic import Arithmetic
+from ..arithmetic import Arithmetic, whole_grain
 from ..cuts import Panels
 from ..gemm.packed_input import Order, PackedAxis, PackedInput
 from ..gemm.tiling import Tiling, choose_blocks, panels_of, share_blocks, stay_cached, tiling_of
@@ -34,6 +35,8 @@ def has_a_run(task: Product) -> bool:
 def amx_panels(task: Product, arithmetic: Arithmetic) -> Panels:
     filters = task.dst.shape[-1] // task.groups
     panels = panels_of(task, arithmetic, amx.WORDS * (1 + (filters > amx.WORDS)))
+    if arithmetic.total == FLOAT32:
+        return panels._replace(grain=whole_grain(panels.run_words))
     return panels._replace(grain=even_share(panels.run_words, amx.WORDS))
 
 
@@ -87,7 +90,7 @@ def _flattened(plan: CpuPlan, plain: Tiling, images: int) -> Tiling | None:
         PackedAxis(plain.columns, wide, Order.BY_OUTPUT),
         plain.channels,
     )
-    if packed_input.elements > plan.machine.l2_bytes // 2:
+    if packed_input.elements * 4 // plain.panels.word > plan.machine.l2_bytes // 2:
         return None
     height = min(_paired_height(down.largest * wide), down.smallest * wide)
     flat = plain._replace(tile_height=height, packed_input=packed_input, input_is_flat=True)
