@@ -176,3 +176,45 @@ def test_pytorchs_legacy_exporter(style):
     kinds = check(onnx.load_from_string(file.getvalue()), inputs)
     assert {ops.Attention, ops.LayerNorm} <= set(kinds)
     assert "copy" not in interop.load(file.getvalue()).bind(cpu).kernel.algorithm
+
+
+def projected(sources="xxx", outputs="y", mask=""):
+    """Attention with two heads of keys for four of queries, after a layer for each input."""
+    body = "flat = Constant<value_ints=[2, 5, -1, 8]>()"
+    for name, src in zip("qkv", sources, strict=True):
+        body += f" {name}0 = MatMul({src}, {name}w) {name}1 = Add({name}b, {name}0)"
+        body += f" {name}2 = Reshape({name}1, flat) {name} = Transpose<perm=[0, 2, 1, 3]>({name}2)"
+    inputs = {"x": noise(2, 5, 12), "z": noise(2, 5, 12)[::-1].copy()}
+    model = model_of(f"{body} y = Attention(q, k, v{mask})", inputs, outputs)
+    rng = np.random.default_rng(0)
+    for name, width in zip("qkv", (32, 16, 16), strict=True):
+        for kind, shape in ("w", (12, width)), ("b", (width,)):
+            values = rng.standard_normal(shape, np.float32) / 3
+            model.graph.initializer.append(onnx.numpy_helper.from_array(values, name + kind))
+    return model, inputs.values()
+
+
+@pytest.mark.parametrize(
+    ("form", "products"), [({}, 1), ({"sources": "xzz"}, 3), ({"outputs": "y, k1"}, 3)]
+)
+def test_projections_of_one_input_are_joined(backend, form, products):
+    kinds = check(*projected(**form), backend)
+    assert sum(kind in (ops.MatMul, ops.FullyConnected) for kind in kinds) == products
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_idle"),
+    [
+        (np.zeros((5, 5), np.float32), True),
+        (np.ones((5, 5), bool), True),
+        (np.eye(5, dtype=np.float32), False),
+        (np.tri(5, dtype=bool), False),
+    ],
+)
+def test_only_a_mask_that_changes_nothing_is_dropped(mask, is_idle):
+    model, inputs = projected(mask=", mask")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
+    check(model, inputs)
+    nodes = interop.load(model.SerializeToString()).bind(cpu).graph.nodes
+    (node,) = (node for node in nodes if isinstance(node.op, ops.Attention))
+    assert ("mask" not in dict(node.names)) == is_idle

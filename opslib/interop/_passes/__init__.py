@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .._ir.values import Value
-from . import attention, blocks, folding, layout, patterns, quantized
+from . import attention, blocks, folding, layout, patterns, projections, quantized
 from .rewriting import merging_duplicates, rewritten
 
 PASSES = (
@@ -19,10 +19,12 @@ PASSES = (
     patterns.recognise_layer_norm,
     quantized.absorb_quantization,
     attention.recognise_attention,
+    attention.drop_idle_mask,
     folding.fold_affine,
     folding.fold_padding,
     layout.fold_transposes,
     layout.drop_trivial_permutes,
+    projections.join_projections,
 )
 
 

@@ -1,4 +1,4 @@
-"""Recognises attention that an exporter has written out as two products around a softmax."""
+"""Recognises attention that is written out as two products around a softmax, and simplifies it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from opslib import ops
-from opslib._core.tensor_info import FLOATS
+from opslib._core.tensor_info import BOOL, FLOATS
 from opslib.ops.attention import HIDING
 from .._ir.forms import reshape
 from .._ir.values import Value, apply, constant
 from .layout import permuted
 from .patterns import factors_of, number_in, operands_of
-from .rewriting import UsedOnce
+from .rewriting import UsedOnce, remade
 
 # Wider heads are better left to the general product.
 _MAX_HEAD_SIZE = 256
@@ -43,6 +43,17 @@ def recognise_attention(value: Value, used_once: UsedOnce) -> Value | None:
     query, key, values = (reshape(x, (1,) * (4 - x.ndim) + x.shape) for x in operands)
     op = ops.Attention(scale=scale, fill=fill)
     return reshape(apply(op, query=query, key=key, value=values, mask=mask), value.shape)
+
+
+def drop_idle_mask(value: Value, used_once: UsedOnce) -> Value | None:
+    """Exporters write a mask even for a model that was given none."""
+    mask = value.made_by(ops.Attention).get("mask")
+    if mask is None or not mask.is_constant:
+        return None
+    # Its elements are all those of what it repeats, which may be far smaller.
+    elements = mask.made_by(ops.BroadcastTo).get("src", mask).data
+    is_idle = elements.all() if mask.dtype == BOOL else not elements.any()
+    return remade(value.node, mask=None)[0] if is_idle else None
 
 
 def _plain_product(value: Value) -> dict[str, Value]:

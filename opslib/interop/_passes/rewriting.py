@@ -60,6 +60,12 @@ def _signs_of_zeros(parameter: object) -> Iterator[float]:
         yield math.copysign(1, parameter)
 
 
+def _identity(value: Value) -> object:
+    """Each layer of a model has its own copies of numbers such as 1, so those go by their bytes."""
+    is_number = value.is_constant and value.info.size == 1
+    return (value.info, value.data.tobytes()) if is_number else value
+
+
 def merging_duplicates() -> Rule:
     """Returns a rule that merges nodes with the same operator and the same inputs."""
     known: dict[object, Node] = {}
@@ -67,7 +73,8 @@ def merging_duplicates() -> Rule:
     def merge(value: Value, used_once: UsedOnce) -> list[Value] | None:
         node = value.node
         op = node.op, *_signs_of_zeros(node.op)
-        first = known.setdefault((op, *node.inputs.items(), *(x.info for x in node.outputs)), node)
+        inputs = ((slot, _identity(x)) for slot, x in node.inputs.items())
+        first = known.setdefault((op, *inputs, *(x.info for x in node.outputs)), node)
         return None if first is node else first.outputs
 
     return merge

@@ -1,7 +1,7 @@
 """Tells whether memory has changed, in one pass over it on all threads, and with no copy of it.
 
-Each quarter of a piece gets two sums of UMAC's hash NH. Their key is random and never leaves the process, so
-whatever the change, both stay the same with a probability below 2**-60.
+Each quarter of a piece gets two sums of UMAC's hash NH. Their key is random and never leaves the
+process, so whatever the change, both stay the same with a probability below 2**-60.
 """
 
 from collections.abc import Sequence
