@@ -43,7 +43,7 @@ class Backend(_backend.Backend[ClPlan]):
         with driver("cl.Backend"):
             self._device = Device.of(self._queue.device)
         if parse("cl.Backend", "portable", boolean, portable):
-            self._device = replace(self._device, has_tensor_cores=False)
+            self._device = replace(self._device, has_tensor_cores=False, has_wgmma=False)
         self._tuned = _tuning.read(self._device.name)
 
     @property
@@ -80,12 +80,14 @@ class Backend(_backend.Backend[ClPlan]):
     def _compile(self, op: Operator, infos: Resolved, plan: ClPlan) -> ClKernel:
         with driver(repr(op)):
             programs = Programs.of(self._queue)
+            if not programs.takes_wgmma(plan.steps, plan.device):
+                plan = self._plan(op, infos, replace(plan.device, has_wgmma=False))
             if not programs.has_memory_for(plan.steps, plan.device):
                 reported = self._queue.device.local_mem_size
                 plan = self._plan(op, infos, replace(plan.device, local_bytes=reported))
             while True:
                 steps = watcher.get()(plan.steps)
-                built = [programs.build(step.source, plan.device.options) for step in steps]
+                built = [programs.for_step(step, plan.device) for step in steps]
                 pairs = zip(plan.steps, built, strict=True)
                 if all(programs.can_launch(*pair, plan.device) for pair in pairs):
                     return ClKernel(op, infos, plan, built, self._queue)

@@ -22,6 +22,9 @@ _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 # Every NVIDIA GPU with tensor cores has this much local memory, though its driver reports half.
 # `Programs.grants` checks that with a trial launch before any kernel relies on it.
 _LOCAL_BYTES_WITH_TENSOR_CORES = 96 * 1024
+HOPPER_LOCAL_BYTES = 224 * 1024
+# NVIDIA's driver says that every kernel takes 256 work-items, but builds it for the size it names.
+_WIDEST_NVIDIA_GROUP = 1024
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,16 @@ class Device:
     name: str
     is_gpu: bool
     compute_units: int
-    # The size of every work-group, which is a power of two.
+    # The size of a work-group, which is a power of two.
     group: int
     local_bytes: int
     allocation_bytes: int
+    argument_bytes: int
     has_float64: bool
     options: str
     has_tensor_cores: bool = False
+    # Whether it has Hopper's warpgroup products, which may use `HOPPER_LOCAL_BYTES`.
+    has_wgmma: bool = False
     # On a GPU, sizes are compiled into the programs for tensors of this many elements or more.
     specialises_from: int = 2**16
     # The Winograd patch sizes that a convolution chooses from. None stands for the plain GEMM.
@@ -46,6 +52,11 @@ class Device:
     @property
     def has_exact_division(self) -> bool:
         return _EXACT_DIVISION in self.options
+
+    @property
+    def widest_group(self) -> int:
+        """The most work-items that a step may ask for."""
+        return _WIDEST_NVIDIA_GROUP if self.has_tensor_cores and self.group == 256 else self.group
 
     @staticmethod
     def of(device: pyopencl.Device) -> "Device":
@@ -70,9 +81,11 @@ class Device:
             group=1 << largest.bit_length() - 1,
             local_bytes=max(device.local_mem_size, granted),
             allocation_bytes=device.max_mem_alloc_size,
+            argument_bytes=min(device.max_parameter_size, 4096),
             has_float64="cl_khr_fp64" in extensions,
             options=" ".join(options),
             has_tensor_cores=has_tensor_cores,
+            has_wgmma=is_nvidia and device.compute_capability_major_nv == 9,
         )
 
 

@@ -18,6 +18,7 @@ _PRIMITIVES = {
     "where": "{0} ? {1} : {2}",
     "multiply_add": "fma({0}, {1}, {2})",
     "divide": _DIVISION,
+    "near_divide": "near_divide({0}, {1})",
     # On some drivers, tanh of a large argument is slightly less than 1.
     "tanh": "fabs({0}) > 9.1f ? copysign(1.0f, {0}) : tanh({0})",
     "quotient": "{0} / {1}",
@@ -186,8 +187,11 @@ def _expression(primitive: str, operands: list[str], dtype: DType) -> str:
         return f"{unsigned}{x} {_OPERATORS[primitive]} {unsigned}{operands[1]}"
     if primitive == "negate":
         return f"-{unsigned}{x}"
+    if primitive == "abs" and kind_of(dtype) == "i":
+        # NVIDIA's driver 580 gave wrong results where the built-in `abs` was negated.
+        return f"max(({c_type(dtype)}){x}, ({c_type(dtype)})-{unsigned}{x})"
     if primitive == "abs":
-        return f"fabs({x})" if is_float else f"abs({x})"
+        return f"fabs({x})" if is_float else x
     if primitive in _TO_BYTE:
         return f"convert_{c_type(dtype)}_sat({_TO_BYTE[primitive].format(*operands)})"
     if primitive == "bits_as":

@@ -7,10 +7,12 @@
     LANES=4                       ``LANES``, a constant
 
 Sizes are passed as data, so that many shapes share one program: a build can take PoCL seconds. For
-large tensors on a GPU they are compiled in instead, which turns divisions into multiplications.
-A size that varies is always data, and is filled in for each run.
+large tensors on a GPU, and for steps that recur as a model's layers do, they are compiled in
+instead. That turns divisions into multiplications. A size that varies is always data, and is
+filled in for each run.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -40,6 +42,13 @@ T = TypeVar("T")
 Argument = Tensor | Written | Array | None
 Size = int | Sequence[int]
 
+# These kernels ask for their ids in their own bodies only, and use `LOCAL_ARRAY`.
+_LINKS = {
+    *("block_rounding", "block_rows", "border", "depthwise", "elementwise", "gather"),
+    *("growth", "merging", "parts", "reduce", "row_update", "sliding", "softmax", "standardize"),
+    *("tensor_cores", "warpgroups"),
+}
+
 
 @dataclass(frozen=True)
 class Step:
@@ -52,6 +61,8 @@ class Step:
     reads: tuple[Buffer, ...]
     writes: tuple[Buffer, ...]
     groups: int
+    # The work-items of each of those.
+    group: int
     # A plain copy, which has nothing to do if both sides are the same bytes.
     only_moves: bool = False
     # Given only by a kernel that may use more local memory than its driver reports.
@@ -60,6 +71,9 @@ class Step:
     gaps: tuple[tuple[int, VaryingSetting], ...] = ()
     # How the tensors change in a loop, each with its position among them.
     moves: tuple[tuple[int, Move], ...] = ()
+    uses_wgmma: bool = False
+    # Whether it may join a chain, as long as it has few groups. See `_chains`.
+    may_be_link: bool = False
 
     @property
     def recipe(self) -> object:
@@ -84,6 +98,14 @@ def _texts() -> dict[str, str]:
     return {PurePath(path).stem: data.decode() for path, data in files if path.endswith(".cl")}
 
 
+def text_of(file: str) -> str:
+    return _texts()[file]
+
+
+def definitions(macros: Mapping[str, object]) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items())
+
+
 class Choice(NamedTuple):
     """A product's candidate cuts (tile and split of the depth), best first, and its first step."""
 
@@ -104,6 +126,7 @@ class ClPlan(Plan[Step]):
     winograd: bool = True
     tuned: Choices = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
+    _uses: Counter[str] = field(default_factory=Counter)
 
     def choose(self, signature: str, task: Product, cuts: Sequence[T]) -> T:
         """The cut that ``opslib tune`` stored for this signature, or else the first."""
@@ -132,11 +155,15 @@ class ClPlan(Plan[Step]):
         tensors: Mapping[str, Argument],
         formulas: Mapping[str, Formula | None] = {},
         sizes: Mapping[str, Size] = {},
+        group: int | None = None,
         only_moves: bool = False,
         local_bytes: int = 0,
+        uses_wgmma: bool = False,
+        is_brief: bool = True,
         **defines: object,
     ) -> None:
         """Appends a launch. ``files`` names the ``.cl`` files to join; the last has the kernel."""
+        group = group or self.device.group
         written = {name: x.tensor for name, x in tensors.items() if isinstance(x, Written)}
         read = {name: x for name, x in tensors.items() if isinstance(x, Tensor)}
         arrays = {name: x for name, x in tensors.items() if isinstance(x, np.ndarray)}
@@ -151,20 +178,21 @@ class ClPlan(Plan[Step]):
         lists = (size if isinstance(size, Sequence) else [size] for size in sizes.values())
         numbers = [bound(abs(n)) for items in lists for n in items]
         # Half of int's range is left for the sums of positions and strides.
-        index = (
-            INT32 if max(largest, bound(groups) * self.device.group, *numbers) < 2**30 else INT64
-        )
-        size_macros, fields = _sizes(sizes, index, baked=self.specialises(largest))
+        index = INT32 if max(largest, bound(groups) * group, *numbers) < 2**30 else INT64
+        self._uses[kind := f"{files} {sizes} {defines}"] += 1
+        is_baked = self.specialises(largest) or (self.device.is_gpu and self._uses[kind] > 2)
+        size_macros, fields = _sizes(sizes, index, baked=is_baked)
         for name, formula in present.items():
             fields |= {f"{name}_{n}": x for n, x in enumerate(formula.settings)}
         require_fixed(*defines.values())
         declaration, params, gaps = params_struct(fields)
 
         macros = {
-            "GROUP": self.device.group,
-            "IS_SPECIALISED": int(self.specialises(largest)),
+            "GROUP": group,
+            "IS_SPECIALISED": int(is_baked),
             "index_t": c_type(index),
             "wide_float": "double" if self.device.has_float64 else "ulong",
+            "IS_NVIDIA": int(self.device.has_tensor_cores),
             "HAS_DOUBLE": int(self.device.has_float64),
             **division_macros(self.device),
             **_tensor_macros({n: x.dtype for n, x in (planned | arrays).items()}, written),
@@ -173,11 +201,12 @@ class ClPlan(Plan[Step]):
             **defines,
         }
         source = [
-            *(f"#define {name} {value}\n" for name, value in macros.items()),
-            *(_texts()[name] for name in ("common", "float64", "division")),
+            definitions(macros),
+            *(text_of(name) for name in ("common", "float64", "division")),
+            text_of("hints") * self.device.has_tensor_cores,
             declaration,
             *(c_function(name, formula, self.device) for name, formula in present.items()),
-            *(_texts()[name] for name in files.split()),
+            *(text_of(name) for name in files.split()),
         ]
         self.steps.append(
             Step(
@@ -189,10 +218,13 @@ class ClPlan(Plan[Step]):
                 (*(places[name][0] for name in read), *(move.counter for _, move in moves)),
                 tuple(places[name][0] for name in written),
                 groups * self.has_work,
+                group,
                 only_moves,
                 local_bytes,
                 gaps,
                 tuple(moves),
+                uses_wgmma,
+                is_brief and files.split()[-1] in _LINKS,
             )
         )
 

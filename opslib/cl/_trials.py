@@ -30,9 +30,9 @@ def seconds(backend: Backend, steps: Sequence[Step]) -> float:
     context, device = backend.queue.context, backend._device
     with driver("tuning"):
         programs = Programs.of(backend.queue)
-        if not programs.has_memory_for(steps, device):
+        if not (programs.takes_wgmma(steps, device) and programs.has_memory_for(steps, device)):
             return np.inf
-        built = [programs.build(step.source, device.options) for step in steps]
+        built = [programs.for_step(step, device) for step in steps]
         if not all(programs.can_launch(*pair, device) for pair in zip(steps, built, strict=True)):
             return np.inf
         profiling = pyopencl.command_queue_properties.PROFILING_ENABLE
@@ -44,7 +44,7 @@ def seconds(backend: Backend, steps: Sequence[Step]) -> float:
             pyopencl.enqueue_fill_buffer(queue, memory[buffer], _FILLING, 0, nbytes)
         total = 0
         for step, program in zip(steps, built, strict=True):
-            launch = Launch.of(step, program.copy(), device.group, context)
+            launch = Launch.of(step, program.copy(), context)
             tensors = (part for buffer, at in launch.buffers for part in (memory[buffer], at))
             arguments = queue, launch.work, launch.group, launch.params, *tensors, *launch.constants
             events = [launch.program.kernel(*arguments) for _ in range(_ROUNDS)]

@@ -202,3 +202,19 @@ def test_every_float16_survives_a_round_trip(cl_backend, is_gpu):
     assert_same_bits(wide, halves.astype(np.float32))
     assert_same_bits(run(backend, ops.Cast("float16"), src=wide), halves)
     check(backend, testing.Case(ops.CumSum(), {"src": noise(3000).astype(np.float16)}))
+
+
+@pytest.mark.slow
+def test_a_fixed_point_tanh_of_a_small_cell_is_small(cl_backend):
+    forms = {
+        "src": ((1, 3, 3), "int8", 0.008),
+        "weights": ((12, 3), "int8", 0.003),
+        "recurrent": ((12, 3), "int8", 0.004),
+        "cell": ((1, 1, 3), "int16", 2**-9),
+    }
+    infos = {s: TensorInfo(*form[:2], QuantizationInfo(form[2])) for s, form in forms.items()}
+    inputs = {s: np.resize(np.arange(-3, 4, dtype=x.dtype), x.shape) for s, x in infos.items()}
+    op = ops.QuantizedLstm(time_major=False, gate_scales=(0.007, 0.001, 0.003, 0.0005))
+    dst, _, cell = cl_backend.configure(op, **infos)(inputs)
+    assert not dst.any()
+    assert cell.ravel().tolist() == [0, -1, -1]

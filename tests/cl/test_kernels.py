@@ -26,7 +26,8 @@ def test_the_samples_use_every_file_of_kernels(cl_backend):
     texts = _plan._texts()
     assert len(texts) > 10
     unused = {name for name, text in texts.items() if not any(text in x for x in sources)}
-    assert unused == {"ptx", "tensor_cores"}
+    nvidias = {path.stem for path in Path(cl.__file__).parent.glob("**/nvidia/*.cl")}
+    assert unused == {"chain", *nvidias}
 
 
 @pytest.mark.slow

@@ -63,7 +63,7 @@ def test_the_default_passes_over_a_device_that_cannot_launch(monkeypatch):
 
 def with_tensor_cores(backend, local_bytes):
     limits = {"is_gpu": True, "group": 256, "compute_units": 80, "has_tensor_cores": True}
-    return posing_as(backend, **limits, local_bytes=local_bytes)
+    return posing_as(backend, **limits, has_wgmma=False, local_bytes=local_bytes)
 
 
 def staged_bytes(plan):
@@ -95,6 +95,7 @@ def test_without_room_for_any_tile_the_portable_kernel_serves(cl_backend):
 
 def test_tiles_shrink_if_the_driver_grants_only_what_it_reports(tensor_cores, monkeypatch):
     backend = cl.Backend(queue=pyopencl.CommandQueue(tensor_cores.queue.context))
+    backend = posing_as(backend, has_wgmma=False)
     programs, reported = Programs.of(backend.queue), backend.queue.device.local_mem_size
     assert programs.grants(backend._device.local_bytes)
     assert not programs.grants(2**20)

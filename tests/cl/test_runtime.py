@@ -198,7 +198,7 @@ def test_device_memory_goes_with_its_owner(cl_backend):
 def test_copies_of_host_arrays_are_released_after_an_error(net, monkeypatch):
     watched = []
 
-    def failing(plan, launches, schedule, places, *_):
+    def failing(plan, launches, chains, schedule, places, *_):
         watched.extend(
             pyopencl.Buffer.from_int_ptr(buffer.int_ptr) for buffer, _ in places.values()
         )

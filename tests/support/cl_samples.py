@@ -84,6 +84,10 @@ SAMPLES = {
             "lengths": np.int32([67]),
         },
     ),
+    "decoding": testing.Case(
+        ops.Attention(causal=True),
+        {"query": noise(1, 2, 1, 4), "key": noise(1, 1, 150, 4), "value": noise(1, 1, 150, 5)},
+    ),
     "pad": testing.Case(ops.Pad([(2, 1), (0, 0)], mode="reflect"), {"src": noise(4, 5)}),
     "conv": testing.Case(
         ops.Conv2d(padding=1), {"src": noise(1, 5, 5, 4), "weights": noise(9, 3, 3, 4)}
@@ -109,6 +113,9 @@ SAMPLES = {
     "proposals": _proposals(),
     "layer norm": testing.Case(
         ops.LayerNorm(), {"src": noise(3, 1100) + 50, "scale": noise(1100), "bias": noise(1100)}
+    ),
+    "layer norm in vectors": testing.Case(
+        ops.LayerNorm(), {"src": noise(3, 72), "scale": noise(72), "bias": noise(72)}
     ),
     "group norm": testing.Case(
         ops.GroupNorm(3), {"src": noise(2, 300, 21) + 50, "scale": noise(21), "bias": noise(21)}
@@ -156,6 +163,7 @@ def posing_as_a_gpu(backend, **limits):
         "specialises_from": 0,
         "winograd_sides": (2, 4),
         "has_tensor_cores": False,
+        "has_wgmma": False,
     }
     return posing_as(backend, **eager | limits)
 

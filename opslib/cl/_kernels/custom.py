@@ -101,6 +101,7 @@ def plan_custom(plan: ClPlan, task: Custom) -> None:
         reads=(*buffers[: len(task.sources)], *(move.counter for _, move in moves)),
         writes=tuple(buffers[len(task.sources) :]),
         groups=plan.groups_for(kernel.items),
+        group=plan.device.group,
         gaps=gaps,
         moves=tuple(moves),
     )

@@ -26,8 +26,10 @@ from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule, Schedules
 from .._devices import Process, check_process, driver
 from .._plan import ClPlan
-from .launches import Lane, Launch, Place, Run
-from .programs import Built
+from .chaining import Chain, build_chains
+from .launches import LEAST_REPLAYED, Lane, Launch, Place, Run
+from .programs import Built, Programs
+from .replay import native_loop
 
 Queue: TypeAlias = pyopencl.CommandQueue
 Events: TypeAlias = Iterable[pyopencl.Event] | None
@@ -42,9 +44,10 @@ def _launches_at(launches: list[Launch], dims: Sequence[Dim], *values: int) -> l
 
 
 class ClKernel(Kernel):
-    __slots__ = ("_lane", "_launches", "_plan", "_queue", "_schedules", "_slot_buffers")
+    __slots__ = ("_chains", "_lane", "_launches", "_plan", "_queue", "_schedules", "_slot_buffers")
 
     _queue: Queue
+    _chains: dict[int, Chain]
     _lane: Lane
     # The launches for some values of the Dims.
     _launches: Callable[..., list[Launch]]
@@ -68,13 +71,13 @@ class ClKernel(Kernel):
             context=context.int_ptr,
         )
         buffers = (buffer for step in plan.steps for buffer in step.reads + step.writes)
-        launches = [
-            Launch.of(*step, plan.device.group, context, plan.checks.get(n))
-            for n, step in enumerate(steps)
-        ]
+        launches = [Launch.of(*step, context, plan.checks.get(n)) for n, step in enumerate(steps)]
+        if len(launches) >= LEAST_REPLAYED:
+            native_loop()
         set_fields(
             self,
             _plan=plan,
+            _chains=build_chains(plan, Programs.of(queue)),
             _queue=queue,
             _lane=Lane.of(queue),
             _launches=lru_cache(_MAX_SIZES)(partial(_launches_at, launches, self.dims)),
@@ -138,7 +141,16 @@ class ClKernel(Kernel):
         arrays = [view.array for view in on_device.values()]
         # The steps that prepare constants run without sizes, since none of them varies.
         launches = self._launches(*(sizes.get(dim, dim.min) for dim in self.dims))
-        return Run(self._plan, launches, schedule, places, given.get(WORKSPACE), arrays, sizes)
+        return Run(
+            self._plan,
+            launches,
+            self._chains,
+            schedule,
+            places,
+            given.get(WORKSPACE),
+            arrays,
+            sizes,
+        )
 
     def _run_and_wait(
         self,

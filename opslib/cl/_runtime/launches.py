@@ -2,9 +2,10 @@
 
 import copy
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,9 @@ from opslib._lowering.ir.plan import BoundsCheck, Plan
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
+from .chaining import COUNTER_BYTES, COUNTERS, Chain, chained, overlap_in
 from .programs import Built
+from .replay import Replay
 from .steering import Moves, Steering, steered
 
 # A buffer, or None for an empty tensor, and an offset in bytes.
@@ -36,6 +39,8 @@ _runs_in_progress: list["Run"] = []
 _enqueue_kernel = pyopencl.enqueue_nd_range_kernel
 _SCRATCH = object()
 _MAX_IMPLIED_EVENTS = 64
+# Fewer launches are enqueued as quickly from Python.
+LEAST_REPLAYED = 4
 
 
 class Launch(NamedTuple):
@@ -57,15 +62,14 @@ class Launch(NamedTuple):
     def of(
         step: Step,
         built: Built,
-        group: int,
         context: pyopencl.Context,
         check: BoundsCheck | None = None,
     ) -> "Launch":
         uploaded = partial(_uploaded, context)
         return Launch(
             built,
-            (step.groups * group,),
-            (group,),
+            (step.groups * step.group,),
+            (step.group,),
             uploaded(step.params),
             step.tensors,
             tuple(n for x in step.constants for n in (uploaded(x), 0)),
@@ -107,6 +111,7 @@ class Lane:
         self.scratch: pyopencl.Buffer | None = None
         self.scratch_bytes = 0
         self.scratch_events: list[pyopencl.Event] = []
+        self._counters: pyopencl.Buffer | None = None
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Lane":
@@ -121,6 +126,13 @@ class Lane:
             self.scratch_bytes = nbytes
         return self.scratch
 
+    def counters(self, queue: pyopencl.CommandQueue) -> pyopencl.Buffer:
+        """No two chains may use them at once, so each run on an unordered queue gets its own."""
+        if self._counters is None or not self.is_ordered:
+            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+            self._counters = pyopencl.Buffer(queue.context, flags, hostbuf=bytes(COUNTER_BYTES))
+        return self._counters
+
 
 class Run:
     """A schedule bound to its arguments, except for the scratch, which depends on the queue."""
@@ -129,6 +141,7 @@ class Run:
         self,
         plan: Plan[Step],
         launches: Sequence[Launch],
+        chains: Mapping[int, Chain],
         schedule: Schedule,
         places: Mapping[Buffer, Place],
         workspace: Place | None,
@@ -147,9 +160,11 @@ class Run:
         }
         homes = {**places, **temporaries}
         self._launches: list[tuple[Any, ...]] = []
-        self._runs, self._scratch = 0, None
+        self._runs, self._scratch, self._counters = 0, None, None
+        # The launches, with each stretch that needs no event as one `Replay`.
+        self._replayed: list[Any] | None = None
         self._control: dict[int, Steering | Moves] = {}
-        landings, earlier = plan.landings(schedule.positions), []
+        landings, earlier, launched = plan.landings(schedule.positions), [], []
         for position in schedule.positions:
             launch = launches[position]
             tensors = [(homes[buffer][0], homes[buffer][1] + n) for buffer, n in launch.buffers]
@@ -168,6 +183,12 @@ class Run:
             arguments = launch.params, *(x for place in tensors for x in place), *launch.constants
             checked = launch.check and (launch.check, *homes[launch.check.src.buffer])
             self._launches.append((*launch[:3], arguments, checked, next(serial_numbers)))
+            launched.append(position)
+        if chains:
+            overlap = overlap_in({b: at for b, (_, at) in temporaries.items()}, plan.in_place)
+            by_position = dict(zip(launched, self._launches, strict=True))
+            self._launches = [*chained(by_position, chains, overlap)]
+        self._needs_counters = any(launch[3][0] is COUNTERS for launch in self._launches)
         # Idle steps have dropped out, which has brought the jumps' targets forward.
         earlier.append(len(self._launches))
         for n, x in self._control.items():
@@ -181,10 +202,19 @@ class Run:
         if self._runs == 2 and len(self._launches) > 1:
             self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
 
-    def _use_scratch(self, scratch: pyopencl.Buffer | None) -> None:
-        """Changes the scratch. New serial numbers make every kernel set its arguments again."""
+    def _use_scratch(self, scratch: Any, counters: Any) -> None:
+        """Changes those buffers. New serial numbers make every kernel set its arguments again."""
         self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
-        self._scratch = scratch
+        self._scratch, self._counters, self._replayed = scratch, counters, None
+
+    def _with_replays(self) -> list[Any]:
+        """The first launch takes the events to wait for, and the last one gives the run's."""
+        first, *others, last = self._launches
+        items = [first]
+        for is_checked, stretch in groupby(others, key=lambda launch: bool(launch[4])):
+            own = list(stretch)
+            items += own if is_checked else [Replay([(x[0].kernel, *x[1:3]) for x in own])]
+        return [*items, last]
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
         """Enqueues after ``waits`` and the arrays' events, and records its event on the arrays."""
@@ -213,6 +243,7 @@ class Run:
         """Runs inside another run on this thread, sharing no kernel object or scratch with it."""
         twin = copy.copy(self)
         twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        twin._replayed = None
         event, readings = twin._enqueue(queue, Lane(queue), waits)
         # The interrupted run may drop this event from the arrays that both of them use.
         event.wait()
@@ -237,8 +268,9 @@ class Run:
 
         if self._runs < 2:
             self._count_run()
-        if scratch is not self._scratch:
-            self._use_scratch(scratch)
+        counters = lane.counters(queue) if self._needs_counters else None
+        if scratch is not self._scratch or counters is not self._counters:
+            self._use_scratch(scratch, counters)
 
         def is_true(memory: Any, offset: int) -> bool:
             source, value = scratch if memory is _SCRATCH else memory, np.empty(1, np.uint8)
@@ -248,14 +280,20 @@ class Run:
             readings[:] = [x for x in readings if (x[1] >= x[0].limits).any()][:1]
             return bool(value[0]) and not readings
 
-        launches = (
-            steered(self._launches, self._control, is_true) if self._control else self._launches
-        )
-        for program, work, group, arguments, checked, serial in launches:
+        launches: Iterable[Any] = (lane.is_ordered and self._replayed) or self._launches
+        if self._control:
+            launches = steered(self._launches, self._control, is_true)
+        for launch in launches:
+            if type(launch) is Replay:
+                with delaying_exit():
+                    launch.enqueue(queue)
+                continue
+            program, work, group, arguments, checked, serial = launch
             kernel = program.kernel
             if program.arguments != serial:
                 program.arguments = -1
-                kernel.set_args(*[scratch if x is _SCRATCH else x for x in arguments])
+                first, *others = [scratch if x is _SCRATCH else x for x in arguments]
+                kernel.set_args(counters if first is COUNTERS else first, *others)
                 program.arguments = serial
             event = _enqueue_kernel(queue, kernel, work, group, None, waits)
             if checked:
@@ -269,6 +307,9 @@ class Run:
                 )
                 readings.append((check, values, event))
             waits = [] if lane.is_ordered else [event]
+        if self._runs == 2 and not (self._replayed or self._control):
+            is_long = len(self._launches) >= LEAST_REPLAYED
+            self._replayed = self._with_replays() if is_long else None
         if event is None:
             event = pyopencl.enqueue_marker(queue, wait_for=waits)
         if lane.is_ordered:

@@ -1,5 +1,6 @@
 """Built programs, shared by all kernels on a queue. Drivers keep their own caches on disk."""
 
+import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from functools import cache, lru_cache
 import numpy as np
 import pyopencl
 
-from .._devices import Device
+from .._devices import HOPPER_LOCAL_BYTES, Device
 from .._plan import Step
 
 # A signal handler may build a program while the thread that it has interrupted is doing so.
@@ -45,16 +46,28 @@ def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
     return kernel
 
 
+def _for_hopper(program: pyopencl.Program, device: pyopencl.Device) -> pyopencl.Program:
+    """The driver builds OpenCL C for a target without wgmma, but its binary is editable PTX.
+
+    The source therefore has those instructions in comments; see ``hopper.cl``.
+    """
+    ptx = program.binaries[program.devices.index(device)].replace(b"//sm_90a ", b"")
+    ptx = re.sub(rb"\.target sm_\w+", b".target sm_90a", ptx)
+    directives = {*re.findall(rb"//head (.*\n)", ptx)}
+    ptx = ptx.replace(b".reqntid", b"".join(sorted(directives)) + b".reqntid")
+    return pyopencl.Program(program.context, [device], [ptx]).build(devices=[device])
+
+
 class Programs:
     def __init__(self, context: pyopencl.Context, device: pyopencl.Device) -> None:
         # A closure, so that no reference cycle keeps the context alive.
         @lru_cache(maxsize=1024)
-        def build(source: str, options: str) -> Built:
+        def build(source: str, options: str, uses_wgmma: bool = False) -> Built:
             with _building, warnings.catch_warnings():
                 # Some drivers log notes on every build, whatever the source.
                 warnings.simplefilter("ignore", pyopencl.CompilerWarning)
                 program = pyopencl.Program(context, source).build(options, devices=[device])
-                kernel = _kernel_of(program)
+                kernel = _kernel_of(_for_hopper(program, device) if uses_wgmma else program)
             limit = pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
             return Built(kernel, kernel.get_work_group_info(limit, device))
 
@@ -76,16 +89,28 @@ class Programs:
 
         self.build, self.grants, self._device = build, grants, device
 
+    def for_step(self, step: Step, device: Device) -> Built:
+        return self.build(step.source, device.options, step.uses_wgmma)
+
+    def takes_wgmma(self, steps: Sequence[Step], device: Device) -> bool:
+        """False if the driver rejects the binaries or the local memory of the steps that use it."""
+        try:
+            built = [self.for_step(step, device) for step in steps if step.uses_wgmma]
+        except pyopencl.Error:
+            return False
+        return not built or self.grants(HOPPER_LOCAL_BYTES)
+
     def has_memory_for(self, steps: Sequence[Step], device: Device) -> bool:
         """False if the steps count on local memory that the driver neither reports nor grants."""
-        is_modest = all(step.local_bytes <= self._device.local_mem_size for step in steps)
-        return is_modest or self.grants(device.local_bytes)
+        most = max((step.local_bytes for step in steps if not step.uses_wgmma), default=0)
+        return most < self._device.local_mem_size or self.grants(device.local_bytes)
 
     def can_launch(self, step: Step, built: Built, device: Device) -> bool:
         """Whether the kernel fits the device. Using many registers can limit its group size."""
         used = pyopencl.kernel_work_group_info.LOCAL_MEM_SIZE
         local_bytes = step.local_bytes or built.kernel.get_work_group_info(used, self._device)
-        return built.largest_group >= device.group and local_bytes <= device.local_bytes
+        fits = local_bytes <= (HOPPER_LOCAL_BYTES if step.uses_wgmma else device.local_bytes)
+        return built.largest_group >= min(step.group, device.group) and fits
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Programs":

@@ -75,7 +75,9 @@ def _gelu(x: Expr) -> Expr:
     shifted = square.apply("multiply_add", gain, _ROUNDER)
     fraction = square.apply("multiply_add", gain, _ROUNDER - shifted)
     density = polynomial(fraction, _EXP2) * (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
-    ratio = polynomial(size, _TAIL_ABOVE) * -size / polynomial(size, _TAIL_BELOW)
+    ratio = (polynomial(size, _TAIL_ABOVE) * -size).apply(
+        "near_divide", polynomial(size, _TAIL_BELOW)
+    )
     # Unlike a maximum, this makes NaN of -inf, as the product x P(Z < x) does.
     relu = x - _bits_at_most(x, 0)
     return fitted("gelu", x, density.apply("multiply_add", ratio, relu))

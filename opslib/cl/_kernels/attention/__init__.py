@@ -1,78 +1,60 @@
 """The kernels of attention and its cache."""
 
 from opslib._core.arrays import ceil_div
-from opslib._core.sizes import largest, size_min
-from opslib._core.tensor_info import FLOAT32
-from opslib._lowering.ir.formulas.quantization import widening
-from opslib._lowering.ir.formulas.tracing import Expr, setting, trace, where
-from opslib._lowering.ir.tasks.attention import MASKED, Attention, RowUpdate
+from opslib._core.sizes import indicator, largest, size_min, smallest
+from opslib._lowering.ir.formulas.tracing import setting, trace
+from opslib._lowering.ir.tasks.attention import Attention, RowUpdate
 from opslib._lowering.ir.tensors import Written
 from opslib.cl._plan import ClPlan, kernel_for
+from .launches import FEW_ROWS, Launch
+from .nvidia.flash import plan_flash, suits_flash
 
 _BLOCK = 64
-_DEPTH = 16
 # A work-item holds at most this many columns of each row's sums. Wider heads take more groups.
 _MAX_COLUMNS = 8
 
 
 @kernel_for(Attention)
 def plan_attention(plan: ClPlan, task: Attention) -> None:
-    sizes, group = task.sizes, plan.device.group
+    rows, kernel = task.sizes.rows, plan_flash if suits_flash(plan, task) else _plan_portable
+    few, is_many = Launch(plan, task, size_min(rows, FEW_ROWS), 1), indicator(rows - FEW_ROWS)
+    if smallest(rows) > FEW_ROWS or few.parts == 1:
+        kernel(Launch(plan, task, rows, 1))
+        return
+    kernel(few._replace(runs=1 - is_many))
+    if largest(rows) > FEW_ROWS:
+        kernel(Launch(plan, task, rows, is_many))
+
+
+def _plan_portable(launch: Launch) -> None:
+    device, value_size = launch.plan.device, launch.task.sizes.value_size
     # With few rows, as in decoding, more of the work-items go to the keys.
-    across = min(group, 16 if largest(sizes.rows) > 8 else _BLOCK)
-    down = group // across
+    across = min(device.group, 16 if largest(launch.rows) > FEW_ROWS else _BLOCK)
+    down = device.group // across
 
-    def local_bytes(rows: int) -> int:
-        return 4 * (rows * (_BLOCK + across + _DEPTH + 3) + _BLOCK * (_DEPTH + 1))
+    def fits(own_rows: int, depth: int) -> bool:
+        rows = own_rows * down
+        floats = depth * (rows + _BLOCK + 8) + rows * (_BLOCK + across + 5)
+        return 4 * floats <= device.local_bytes
 
-    fitting = (n for n in (4, 2) if local_bytes(n * down) <= plan.device.local_bytes)
-    own_rows = next((n for n in fitting if n * down // 2 < largest(sizes.rows)), 1)
-    columns = min(_MAX_COLUMNS, 1 << (ceil_div(sizes.value_size, across) - 1).bit_length())
-    row_parts = ceil_div(sizes.rows, own_rows * down)
-    column_parts = ceil_div(sizes.value_size, columns * across)
-
-    def average(total: Expr, weight: Expr) -> Expr:
-        return where(weight.eq(0), setting(task.fill, FLOAT32), total / weight).to(task.dst.dtype)
-
-    # A reach beyond all the keys is as good as none, and keeps the indices narrow.
-    farthest = sizes.queries + sizes.keys + abs(task.offset)
-    tensors = {name: getattr(task, name) for name in ("query", "key", "value", "mask", "lengths")}
-    plan.step(
+    most = 4 if smallest(launch.rows) > FEW_ROWS or across < _BLOCK else 2
+    wanted = (n for n in (4, 2) if n <= most and n * down // 2 < largest(launch.rows))
+    own_rows = next((n for n in wanted if fits(n, 16)), 1)
+    # Deeper slices take fewer barriers, as long as several work-groups fit a compute unit.
+    depth = next((n for n in (64, 32) if n * own_rows <= 128 and fits(own_rows, n)), 16)
+    columns = min(_MAX_COLUMNS, 1 << (ceil_div(value_size, across) - 1).bit_length())
+    columns = max(columns, ceil_div(4, across))
+    launch.step(
         f"attention, {own_rows * down}x{_BLOCK} tiles",
         "attention",
-        groups=sizes.batch * sizes.key_heads * row_parts * column_parts,
-        tensors=tensors | {"dst": Written(task.dst)},
-        formulas={
-            **{
-                f"load_{name}": widening(getattr(task, name).dtype, 0)
-                for name in ("query", "key", "value")
-            },
-            "scaled": trace(lambda x: x * setting(task.scale, FLOAT32), FLOAT32),
-            "cap": task.cap,
-            "bias": task.bias,
-            "masked": MASKED,
-            "average": trace(average, FLOAT32, FLOAT32),
-        },
-        sizes={
-            **{f"{name.upper()}_STRIDE": x for name, x in task.strides._asdict().items()},
-            "KEY_HEADS": sizes.key_heads,
-            "HEAD_GROUP": sizes.group,
-            "ROWS": sizes.rows,
-            "KEYS": sizes.keys,
-            "SIZE": sizes.size,
-            "VALUE_SIZE": sizes.value_size,
-            "ROW_PARTS": row_parts,
-            "COLUMN_PARTS": column_parts,
-            "BEFORE": size_min(task.before, farthest),
-            "AFTER": size_min(task.after, farthest),
-            "OFFSET": task.offset,
-            "FROM_END": int(task.counts_from_end),
-        },
+        own_rows * down,
+        column_parts=ceil_div(value_size, columns * across),
         ACROSS=across,
         OWN_ROWS=own_rows,
         OWN_COLUMNS=columns,
         BLOCK=_BLOCK,
-        DEPTH=_DEPTH,
+        DEPTH=depth,
+        GPU_UNROLLING='_Pragma("unroll 16")' if device.is_gpu else '_Pragma("unroll 1")',
     )
 
 

@@ -18,6 +18,8 @@ _FEW_ROWS = 4
 _RUN_FILTERS = 4
 # A work-item unpacks this many neighbouring codes at once.
 _RUN = 8
+# Where it can, a work-item of a few rows loads this much of a filter at once.
+_PIECE_BYTES = 16
 
 
 def _widening(tensor: Tensor | None) -> Formula | None:
@@ -49,15 +51,28 @@ def plan_block_product(plan: ClPlan, task: BlockProduct) -> None:
         )
 
     if has_many != 1:
-        team = team_size(plan, ceil_div(depth, _RUN), 2, 1)
-        groups = groups_of_teams(plan, rows * ceil_div(filters, _RUN_FILTERS), team)
+        # Small teams spend less on adding up, but a small matrix needs large ones to fill a GPU.
+        pieces, teams = (
+            ceil_div(depth * task.bits, 8 * _PIECE_BYTES),
+            ceil_div(filters, _RUN_FILTERS),
+        )
+        options = [team_size(plan, pieces, each, 1) for each in (4, 2, 1)]
+        enough = 3 * plan.device.compute_units // 2
+        team = next((n for n in options if groups_of_teams(plan, teams, n) >= enough), options[-1])
+        groups = groups_of_teams(plan, rows * teams, team)
         step("by rows", "block_rows", (1 - has_many) * groups, {}, TEAM=team)
     if has_many != 0:
         across = min(plan.device.group, 16)
         height, width = 4 * plan.device.group // across, across * _RUN_FILTERS
         parts = ceil_div(filters, width)
         groups = has_many * ceil_div(rows, height) * parts
-        step(f"{height}x{width} tiles", "block_tiles", groups, {"PARTS": parts}, ACROSS=across)
+        step(
+            f"{height}x{width} tiles",
+            "block_tiles",
+            groups,
+            {"PARTS": parts},
+            ACROSS=across,
+        )
 
 
 def _rounded(plan: ClPlan, task: BlockProduct) -> Tensor:

@@ -2,7 +2,7 @@
 
 KERNEL {
     OPEN_TENSORS
-    __local int shared[GROUP];
+    LOCAL_ARRAY(int, shared, GROUP);
     const int member = get_local_id(0) % TEAM;
     const index_t team = get_global_id(0) / TEAM, row = DIV(team, BLOCKS);
     const index_t first = MOD(team, BLOCKS) * BLOCK, end = row < ROWS ? min(first + BLOCK, DEPTH) : 0;

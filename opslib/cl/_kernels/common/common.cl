@@ -10,7 +10,11 @@
 #define INPUT(name) __global const name##_t *name, ulong name##_offset
 #define OUTPUT(name) __global name##_t *name, ulong name##_offset
 #define OPEN(name) name += name##_offset / sizeof(*name);
+// A step in a chain is a plain function, and gets its local memory from there; see cl/_chains.py.
+#ifndef KERNEL
+#define LOCAL_ARRAY(type, name, count) __local type name[count] __attribute__((aligned(128)))
 #define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run(PARAMS, TENSORS)
+#endif
 
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -46,6 +50,18 @@
     } \
 } while (0)
 
+// Elements that move as words, two or a multiple of four, and are unpacked only where they are used.
+#define PACKED(type, lanes) union { uint words[(lanes) * sizeof(type) / 4]; type elements[lanes]; }
+#define LOAD_WORDS(words, count, at) do { \
+    if ((count) == 2) LOAD_ALIGNED(uint, 2, words, at); \
+    UNROLLED(n_, (count) / 4) LOAD_ALIGNED(uint, 4, (words) + 4 * n_, (__global const uint4 *)(at) + n_); \
+} while (0)
+#define STORE_WORDS(at, words, count) do { \
+    if ((count) == 2) *(__global uint2 *)(at) = (uint2)((words)[0], (words)[1]); \
+    UNROLLED(n_, (count) / 4) ((__global uint4 *)(at))[n_] = \
+        (uint4)((words)[4 * n_], (words)[4 * n_ + 1], (words)[4 * n_ + 2], (words)[4 * n_ + 3]); \
+} while (0)
+
 // Runs the statement for each axis of a flat index, with `at` as the position on axis `d`.
 // Unrolled for a rank that is data, the padding kernel gave wrong results on NVIDIA's driver 580.
 #if IS_SPECIALISED
@@ -67,7 +83,8 @@
 #define TEAM_FOLD(value, shared, member, team, spacing, COMBINE) \
     FENCED_TEAM_FOLD(value, shared, member, team, spacing, COMBINE, 0)
 // A barrier orders only the kinds of memory that it names, so `fence` can name another.
-#define FENCED_TEAM_FOLD(value, shared, member, team, spacing, COMBINE, fence) do { \
+#define FENCED_TEAM_FOLD TREE_FOLD
+#define TREE_FOLD(value, shared, member, team, spacing, COMBINE, fence) do { \
     const int me_ = get_local_id(0); \
     (shared)[me_] = (value); \
     barrier(CLK_LOCAL_MEM_FENCE); \
@@ -98,6 +115,10 @@ static inline ushort to_bfloat(float x) {
     const uint bits = as_uint(x);
     return x == x ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : bits >> 16 & 0x8000 | 0x7FC0;
 }
+
+#if !IS_NVIDIA
+#define near_divide DEVICE_DIVIDE
+#endif
 
 static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }
 

@@ -69,6 +69,27 @@ KERNEL {
 #else
     const index_t first_u = 0, first_v = 0, end_u = TAPS_DOWN, end_v = TAPS_ACROSS;
 #endif
+#if IS_UNROLLED
+    // Each row that the run's windows reach is loaded once, with no branch between the loads.
+    if (((size_t)src | (IMAGE_STEP | ROW_STEP | CELL_STEP) * sizeof(src_t)) % (LANES * sizeof(src_t)) == 0)
+        UNROLLED(n, (RUN - 1) * STRIDE_DOWN + TAPS_DOWN) {
+            const index_t y = first_row * STRIDE_DOWN - BEFORE_DOWN + n;
+            total_t line[LANES];
+            UNROLLED(v, TAPS_ACROSS) {
+                const index_t x = left + v * DILATION_ACROSS;
+                const bool inside = (y >= 0) & (y < HEIGHT) & (x >= 0) & (x < WIDTH);
+                src_t values[LANES];
+                LOAD_ALIGNED(src_t, LANES, values, src + ((inside ? y * ROW_STEP + x * CELL_STEP : 0) + filter));
+                UNROLLED(i, LANES) {
+                    const total_t term = inside ? load(params, values[i]) : IDENTITY;
+                    line[i] = v ? combine(params, line[i], term) : term;
+                }
+            }
+            UNROLLED(r, RUN) if (n >= r * STRIDE_DOWN && n < r * STRIDE_DOWN + TAPS_DOWN)
+                UNROLLED(i, LANES) totals[r][i] = combine(params, totals[r][i], line[i]);
+        }
+    else
+#endif
     for (index_t u = first_u; u < end_u; ++u) {
         for (index_t v = first_v; v < end_v; ++v) {
             const index_t x = left + v * DILATION_ACROSS;

@@ -1,6 +1,10 @@
 // Padding. A work-item fills LANES elements of a cell: the trailing axes that are not padded.
 
-enum { CONSTANT, REFLECT, SYMMETRIC, EDGE, WRAP };
+#define CONSTANT 0
+#define REFLECT 1
+#define SYMMETRIC 2
+#define EDGE 3
+#define WRAP 4
 
 static inline index_t source_of(index_t at, index_t size, index_t mode) {
     if (mode == CONSTANT || (at >= 0 && at < size)) return at;

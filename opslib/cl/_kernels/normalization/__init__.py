@@ -1,7 +1,7 @@
 """The kernels of softmax and the normalizations."""
 
-from opslib._core.arrays import ceil_div
-from opslib._core.sizes import largest
+from opslib._core.arrays import ceil_div, round_up
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
 from opslib._lowering.ir.formulas.tracing import setting, trace
 from opslib._lowering.ir.tasks.normalization import (
@@ -17,6 +17,10 @@ from ..common.teams import groups_of_teams, line_sizes, team_size
 
 # The most elements that a work-item keeps in its registers between passes.
 _MAX_HELD = 64
+# The same in the widest groups, whose work-items have fewer registers.
+_WIDE_HELD = 50
+# A compute unit with no more elements than this is bound by latency.
+_FEW_ELEMENTS = 1024
 
 
 def _held(length: int, team: int, is_large: bool) -> int:
@@ -34,10 +38,17 @@ def plan_softmax(plan: ClPlan, task: Softmax) -> None:
     outer, length, inner = task.src.shape
     large = plan.specialises(task.src.info.size)
     team = team_size(plan, length, 8 if large else 4, inner)
+    group, held, batch = plan.device.group, _held(length, team, large), 32 if large else 1
+    groups, widest = groups_of_teams(plan, outer * inner, team), plan.device.widest_group
+    if team == group < widest and _MAX_HELD * team < largest(length) <= _WIDE_HELD * widest:
+        # A wider group holds the whole line. Two on a compute unit overlap better than one.
+        group = team = 1 << (ceil_div(largest(length), _WIDE_HELD) - 1).bit_length()
+        held, batch = ceil_div(largest(length), team), 1
     plan.step(
         "softmax by teams",
         "teams softmax",
-        groups=groups_of_teams(plan, outer * inner, team),
+        groups=groups,
+        group=group,
         tensors={"src": task.src, "dst": Written(task.dst)},
         formulas={
             "load": trace(lambda x: x.to(FLOAT32), task.src.dtype),
@@ -45,8 +56,8 @@ def plan_softmax(plan: ClPlan, task: Softmax) -> None:
             "finish": task.finish,
         },
         sizes=line_sizes(task.src, team, length) | _pitches(task) | {"IS_LOG": int(task.log)},
-        BATCH=32 if large else 1,
-        HELD=_held(length, team, large),
+        BATCH=batch,
+        HELD=held,
     )
 
 
@@ -59,6 +70,15 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
     team = team_size(plan, length, each, inner)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
+    held, lanes = _held(length, team, large), 16 // task.src.dtype.itemsize
+    is_in_rows = not varies(length, inner) and inner == 1 and runs == length and length % lanes == 0
+    if plan.device.is_gpu and is_in_rows and 0 < length <= _MAX_HELD * team and lanes <= 8:
+        # Few lines are done sooner by large teams.
+        each = 1 if largest(outer) * length <= _FEW_ELEMENTS * plan.device.compute_units else 4
+        team = team_size(plan, length // lanes, each, 1)
+        held = round_up(ceil_div(length, team), lanes)
+    else:
+        lanes = 1
     plan.step(
         "standardize by teams",
         "teams moments standardize",
@@ -68,7 +88,8 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         sizes=line_sizes(task.src, team, length)
         | _pitches(task)
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
-        HELD=_held(length, team, large),
+        HELD=held,
+        LANES=lanes,
     )
 
 
@@ -93,6 +114,7 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
         sizes=line_sizes(task.src, team, share) | {"SRC_PITCH": length * inner},
         CENTER=int(center),
         HELD=_TERMS_PER_ITEM if plan.specialises(task.src.info.size) else 1,
+        LANES=1,
     )
     team = team_size(plan, task.width * parts, 4, 1)
     written = {name: Written(tensor) for name, tensor in task.dst._asdict().items()}

@@ -41,6 +41,6 @@ KERNEL {
         unit[line] = own.unit;
         origin[line] = own.origin;
         gain[line] = own.gain;
-        shift[line] = BIASED(own.shift, channel);
+        shift[line] = BIASED(own.shift, bias, channel);
     }
 }

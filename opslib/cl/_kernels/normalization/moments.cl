@@ -23,7 +23,7 @@ static inline Coefficients coefficients_of(PARAMS, Moments found, wide_float gai
 #endif
 
 #ifdef HAS_bias
-#define BIASED(x, at) ((x) + bias[at])
+#define BIASED(x, bias, at) ((x) + bias[at])
 #else
-#define BIASED(x, at) (x)
+#define BIASED(x, bias, at) (x)
 #endif

@@ -42,7 +42,7 @@
 
 KERNEL {
     OPEN_TENSORS
-    __local float shared[GROUP];
+    LOCAL_ARRAY(float, shared, GROUP);
     const index_t line = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t length = line < LINES ? LENGTH : 0;
     src += length ? DIV(line, INNER) * SRC_PITCH + MOD(line, INNER) : 0;

@@ -19,17 +19,34 @@
 #define WIDENED(x) UNSCALED(float_to_wide(x))
 
 #ifdef HAS_scale
-#define SCALED(x, at) ((x) * scale[at])
+#define SCALED(x, scale, at) ((x) * scale[at])
 #else
-#define SCALED(x, at) (x)
+#define SCALED(x, scale, at) (x)
 #endif
 
+#ifdef HAS_scale
+#define LOAD_GAINS LOAD(float, LANES, gains[run], scale + weights + HELD_AT(run * LANES), LANES)
+#else
+#define LOAD_GAINS
+#endif
+#ifdef HAS_bias
+#define LOAD_TERMS LOAD(float, LANES, terms[run], bias + weights + HELD_AT(run * LANES), LANES)
+#else
+#define LOAD_TERMS
+#endif
+#define LOAD_WEIGHTS { LOAD_GAINS; LOAD_TERMS; }
+// If there are registers for them, the weights load while the moments are found.
+#define WEIGHS_EARLY (HELD <= 8)
+
 #define IN_FLIGHT 8
-#define FOR_HELD UNROLLED(i, HELD) if (member + i * TEAM < length)
+// The held elements are in runs of LANES neighbours, which load and store as vectors.
+#define HELD_AT(i) ((member + (i) / LANES * TEAM) * LANES + (i) % LANES)
+#define FOR_HELD UNROLLED(i, HELD) if (HELD_AT(i / LANES * LANES) < length)
+#define FOR_RUNS UNROLLED(run, HELD / LANES) if (HELD_AT(run * LANES) < length)
 #define FOR_OTHERS for (index_t at = member + HELD * TEAM; at < length; at += TEAM)
 #define WEIGHT(at) (weights + (RUN == 1 ? (at) : DIV(at, RUN)))
 #define STANDARDIZED(x) fma(fma(x, own.unit, own.origin), own.gain, own.shift)
-#define RESULT(x, at) finish(params, BIASED(SCALED(STANDARDIZED(x), WEIGHT(at)), WEIGHT(at)))
+#define RESULT(x, at) finish(params, BIASED(SCALED(STANDARDIZED(x), scale, WEIGHT(at)), bias, WEIGHT(at)))
 
 static inline sum_pair powers(sum_t distance) { return (sum_pair)(distance, distance * distance); }
 
@@ -55,22 +72,33 @@ static inline sum_pair sums_from(
 
 KERNEL {
     OPEN_TENSORS
-    __local sum_pair shared[GROUP];
+    LOCAL_ARRAY(sum_pair, shared, GROUP);
     const index_t number = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t plane = DIV(DIV(number, INNER), PARTS), part = MOD(DIV(number, INNER), PARTS);
     const index_t length = number < LINES * PARTS ? min(SHARE, LENGTH - part * SHARE) : 0;
     const index_t start = length ? part * SHARE * INNER + MOD(number, INNER) : 0;
     src += length ? plane * SRC_PITCH + start : 0;
 
+#ifndef HAS_partials
+    const index_t weights = MOD(number, PERIOD) * DIV(LENGTH, RUN);
+#endif
     float held[HELD];
-    UNROLLED(i, HELD) {
-        const index_t at = member + i * TEAM;
-        held[i] = at < length ? load(params, src[at * INNER]) : 0;
-    }
+#if LANES > 1
+    float gains[HELD / LANES][LANES], terms[HELD / LANES][LANES];
+    if (WEIGHS_EARLY) FOR_RUNS LOAD_WEIGHTS
+    if (IS_VECTOR(src_t, LANES, src, length)) UNROLLED(run, HELD / LANES) {
+        // A run beyond the line loads the first one again, so that no branch lies between the loads.
+        const index_t at = HELD_AT(run * LANES);
+        src_t stored[LANES];
+        LOAD_ALIGNED(src_t, LANES, stored, src + (at < length ? at : 0));
+        UNROLLED(i, LANES) held[run * LANES + i] = load(params, stored[i]);
+    } else
+#endif
+    UNROLLED(i, HELD) held[i] = HELD_AT(i) < length ? load(params, src[HELD_AT(i) * INNER]) : 0;
 #if HAS_DOUBLE
     const float shrink = 1;
 #else
-    __local float peaks[GROUP];
+    LOCAL_ARRAY(float, peaks, GROUP);
     float peak = FLT_MIN;
     UNROLLED(i, HELD) peak = fmax(peak, fabs(held[i]));
     FOR_OTHERS peak = fmax(peak, fabs(load(params, src[at * INNER])));
@@ -105,8 +133,18 @@ KERNEL {
 #else
     dst += length ? plane * DST_PITCH + start : 0;
     const Coefficients own = coefficients_of(params, found, factor(params, found.squares));
-    const index_t weights = MOD(number, PERIOD) * DIV(LENGTH, RUN);
-    FOR_HELD dst[(member + i * TEAM) * INNER] = RESULT(held[i], member + i * TEAM);
+#if LANES > 1
+    FOR_RUNS {
+        const index_t at = HELD_AT(run * LANES);
+        dst_t results[LANES];
+        if (!WEIGHS_EARLY) LOAD_WEIGHTS
+        UNROLLED(i, LANES)
+            results[i] = finish(params, BIASED(SCALED(STANDARDIZED(held[run * LANES + i]), gains[run], i), terms[run], i));
+        STORE(dst_t, LANES, dst + at, results, LANES);
+    }
+#else
+    FOR_HELD dst[HELD_AT(i) * INNER] = RESULT(held[i], HELD_AT(i));
+#endif
     _Pragma("unroll 4") FOR_OTHERS dst[at * INNER] = RESULT(load(params, src[at * INNER]), at);
 #endif
 }

@@ -1,6 +1,6 @@
 """Plans pooling, on the sliding-window kernel in `sliding.cl` or as a reduction."""
 
-from opslib._core.sizes import largest
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT64
 from opslib._lowering.ir.formulas.folds import combining, identity
 from opslib._lowering.ir.formulas.tracing import literal, trace
@@ -10,6 +10,17 @@ from opslib._lowering.rules.pooling import HEADROOM, global_average, is_global_a
 from opslib.cl._formulas import c_literal
 from opslib.cl._plan import ClPlan, kernel_for
 from ..common.sliding import LANES_PER_ITEM, MAX_UNROLLED_TAPS, rows_per_item, sliding_layout
+
+_MOST_UNROLLED_SIDE = 5
+
+
+def _suits_unrolling(task: Pool) -> bool:
+    rows, columns = task.rows, task.columns
+    if varies(rows.taps, columns.taps, rows.stride, task.src.shape[1:]):
+        return False
+    is_small = max(rows.taps, rows.stride, columns.taps) <= _MOST_UNROLLED_SIDE
+    is_whole = task.src.shape[-1] % LANES_PER_ITEM == 0 and all(task.src.shape[1:])
+    return is_small and is_whole and rows.dilation == 1
 
 
 @kernel_for(Pool)
@@ -32,6 +43,7 @@ def plan_pool(plan: ClPlan, task: Pool) -> None:
         sizes=sizes | {"COUNTED": counted},
         LANES=LANES_PER_ITEM,
         IS_MOSTLY_PADDING=int(is_mostly_padding),
+        IS_UNROLLED=int(plan.specialises(task.dst.info.size) and _suits_unrolling(task)),
         RUN=run,
         tensors={"src": task.src, "dst": Written(task.dst)},
         formulas={

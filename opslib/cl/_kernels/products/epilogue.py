@@ -51,6 +51,7 @@ def finishing_arguments(
         "sizes": sizes | {"FILTERS": filters, "PITCH": pitch_of(task.dst)},
         "FETCH_SHARED_OPERANDS": fetches("single", "filter"),
         "FETCH_PIXEL_OPERANDS": fetches("element"),
+        "FOR_OPERANDS(DO)": " ".join(f"DO##_{x}({name})" for name, x in extents.items()),
         "OPERANDS(j)": "".join(
             f", {name}_value" if extent == "single" else f", {name}_values[j]"
             for name, extent in extents.items()

@@ -59,10 +59,10 @@ class Gemm(NamedTuple):
             if each >= 4 * step and ceil_div(self.depth, each) == parts:
                 yield parts
 
-    def summing_cycles(self, parts: int, compute_units: int) -> float:
+    def summing_cycles(self, parts: int, compute_units: int, launch: float = 14000) -> float:
         """The cost of the launch that adds up the parts."""
         sums = self.matrices * self.pixels * self.groups * self.filters
-        return 14000 + 0.4 * parts * sums / compute_units if parts > 1 else 0
+        return launch + 0.4 * parts * sums / compute_units if parts > 1 else 0
 
     def sizes(self, task: Product, parts: int, step: int) -> dict[str, Size]:
         image, channels = task.src.steps[0], task.src.shape[-1]

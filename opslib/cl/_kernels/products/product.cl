@@ -61,7 +61,7 @@ KERNEL {
     __local number4 src_k_block[K_BLOCK][TILE_PIXELS / 4 + 1];
     __local number4 weight_k_block[K_BLOCK][TILE_FILTERS / 4];
 
-    const Share mine = share_of(params, TILE_PIXELS, TILE_FILTERS);
+    const Share mine = share_of(params, get_group_id(0), TILE_PIXELS, TILE_FILTERS);
     const index_t first_filter = mine.first_filter, first_pixel = mine.first_pixel;
     const index_t group = mine.group, matrix = mine.matrix, part = mine.part;
     const index_t first_step = part * PART_DEPTH, end = min(first_step + PART_DEPTH, DEPTH);

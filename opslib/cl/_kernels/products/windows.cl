@@ -36,9 +36,9 @@ typedef struct {
     index_t first_filter, group, first_pixel, matrix, part;
 } Share;
 
-static inline Share share_of(PARAMS, index_t tile_pixels, index_t tile_filters) {
+static inline Share share_of(PARAMS, index_t tile, index_t tile_pixels, index_t tile_filters) {
     const index_t across = CEIL_DIV(GROUP_FILTERS, tile_filters), down = CEIL_DIV(PIXELS, tile_pixels);
-    const index_t tile = get_group_id(0), strip = DIV(tile, across), row = DIV(strip, GROUPS);
+    const index_t strip = DIV(tile, across), row = DIV(strip, GROUPS);
     const index_t matrix = DIV(row, down);
     const Share share = {
         MOD(tile, across) * tile_filters, MOD(strip, GROUPS), MOD(row, down) * tile_pixels,

@@ -33,7 +33,7 @@ static inline bool add_as_floats(
 
 KERNEL {
     OPEN_TENSORS
-    __local load_t shared[GROUP];
+    LOCAL_ARRAY(load_t, shared, GROUP);
     const index_t blocks = CEIL_DIV(OUTPUTS, TEAMS), part = DIV(get_group_id(0), blocks);
     const index_t output = MOD(get_group_id(0), blocks) * TEAMS + TEAM_NUMBER, member = MEMBER;
 

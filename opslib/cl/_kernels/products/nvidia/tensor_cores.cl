@@ -30,9 +30,9 @@ static inline int filter_staged_in(int row) {
 
 KERNEL {
     OPEN_TENSORS
-    __local uchar stages[BUFFERS * STAGE_BYTES] __attribute__((aligned(128)));
+    LOCAL_ARRAY(uchar, stages, BUFFERS * STAGE_BYTES);
 
-    const Share mine = share_of(params, TILE_PIXELS, TILE_FILTERS);
+    const Share mine = share_of(params, get_group_id(0), TILE_PIXELS, TILE_FILTERS);
     const index_t first_filter = mine.first_filter, first_pixel = mine.first_pixel;
     const index_t group = mine.group, matrix = mine.matrix, part = mine.part;
     index_t set = 0;

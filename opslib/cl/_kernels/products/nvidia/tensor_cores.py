@@ -1,13 +1,14 @@
 """Products of 16-bit floats, 8-bit integers and, if it is allowed, TF32 on tensor cores."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opslib._core.arrays import ceil_div, round_up
-from opslib._core.sizes import largest
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import (
     BFLOAT16,
     BYTES,
@@ -26,8 +27,11 @@ from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.cl._plan import ClPlan
+from opslib.ops._sliding import Axis
 from ..epilogue import epilogue_arguments, split_k
 from ..gemm import Gemm, signature
+from . import warpgroups
+from .warpgroups import WarpgroupTile
 
 _INSTRUCTIONS = {
     FLOAT16: "m16n8k16.row.col.f32.f16.f16.f32",
@@ -38,6 +42,8 @@ _INSTRUCTIONS = {
 }
 # Weights this small are read through L1, or all work-groups would contend for a few lines of L2.
 _MAX_L1_WEIGHT_BYTES = 64 * 1024
+# Several work-groups of a chain should fit a compute unit.
+_MOST_BYTES_OF_A_LINK = 64 * 1024
 
 
 class Tile(NamedTuple):
@@ -73,7 +79,7 @@ TILES = _LARGEST + tuple(
 
 
 class Cut(NamedTuple):
-    tile: Tile
+    tile: Tile | WarpgroupTile
     parts: int
 
 
@@ -92,20 +98,38 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
 
 
 def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
-    task = _in_whole_words(plan, task)
-    gemm, itemsize = Gemm.of(task), task.src.dtype.itemsize
-    cuts = [
-        Cut(tile, parts)
-        for tile in _fitting_tiles(plan)
-        for parts in gemm.splits(
-            gemm.typical.tiles(*tile[:2]), plan.device.compute_units, tile.chunk_bytes // itemsize
-        )
-    ]
-    cuts.sort(key=lambda cut: _cycles(cut, gemm.typical, itemsize, plan.device.compute_units))
+    task = _in_whole_words(plan, _with_patches_as_cells(task))
     with plan.packing():
         zero_point_sums = _zero_point_sums(plan, task)
-    tile, parts = plan.choose(signature("tensor cores", task), task, cuts)
+    tile, parts = plan.choose(signature("tensor cores", task), task, _cuts(plan, task))
+    if isinstance(tile, WarpgroupTile):
+        warpgroups.plan_warpgroups(plan, task, tile, parts, zero_point_sums)
+    else:
+        _plan_warps(plan, task, tile, parts, zero_point_sums)
 
+
+def _cuts(plan: ClPlan, task: Product) -> list[Cut]:
+    """The quickest come first. Those for warps stay behind Hopper's, as tuning files name them."""
+    gemm, itemsize = Gemm.of(task).typical, task.src.dtype.itemsize
+    units = plan.device.compute_units
+
+    def ranked(tiles: Sequence[Any], cycles: Callable[[Any, int], float]) -> list[Cut]:
+        cuts = (
+            Cut(tile, parts)
+            for tile in tiles
+            for parts in gemm.splits(gemm.tiles(*tile[:2]), units, tile.chunk_bytes // itemsize)
+        )
+        return sorted(cuts, key=lambda cut: cycles(*cut))
+
+    tiles = warpgroups.TILES if warpgroups.suits_warpgroups(plan, task) else ()
+    first = ranked(tiles, lambda *cut: warpgroups.cycles(*cut, task, units))
+    return first + ranked(_fitting_tiles(plan), lambda *cut: _cycles(*cut, gemm, itemsize, units))
+
+
+def _plan_warps(
+    plan: ClPlan, task: Product, tile: Tile, parts: int, zero_point_sums: Tensor | None
+) -> None:
+    gemm, itemsize = Gemm.of(task), task.src.dtype.itemsize
     chunks = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
     stages = min(4, plan.device.local_bytes // tile.stage_bytes)
     with split_k(plan, task, parts) as summing:
@@ -121,6 +145,7 @@ def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
                 zero_point_sums=zero_point_sums,
             ),
             local_bytes=min(stages, chunks) * tile.stage_bytes,
+            is_brief=min(stages, chunks) * tile.stage_bytes <= _MOST_BYTES_OF_A_LINK,
             PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
             total_t="widen_src_t",
             MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
@@ -147,9 +172,8 @@ def _fitting_tiles(plan: ClPlan) -> list[Tile]:
     return [tile for tile in TILES if 2 * tile.stage_bytes <= plan.device.local_bytes]
 
 
-def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
+def _cycles(tile: Tile, parts: int, gemm: Gemm, itemsize: int, compute_units: int) -> float:
     """Estimated cycles for the busiest compute unit. The constants fit timings on an H200."""
-    tile, parts = cut
     depth_bytes = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize
     chunks, sums = depth_bytes // tile.chunk_bytes, tile.pixels * tile.filters
     rounds = ceil_div(gemm.tiles(*tile[:2]) * parts, compute_units)
@@ -161,6 +185,17 @@ def _cycles(cut: Cut, gemm: Gemm, itemsize: int, compute_units: int) -> float:
         # The tile takes so many registers that no second work-group overlaps with it.
         work *= 1.15
     return rounds * work + 200 * chunks + gemm.summing_cycles(parts, compute_units)
+
+
+def _with_patches_as_cells(task: Product) -> Product:
+    """Where windows tile a row, as ViT's do, each is one cell, which copies in larger pieces."""
+    (*outer, width, channels), taps = task.src.shape, task.columns.taps
+    if task.groups > 1 or varies(width) or task.columns != Axis(width, width // taps, taps, taps):
+        return task
+    if taps == 1 or width % taps or channels * task.src.dtype.itemsize % 16 == 0:
+        return task
+    src = task.src.viewed((*outer, width // taps, taps * channels))
+    return replace(task, src=src, columns=Axis(width // taps, width // taps))
 
 
 def _in_whole_words(plan: ClPlan, task: Product) -> Product:

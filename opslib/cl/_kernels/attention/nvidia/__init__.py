@@ -1,0 +1,1 @@
+"""Attention for NVIDIA's GPUs alone, written partly in inline PTX."""

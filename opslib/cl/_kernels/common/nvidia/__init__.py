@@ -1,0 +1,1 @@
+"""What the kernels for NVIDIA's tensor cores share."""

@@ -1,0 +1,50 @@
+// Lets many work-groups play a chain. Each draws pieces from a counter, and before it plays one it
+// waits until so many of the first pieces are done: all but those of its own step, and of the steps
+// just before that it does not depend on.
+//
+// Those were drawn earlier, by groups that are running. The holder of the lowest unfinished piece
+// therefore never waits, and the chain ends however few groups are resident.
+
+// The counters have a cache line each. They are zero before a launch, and again after it.
+#define DRAWN counters
+#define DONE (counters + 32)
+#define LEFT (counters + 64)
+#define IS_LEADER (get_local_id(0) == 0)
+#define IS_SHARED (get_num_groups(0) > 1)
+
+static inline uint draw(__global uint *counters, __local uint *slot) {
+    if (IS_LEADER) *slot = atomic_inc(DRAWN);
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    return *slot;
+}
+
+// Seconds of waiting could only be a fault, and then the kernel fails rather than hang the device.
+static inline void await_count(__global uint *counter, uint count) {
+    asm volatile(
+        "{ .reg .pred over; .reg .u32 seen; .reg .u64 start, now; mov.u64 start, %%clock64;"
+        "AGAIN: ld.acquire.gpu.global.u32 seen, [%0]; setp.ge.u32 over, seen, %1; @over bra SEEN;"
+        "mov.u64 now, %%clock64; sub.u64 now, now, start;"
+        "setp.gt.s64 over, now, 0x400000000; @!over bra AGAIN; trap; SEEN: }"
+        :: "l"((ulong)counter), "r"(count) : "memory");
+}
+
+#define MEET barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define FIRST_PIECE (IS_SHARED ? draw(counters, &drawn) : 0)
+#define AWAIT_PIECES(count) if (IS_SHARED) { \
+    if (IS_LEADER && (count)) await_count(DONE, count); \
+    MEET; \
+}
+
+// Another warp reports the piece, so that the leader can draw meanwhile.
+static inline uint finish_and_draw(__global uint *counters, __local uint *slot) {
+    if (get_local_id(0) == 32) asm volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"((ulong)DONE) : "memory");
+    return draw(counters, slot);
+}
+#define NEXT_PIECE (MEET, IS_SHARED ? finish_and_draw(counters, &drawn) : piece + 1)
+
+static inline void leave(__global uint *counters) {
+    uint before;
+    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"((ulong)LEFT) : "memory");
+    if (before == get_num_groups(0) - 1) *DRAWN = *DONE = *LEFT = 0;
+}
+#define LEAVE if (IS_SHARED && IS_LEADER) leave(counters)

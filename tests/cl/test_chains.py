@@ -1,0 +1,137 @@
+"""Small steps that share a launch, and runs that are enqueued from native code."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+import pyopencl.array
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from opslib import Dim, OutOfRangeError, TensorInfo, TensorPack, cl, cpu, ops
+from opslib._core.operator import resolve
+from opslib.cl._chains import source_of
+from opslib.cl._runtime import kernel as _kernel
+from opslib.cl._runtime.programs import Programs
+from opslib.cl._runtime.replay import Replay
+from ..support.cl_samples import SAMPLES, posing_as
+from ..support.helpers import floats, noise
+from .test_runtime import UNORDERED
+
+# The first two steps do not depend on each other, so a chain plays them side by side. PoCL's time
+# to compile doubles with each loop of barriers, so it could not build a much longer chain.
+BRANCHES = ops.Graph(
+    [
+        ops.Node(ops.Softmax(), src="x", dst="a"),
+        ops.Node(ops.LayerNorm(), src="x", dst="b"),
+        ops.Node(ops.Binary("sub"), lhs="a", rhs="b", dst="y"),
+    ]
+)
+
+
+@pytest.fixture(params=[0, UNORDERED], ids=["in order", "out of order"])
+def gpu(request, cl_backend):
+    if request.param & ~cl_backend.queue.device.queue_properties:
+        pytest.skip("this device has no out-of-order queues")
+    queue = pyopencl.CommandQueue(cl_backend.queue.context, properties=request.param)
+    return posing_as(cl.Backend(queue=queue), is_gpu=True)
+
+
+def pack_for(backend, kernel, **inputs):
+    arrays = {slot: pyopencl.array.to_device(backend.queue, x) for slot, x in inputs.items()}
+    like = inputs[kernel.inputs[0]]
+    return TensorPack(arrays, y=pyopencl.array.zeros(backend.queue, like.shape, like.dtype))
+
+
+def run_of(pack):
+    ((run, *_),) = pack._calls.values()
+    return run
+
+
+def check_again_and_again(backend, kernel, x):
+    """Later runs of a pack take other ways than its first."""
+    reference, pack = cpu.configure(kernel.op, x=TensorInfo.of(x)), pack_for(backend, kernel, x=x)
+    for shift in range(4):
+        pack["x"].set(moved := np.roll(x, shift))
+        kernel.run_op(pack)
+        assert_allclose(pack["y"].get(), reference(x=moved), rtol=2e-5, atol=1e-6)
+    return run_of(pack)
+
+
+@pytest.mark.slow
+def test_steps_share_a_launch_at_the_sizes_where_they_are_small(gpu):
+    kernel = gpu.configure(BRANCHES, x=floats(Dim("rows", max=9000), 48))
+    assert len(check_again_and_again(gpu, kernel, noise(3, 48))._launches) == 1
+    check_again_and_again(gpu, kernel, noise(700, 48))
+    assert len(check_again_and_again(gpu, kernel, noise(9000, 48))._launches) > 1
+
+
+@pytest.mark.slow
+def test_a_long_run_is_replayed_on_an_ordered_queue(cl_backend, monkeypatch):
+    monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
+    nodes = [ops.Node(ops.LayerNorm(), src=a, dst=b) for a, b in pairwise("xabcy")]
+    kernel = cl_backend.configure(ops.Graph(nodes), x=floats(3, 48))
+    run = check_again_and_again(cl_backend, kernel, noise(3, 48))
+    assert [type(x) is Replay for x in run._replayed] == [False, True, False]
+
+
+@pytest.mark.slow
+def test_threads_share_a_chain(gpu):
+    rows = 300 if gpu._device.has_tensor_cores else 3
+    kernel = gpu.configure(BRANCHES, x=floats(rows, 48))
+    with ThreadPoolExecutor(4) as pool:
+        inputs = (noise(rows, 48) * n for n in range(1, 9))
+        runs = pool.map(lambda x: check_again_and_again(gpu, kernel, x), inputs)
+        assert {len(run._launches) for run in runs} == {1}
+
+
+@pytest.mark.slow
+def test_a_bad_index_is_still_reported(gpu):
+    nodes = [
+        ops.Node(ops.Softmax(), src="x", dst="a"),
+        ops.Node(ops.Gather(out_of_range="error"), src="a", indices="at", dst="b"),
+        ops.Node(ops.LayerNorm(), src="b", dst="y"),
+    ]
+    inputs = {"x": noise(3, 48), "at": np.int32([2, 0, 1])}
+    kernel = gpu.configure(ops.Graph(nodes), **{s: TensorInfo.of(x) for s, x in inputs.items()})
+    pack = pack_for(gpu, kernel, **inputs)
+    for _ in range(3):
+        kernel.run_op(pack)
+    pack["at"].set(np.int32([2, 3, 1]))
+    with pytest.raises(OutOfRangeError, match="3"):
+        kernel.run_op(pack)
+
+
+@pytest.mark.usefixtures("tensor_cores")
+@pytest.mark.parametrize("rows", [5, 200, 1500])
+def test_products_in_a_chain_give_the_same_bytes_as_apart(gpu, monkeypatch, rows):
+    nodes = [
+        ops.Node(ops.FullyConnected("relu"), src="x", weights="up", dst="a"),
+        ops.Node(ops.FullyConnected(), src="a", weights="down", dst="b"),
+        ops.Node(ops.Binary("add"), lhs="x", rhs="b", dst="c"),
+        ops.Node(ops.LayerNorm(), src="c", dst="y"),
+    ]
+    shapes = {"x": (rows, 128), "up": (320, 128), "down": (128, 320)}
+    inputs = {slot: noise(*shape).astype(np.float16) for slot, shape in shapes.items()}
+    infos = {slot: TensorInfo.of(x) for slot, x in inputs.items()}
+    kernel = gpu.configure(ops.Graph(nodes), **infos)
+    assert kernel._chains
+    monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
+    expected = gpu.configure(ops.Graph(nodes), **infos)(inputs)
+    pack = pack_for(gpu, kernel, **inputs)
+    for _ in range(50):
+        kernel.run_op(pack)
+        assert_array_equal(pack["y"].get(), expected)
+
+
+@pytest.mark.slow
+def test_every_kind_of_link_may_come_twice_in_a_chain(cl_backend):
+    """Each name that a kernel's files declare must be one that a chain can make unique."""
+    gpu = posing_as(cl_backend, is_gpu=True, compute_units=4)
+    plans = (gpu._plan(case.op, resolve(case.op, case.infos)) for case in SAMPLES.values())
+    # The end of a source is its kernel's own file.
+    links = {step.source[-300:]: step for plan in plans for step in plan.steps if step.may_be_link}
+    assert len(links) > 10
+    for step in links.values():
+        source = source_of([step, step], gpu._device)
+        assert Programs.of(gpu.queue).build(source, gpu._device.options).kernel.num_args > 4
