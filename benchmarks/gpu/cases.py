@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from opslib import TensorInfo, ops
 from ..case import Case
@@ -31,9 +32,43 @@ def _layer_norm(width: int) -> Case:
     return replace(case, infos=case.infos | {"scale": floats(width), "bias": floats(width)})
 
 
+def large(dtype: str) -> Iterator[Case]:
+    """Dense layers of VGG, of ResNet-50 and of transformers, each of over 7 GFLOP."""
+    sizes = (112, 128), (56, 256), (28, 512), (14, 512), (28, 128), (14, 256)
+    yield from convolutions([Layer(size, width, width, 3) for size, width in sizes], dtype)
+    for rows, depth, filters in _PRODUCTS:
+        shapes = {"src": (rows, depth), "weights": (filters, depth), "bias": (filters,)}
+        infos = {slot: TensorInfo(shape, dtype) for slot, shape in shapes.items()}
+        name, flops = f"{rows}x{depth} by {depth}x{filters}", 2 * rows * depth * filters
+        yield Case(name, ops.FullyConnected(), infos, ("weights", "bias"), flops)
+
+
+def attention(dtype: str, sizes: Iterable[tuple[int, ...]]) -> Iterator[Case]:
+    for batch, heads, queries, keys, size, is_causal in sizes:
+        shapes = {"query": (batch, heads, queries, size)}
+        shapes |= dict.fromkeys(("key", "value"), (batch, heads, keys, size))
+        name = f"{batch}x{heads} heads of {size}, {queries}x{keys}" + ", causal" * is_causal
+        infos = {slot: TensorInfo(shape, dtype) for slot, shape in shapes.items()}
+        flops = 4 * batch * heads * queries * keys * size // (1 + is_causal)
+        yield Case(name, ops.Attention(causal=bool(is_causal)), infos, flops=flops * (queries > 1))
+
+
+_PRODUCTS = (
+    *((n, n, n) for n in (2048, 4096, 8192)),
+    *((12288, 768, 768), (12288, 768, 3072), (12288, 3072, 768), (2048, 4096, 11008)),
+)
+# Batch, heads, queries, keys, size and whether it is causal. Each has 8,192 tokens in all.
+_PROMPTS = [
+    (8192 // tokens, 1024 // size, tokens, tokens, size, is_causal)
+    for tokens, size, is_causal in product((512, 1024, 4096), (64, 128), (0, 1))
+]
+_OTHER_ATTENTION = (
+    *((1, 12, 128, 128, 32, 0), (32, 12, 128, 128, 64, 0), (1, 6, 1500, 1500, 64, 0)),
+    *((8, 12, 512, 512, 64, 0), (1, 12, 1, 2048, 64, 0), (1, 32, 1, 16384, 128, 0)),
+)
 _NEAREST = {"mode": "nearest", "coordinates": "asymmetric", "nearest": "floor"}
 
-MEMORY_BOUND: dict[str, Callable[[], Iterable[Case]]] = {
+_MEMORY_BOUND: dict[str, Callable[[], Iterable[Case]]] = {
     "activation": lambda: (
         _case(function, ops.Activation(function), *IMAGES)
         for function in ("relu", "hard_swish", "logistic", "tanh", "gelu")
@@ -71,8 +106,18 @@ MEMORY_BOUND: dict[str, Callable[[], Iterable[Case]]] = {
         _case("nearest to 112", ops.Resize(112, **_NEAREST), 64, 56, 56, 64),
     ],
 }
-CONVOLUTIONS = {
+_CONVOLUTIONS = {
     f"{name}-{dtype}": partial(convolutions, layers, dtype)
     for name, layers in (("conv", NETWORK_LAYERS), ("other", ODD_LAYERS + OTHER_LAYERS))
     for dtype in ("float32", "float16", "int8")
+}
+SINGLE_OPERATORS = {
+    **_CONVOLUTIONS,
+    **_MEMORY_BOUND,
+    **{f"large-{dtype}": partial(large, dtype) for dtype in ("float16", "bfloat16")},
+    "attention": partial(attention, "float16", _PROMPTS),
+    **{
+        f"other-attention-{dtype}": partial(attention, dtype, _OTHER_ATTENTION)
+        for dtype in ("float16", "float32")
+    },
 }

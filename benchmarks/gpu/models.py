@@ -1,15 +1,19 @@
 """ResNet-50 and MobileNetV2 with random weights, and batch norm already folded for both sides."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
+import torch
 from torch.nn import functional
 
 from opslib import TensorInfo, ops
-from ..case import Array, Case
+from ..case import Array
 from ..networks import MOBILENET_STAGES
+from .pytorch import Peers, in_every_mode
+from .race import GpuCase
 
 
 class _Network:
@@ -68,24 +72,32 @@ def mobilenet_v2(net: _Network) -> ops.Graph:
     return net.classifier(net.conv(x, 1280, activation="relu6"))
 
 
-def models() -> Iterator[Case]:
-    for build, dtype, batch in product((resnet50, mobilenet_v2), ("float32", "float16"), (1, 32)):
-        graph = build(net := _Network())
-        given = {slot: values.astype(dtype) for slot, values in net.weights.items()}
-        infos = {"src": TensorInfo((batch, 224, 224, 3), dtype)}
-        infos |= {slot: TensorInfo.of(array) for slot, array in given.items()}
-        yield Case(
-            f"{build.__name__} {dtype}, batch {batch}", graph, infos, tuple(given), given=given
-        )
+def _case(name: str, build: Callable[[_Network], ops.Graph], dtype: str, batch: int) -> GpuCase:
+    graph = build(net := _Network())
+    given = {slot: values.astype(dtype) for slot, values in net.weights.items()}
+    infos = {"src": TensorInfo((batch, 224, 224, 3), dtype)}
+    infos |= {slot: TensorInfo.of(array) for slot, array in given.items()}
+
+    def peers(src: Any) -> Peers:
+        tensors = {slot: torch.from_numpy(x).cuda() for slot, x in given.items()}
+        return in_every_mode(in_eager_mode(graph, tensors | {"src": src}))
+
+    return GpuCase(name, graph, infos, tuple(given), given=given, peers=peers)
+
+
+def models(dtype: str) -> Iterator[tuple[str, Callable[[], GpuCase]]]:
+    for build, batch in product((resnet50, mobilenet_v2), (1, 32)):
+        name = f"{build.__name__} {dtype}, batch {batch}"
+        yield name, partial(_case, name, build, dtype, batch)
 
 
 def _layer(op: Any) -> Callable[..., Any]:
     padding = [side[0] for side in getattr(op, "padding", ())]
     match op:
-        case ops.Conv2d():
-            return lambda x, w, b: functional.conv2d(x, w, b, op.stride, padding, 1, op.groups)
-        case ops.Pool2d("max"):
-            return lambda x: functional.max_pool2d(x, op.size, op.stride, padding)
+        case ops.Conv2d(stride, groups=groups):
+            return lambda x, w, b: functional.conv2d(x, w, b, stride, padding, 1, groups)
+        case ops.Pool2d("max", size=size, stride=stride):
+            return lambda x: functional.max_pool2d(x, size, stride, padding)
         case ops.Pool2d():
             return lambda x: functional.adaptive_avg_pool2d(x, 1).flatten(1)
         case ops.Binary():

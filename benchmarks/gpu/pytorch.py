@@ -8,6 +8,8 @@ from torch.nn import functional
 
 from opslib import ops
 
+Peers = dict[str, Callable[[], Any]]
+
 
 def in_pytorch(
     op: Any, src: Any, weights: Any = None, bias: Any = None, scale: Any = None
@@ -20,6 +22,8 @@ def in_pytorch(
         case ops.Conv2d():
             w = weights.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
             return lambda: functional.conv2d(x, w, bias, op.stride, padding, 1, op.groups).relu_()
+        case ops.FullyConnected():
+            return lambda: functional.linear(x, weights, bias)
         case ops.Pool2d(size=None):
             return lambda: functional.adaptive_avg_pool2d(x, 1)
         case ops.Pool2d("max"):
@@ -48,8 +52,31 @@ def fused_in_cudnn(op: ops.Conv2d, src: Any, weights: Any, bias: Any) -> Callabl
     return lambda: torch.cudnn_convolution_relu(x, w, bias, *geometry)
 
 
+def peers_of(op: Any, tensors: dict[str, Any]) -> Peers:
+    if isinstance(op, ops.Attention):
+        fused = functional.scaled_dot_product_attention
+        is_causal = op.causal and tensors["query"].shape[2] > 1
+        return {"eager": lambda: fused(*tensors.values(), is_causal=is_causal, enable_gqa=True)}
+    peers = {"eager": in_pytorch(op, **tensors)}
+    return peers | {"cuDNN": fused_in_cudnn(op, **tensors)} if isinstance(op, ops.Conv2d) else peers
+
+
 def as_cuda_graph(run: Callable[[], Any]) -> Callable[[], Any]:
+    # The first calls compile and tune, which a capture may not.
+    for _ in range(3):
+        run()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    return graph.replay
+    # The graph reads the tensors that `run` holds.
+    return lambda alive=run: graph.replay()
+
+
+def in_every_mode(run: Callable[[], Any]) -> Peers:
+    """Capturing Inductor's code by hand also spares it the guards and copies of its own graphs."""
+    torch.compiler.reset()
+    return {
+        "eager": run,
+        "graph": as_cuda_graph(run),
+        "compiled": as_cuda_graph(torch.compile(run)),
+    }
