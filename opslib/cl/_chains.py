@@ -76,8 +76,10 @@ def _as_link(step: Step, number: int, group: int, device: Device) -> str:
         "get_group_id(axis)": "played",
         "get_global_id(axis)": "(played * GROUP + get_local_id(0))",
     }
+    # Some names are functions on one device and macros on another, and C forbids redefining those.
+    own = _MACROS.sub(lambda x: f"#undef {x[1]}\n" * (x[1] in names) + x[0], step.source)
     # Only on NVIDIA's GPUs do the steps' groups differ in size.
-    source = text_of("narrow_link") * (step.group < group) + definitions(macros) + step.source
+    source = text_of("narrow_link") * (step.group < group) + definitions(macros) + own
     return source + "".join(f"#undef {name}\n" for name in sorted({*_MACROS.findall(source)}))
 
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import pyopencl.array
@@ -11,8 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from opslib import Dim, OutOfRangeError, TensorInfo, TensorPack, cl, cpu, ops
 from opslib._core.operator import resolve
 from opslib.cl._chains import source_of
+from opslib.cl._runtime import chaining
 from opslib.cl._runtime import kernel as _kernel
-from opslib.cl._runtime.programs import Programs
+from opslib.cl._runtime.programs import Built, Programs
 from opslib.cl._runtime.replay import Replay
 from ..support.cl_samples import SAMPLES, posing_as
 from ..support.helpers import floats, noise
@@ -27,6 +29,7 @@ BRANCHES = ops.Graph(
         ops.Node(ops.Binary("sub"), lhs="a", rhs="b", dst="y"),
     ]
 )
+FOUR_STEPS = ops.Graph([ops.Node(ops.LayerNorm(), src=a, dst=b) for a, b in pairwise("xabcy")])
 
 
 @pytest.fixture(params=[0, UNORDERED], ids=["in order", "out of order"])
@@ -69,10 +72,35 @@ def test_steps_share_a_launch_at_the_sizes_where_they_are_small(gpu):
 @pytest.mark.slow
 def test_a_long_run_is_replayed_on_an_ordered_queue(cl_backend, monkeypatch):
     monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
-    nodes = [ops.Node(ops.LayerNorm(), src=a, dst=b) for a, b in pairwise("xabcy")]
-    kernel = cl_backend.configure(ops.Graph(nodes), x=floats(3, 48))
+    kernel = cl_backend.configure(FOUR_STEPS, x=floats(3, 48))
     run = check_again_and_again(cl_backend, kernel, noise(3, 48))
     assert [type(x) is Replay for x in run._replayed] == [False, True, False]
+
+
+@pytest.mark.slow
+def test_an_interrupted_second_run_spoils_no_later_one(cl_backend, monkeypatch):
+    monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
+    kernel, x = cl_backend.configure(FOUR_STEPS, x=floats(3, 48)), noise(3, 48)
+    pack = pack_for(cl_backend, kernel, x=x)
+    kernel.run_op(pack)
+    expected = pack["y"].get()
+    with (
+        patch.object(Built, "copy", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        kernel.run_op(pack)
+    for _ in range(3):
+        kernel(x=-x)
+        pack["y"].fill(0)
+        kernel.run_op(pack)
+        assert_array_equal(pack["y"].get(), expected)
+
+
+@pytest.mark.slow
+def test_steps_run_apart_if_their_chain_does_not_build(gpu, monkeypatch):
+    monkeypatch.setattr(chaining, "source_of", lambda *_: "#error too large")
+    kernel = gpu.configure(BRANCHES, x=floats(3, 48))
+    assert len(check_again_and_again(gpu, kernel, noise(3, 48))._launches) == 3
 
 
 @pytest.mark.slow

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
+import pyopencl
+
 from opslib._core.pack import serial_numbers
 from opslib._core.sizes import largest
 from opslib._lowering.ir.tensors import Buffer
@@ -31,8 +33,13 @@ def build_chains(plan: ClPlan, programs: Programs) -> dict[int, Chain]:
     for positions in chains_in(plan):
         steps = {n: plan.steps[n] for n in positions}
         uses_wgmma = any(step.uses_wgmma for step in steps.values())
-        program = programs.build(source_of([*steps.values()], device), device.options, uses_wgmma)
-        # A kernel this large may not fit a work-group, and then its steps run apart.
+        source = source_of([*steps.values()], device)
+        # A kernel this large may be too much for the compiler or for a work-group, and then its
+        # steps run apart.
+        try:
+            program = programs.build(source, device.options, uses_wgmma)
+        except pyopencl.Error:
+            continue
         if program.largest_group >= device.group:
             resident = device.compute_units * (1 if uses_wgmma else 2)
             found |= dict.fromkeys(positions, Chain(program, steps, most_pieces(device), resident))

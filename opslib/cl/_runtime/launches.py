@@ -198,9 +198,10 @@ class Run:
 
     def _count_run(self) -> None:
         """On its second run a graph gets its own kernel objects, so that a replay only enqueues."""
-        self._runs += 1
-        if self._runs == 2 and len(self._launches) > 1:
+        if self._runs == 1 and len(self._launches) > 1:
             self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        # This comes last, or an interrupt could leave a replay with objects that others also set.
+        self._runs += 1
 
     def _use_scratch(self, scratch: Any, counters: Any) -> None:
         """Changes those buffers. New serial numbers make every kernel set its arguments again."""
@@ -210,7 +211,7 @@ class Run:
     def _with_replays(self) -> list[Any]:
         """The first launch takes the events to wait for, and the last one gives the run's."""
         first, *others, last = self._launches
-        items = [first]
+        items: list[Any] = [first]
         for is_checked, stretch in groupby(others, key=lambda launch: bool(launch[4])):
             own = list(stretch)
             items += own if is_checked else [Replay([(x[0].kernel, *x[1:3]) for x in own])]
@@ -307,7 +308,7 @@ class Run:
                 )
                 readings.append((check, values, event))
             waits = [] if lane.is_ordered else [event]
-        if self._runs == 2 and not (self._replayed or self._control):
+        if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):
             is_long = len(self._launches) >= LEAST_REPLAYED
             self._replayed = self._with_replays() if is_long else None
         if event is None:

@@ -118,5 +118,5 @@ def _quantize(values: Ptr, tiles: Ptr, row: Scalar, layout: Layout) -> None:
         numbers = layout.numbers(tile, row)
         numbers[0] = scale
         total = combine_all(Vec.__add__, codes.parts(lanes)).sum()
-        start = (total * -(1 << layout.bits - 1)).bits_as(FLOAT32)
-        numbers[1] = start if layout.starts_centered else total.to(FLOAT32)
+        centering = (total * -(1 << layout.bits - 1)).bits_as(FLOAT32)
+        numbers[1] = centering if layout.starts_centered else total.to(FLOAT32)

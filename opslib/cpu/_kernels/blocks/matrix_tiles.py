@@ -180,5 +180,5 @@ class _KBlock:
                     self._scale(totals, now + turn * size, *current)
                     Ptr.at(later.value, INT8).prefetch(level=2)
                     later.value += CACHE_LINE
-            for n, total in enumerate(totals):
-                own.store(vector(n), total.value)
+            for number, total in enumerate(totals):
+                own.store(vector(number), total.value)

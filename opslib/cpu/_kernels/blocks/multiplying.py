@@ -129,8 +129,9 @@ class _Output(NamedTuple):
 
     def prefetch(self, panel: Scalar, top: Scalar, rows: int) -> None:
         """A panel's part of each row is too short for the hardware to see a stream."""
+        matrices: list[tuple[Ptr, Index]] = [(self.dst, self.pitch), *self.finish.matrices]
         with loop(top, top + rows) as row:
-            for start, pitch in (self.dst, self.pitch), *self.finish.matrices:
+            for start, pitch in matrices:
                 own = (start + (row * pitch + panel * self.width)).as_type(UINT8)
                 for offset in range(0, self.width * start.dtype.itemsize + 1, CACHE_LINE):
                     (own + offset).prefetch(level=2)

@@ -1,6 +1,7 @@
 """Attention of 16-bit floats on tensor cores; see `flash.cl`."""
 
 from functools import partial
+from typing import Any
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest, smallest
@@ -46,7 +47,7 @@ def plan_flash(launch: Launch) -> None:
     kind, local_bytes = "f16" if is_half else "bf16", _local_bytes(task, block)
     types = f"f32.{kind}.{kind}"
     product = partial(wgmma_macro, types=types)
-    products = {
+    products: dict[str, Any] = {
         "FIRST_SCORE(sums, lhs, rhs)": product(block, adds=False),
         "SCORE(sums, lhs, rhs)": product(block),
         "MIX(sums, lhs, rhs)": product(

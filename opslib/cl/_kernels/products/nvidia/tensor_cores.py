@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,8 +123,9 @@ def _cuts(plan: ClPlan, task: Product) -> list[Cut]:
         return sorted(cuts, key=lambda cut: cycles(*cut))
 
     tiles = warpgroups.TILES if warpgroups.suits_warpgroups(plan, task) else ()
-    first = ranked(tiles, lambda *cut: warpgroups.cycles(*cut, task, units))
-    return first + ranked(_fitting_tiles(plan), lambda *cut: _cycles(*cut, gemm, itemsize, units))
+    first = ranked(tiles, partial(warpgroups.cycles, task=task, compute_units=units))
+    cycles = partial(_cycles, gemm=gemm, itemsize=itemsize, compute_units=units)
+    return first + ranked(_fitting_tiles(plan), cycles)
 
 
 def _plan_warps(

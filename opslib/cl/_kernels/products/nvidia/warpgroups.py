@@ -1,6 +1,6 @@
 """Products of 16-bit floats and 8-bit integers by Hopper's warpgroups; see `warpgroups.cl`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest, size_min
@@ -114,6 +114,7 @@ def plan_warpgroups(
     stages = min((HOPPER_LOCAL_BYTES - _SPARE_BYTES) // tile.stage_bytes, _MOST_STAGES)
     local_bytes = stages * tile.stage_bytes + _SPARE_BYTES
     weights = _staged_weights(plan, task, gemm)
+    product: dict[str, Any] = {"MULTIPLY(sums, lhs, rhs)": wgmma_macro(tile.filters, _TYPES[dtype])}
     with split_k(plan, task, parts) as summing:
         plan.step(
             f"wgmma, {tile.pixels}x{tile.filters} tiles" + " in turns" * tile.turns,
@@ -127,7 +128,7 @@ def plan_warpgroups(
                 weights=weights,
                 zero_point_sums=zero_point_sums,
             ),
-            **{"MULTIPLY(sums, lhs, rhs)": wgmma_macro(tile.filters, _TYPES[dtype])},
+            **product,
             local_bytes=local_bytes,
             uses_wgmma=True,
             is_brief=cycles(tile, parts, task, units) < _BRIEF_CYCLES,
