@@ -178,14 +178,14 @@ def test_pytorchs_legacy_exporter(style):
     assert "copy" not in interop.load(file.getvalue()).bind(cpu).kernel.algorithm
 
 
-def projected(sources="xxx", outputs="y", mask=""):
+def projected(sources="xxx", outputs="y", mask="", more=""):
     """Attention with two heads of keys for four of queries, after a layer for each input."""
     body = "flat = Constant<value_ints=[2, 5, -1, 8]>()"
     for name, src in zip("qkv", sources, strict=True):
         body += f" {name}0 = MatMul({src}, {name}w) {name}1 = Add({name}b, {name}0)"
         body += f" {name}2 = Reshape({name}1, flat) {name} = Transpose<perm=[0, 2, 1, 3]>({name}2)"
     inputs = {"x": noise(2, 5, 12), "z": noise(2, 5, 12)[::-1].copy()}
-    model = model_of(f"{body} y = Attention(q, k, v{mask})", inputs, outputs)
+    model = model_of(f"{body} y = Attention(q, k, v{mask}) {more}", inputs, outputs)
     rng = np.random.default_rng(0)
     for name, width in zip("qkv", (32, 16, 16), strict=True):
         for kind, shape in ("w", (12, width)), ("b", (width,)):
@@ -195,7 +195,13 @@ def projected(sources="xxx", outputs="y", mask=""):
 
 
 @pytest.mark.parametrize(
-    ("form", "products"), [({}, 1), ({"sources": "xzz"}, 3), ({"outputs": "y, k1"}, 3)]
+    ("form", "products"),
+    [
+        ({}, 1),
+        ({"sources": "xzz"}, 3),
+        ({"outputs": "y, k1"}, 3),
+        ({"outputs": "y, u", "more": "u = MatMul(z, kw)"}, 4),
+    ],
 )
 def test_projections_of_one_input_are_joined(backend, form, products):
     kinds = check(*projected(**form), backend)

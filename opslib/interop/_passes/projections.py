@@ -45,7 +45,9 @@ def _projection(value: Value, used_once: UsedOnce) -> _Projection | None:
         return None
     if not all(x.is_constant and x.dtype in FLOATS for x in inputs.values()):
         return None
-    if inputs["weights" if layer else "rhs"].ndim != 2 or src.dtype != product.dtype:
+    weights = inputs["weights" if layer else "rhs"]
+    # Layers that share their weights, as ALBERT's do, would each get a joined copy.
+    if weights.ndim != 2 or src.dtype != product.dtype or not used_once(weights):
         return None
     assert product.node.op is not None
     return _Projection(product.node.op, src, inputs, term, heads.shape)
