@@ -52,10 +52,8 @@ def plan_block_product(plan: ClPlan, task: BlockProduct) -> None:
 
     if has_many != 1:
         # Small teams spend less on adding up, but a small matrix needs large ones to fill a GPU.
-        pieces, teams = (
-            ceil_div(depth * task.bits, 8 * _PIECE_BYTES),
-            ceil_div(filters, _RUN_FILTERS),
-        )
+        pieces = ceil_div(depth * task.bits, 8 * _PIECE_BYTES)
+        teams = ceil_div(filters, _RUN_FILTERS)
         options = [team_size(plan, pieces, each, 1) for each in (4, 2, 1)]
         enough = 3 * plan.device.compute_units // 2
         team = next((n for n in options if groups_of_teams(plan, teams, n) >= enough), options[-1])
@@ -66,13 +64,7 @@ def plan_block_product(plan: ClPlan, task: BlockProduct) -> None:
         height, width = 4 * plan.device.group // across, across * _RUN_FILTERS
         parts = ceil_div(filters, width)
         groups = has_many * ceil_div(rows, height) * parts
-        step(
-            f"{height}x{width} tiles",
-            "block_tiles",
-            groups,
-            {"PARTS": parts},
-            ACROSS=across,
-        )
+        step(f"{height}x{width} tiles", "block_tiles", groups, {"PARTS": parts}, ACROSS=across)
 
 
 def _rounded(plan: ClPlan, task: BlockProduct) -> Tensor:

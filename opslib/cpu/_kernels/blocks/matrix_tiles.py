@@ -84,17 +84,14 @@ class _KBlock:
     """Its groups go in pairs. An odd last one is repeated, with a scale of zero."""
 
     def __init__(self, panel: Panel, cells: Ptr, tiles: Scalar, scratch: Ptr, first: Scalar):
-        self.panel, self.cells, self.tiles, self.scratch = panel, cells, tiles, scratch
-        self.layout, self.first, self.groups = (
-            panel.layout,
-            first,
-            panel.blocks * panel.layout.groups,
-        )
-        self.count = minimum(self.groups - first, _k_block(panel.layout))
+        layout = panel.layout
+        self.panel, self.layout, self.tiles, self.scratch = panel, layout, tiles, scratch
+        self.first, self.groups = first, panel.blocks * layout.groups
+        self.count = minimum(self.groups - first, _k_block(layout))
         self.even_count = self.count + (self.count & 1)
-        self.tile_bytes = self.groups * panel.layout.tile_step
-        self.cells = cells + first * panel.layout.tile_step
-        self.first_unpacked = scratch + _LEAD * _spill_bytes(panel.layout)
+        self.tile_bytes = self.groups * layout.tile_step
+        self.cells = cells + first * layout.tile_step
+        self.first_unpacked = scratch + _LEAD * _spill_bytes(layout)
         # The cells and the group that the matrix unit takes next.
         self.next_tile, self.next_group = Var(0), Var(0)
 
