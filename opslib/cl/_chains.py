@@ -6,6 +6,7 @@ those. A chain takes each step's number of pieces as an argument, and so can run
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 
 from opslib._core.sizes import smallest
 from ._devices import Device
@@ -14,7 +15,7 @@ from ._plan import ClPlan, Step, definitions, text_of
 # One work-group plays this many pieces of a step sooner than several could meet.
 LONE_PIECES = 4
 # Compiling takes more than twice as long for twice as many steps.
-_MOST_LINKS = 16
+_MOST_LINKS = 20
 
 _MACROS = re.compile(r"^#define (\w+)", re.MULTILINE)
 _FUNCTIONS = re.compile(r"^(?:__attribute__\S+ )?(?:static|INLINED) [\w ]+ (\w+)\(", re.MULTILINE)
@@ -42,7 +43,7 @@ def _may_join(step: Step, device: Device) -> bool:
 def _has_room(steps: Sequence[Step], step: Step, device: Device) -> bool:
     """A product that comes again starts a new chain, so that equal layers share one program."""
     recurs = step.local_bytes > 0 and any(x.source == step.source for x in steps)
-    argument_bytes = 16 * (1 + sum(map(pairs_of, (*steps, step))))
+    argument_bytes = 16 * (3 + sum(map(pairs_of, (*steps, step))))
     return len(steps) < _MOST_LINKS and argument_bytes <= device.argument_bytes and not recurs
 
 
@@ -83,17 +84,26 @@ def _as_link(step: Step, number: int, group: int, device: Device) -> str:
     return source + "".join(f"#undef {name}\n" for name in sorted({*_MACROS.findall(source)}))
 
 
-def source_of(steps: Sequence[Step], device: Device) -> str:
-    """It takes its counters, and for each step its params, a count and its other arguments.
+def params_of(steps: Sequence[Step]) -> list[bytes]:
+    """Each step's part of the buffer that has the params of a whole chain."""
+    return [step.params + bytes(-len(step.params) % 8) for step in steps]
 
-    The count has the step's pieces in its low half, and in its high half those to wait for.
+
+def source_of(steps: Sequence[Step], device: Device) -> str:
+    """It takes its counters, two shared buffers, and each step's params, count and other arguments.
+
+    The count has the step's pieces in its low half, and in its high half those to wait for. Each
+    buffer that is given costs the host time, even if it is given again. So null stands for the
+    shared one: that of all params, or that of all temporaries.
     """
-    parameters, plays, group = [], [], group_of(steps)
+    parameters = [f"__global char *{x}, ulong {x}_number" for x in ("params", "temporaries")]
+    plays, group, starts = [], group_of(steps), [0, *accumulate(map(len, params_of(steps)))]
     for number, step in enumerate(steps):
         pairs = [(f"buffer{number}_{n}", f"number{number}_{n}") for n in range(pairs_of(step))]
-        parameters += [f"__global void *{buffer}, ulong {count}" for buffer, count in pairs]
+        parameters += [f"__global char *{buffer}, ulong {count}" for buffer, count in pairs]
         (params, count), *tensors = pairs
-        arguments = ", ".join([params, *(name for pair in tensors for name in pair)])
+        arguments = f"GIVEN_OR({params}, params + {starts[number]})"
+        arguments += "".join(f", GIVEN_OR({buffer}, temporaries), {at}" for buffer, at in tensors)
         plays.append(f"PLAY({count}, {step.group}, link{number}({arguments}, piece - first, room))")
     macros = {
         "GROUP": group,

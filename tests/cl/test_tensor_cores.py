@@ -117,6 +117,33 @@ def test_attention(
     testing.check_outputs(case, kernel(at_odd_offsets(each_generation, case)).get())
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(
+    ("rows", "depth", "filters", "block", "has_zero_points"),
+    [
+        (1, 32, 3, 32, False),
+        (1, 2048, 8200, 32, False),
+        (1, 8192, 100, 128, False),
+        (3, 576, 3001, 64, True),
+        (4, 2912, 37, 32, True),
+        (2, 896, 20000, None, False),
+    ],
+)
+def test_a_few_rows_times_4_bit_weights(
+    tensor_cores, rows, depth, filters, block, has_zero_points, dtype
+):
+    op, rng = ops.BlockFullyConnected("relu", block=block), np.random.default_rng(0)
+    blocks = filters, depth // (block or depth)
+    given = {"weights": rng.integers(256, size=(filters, depth // 2), dtype=np.uint8)}
+    if has_zero_points and dtype == "float16":
+        given["zero_points"] = rng.integers(16, size=blocks, dtype=np.uint8)
+    case = random_case(op, dtype, given=given, src=(rows, depth), scales=blocks, bias=(filters,))
+    kernel = tensor_cores.configure(op, **case.infos)
+    assert "tensor cores" in kernel.algorithm
+    testing.check_outputs(case, kernel(case.inputs))
+    testing.check_outputs(case, kernel(at_odd_offsets(tensor_cores, case)).get())
+
+
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 @pytest.mark.parametrize(("channels", "filters"), [(4, 6), (8, 3), (48, 37), (164, 16)])
 def test_groups(tensor_cores, channels, filters, dtype):

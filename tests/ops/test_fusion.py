@@ -73,6 +73,13 @@ def test_a_chain_of_maps_is_one_across_a_reshape(tasks):
     assert tasks(net, net.add(ops.Activation("tanh"), src=y)) == 1
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_rounding_joins_the_norm_before_it(tasks, dtype):
+    net = ops.GraphBuilder()
+    y = net.add(ops.LayerNorm(), src="x", scale="k")
+    assert tasks(net, net.add(ops.Cast(dtype), src=y)) == 1
+
+
 def test_a_residual_that_may_be_overwritten_stays_apart(tasks):
     net = ops.GraphBuilder()
     assert tasks(net, net.add(ADD, lhs=net.add(CONV, src="x", weights="w"), rhs="x")) == 2

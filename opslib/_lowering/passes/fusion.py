@@ -5,13 +5,16 @@ That is how a bias, a residual sum or an activation joins a product, whatever it
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from opslib._core.arrays import Array
+from opslib._core.tensor_info import HALVES
 from ..ir.formulas.tracing import Expr, Formula, cost, trace
 from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.elementwise import Map
+from ..ir.tasks.normalization import Standardization
 from ..ir.tasks.products import Epilogue, Product
 from ..ir.tensors import Tensor
 from .task_list import Entry, TaskList
@@ -38,7 +41,7 @@ def _producers(tasks: TaskList, consumer: Entry) -> list[Entry]:
         for tensor in consumer.reads
         if tasks.readers[tensor.buffer] == {consumer}
         for writer in tasks.writers[tensor.buffer]
-        if isinstance(writer.task, Map | Product | BlockProduct)
+        if type(writer.task) in _INTO
         and tasks.is_private(writer.task.dst)
         and writer.is_packing == consumer.is_packing
     }
@@ -54,8 +57,7 @@ def _fuse(tasks: TaskList, producer: Entry, consumer: Entry) -> bool:
         return False
     if between.info.size != after.dst.info.size or _reads_too_late(tasks, producer, consumer):
         return False
-    into = _into_map if isinstance(producer.task, Map) else _into_product
-    if (fused := into(producer.task, after)) is None:
+    if (fused := _INTO[type(producer.task)](producer.task, after)) is None:
         return False
     tasks.remove(producer)
     tasks.change(consumer, fused)
@@ -122,6 +124,22 @@ def _into_product(first: Product | BlockProduct, second: Map) -> Product | Block
     if (composed := _composed(formula, earlier, first.dst, second, later)) is None:
         return None
     return replace(first, epilogue=Epilogue(*composed), dst=second.dst.viewed(shape))
+
+
+def _into_norm(first: Standardization, second: Map) -> Standardization | None:
+    """Models of 16-bit floats normalize in float32, and round the result in a node of its own."""
+    if second.dst.dtype not in HALVES or _others(second, first.dst):
+        return None
+    composed = _composed(first.finish, (), first.dst, second, [])
+    return composed and replace(first, finish=composed[0], dst=second.dst.viewed(first.dst.shape))
+
+
+_INTO: dict[type, Callable[[Any, Map], object]] = {
+    Map: _into_map,
+    Product: _into_product,
+    BlockProduct: _into_product,
+    Standardization: _into_norm,
+}
 
 
 def _is_view_of(operand: Operand, tensor: Tensor) -> bool:

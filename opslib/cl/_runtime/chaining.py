@@ -9,9 +9,9 @@ import pyopencl
 from opslib._core.pack import serial_numbers
 from opslib._core.sizes import largest
 from opslib._lowering.ir.tensors import Buffer
-from .._chains import LONE_PIECES, chains_in, group_of, most_pieces, pairs_of, source_of
+from .._chains import LONE_PIECES, chains_in, group_of, most_pieces, pairs_of, params_of, source_of
 from .._plan import ClPlan, Step
-from .programs import Built, Programs
+from .programs import Built, Programs, uploaded
 
 # Stands for the counters of the queue that a run goes to, which `drawing.cl` needs.
 COUNTERS, COUNTER_BYTES = object(), 384
@@ -23,6 +23,7 @@ class Chain(NamedTuple):
     program: Built
     # By their positions in the plan.
     steps: dict[int, Step]
+    params: pyopencl.Buffer
     most_pieces: int
     most_groups: int
 
@@ -41,8 +42,11 @@ def build_chains(plan: ClPlan, programs: Programs) -> dict[int, Chain]:
         except pyopencl.Error:
             continue
         if program.largest_group >= device.group:
-            resident = device.compute_units * (1 if uses_wgmma else 2)
-            found |= dict.fromkeys(positions, Chain(program, steps, most_pieces(device), resident))
+            params = uploaded(program.kernel.context, b"".join(params_of([*steps.values()])))
+            is_wide = group_of([*steps.values()]) > device.group
+            resident = device.compute_units * (1 if is_wide else 2)
+            chain = Chain(program, steps, params, most_pieces(device), resident)
+            found |= dict.fromkeys(positions, chain)
     return found
 
 
@@ -64,9 +68,9 @@ def _conflict(a: Step, b: Step, overlap: Overlap) -> bool:
 
 
 def _joined(
-    chain: Chain, links: Mapping[int, tuple[Any, ...]], overlap: Overlap
+    chain: Chain, links: Mapping[int, tuple[Any, ...]], overlap: Overlap, temporaries: Any
 ) -> tuple[Any, ...]:
-    arguments: list[Any] = []
+    arguments: list[Any] = [chain.params, 0, temporaries, 0]
     # Steps that do not depend on one another form a level, and run side by side.
     level, before, pieces, widest = list[Step](), 0, 0, 0
     for position, step in chain.steps.items():
@@ -76,7 +80,8 @@ def _joined(
         if any(_conflict(other, step, overlap) for other in level):
             level, before = [], pieces
         _, (work,), _, (params, *rest), *_ = links[position]
-        arguments += params, before << 32 | work // step.group, *rest
+        arguments += params if step.gaps else None, before << 32 | work // step.group
+        arguments += (None if x is temporaries else x for x in rest)
         level.append(step)
         pieces += work // step.group
         widest = max(widest, pieces - before)
@@ -91,9 +96,12 @@ def _joined(
 
 
 def chained(
-    launches: Mapping[int, tuple[Any, ...]], chains: Mapping[int, Chain], overlap: Overlap
+    launches: Mapping[int, tuple[Any, ...]],
+    chains: Mapping[int, Chain],
+    overlap: Overlap,
+    temporaries: Any,
 ) -> Iterator[tuple[Any, ...]]:
-    """``launches`` are by their steps' positions."""
+    """``launches`` are by their steps' positions, and ``temporaries`` is the memory of those."""
 
     def chain_of(position: int) -> Chain | None:
         chain, (_, (work,), (group,), *_) = chains.get(position), launches[position]
@@ -101,4 +109,7 @@ def chained(
 
     for chain, positions in groupby(launches, chain_of):
         links = {n: launches[n] for n in positions}
-        yield from [_joined(chain, links, overlap)] if chain and len(links) > 1 else links.values()
+        if chain and len(links) > 1:
+            yield _joined(chain, links, overlap, temporaries)
+        else:
+            yield from links.values()

@@ -4,7 +4,6 @@ import copy
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
 from .chaining import COUNTER_BYTES, COUNTERS, Chain, chained, overlap_in
-from .programs import Built
+from .programs import Built, uploaded
 from .replay import Replay
 from .steering import Moves, Steering, steered
 
@@ -65,14 +64,13 @@ class Launch(NamedTuple):
         context: pyopencl.Context,
         check: BoundsCheck | None = None,
     ) -> "Launch":
-        uploaded = partial(_uploaded, context)
         return Launch(
             built,
             (step.groups * step.group,),
             (step.group,),
-            uploaded(step.params),
+            uploaded(context, step.params),
             step.tensors,
-            tuple(n for x in step.constants for n in (uploaded(x), 0)),
+            tuple(n for x in step.constants for n in (uploaded(context, x), 0)),
             step.only_moves,
             check,
             step if step.varies else None,
@@ -87,16 +85,11 @@ class Launch(NamedTuple):
             return self._replace(check=check) if check else self
         return self._replace(
             work=(evaluated(self.work[0], sizes),),
-            params=_uploaded(self.params.context, step.params_at(sizes)),
+            params=uploaded(self.params.context, step.params_at(sizes)),
             buffers=tuple((buffer, evaluated(n, sizes)) for buffer, n in self.buffers),
             check=check,
             moves=[(n, x._replace(pace=evaluated(x.pace, sizes))) for n, x in self.moves],
         )
-
-
-def _uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
-    flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
-    return pyopencl.Buffer(context, flags, hostbuf=data)
 
 
 class Lane:
@@ -187,7 +180,7 @@ class Run:
         if chains:
             overlap = overlap_in({b: at for b, (_, at) in temporaries.items()}, plan.in_place)
             by_position = dict(zip(launched, self._launches, strict=True))
-            self._launches = [*chained(by_position, chains, overlap)]
+            self._launches = [*chained(by_position, chains, overlap, memory)]
         self._needs_counters = any(launch[3][0] is COUNTERS for launch in self._launches)
         # Idle steps have dropped out, which has brought the jumps' targets forward.
         earlier.append(len(self._launches))

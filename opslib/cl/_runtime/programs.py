@@ -39,6 +39,11 @@ class Built:
             return Built(_kernel_of(self.kernel.program), self.largest_group)
 
 
+def uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
+    flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
+    return pyopencl.Buffer(context, flags, hostbuf=data)
+
+
 def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
     kernel = pyopencl.Kernel(program, "run")
     # The params, and then a buffer and an offset for each tensor.

@@ -12,6 +12,7 @@ from opslib.cl._plan import ClPlan, Size, kernel_for
 from opslib.ops.blocks import NEGLIGIBLE_BLOCK
 from ..common.teams import groups_of_teams, team_size
 from ..products.epilogue import finishing_arguments
+from .nvidia.block_warps import cut_for_warps, suits_warps
 
 # Up to this many rows each stream the weights for themselves.
 _FEW_ROWS = 4
@@ -50,7 +51,16 @@ def plan_block_product(plan: ClPlan, task: BlockProduct) -> None:
             **defines,
         )
 
-    if has_many != 1:
+    if has_many != 1 and suits_warps(plan, task):
+        groups, macros = cut_for_warps(plan, task)
+        step(
+            "by rows on tensor cores",
+            "mma block_warps",
+            (1 - has_many) * rows * groups,
+            {},
+            **macros,
+        )
+    elif has_many != 1:
         # Small teams spend less on adding up, but a small matrix needs large ones to fill a GPU.
         pieces = ceil_div(depth * task.bits, 8 * _PIECE_BYTES)
         teams = ceil_div(filters, _RUN_FILTERS)

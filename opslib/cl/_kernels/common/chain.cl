@@ -7,9 +7,11 @@
 #define FIRST_PIECE 0
 #define NEXT_PIECE (barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE), piece + 1)
 #define AWAIT_PIECES(count)
+#define ENTER
 #define LEAVE
 #endif
 
+#define GIVEN_OR(buffer, shared) ((__global void *)((buffer) ? (buffer) : (shared)))
 #define PLAY(count, players, call) \
     _Pragma("unroll 1") while (piece < first + (uint)count) { \
         AWAIT_PIECES((uint)(count >> 32)); \
@@ -21,6 +23,7 @@
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run(__global uint *counters, PARAMETERS) {
     __local ulong2 room[ROOM_BYTES / 16] __attribute__((aligned(128)));
     __local uint drawn;
+    ENTER;
     uint first = 0, piece = FIRST_PIECE;
     PLAYS
     LEAVE;

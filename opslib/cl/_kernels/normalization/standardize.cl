@@ -50,6 +50,14 @@
 
 static inline sum_pair powers(sum_t distance) { return (sum_pair)(distance, distance * distance); }
 
+// NVIDIA's compiler would shuffle a vector of doubles by way of memory, but not a struct.
+typedef struct { sum_t plain, squared; } Sums;
+
+static inline Sums sum_of(Sums a, Sums b) {
+    const Sums total = {a.plain + b.plain, a.squared + b.squared};
+    return total;
+}
+
 static inline sum_pair sums_from(
     PARAMS, __global const src_t *src, index_t first, index_t length, sum_t pivot, float shrink
 ) {
@@ -72,7 +80,7 @@ static inline sum_pair sums_from(
 
 KERNEL {
     OPEN_TENSORS
-    LOCAL_ARRAY(sum_pair, shared, GROUP);
+    LOCAL_ARRAY(Sums, shared, GROUP);
     const index_t number = get_group_id(0) * TEAMS + TEAM_NUMBER, member = MEMBER;
     const index_t plane = DIV(DIV(number, INNER), PARTS), part = MOD(DIV(number, INNER), PARTS);
     const index_t length = number < LINES * PARTS ? min(SHARE, LENGTH - part * SHARE) : 0;
@@ -109,17 +117,19 @@ KERNEL {
 #endif
 
     sum_t pivot = CENTER && length ? MEASURED(load(params, *src)) : 0, offset = 0;
-    sum_pair sums;
+    Sums totals;
     UNROLLED(round, HAS_DOUBLE ? 1 : 2) {
         pivot += offset;
-        sums = 0;
+        sum_pair sums = 0;
         FOR_HELD sums += powers(MEASURED(held[i]) - pivot);
         sums += sums_from(params, src, member + HELD * TEAM, length, pivot, shrink);
+        totals.plain = sums.x;
+        totals.squared = sums.y;
         // The global fence orders each member's read of the pivot before an in-place store to it.
-        FENCED_TEAM_FOLD(sums, shared, member, TEAM, SPACING, PLUS, CLK_GLOBAL_MEM_FENCE);
-        offset = CENTER ? sums.x / length : 0;
+        FENCED_TEAM_FOLD(totals, shared, member, TEAM, SPACING, sum_of, CLK_GLOBAL_MEM_FENCE);
+        offset = CENTER ? totals.plain / length : 0;
     }
-    const sum_t squares = CENTER ? sums.y - sums.x * offset : sums.y;
+    const sum_t squares = CENTER ? totals.squared - totals.plain * offset : totals.squared;
     const Moments found = {WIDENED(pivot), WIDENED(offset), UNSCALED(WIDENED(squares))};
 
 #ifdef HAS_partials

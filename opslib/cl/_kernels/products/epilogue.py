@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOATS, TensorInfo
 from opslib._lowering.ir.formulas.quantization import widening
 from opslib._lowering.ir.formulas.tracing import Formula, trace
@@ -73,10 +74,14 @@ def split_k(plan: ClPlan, task: Product, parts: int) -> Iterator[Product]:
     sums = temporary(TensorInfo((parts, pixels, filters), total))
     yield replace(task, dst=sums, epilogue=Epilogue(trace(lambda x: x, total)))
     sizes: dict[str, Size] = {"PARTS": parts, "PIXELS": pixels}
+    # Longer runs let a chain of tensor-core products play this step in one round.
+    longer = (n for n in (4, 8, 16) if plan.device.has_wgmma and largest(filters) % n == 0)
+    one_round = plan.device.compute_units * plan.device.group
+    run = next((n for n in longer if largest(pixels * filters) <= n * one_round), 4)
     plan.step(
         f"sum of {parts} parts",
         "epilogue parts",
-        groups=plan.groups_for(pixels * ceil_div(filters, 4)),
+        groups=plan.groups_for(pixels * ceil_div(filters, run)),
         **epilogue_arguments(replace(task, bias=None), sizes, src=sums),
-        RUN_FILTERS=4,
+        RUN_FILTERS=run,
     )

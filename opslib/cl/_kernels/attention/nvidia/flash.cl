@@ -33,12 +33,6 @@ INLINED void start_block(
     else FOR_PIECES(_Pragma("unroll 1"), copy_piece(place, piece, is_real, 0))
 }
 
-// Four neighbouring work-items share a row.
-INLINED float of_neighbour(float x, int distance) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(distance));
-    return x;
-}
-
 INLINED bool in_any_lane(bool condition) {
     uint lanes = condition;
     asm volatile("{ .reg .pred own; setp.ne.b32 own, %0, 0; vote.sync.ballot.b32 %0, own, -1; }" : "+r"(lanes));
@@ -60,6 +54,7 @@ INLINED void weigh(float *scores, float gain, float *peak, float *weight, float 
         FOR_OWN(BLOCK) highest[i % 2] = fmax(highest[i % 2], scores[OWN]);
         base[r] = fmax(highest[0], highest[1]);
     }
+    // Four neighbouring work-items share a row.
     UNROLLED(n, 2) FOR_ROWS base[r] = fmax(base[r], of_neighbour(base[r], 1 << n));
     const bool is_settled = !in_any_lane(base[0] > peak[0] | base[1] > peak[1]);
     FOR_ROWS {
@@ -83,8 +78,10 @@ INLINED void weigh(float *scores, float gain, float *peak, float *weight, float 
 
 KERNEL {
     OPEN_TENSORS
+#if USES_WGMMA && !defined IS_LINK
     AT_MOST_REGISTERS;
-    __local uchar memory[LOCAL_BYTES];
+#endif
+    LOCAL_ARRAY(uchar, memory, LOCAL_BYTES);
     const uint queries = FIRST_MATRIX(memory), keys = queries + KEY_SLABS * QUERY_SLAB_BYTES;
     const uint values = keys + KEY_SLABS * SLAB_BYTES, me = get_local_id(0);
     const int lane = me % 32, top = me / 32 * 16 + lane / 4;

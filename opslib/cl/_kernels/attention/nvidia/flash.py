@@ -8,6 +8,7 @@ from opslib._core.sizes import largest, smallest
 from opslib._core.tensor_info import FLOAT16, HALVES
 from opslib._lowering.ir.tasks.attention import Attention
 from opslib.cl._plan import ClPlan
+from ...common.nvidia.mma import HALF_TYPES, mma_macros
 from ...common.nvidia.wgmma import wgmma_macro
 from ..launches import Launch
 
@@ -44,7 +45,8 @@ def plan_flash(launch: Launch) -> None:
     if launch.parts == 1 and tiles <= 2 * plan.device.compute_units and uses_wgmma:
         # With so few, nothing hides a block's latencies, and longer blocks have fewer.
         block, registers = 128, 255
-    kind, local_bytes = "f16" if is_half else "bf16", _local_bytes(task, block)
+    is_one_wave = launch.parts > 1 or tiles <= plan.device.compute_units
+    kind, local_bytes = HALF_TYPES[task.query.dtype], _local_bytes(task, block)
     types = f"f32.{kind}.{kind}"
     product = partial(wgmma_macro, types=types)
     products: dict[str, Any] = {
@@ -56,11 +58,13 @@ def plan_flash(launch: Launch) -> None:
     }
     launch.step(
         f"attention on {'wgmma' if uses_wgmma else 'tensor cores'}, {_TILE}x{block} tiles",
-        f"staging {'hopper' * uses_wgmma} fragments flash",
+        f"staging mma {'hopper' * uses_wgmma} fragments flash",
         _TILE,
         group=128,
         local_bytes=local_bytes,
         uses_wgmma=uses_wgmma,
+        # A chain has few work-groups, and too few registers for long blocks of wide heads.
+        is_brief=(block == 64 or task.sizes.value_size <= 64) and is_one_wave,
         **products if uses_wgmma else {},
         USES_WGMMA=int(uses_wgmma),
         LOCAL_BYTES=local_bytes,
@@ -68,7 +72,8 @@ def plan_flash(launch: Launch) -> None:
         REGISTERS=f'"{registers}"',
         HEAD_SIZE=task.sizes.size,
         HEAD_VALUES=task.sizes.value_size,
-        TYPE=f'"{kind}"',
+        **mma_macros(task.query.dtype),
+        IS_FLOAT=1,
         TERMS=1 if is_half and plan.allow_tf32 else 2,
         LEADING_BITS="0xFFFFE000u" if is_half else "0xFFFF0000u",
         HEADROOM="15.0f" if is_half else "0.0f",

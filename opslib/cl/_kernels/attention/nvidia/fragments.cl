@@ -39,20 +39,10 @@ INLINED void add_values(float *sums, uint *weights, uint values) {
 }
 #else
 #define SHOW_LOCAL_MEMORY
-#define AT_MOST_REGISTERS
-
-// Four matrices of 8 rows of 16 bytes. Each work-item of a warp names one row.
-#define LOAD_MATRICES(manner, b, row) asm volatile( \
-    "ldmatrix.sync.aligned.m8n8.x4" manner ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-    : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3]) : "r"(row) : "memory")
 
 // Adds to 16 columns of sums.
 INLINED void multiply(float *sums, const uint *a, const uint *b) {
-    UNROLLED(n, 2) asm(
-        "mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 {%0, %1, %2, %3}, "
-        "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(sums[4 * n]), "+f"(sums[4 * n + 1]), "+f"(sums[4 * n + 2]), "+f"(sums[4 * n + 3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * n]), "r"(b[2 * n + 1]));
+    UNROLLED(n, 2) MULTIPLY_MATRICES(sums + 4 * n, sums + 4 * n + 2, a, b + 2 * n);
 }
 
 INLINED void find_scores(float *scores, uint queries, uint keys) {
@@ -80,12 +70,6 @@ INLINED void add_values(float *sums, const uint *weights, uint values) {
     }
 }
 #endif
-
-INLINED uint pair_of(float first, float second) {
-    uint pair;
-    asm("cvt.rn." TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
-}
 
 // 16 bits are too few for a weight, so it is two TERMS: its leading bits, and the rest.
 INLINED void narrow(uint *weights, const float *wide) {

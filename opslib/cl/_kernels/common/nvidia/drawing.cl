@@ -42,6 +42,13 @@ static inline uint finish_and_draw(__global uint *counters, __local uint *slot) 
 }
 #define NEXT_PIECE (MEET, IS_SHARED ? finish_and_draw(counters, &drawn) : piece + 1)
 
+// Two ordinary groups are to fit a compute unit. Only a chain with wgmma heeds this; see `hopper.cl`.
+#if GROUP <= 256
+#define ENTER asm volatile("//head .maxnreg 128")
+#else
+#define ENTER
+#endif
+
 static inline void leave(__global uint *counters) {
     uint before;
     asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"((ulong)LEFT) : "memory");

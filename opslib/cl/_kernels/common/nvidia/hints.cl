@@ -7,6 +7,11 @@ static inline uint from_lane(uint word, int lane) {
     return word;
 }
 
+static inline float of_neighbour(float x, int distance) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(distance));
+    return x;
+}
+
 // Adjacent members of a team fold within their warps by shuffles, which take no barrier.
 #define SHUFFLE(value, source, statement) { \
     __typeof__(value) other = (value); \

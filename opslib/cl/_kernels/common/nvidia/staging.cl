@@ -21,9 +21,3 @@ INLINED void copy_piece(uint to, __global const uchar *from, bool is_real, uint 
         asm volatile("st.shared.u8 [%0], %1;" :: "r"(to + n), "r"(byte) : "memory");
     }
 }
-
-// A value that all of a warp has, in a form by which the compiler knows that.
-INLINED int uniform(int x) {
-    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(x));
-    return x;
-}

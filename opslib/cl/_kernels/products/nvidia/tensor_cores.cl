@@ -23,6 +23,16 @@ static inline int filter_staged_in(int row) {
     return row - within + within % 8 / 2 * RUN_FILTERS + within / 8 * 2 + within % 2;
 }
 
+#define LOAD_OPERAND(words, row) { \
+    LOAD_MATRICES("", words, (uint)(size_t)(row)); \
+    UNROLLED(n, 4) ROUND(words[n]); \
+}
+#if IS_TF32
+#define ROUND(x) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as_float(x)))
+#else
+#define ROUND(x)
+#endif
+
 // A synchronous START_COPY, for tensors that are not aligned to PIECE_BYTES.
 #define COPY_UNALIGNED(route, to, from, is_real, filling) \
     _Pragma("unroll 1") for (int i = 0; i < PIECE; ++i) \
@@ -106,22 +116,19 @@ KERNEL {
         START_CHUNK(chunk + STAGES - 1, spare, INTERLEAVES)
         __local const uchar *ready = stages + buffer * STAGE_BYTES;
         UNROLLED(step, CHUNK_BYTES / 32) {
-            uint4 a[WARP_PIXELS / 16], b[WARP_FILTERS / 16];
+            uint a[WARP_PIXELS / 16][4], b[WARP_FILTERS / 16][4];
             UNROLLED(i, WARP_PIXELS / 16) {
                 const int row = top + i * 16 + lane % 16;
-                a[i] = load_matrices(ready + place_of(row, step * 32 + lane / 16 * 16));
+                LOAD_OPERAND(a[i], ready + place_of(row, step * 32 + lane / 16 * 16))
             }
             UNROLLED(j, WARP_FILTERS / 16) {
                 const int row = TILE_PIXELS + left + j * 16 + lane / 16 * 8 + lane % 8;
-                b[j] = load_matrices(ready + place_of(row, step * 32 + lane / 8 % 2 * 16));
+                LOAD_OPERAND(b[j], ready + place_of(row, step * 32 + lane / 8 % 2 * 16))
             }
             // With no second work-group to fill the gaps, copies are started between the products.
             if (INTERLEAVES) COPY_PIECES(START_COPY, chunk + STAGES - 1, spare, step, CHUNK_BYTES / 32)
-            UNROLLED(i, WARP_PIXELS / 16) UNROLLED(j, WARP_FILTERS / 8) {
-                total_t *upper = totals[2 * i] + 2 * j, *lower = totals[2 * i + 1] + 2 * j;
-                const uint2 column = j % 2 ? b[j / 2].zw : b[j / 2].xy;
-                MULTIPLY_MATRICES(upper[0], upper[1], lower[0], lower[1], a[i], column.x, column.y);
-            }
+            UNROLLED(i, WARP_PIXELS / 16) UNROLLED(j, WARP_FILTERS / 8)
+                MULTIPLY_MATRICES(totals[2 * i] + 2 * j, totals[2 * i + 1] + 2 * j, a[i], b[j / 2] + j % 2 * 2);
         }
         END_BATCH_OF_COPIES;
         spare = buffer;

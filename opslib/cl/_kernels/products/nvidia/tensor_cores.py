@@ -10,17 +10,7 @@ import numpy as np
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest, varies
-from opslib._core.tensor_info import (
-    BFLOAT16,
-    BYTES,
-    FLOAT16,
-    FLOAT32,
-    HALVES,
-    INT8,
-    INT32,
-    UINT8,
-    TensorInfo,
-)
+from opslib._core.tensor_info import BYTES, FLOAT32, HALVES, INT8, INT32, UINT8, TensorInfo
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
 from opslib._lowering.ir.tasks.elementwise import Map
 from opslib._lowering.ir.tasks.movement import Border, Copy
@@ -29,18 +19,12 @@ from opslib._lowering.ir.tasks.reductions import Reduction
 from opslib._lowering.ir.tensors import Tensor, temporary
 from opslib.cl._plan import ClPlan
 from opslib.ops._sliding import Axis
+from ...common.nvidia.mma import mma_macros
 from ..epilogue import epilogue_arguments, split_k
 from ..gemm import Gemm, signature
 from . import warpgroups
 from .warpgroups import WarpgroupTile
 
-_INSTRUCTIONS = {
-    FLOAT16: "m16n8k16.row.col.f32.f16.f16.f32",
-    BFLOAT16: "m16n8k16.row.col.f32.bf16.bf16.f32",
-    FLOAT32: "m16n8k8.row.col.f32.tf32.tf32.f32",
-    INT8: "m16n8k32.row.col.s32.s8.s8.s32",
-    UINT8: "m16n8k32.row.col.s32.u8.s8.s32",
-}
 # Weights this small are read through L1, or all work-groups would contend for a few lines of L2.
 _MAX_L1_WEIGHT_BYTES = 64 * 1024
 # Several work-groups of a chain should fit a compute unit.
@@ -137,7 +121,7 @@ def _plan_warps(
     with split_k(plan, task, parts) as summing:
         plan.step(
             f"tensor cores, {tile.pixels}x{tile.filters} tiles",
-            "epilogue windows ptx tensor_cores",
+            "epilogue windows mma copies tensor_cores",
             groups=gemm.tiles(*tile[:2]) * parts,
             **epilogue_arguments(
                 summing,
@@ -150,7 +134,7 @@ def _plan_warps(
             is_brief=min(stages, chunks) * tile.stage_bytes <= _MOST_BYTES_OF_A_LINK,
             PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
             total_t="widen_src_t",
-            MMA_TYPES=f'"{_INSTRUCTIONS[task.src.dtype]}"',
+            **mma_macros(task.src.dtype),
             INTERLEAVES=int(tile in _LARGEST),
             IS_TF32=int(task.src.dtype == FLOAT32),
             TILE_PIXELS=tile.pixels,

@@ -99,11 +99,6 @@ INLINED void produce(
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-#if IS_FLOAT
-#define SUM "+f"
-#else
-#define SUM "+r"
-#endif
 #define PIN_TOTALS UNROLLED(band, BANDS) PIN(SUM, totals[band], TILE_FILTERS / 2)
 // A work-item has two rows of each band of 64. This is the sum of one for filter `j` of a span.
 #define OWN_ROWS (2 * BANDS)
@@ -125,7 +120,8 @@ KERNEL {
     OPEN_TENSORS
     LOCAL_ARRAY(uchar, memory, LOCAL_BYTES);
     const uint stages = FIRST_MATRIX(memory);
-    const int me = get_local_id(0), lane = me % 32, role = uniform(me / WARPGROUP);
+    // The shuffle lets the compiler know that all of a warp has one role.
+    const int me = get_local_id(0), lane = me % 32, role = from_lane(me / WARPGROUP, 0);
     if (me < STAGES) {
         set_up_barrier(FULL(me), WARPGROUP);
         set_up_barrier(EMPTY(me), TURNS ? 4 : 8);

@@ -118,7 +118,7 @@ def plan_warpgroups(
     with split_k(plan, task, parts) as summing:
         plan.step(
             f"wgmma, {tile.pixels}x{tile.filters} tiles" + " in turns" * tile.turns,
-            "epilogue windows staging hopper mbarriers spans warpgroups",
+            "epilogue windows staging mma hopper mbarriers spans warpgroups",
             groups=size_min(tiles, units),
             group=384,
             **epilogue_arguments(

@@ -1,4 +1,4 @@
-// Inline PTX for the instructions of compute capability 8.0 that OpenCL C lacks.
+// Inline PTX for the asynchronous copies of `tensor_cores.cl`, from compute capability 8.0 on.
 
 #define QUOTED_AS_IS(x) #x
 #define QUOTED(x) QUOTED_AS_IS(x)
@@ -32,27 +32,3 @@
 
 #define END_BATCH_OF_COPIES asm volatile("cp.async.commit_group;" ::: "memory")
 #define AWAIT_ALL_BUT(batches) asm volatile("cp.async.wait_group " QUOTED(batches) ";" ::: "memory")
-
-// Four matrices of 8 rows of 16 bytes. Each work-item of a warp names one row.
-static inline uint4 load_matrices(__local const uchar *row) {
-    uint a, b, c, d;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"((uint)(size_t)row) : "memory");
-#if IS_TF32
-#define ROUND(x) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as_float(x)))
-    ROUND(a); ROUND(b); ROUND(c); ROUND(d);
-#endif
-    return (uint4)(a, b, c, d);
-}
-
-#if IS_FLOAT
-#define SUM "+f"
-#else
-#define SUM "+r"
-#endif
-
-// Adds 16 pixels by 8 filters, over 32 bytes of depth, to a warp's sums.
-#define MULTIPLY_MATRICES(c0, c1, c2, c3, a, b0, b1) \
-    asm("mma.sync.aligned." MMA_TYPES " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, " \
-        "{%0, %1, %2, %3};" : SUM(c0), SUM(c1), SUM(c2), SUM(c3) \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))

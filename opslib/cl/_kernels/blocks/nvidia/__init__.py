@@ -1,0 +1,1 @@
+"""Products with 4-bit weights for NVIDIA's GPUs alone, written partly in inline PTX."""
