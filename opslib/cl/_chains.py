@@ -1,21 +1,24 @@
 """Chains: small steps that run one after another in a single launch, which saves the host's time.
 
-Each step becomes a function, and each of its work-groups a *piece*. See ``chain.cl`` for who plays
-those. A chain takes each step's number of pieces as an argument, and so can run any part of itself.
+A chain's kernel has a function, a *link*, for each distinct source among its steps. Equal layers
+therefore share their code. Each launch gets a *script* that says which links to play, and on what.
+Each work-group of a step is a *piece* there. See ``chain.cl`` for the script, and for who plays it.
 """
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate
 
 from opslib._core.sizes import smallest
-from ._devices import Device
+from ._devices import HOPPER_LOCAL_BYTES, Device
 from ._plan import ClPlan, Step, definitions, text_of
 
 # One work-group plays this many pieces of a step sooner than several could meet.
 LONE_PIECES = 4
-# Compiling takes more than twice as long for twice as many steps.
-_MOST_LINKS = 20
+# Compiling takes more than twice as long for twice as many links.
+_MOST_LINKS = 16
+# The most buffers that a launch takes, and the most words of its script.
+_MOST_BUFFERS, SCRIPT_WORDS = 64, 512
+_OWN_LOCAL_BYTES = 8 * (_MOST_BUFFERS + SCRIPT_WORDS + 1)
 
 _MACROS = re.compile(r"^#define (\w+)", re.MULTILINE)
 _FUNCTIONS = re.compile(r"^(?:__attribute__\S+ )?(?:static|INLINED) [\w ]+ (\w+)\(", re.MULTILINE)
@@ -27,38 +30,42 @@ def most_pieces(device: Device) -> int:
     return 2 * device.compute_units if device.has_tensor_cores else LONE_PIECES
 
 
-def pairs_of(step: Step) -> int:
-    """Its arguments in a chain, in pairs of a buffer and a number."""
-    return 1 + len(step.tensors) + len(step.constants)
-
-
 def _may_join(step: Step, device: Device) -> bool:
     # A plain copy of any size may turn out to have nothing to do.
     is_small = smallest(step.groups) <= most_pieces(device) or step.only_moves
-    # The chain needs a word of local memory for itself.
-    fits = step.uses_wgmma or (step.local_bytes < device.local_bytes and step.group <= device.group)
-    return step.may_be_link and is_small and fits
-
-
-def _has_room(steps: Sequence[Step], step: Step, device: Device) -> bool:
-    """A product that comes again starts a new chain, so that equal layers share one program."""
-    recurs = step.local_bytes > 0 and any(x.source == step.source for x in steps)
-    argument_bytes = 16 * (3 + sum(map(pairs_of, (*steps, step))))
-    return len(steps) < _MOST_LINKS and argument_bytes <= device.argument_bytes and not recurs
+    room = HOPPER_LOCAL_BYTES if step.uses_wgmma else device.local_bytes
+    fits = step.local_bytes + _OWN_LOCAL_BYTES <= room
+    return (
+        step.may_be_link and is_small and fits and (step.uses_wgmma or step.group <= device.group)
+    )
 
 
 def chains_in(plan: ClPlan) -> list[list[int]]:
-    """The positions of each chain's steps. A bounds check is read back, so it ends its chain."""
+    """The positions of each chain's steps."""
     chains: list[list[int]] = [[]]
+    sources: set[str] = set()
     for position, step in enumerate(plan.steps if plan.device.is_gpu and not plan.jumps else ()):
         if position in plan.packing_steps:
             continue
         joins = _may_join(step, plan.device)
-        if not (joins and _has_room([plan.steps[n] for n in chains[-1]], step, plan.device)):
+        if not joins or len(sources | {step.source}) > _MOST_LINKS:
             chains.append([])
-        chains[-1] += [position] * joins
-        chains += [[]] * (position in plan.checks)
+            sources.clear()
+        if joins:
+            chains[-1].append(position)
+            sources.add(step.source)
     return [chain for chain in chains if len(chain) > 1]
+
+
+def links_of(steps: Sequence[Step]) -> dict[str, Step]:
+    """A step for each distinct source, in the order of the links' numbers."""
+    return {step.source: step for step in steps}
+
+
+def buffers_for(steps: Sequence[Step]) -> int:
+    """How many buffers the kernel takes. A launch gives null for those that it does not need."""
+    buffers = {buffer for step in steps for buffer, _ in step.tensors}
+    return min(len(buffers) + sum(len(step.constants) for step in steps), _MOST_BUFFERS)
 
 
 def group_of(steps: Sequence[Step]) -> int:
@@ -84,33 +91,25 @@ def _as_link(step: Step, number: int, group: int, device: Device) -> str:
     return source + "".join(f"#undef {name}\n" for name in sorted({*_MACROS.findall(source)}))
 
 
-def params_of(steps: Sequence[Step]) -> list[bytes]:
-    """Each step's part of the buffer that has the params of a whole chain."""
-    return [step.params + bytes(-len(step.params) % 8) for step in steps]
-
-
 def source_of(steps: Sequence[Step], device: Device) -> str:
-    """It takes its counters, two shared buffers, and each step's params, count and other arguments.
-
-    The count has the step's pieces in its low half, and in its high half those to wait for. Each
-    buffer that is given costs the host time, even if it is given again. So null stands for the
-    shared one: that of all params, or that of all temporaries.
-    """
-    parameters = [f"__global char *{x}, ulong {x}_number" for x in ("params", "temporaries")]
-    plays, group, starts = [], group_of(steps), [0, *accumulate(map(len, params_of(steps)))]
-    for number, step in enumerate(steps):
-        pairs = [(f"buffer{number}_{n}", f"number{number}_{n}") for n in range(pairs_of(step))]
-        parameters += [f"__global char *{buffer}, ulong {count}" for buffer, count in pairs]
-        (params, count), *tensors = pairs
-        arguments = f"GIVEN_OR({params}, params + {starts[number]})"
-        arguments += "".join(f", GIVEN_OR({buffer}, temporaries), {at}" for buffer, at in tensors)
-        plays.append(f"PLAY({count}, {step.group}, link{number}({arguments}, piece - first, room))")
+    links, group, plays = [*links_of(steps).values()], group_of(steps), []
+    for number, step in enumerate(links):
+        count = len(step.tensors) + len(step.constants)
+        tensors = "".join(f"TENSOR({n}), " for n in range(count))
+        plays.append(
+            f"PLAY({number}, {step.group}, link{number}(OWN_PARAMS, {tensors}PLAYED, room))"
+        )
+    buffers = [f"buffer{n}" for n in range(buffers_for(steps))]
     macros = {
         "GROUP": group,
         "ROOM_BYTES": max(16 * group, *(step.local_bytes for step in steps)),
-        "PARAMETERS": ", ".join(parameters),
+        "SCRIPT_WORDS": SCRIPT_WORDS,
+        "BUFFER_COUNT": len(buffers),
+        "BUFFERS": ", ".join(f"__global char *{name}" for name in buffers),
+        "KEEP_BUFFERS": " ".join(f"buffers[{n}] = {name};" for n, name in enumerate(buffers)),
         "PLAYS": " ".join(plays),
+        "HAS_BULK_COPIES": int(device.has_wgmma),
     }
-    links = "".join(_as_link(step, number, group, device) for number, step in enumerate(steps))
-    drawing = text_of("drawing") * device.has_tensor_cores
-    return links + definitions(macros) + drawing + text_of("chain")
+    functions = "".join(_as_link(step, number, group, device) for number, step in enumerate(links))
+    before, drawing = (text_of(name) * device.has_tensor_cores for name in ("own_id", "drawing"))
+    return before + functions + definitions(macros) + drawing + text_of("chain")

@@ -38,7 +38,6 @@ class Device:
     group: int
     local_bytes: int
     allocation_bytes: int
-    argument_bytes: int
     has_float64: bool
     options: str
     has_tensor_cores: bool = False
@@ -81,7 +80,6 @@ class Device:
             group=1 << largest.bit_length() - 1,
             local_bytes=max(device.local_mem_size, granted),
             allocation_bytes=device.max_mem_alloc_size,
-            argument_bytes=min(device.max_parameter_size, 4096),
             has_float64="cl_khr_fp64" in extensions,
             options=" ".join(options),
             has_tensor_cores=has_tensor_cores,

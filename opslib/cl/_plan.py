@@ -26,7 +26,7 @@ from opslib._core.arrays import Array, ceil_div
 from opslib._core.dims import Sizes
 from opslib._core.files import files_in
 from opslib._core.registry import Registry
-from opslib._core.sizes import evaluated, require_fixed, varies
+from opslib._core.sizes import evaluated, require_fixed, smallest, varies
 from opslib._core.sizes import largest as bound
 from opslib._core.tensor_info import INT32, INT64, MAX_RANK, DType
 from opslib._lowering.ir.formulas.tracing import Formula, VaryingSetting
@@ -74,6 +74,8 @@ class Step:
     uses_wgmma: bool = False
     # Whether it may join a chain, as long as it has few groups. See `_chains`.
     may_be_link: bool = False
+    # The weights that a chain may fetch early: their positions among the tensors, and their bytes.
+    weights: tuple[tuple[int, int], ...] = ()
 
     @property
     def recipe(self) -> object:
@@ -225,6 +227,11 @@ class ClPlan(Plan[Step]):
                 tuple(moves),
                 uses_wgmma,
                 is_brief and files.split()[-1] in _LINKS,
+                tuple(
+                    (n, smallest(x.info.nbytes))
+                    for n, (name, x) in enumerate(planned.items())
+                    if name in ("weights", "scales") and x.strides is None
+                ),
             )
         )
 

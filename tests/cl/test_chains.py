@@ -1,6 +1,7 @@
 """Small steps that share a launch, and runs that are enqueued from native code."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import pairwise
 from unittest.mock import patch
 
@@ -70,6 +71,29 @@ def test_steps_share_a_launch_at_the_sizes_where_they_are_small(gpu):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("layers", "has_weights"), [(150, False), (70, True)])
+def test_equal_layers_share_a_link_and_fill_several_launches(gpu, layers, has_weights):
+    """A launch ends when its script is full, or when it can take no more buffers."""
+    x, names = noise(3, 48), ["x", *(f"t{n}" for n in range(layers - 1)), "y"]
+    biases = {f"b{n}": np.roll(x[0], n) for n in range(layers if has_weights else 0)}
+    graph = ops.Graph(
+        ops.Node(ops.LayerNorm(), src=a, dst=b, **{"bias": f"b{n}"} if biases else {})
+        for n, (a, b) in enumerate(pairwise(names))
+    )
+    infos = {slot: TensorInfo.of(array) for slot, array in (biases | {"x": x}).items()}
+    kernel = gpu.configure(graph, **infos)
+    pack, expected = (
+        pack_for(gpu, kernel, x=x, **biases),
+        cpu.configure(graph, **infos)(biases, x=x),
+    )
+    for _ in range(3):
+        pack["y"].fill(0)
+        kernel.run_op(pack)
+        assert_allclose(pack["y"].get(), expected, rtol=1e-4, atol=1e-5)
+    assert len(run_of(pack)._launches) == 2
+
+
+@pytest.mark.slow
 def test_a_long_run_is_replayed_on_an_ordered_queue(cl_backend, monkeypatch):
     monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
     kernel = cl_backend.configure(FOUR_STEPS, x=floats(3, 48))
@@ -116,9 +140,9 @@ def test_threads_share_a_chain(gpu):
 @pytest.mark.slow
 def test_a_bad_index_is_still_reported(gpu):
     nodes = [
-        ops.Node(ops.Softmax(), src="x", dst="a"),
+        ops.Node(ops.Activation("tanh"), src="x", dst="a"),
         ops.Node(ops.Gather(out_of_range="error"), src="a", indices="at", dst="b"),
-        ops.Node(ops.LayerNorm(), src="b", dst="y"),
+        ops.Node(ops.Activation("relu"), src="b", dst="y"),
     ]
     inputs = {"x": noise(3, 48), "at": np.int32([2, 0, 1])}
     kernel = gpu.configure(ops.Graph(nodes), **{s: TensorInfo.of(x) for s, x in inputs.items()})
@@ -161,5 +185,5 @@ def test_every_kind_of_link_may_come_twice_in_a_chain(cl_backend):
     links = {step.source[-300:]: step for plan in plans for step in plan.steps if step.may_be_link}
     assert len(links) > 10
     for step in links.values():
-        source = source_of([step, step], gpu._device)
-        assert Programs.of(gpu.queue).build(source, gpu._device.options).kernel.num_args > 4
+        source = source_of([step, replace(step, source=step.source + "\n")], gpu._device)
+        assert Programs.of(gpu.queue).build(source, gpu._device.options).kernel.num_args > 2

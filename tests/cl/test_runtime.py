@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from opslib import ConfigError, DeviceError, PackError, TensorInfo, TensorPack, cl, cpu, ops
 from opslib.cl import _devices
 from opslib.cl._runtime import kernel as _kernel
+from opslib.cl._runtime.lanes import SCRATCH
 from ..support.helpers import floats, noise, python
 
 UNORDERED = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -178,7 +179,7 @@ def test_device_memory_goes_with_its_owner(cl_backend):
     queue.finish()
     buffers = (
         constants["w"].snapshot.buffers[0].memory,
-        kernel._lane.scratch,
+        kernel._lane.reserve(SCRATCH, 0),
         kernel._launches()[0].params,
     )
     watched = [pyopencl.Buffer.from_int_ptr(buffer.int_ptr) for buffer in buffers]

@@ -27,7 +27,8 @@ from opslib._lowering.planning.schedules import Schedule, Schedules
 from .._devices import Process, check_process, driver
 from .._plan import ClPlan
 from .chaining import Chain, build_chains
-from .launches import LEAST_REPLAYED, Lane, Launch, Place, Run
+from .lanes import Lane
+from .launches import LEAST_REPLAYED, Launch, Place, Run
 from .programs import Built, Programs
 from .replay import native_loop
 

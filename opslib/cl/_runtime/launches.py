@@ -20,7 +20,8 @@ from opslib._lowering.ir.plan import BoundsCheck, Plan
 from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
-from .chaining import COUNTER_BYTES, COUNTERS, Chain, chained, overlap_in
+from .chaining import Chain, chained, overlap_in
+from .lanes import CHECKED, COUNTERS, SCRATCH, Lane
 from .programs import Built, uploaded
 from .replay import Replay
 from .steering import Moves, Steering, steered
@@ -36,7 +37,6 @@ enqueuing = threading.RLock()
 _runs_in_progress: list["Run"] = []
 
 _enqueue_kernel = pyopencl.enqueue_nd_range_kernel
-_SCRATCH = object()
 _MAX_IMPLIED_EVENTS = 64
 # Fewer launches are enqueued as quickly from Python.
 LEAST_REPLAYED = 4
@@ -92,41 +92,6 @@ class Launch(NamedTuple):
         )
 
 
-class Lane:
-    """The state kept for each queue: scratch for runs without a workspace, and recent events."""
-
-    def __init__(self, queue: pyopencl.CommandQueue) -> None:
-        unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self.identity = queue.context.int_ptr, queue.device.int_ptr
-        self.is_ordered = not queue.properties & unordered
-        # This in-order queue's own events, by id. Runs skip waiting for them, to save host time.
-        self.implied: dict[int, pyopencl.Event] = {}
-        self.scratch: pyopencl.Buffer | None = None
-        self.scratch_bytes = 0
-        self.scratch_events: list[pyopencl.Event] = []
-        self._counters: pyopencl.Buffer | None = None
-
-    @staticmethod
-    def of(queue: pyopencl.CommandQueue) -> "Lane":
-        # A queue cannot be weakly referenced, so its state is stored as an attribute on it.
-        kept = vars(queue)
-        lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
-        return lane
-
-    def reserve(self, queue: pyopencl.CommandQueue, nbytes: int) -> pyopencl.Buffer:
-        if nbytes > self.scratch_bytes:
-            self.scratch = pyopencl.Buffer(queue.context, pyopencl.mem_flags.READ_WRITE, nbytes)
-            self.scratch_bytes = nbytes
-        return self.scratch
-
-    def counters(self, queue: pyopencl.CommandQueue) -> pyopencl.Buffer:
-        """No two chains may use them at once, so each run on an unordered queue gets its own."""
-        if self._counters is None or not self.is_ordered:
-            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
-            self._counters = pyopencl.Buffer(queue.context, flags, hostbuf=bytes(COUNTER_BYTES))
-        return self._counters
-
-
 class Run:
     """A schedule bound to its arguments, except for the scratch, which depends on the queue."""
 
@@ -145,15 +110,20 @@ class Run:
         queues = {array.queue for array in arrays}
         self._home = queues.pop() if len(queues) == 1 else None
         self._scratch_bytes = 0 if workspace else evaluated(schedule.used_workspace, sizes)
-        memory, start = workspace or (_SCRATCH if self._scratch_bytes else None, 0)
+        memory, start = workspace or (SCRATCH if self._scratch_bytes else None, 0)
         start += -start % CACHE_LINE
         temporaries = {
             buffer: (memory, start + evaluated(at, sizes))
             for buffer, at in schedule.offsets.items()
         }
-        homes = {**places, **temporaries}
+        # Checked values lie apart, so that later steps need not wait until they have been read.
+        homes, self._checked_bytes = {**places, **temporaries}, 0
+        for values in (check.src.buffer for check in plan.checks.values()):
+            if temporaries.pop(values, None):
+                homes[values] = CHECKED, self._checked_bytes
+                self._checked_bytes += values.nbytes
         self._launches: list[tuple[Any, ...]] = []
-        self._runs, self._scratch, self._counters = 0, None, None
+        self._runs, self._lent = 0, (None, None, None)
         # The launches, with each stretch that needs no event as one `Replay`.
         self._replayed: list[Any] | None = None
         self._control: dict[int, Steering | Moves] = {}
@@ -180,7 +150,7 @@ class Run:
         if chains:
             overlap = overlap_in({b: at for b, (_, at) in temporaries.items()}, plan.in_place)
             by_position = dict(zip(launched, self._launches, strict=True))
-            self._launches = [*chained(by_position, chains, overlap, memory)]
+            self._launches = [*chained(by_position, chains, sizes, overlap)]
         self._needs_counters = any(launch[3][0] is COUNTERS for launch in self._launches)
         # Idle steps have dropped out, which has brought the jumps' targets forward.
         earlier.append(len(self._launches))
@@ -196,10 +166,16 @@ class Run:
         # This comes last, or an interrupt could leave a replay with objects that others also set.
         self._runs += 1
 
-    def _use_scratch(self, scratch: Any, counters: Any) -> None:
-        """Changes those buffers. New serial numbers make every kernel set its arguments again."""
+    def _borrow(self, lent: tuple[Any, Any, Any]) -> None:
+        """Takes a lane's buffers. New serial numbers make each kernel set its arguments again."""
         self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
-        self._scratch, self._counters, self._replayed = scratch, counters, None
+        self._lent, self._replayed = lent, None
+
+    def _memory(self, argument: Any) -> Any:
+        scratch, counters, checked = self._lent
+        if argument is SCRATCH:
+            return scratch
+        return counters if argument is COUNTERS else checked if argument is CHECKED else argument
 
     def _with_replays(self) -> list[Any]:
         """The first launch takes the events to wait for, and the last one gives the run's."""
@@ -249,7 +225,7 @@ class Run:
         histories, event, implied, scratch = self._histories, None, lane.implied, None
         transfers, readings = [], list[tuple[Any, Any, pyopencl.Event]]()
         if self._scratch_bytes:
-            scratch = lane.reserve(queue, self._scratch_bytes)
+            scratch = lane.reserve(SCRATCH, self._scratch_bytes)
             histories += (lane.scratch_events,)
         for history in histories:
             for earlier in history:
@@ -257,17 +233,22 @@ class Run:
                     waits.append(earlier)
                     if _guards_host_memory(earlier):
                         transfers.append((history, earlier))
+        checked = None
+        if self._checked_bytes:
+            checked = lane.reserve(CHECKED, self._checked_bytes)
+            if _guards_host_memory(lane.reading):
+                waits.append(lane.reading)
         if waits:
             _flush_others(queue, waits)
 
         if self._runs < 2:
             self._count_run()
-        counters = lane.counters(queue) if self._needs_counters else None
-        if scratch is not self._scratch or counters is not self._counters:
-            self._use_scratch(scratch, counters)
+        lent = scratch, lane.counters() if self._needs_counters else None, checked
+        if lent != self._lent:
+            self._borrow(lent)
 
         def is_true(memory: Any, offset: int) -> bool:
-            source, value = scratch if memory is _SCRATCH else memory, np.empty(1, np.uint8)
+            source, value = self._memory(memory), np.empty(1, np.uint8)
             with delaying_exit():
                 pyopencl.enqueue_copy(queue, value, source, src_offset=offset, wait_for=waits)
             # A fault ends every loop, or the outer ones would each run to their own bound.
@@ -282,24 +263,27 @@ class Run:
                 with delaying_exit():
                     launch.enqueue(queue)
                 continue
-            program, work, group, arguments, checked, serial = launch
+            program, work, group, arguments, reading, serial = launch
             kernel = program.kernel
             if program.arguments != serial:
                 program.arguments = -1
-                first, *others = [scratch if x is _SCRATCH else x for x in arguments]
-                kernel.set_args(counters if first is COUNTERS else first, *others)
+                kernel.set_args(*map(self._memory, arguments))
                 program.arguments = serial
             event = _enqueue_kernel(queue, kernel, work, group, None, waits)
-            if checked:
-                check, memory, offset = checked
+            if reading:
+                check, memory, offset = reading
                 values = np.empty(len(check.limits), np.int64)
-                event = pyopencl.enqueue_copy(
-                    *(queue, values, scratch if memory is _SCRATCH else memory),
+                queue.flush()
+                lane.reading = pyopencl.enqueue_copy(
+                    *(queue if self._control else lane.reader, values, self._memory(memory)),
                     src_offset=offset,
                     wait_for=[event],
                     is_blocking=False,
                 )
-                readings.append((check, values, event))
+                readings.append((check, values, lane.reading))
+                if self._control:
+                    # The next turn of a loop overwrites the values.
+                    event = lane.reading
             waits = [] if lane.is_ordered else [event]
         if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):
             is_long = len(self._launches) >= LEAST_REPLAYED

@@ -45,9 +45,10 @@ def uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
 
 
 def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
-    kernel = pyopencl.Kernel(program, "run")
-    # The params, and then a buffer and an offset for each tensor.
-    kernel.set_scalar_arg_dtypes([None, *[None, np.uint64] * (kernel.num_args // 2)])
+    (kernel,) = program.all_kernels()
+    # A step takes its params, then a buffer and an offset for each tensor. A chain takes buffers.
+    offset = None if kernel.function_name == "chain" else np.uint64
+    kernel.set_scalar_arg_dtypes([None, *[None, offset] * kernel.num_args][: kernel.num_args])
     return kernel
 
 

@@ -1,0 +1,51 @@
+"""What is kept for each queue, and shared by the runs on it."""
+
+from functools import cached_property
+
+import pyopencl
+
+# Among a launch's arguments, these stand for the buffers of whichever queue a run goes to: its
+# scratch, the counters of `drawing.cl`, and the values that bounds checks read back.
+SCRATCH, COUNTERS, CHECKED = object(), object(), object()
+_COUNTER_BYTES = 256
+
+
+class Lane:
+    def __init__(self, queue: pyopencl.CommandQueue) -> None:
+        unordered = pyopencl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self.identity = queue.context.int_ptr, queue.device.int_ptr
+        self.is_ordered = not queue.properties & unordered
+        # This in-order queue's own events, by id. Runs skip waiting for them, to save host time.
+        self.implied: dict[int, pyopencl.Event] = {}
+        self.scratch_events: list[pyopencl.Event] = []
+        # The latest transfer from `CHECKED`, which follows all earlier ones.
+        self.reading: pyopencl.Event | None = None
+        self._context, self._device = queue.context, queue.device
+        self._reserved: dict[object, tuple[pyopencl.Buffer, int]] = {}
+        self._counters: pyopencl.Buffer | None = None
+
+    @staticmethod
+    def of(queue: pyopencl.CommandQueue) -> "Lane":
+        # A queue cannot be weakly referenced, so its state is stored as an attribute on it.
+        kept = vars(queue)
+        lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
+        return lane
+
+    def reserve(self, kind: object, nbytes: int) -> pyopencl.Buffer:
+        memory, size = self._reserved.get(kind, (None, 0))
+        if nbytes > size:
+            memory = pyopencl.Buffer(self._context, pyopencl.mem_flags.READ_WRITE, nbytes)
+            self._reserved[kind] = memory, nbytes
+        return memory
+
+    def counters(self) -> pyopencl.Buffer:
+        """No two chains may use them at once, so each run on an unordered queue gets its own."""
+        if self._counters is None or not self.is_ordered:
+            flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
+            self._counters = pyopencl.Buffer(self._context, flags, hostbuf=bytes(_COUNTER_BYTES))
+        return self._counters
+
+    @cached_property
+    def reader(self) -> pyopencl.CommandQueue:
+        """A transfer to the host would stall the run's own queue for about 0.1 ms on a GPU."""
+        return pyopencl.CommandQueue(self._context, self._device)
