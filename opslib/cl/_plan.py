@@ -46,7 +46,7 @@ Size = int | Sequence[int]
 _LINKS = {
     *("block_rounding", "block_rows", "border", "depthwise", "elementwise", "gather"),
     *("growth", "merging", "parts", "reduce", "row_update", "sliding", "softmax", "standardize"),
-    *("block_warps", "flash", "tensor_cores", "warpgroups"),
+    *("block_warps", "flash", "tensor_cores", "unfolding", "warpgroups"),
 }
 
 

@@ -155,6 +155,22 @@ def test_groups(tensor_cores, channels, filters, dtype):
     testing.check_kernel(kernel, case)
 
 
+@pytest.mark.parametrize(
+    ("op", "channels", "taps"),
+    [
+        (ops.Conv2d(2, padding=3), 3, (7, 7)),
+        (ops.Conv2d(padding=1), 1, (3, 3)),
+        (ops.Conv2d((1, 3), padding=((0, 0), (5, 2))), 4, (1, 2)),
+    ],
+)
+def test_an_infinite_cell_of_an_image_reaches_only_its_windows(hopper, op, channels, taps):
+    case = random_case(op, "float16", src=(2, 19, 23, channels), weights=(40, *taps, channels))
+    case.inputs["src"][1, 9, 10] = [np.inf, 0, 0, 0][:channels]
+    kernel = hopper.configure(op, **case.infos)
+    assert "unfolding" in kernel.algorithm
+    testing.check_kernel(kernel, case)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_arrays_at_odd_offsets(each_generation, dtype):
     case = convolution(dtype, 32)

@@ -74,7 +74,8 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
     is_in_rows = not varies(length, inner) and inner == 1 and runs == length and length % lanes == 0
     if plan.device.is_gpu and is_in_rows and 0 < length <= _MAX_HELD * team and lanes <= 8:
         # Few lines are done sooner by large teams.
-        each = 1 if largest(outer) * length <= _FEW_ELEMENTS * plan.device.compute_units else 4
+        share = largest(outer) * length / plan.device.compute_units
+        each = 1 if share <= _FEW_ELEMENTS else 2 if share <= 3 * _FEW_ELEMENTS else 4
         team = team_size(plan, length // lanes, each, 1)
         held = round_up(ceil_div(length, team), lanes)
     else:

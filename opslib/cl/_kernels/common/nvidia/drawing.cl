@@ -26,12 +26,14 @@ static inline uint draw(__global uint *counters, __local uint *slot) {
 #define FIRST_PIECE (IS_SHARED ? draw(counters, &drawn) : (MEET, 0))
 
 // Seconds of waiting could only be a fault, and then the kernel fails rather than hang the device.
+// Only the last load acquires, since that empties an L1 cache which another group may be using.
 static inline void await_count(__global uint *counter, uint count) {
     asm volatile(
         "{ .reg .pred over; .reg .u32 seen; .reg .u64 start, now; mov.u64 start, %%clock64;"
-        "AGAIN: ld.acquire.gpu.global.u32 seen, [%0]; setp.ge.u32 over, seen, %1; @over bra SEEN;"
+        "AGAIN: ld.relaxed.gpu.global.u32 seen, [%0]; setp.ge.u32 over, seen, %1; @over bra SEEN;"
         "mov.u64 now, %%clock64; sub.u64 now, now, start;"
-        "setp.gt.s64 over, now, 0x400000000; @!over bra AGAIN; trap; SEEN: }"
+        "setp.gt.s64 over, now, 0x400000000; @!over bra AGAIN; trap;"
+        "SEEN: ld.acquire.gpu.global.u32 seen, [%0]; }"
         :: "l"((ulong)counter), "r"(count) : "memory");
 }
 
@@ -40,7 +42,9 @@ static inline void await_count(__global uint *counter, uint count) {
 #define FETCH_WEIGHTS if (get_local_id(0) - 32 < BYTE(entry[1], 2)) { \
     __local const ulong *fetch = entry + BYTE(entry[1], 1) - 2 * (get_local_id(0) - 31); \
     const uint bytes = fetch[1], each = (bytes / 16 / (LOW(entry[0]) - first) + 1) * 16, at = each * PLAYED; \
-    if (at < bytes) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" \
+    if (at < bytes) asm volatile( \
+        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;" \
+        "cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, policy; }" \
         :: "l"((ulong)(ADDRESS(fetch[0]) + at)), "r"(min(each, bytes - at))); \
 }
 #else

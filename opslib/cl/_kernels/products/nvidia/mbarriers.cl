@@ -23,8 +23,15 @@ INLINED void arrive_after_all(uint barrier) {
 INLINED void start_bulk_copy(uint to, __global const uchar *from, uint bytes, uint barrier) {
     asm volatile(HOPPER "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;"
         :: "r"(barrier), "r"(bytes) : "memory");
-    asm volatile(HOPPER "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1], %2, [%3];" :: "r"(to), "l"((ulong)from), "r"(bytes), "r"(barrier) : "memory");
+#define BULK_COPY "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#ifdef IS_LINK
+    // A small step reads its weights all at once. Kept in L2, they would evict the chain's own code.
+    asm volatile(HOPPER "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+        BULK_COPY ".L2::cache_hint [%0], [%1], %2, [%3], policy; }"
+#else
+    asm volatile(HOPPER BULK_COPY " [%0], [%1], %2, [%3];"
+#endif
+        :: "r"(to), "l"((ulong)from), "r"(bytes), "r"(barrier) : "memory");
 }
 
 // Waits for the end of the latest phase of this parity. Only its own work-group ends a phase, so

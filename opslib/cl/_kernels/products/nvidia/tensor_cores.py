@@ -2,27 +2,22 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opslib._core.arrays import ceil_div, round_up
-from opslib._core.sizes import largest, varies
-from opslib._core.tensor_info import BYTES, FLOAT32, HALVES, INT8, INT32, UINT8, TensorInfo
-from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
-from opslib._lowering.ir.tasks.elementwise import Map
-from opslib._lowering.ir.tasks.movement import Border, Copy
+from opslib._core.arrays import ceil_div
+from opslib._core.sizes import largest
+from opslib._core.tensor_info import BYTES, FLOAT32, HALVES
 from opslib._lowering.ir.tasks.products import Product
-from opslib._lowering.ir.tasks.reductions import Reduction
-from opslib._lowering.ir.tensors import Tensor, temporary
+from opslib._lowering.ir.tensors import Tensor
 from opslib.cl._plan import ClPlan
-from opslib.ops._sliding import Axis
 from ...common.nvidia.mma import mma_macros
 from ..epilogue import epilogue_arguments, split_k
 from ..gemm import Gemm, signature
 from . import warpgroups
+from .operands import laid_out, zero_point_sums_of
 from .warpgroups import WarpgroupTile
 
 # Weights this small are read through L1, or all work-groups would contend for a few lines of L2.
@@ -83,9 +78,9 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
 
 
 def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
-    task = _in_whole_words(plan, _with_patches_as_cells(task))
+    task = laid_out(plan, task)
     with plan.packing():
-        zero_point_sums = _zero_point_sums(plan, task)
+        zero_point_sums = zero_point_sums_of(plan, task)
     tile, parts = plan.choose(signature("tensor cores", task), task, _cuts(plan, task))
     if isinstance(tile, WarpgroupTile):
         warpgroups.plan_warpgroups(plan, task, tile, parts, zero_point_sums)
@@ -171,60 +166,3 @@ def _cycles(tile: Tile, parts: int, gemm: Gemm, itemsize: int, compute_units: in
         # The tile takes so many registers that no second work-group overlaps with it.
         work *= 1.15
     return rounds * work + 200 * chunks + gemm.summing_cycles(parts, compute_units)
-
-
-def _with_patches_as_cells(task: Product) -> Product:
-    """Where windows tile a row, as ViT's do, each is one cell, which copies in larger pieces."""
-    (*outer, width, channels), taps = task.src.shape, task.columns.taps
-    if task.groups > 1 or varies(width) or task.columns != Axis(width, width // taps, taps, taps):
-        return task
-    if taps == 1 or width % taps or channels * task.src.dtype.itemsize % 16 == 0:
-        return task
-    src = task.src.viewed((*outer, width // taps, taps * channels))
-    return replace(task, src=src, columns=Axis(width // taps, width // taps))
-
-
-def _in_whole_words(plan: ClPlan, task: Product) -> Product:
-    """Repacks the operands: weights signed and depth-last, and channels padded to 32-bit words."""
-    src, weights = task.src, task.weights
-    sets, filters = weights.shape[0], task.dst.shape[-1]
-    channels, taps = src.shape[-1] // task.groups, task.rows.taps * task.columns.taps
-    wanted = round_up(channels, 4 // src.dtype.itemsize)
-
-    def padded(tensor: Tensor, fill: int) -> Tensor:
-        if wanted == channels:
-            return tensor
-        result = temporary(TensorInfo((*tensor.shape[:-1], wanted), tensor.dtype))
-        plan.add(Border(tensor, result, (0,) * 4, "constant", np.array(fill, tensor.dtype)))
-        return result
-
-    with plan.packing():
-        if not task.depth_is_last:
-            given = weights
-            weights = temporary(TensorInfo((sets, filters, channels), given.dtype))
-            plan.add(Copy(given, weights, (filters * channels, 1, filters)))
-        if weights.dtype == UINT8:
-            given, weights = weights, temporary(TensorInfo(weights.shape, INT8))
-            plan.add(Map(trace(lambda x: (x ^ 0x80).bits_as(INT8), UINT8), (given,), weights))
-        weights = padded(weights.viewed((sets, filters, taps, channels)), 0)
-    return replace(
-        task,
-        src=padded(src, task.src_zero_point),
-        weights=weights.viewed((sets, filters, taps * wanted)),
-        weights_zero_point=0,
-        depth_is_last=True,
-    )
-
-
-def _zero_point_sums(plan: ClPlan, task: Product) -> Tensor | None:
-    """Each filter's correction for the input's zero point: ``-zero_point * sum(weights)``."""
-    if task.src.dtype not in BYTES:
-        return None
-
-    def finish(total: Expr) -> Expr:
-        return total * setting(-task.src_zero_point, INT32)
-
-    sums = temporary(TensorInfo(task.weights.shape[:2], INT32))
-    load = trace(lambda weight, position: weight.to(INT32), INT8, INT32)
-    plan.add(Reduction(task.weights, sums, frozenset({2}), "sum", load, trace(finish, INT32)))
-    return sums

@@ -43,10 +43,10 @@ class WarpgroupTile(NamedTuple):
 
 
 TILES = (
-    *(WarpgroupTile(128, filters, False) for filters in (256, 192, 128, 96, 64)),
+    *(WarpgroupTile(128, filters, False) for filters in (256, 192, 160, 128, 96, 64)),
     *(WarpgroupTile(128, filters, True) for filters in (128, 96, 64, 32)),
     *(WarpgroupTile(64, filters, True) for filters in (256, 128, 96, 64, 32)),
-    WarpgroupTile(256, 64, True),
+    *(WarpgroupTile(256, filters, True) for filters in (64, 32)),
 )
 
 
