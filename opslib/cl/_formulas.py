@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from opslib._core.tensor_info import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, DType, kind_of
+from opslib._lowering.ir.formulas.activations import GAUSSIAN_GAIN
 from opslib._lowering.ir.formulas.tracing import Formula, Instruction
 from ._devices import Device
 
@@ -46,6 +47,7 @@ _PRIMITIVES = {
     "log1p": "log1p({0})",
     "one_plus_exp": "{0} > 88.4f ? INFINITY : 1 + exp({0})",
     "exp_nonpositive": "exp_nonpositive({0})",
+    "gaussian": f"{GAUSSIAN_GAIN}f * near_gaussian({{0}})",
     "expm1_nonpositive": "expm1({0})",
     "log1p_unit": "log1p({0})",
     "look_up": "{0}[{1}]",

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from opslib._core.tensor_info import FLOAT32, FLOAT64, INT32, INT64
+from opslib._lowering.ir.formulas.activations import GAUSSIAN_GAIN
 from .control import Var, loop_while, when
 from .session import current_target
 from .values import Vec, maximum, minimum, multiply_add, unify, where
@@ -14,6 +15,8 @@ from .values import Vec, maximum, minimum, multiply_add, unify, where
 # (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2: 1.1e-7 of e^r, and 1.4e-8 of e^r - 1.
 _EXP = (0.4999923, 0.16667116, 0.041890297, 0.008312521)
 _EXPM1 = (0.49999997, 0.16666543, 0.0416672, 0.008366541, 0.0013882526)
+# `GAUSSIAN_GAIN` times 2^r, for |r| <= 1/2: 2.6e-6.
+_GAINED_EXP2 = (GAUSSIAN_GAIN, 72.42575, 25.103958, 5.8429747, 1)
 # (2 atanh(s) / s - 2) / s^2, in s^2, for s <= 1/3: 4.6e-9.
 _ATANH = (0.6666641, 0.40021703, 0.279991, 0.28024676)
 # (log(1 + f) - f) / f^2, for 1 + f within a factor of sqrt(2) from 1: 3e-8 of log(1 + f).
@@ -69,6 +72,13 @@ def exp_nonpositive(x: Vec) -> Vec:
     biased, r = _reduce(x)
     result = polynomial(r, (1, 1, *_EXP)) * _power_of_two(biased)
     return where(x < _LOG_SMALLEST_NORMAL, 0, result)
+
+
+def gaussian(square: Vec) -> Vec:
+    gain = -0.5 / math.log(2)
+    shifted = multiply_add(square, gain, _ROUNDER)
+    fraction = multiply_add(square, gain, _ROUNDER - shifted)
+    return polynomial(fraction, _GAINED_EXP2) * _power_of_two(shifted.bits_as(INT32))
 
 
 def one_plus_exp(x: Vec) -> Vec:

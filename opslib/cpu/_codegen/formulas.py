@@ -49,6 +49,7 @@ _PRIMITIVES: dict[str, Callable[..., Vec]] = {
     "expm1": elementary.expm1,
     "log": elementary.log,
     "log1p": elementary.log1p,
+    "gaussian": elementary.gaussian,
     "one_plus_exp": elementary.one_plus_exp,
     "exp_nonpositive": elementary.exp_nonpositive,
     "expm1_nonpositive": elementary.expm1_nonpositive,

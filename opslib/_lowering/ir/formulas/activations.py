@@ -26,17 +26,16 @@ from .tracing import (
     where,
 )
 
+# The primitive "gaussian" is this times e^(-x / 2), for x up to 176.1. The factor gives a CPU's
+# polynomial a leading 1, which saves a multiplication.
+GAUSSIAN_GAIN = 104.49202
 # Minimax fits for relative error, which is noted beside each.
-# 104.49 times 2^r, for |r| <= 1/2: 2.6e-6. A leading 1 saves a multiplication.
-_EXP2 = (104.49202, 72.42575, 25.103958, 5.8429747, 1)
-# P(Z > x) e^(x^2 / 2) over that factor, as a quotient, for x <= 13.3: 3.6e-7.
+# P(Z > x) e^(x^2 / 2) over `GAUSSIAN_GAIN`, as a quotient, for x <= 13.3: 3.6e-7.
 _TAIL_ABOVE = (29.649467, 21.3841, 7.0419936, 1)
 _TAIL_BELOW = (6196.272, 9412.74, 5884.678, 1843.1274, 261.95657)
 # erf(x) / x as a quotient, in x^2, for x <= 4: 2.5e-8.
 _ERF_ABOVE = (1.1283791, 0.19354552, 0.05310182, 0.0038833679, 0.0002845671, 1.9867869e-06)
 _ERF_BELOW = (1, 0.50485784, 0.1153502, 0.015207297, 0.0011855783, 3.7420286e-05)
-# Adding this leaves a rounded integer, plus the exponent's bias, in a float's low bits.
-_ROUNDER = 1.5 * 2**23 + 127
 
 
 def _bits_at_most(x: Expr, high: float) -> Expr:
@@ -69,12 +68,9 @@ def _erf(x: Expr) -> Expr:
 
 def _gelu(x: Expr) -> Expr:
     """``relu(x) - |x| P(Z > |x|)``, which keeps its relative accuracy in the negative tail."""
-    # At this size the power of two below has become exactly zero.
-    size, gain = _bits_at_most(abs(x), 13.27), -0.5 / math.log(2)
-    square = size * size
-    shifted = square.apply("multiply_add", gain, _ROUNDER)
-    fraction = square.apply("multiply_add", gain, _ROUNDER - shifted)
-    density = polynomial(fraction, _EXP2) * (shifted.bits_as(INT32) << 23).bits_as(FLOAT32)
+    # At this size the density has become exactly zero.
+    size = _bits_at_most(abs(x), 13.27)
+    density = (size * size).apply("gaussian")
     ratio = (polynomial(size, _TAIL_ABOVE) * -size).apply(
         "near_divide", polynomial(size, _TAIL_BELOW)
     )

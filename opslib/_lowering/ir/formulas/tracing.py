@@ -200,6 +200,7 @@ _COSTS |= {
     "rescale_to_byte": 6,
     "exp_nonpositive": 12,
     "one_plus_exp": 12,
+    "gaussian": 9,
     "expm1_nonpositive": 12,
     "look_up": 48,
 }

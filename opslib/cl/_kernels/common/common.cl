@@ -118,6 +118,7 @@ static inline ushort to_bfloat(float x) {
 
 #if !IS_NVIDIA
 #define near_divide DEVICE_DIVIDE
+#define near_gaussian(square) exp_nonpositive(-0.5f * (square))
 #endif
 
 static inline float exp_nonpositive(float x) { return x < -87.33654f ? 0.0f : exp(x); }

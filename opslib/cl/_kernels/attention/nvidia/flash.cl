@@ -39,11 +39,6 @@ INLINED bool in_any_lane(bool condition) {
     return lanes;
 }
 
-INLINED float power_of_two(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 // Turns scores into weights, which are 2**HEADROOM times too large so that small ones survive in
 // float16. Scales the sums of earlier blocks to the new peaks.
 INLINED void weigh(float *scores, float gain, float *peak, float *weight, float *sums) {

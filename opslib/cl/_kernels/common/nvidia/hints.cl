@@ -48,3 +48,10 @@ static inline float near_divide(float a, float b) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
     return a * b;
 }
+
+// Results below 2^-126 are zero.
+static inline float power_of_two(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+#define near_gaussian(square) power_of_two(-0.5f * M_LOG2E_F * (square))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opslib._core.arrays import round_up
+from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import varies
 from opslib._core.tensor_info import BYTES, HALVES, INT8, INT32, UINT8, TensorInfo
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
@@ -12,12 +12,12 @@ from opslib._lowering.ir.tasks.elementwise import Map
 from opslib._lowering.ir.tasks.movement import Border, Copy
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tasks.reductions import Reduction
-from opslib._lowering.ir.tensors import Tensor, Written, temporary
+from opslib._lowering.ir.tensors import Buffer, Tensor, Written, temporary
 from opslib.cl._plan import ClPlan
 from opslib.ops._sliding import Axis
 
-# The 16-bit floats of one copy.
-_PIECE = 8
+# The 16-bit floats of one copy, and of a line of L2.
+_PIECE, _LINE = 8, 64
 
 
 def laid_out(plan: ClPlan, task: Product) -> Product:
@@ -41,16 +41,23 @@ def _with_windows_as_cells(plan: ClPlan, task: Product) -> Product:
     if not plan.device.has_wgmma or task.src.dtype not in HALVES or task.groups > 1:
         return task
     if (
-        varies(width, channels)
+        varies(height, width, channels)
         or channels > 4
         or columns.dilation > 1
         or not 1 < columns.taps <= 11
     ):
         return task
     length = columns.taps * channels
-    shape = images, height, columns.outputs, round_up(length, _PIECE)
-    cells = temporary(TensorInfo(shape, task.src.dtype))
-    items = images * height * columns.outputs * (shape[-1] // _PIECE)
+    cell = max(1 << (length - 1).bit_length(), _PIECE)
+    # A window's cells are contiguous, and as often as can be it starts a line of the cache.
+    lead = task.rows.before * cell % _LINE
+    shape = images, height, columns.outputs, cell
+    info = TensorInfo(shape, task.src.dtype)
+    memory = Buffer(info.nbytes + lead * info.dtype.itemsize)
+    steps = height * columns.outputs * cell, cell, height * cell, 1
+    cells = Tensor(memory, info).shifted(lead).strided(steps)
+    lines = ceil_div(lead + height * cell, _LINE)
+    items = images * lines * columns.outputs * (_LINE // _PIECE)
     plan.step(
         "unfolding windows",
         "unfolding",
@@ -59,17 +66,22 @@ def _with_windows_as_cells(plan: ClPlan, task: Product) -> Product:
         sizes={
             "ITEMS": items,
             "LENGTH": length,
+            "CELL": cell,
+            "LEAD": lead,
+            "LINES": lines,
+            "HEIGHT": height,
             "OUTPUTS": columns.outputs,
             "ROW": width * channels,
             "STRIDE": columns.stride * channels,
             "BEFORE": columns.before * channels,
         },
         LANES=_PIECE,
+        LINE=_LINE,
     )
     weights = task.weights.viewed((*task.weights.shape[:2], task.rows.taps, length))
     with plan.packing():
-        weights = _padded(plan, weights, shape[-1], 0)
-    weights = weights.viewed((*weights.shape[:2], task.rows.taps * shape[-1]))
+        weights = _padded(plan, weights, cell, 0)
+    weights = weights.viewed((*weights.shape[:2], task.rows.taps * cell))
     return replace(task, src=cells, weights=weights, columns=Axis(shape[2], shape[2]))
 
 

@@ -22,7 +22,7 @@ _MOST_STAGES = 8
 # A product that takes longer hides the time of its launch.
 _BRIEF_CYCLES = 20_000
 # The launch that adds up the parts of a split depth takes about so long.
-_SUMMING_CYCLES = 6000
+_SUMMING_CYCLES = 7500
 # Weights that L2 cannot keep are walked in stripes of this many rows of tiles.
 _LARGE_WEIGHT_BYTES, _STRIPE = 16 * 2**20, 12
 
@@ -68,6 +68,9 @@ def cycles(tile: WarpgroupTile, parts: int, task: Product, compute_units: int) -
     if tile.turns:
         # One tile leaves the second consumer idle, and more hide a part of each epilogue.
         finishing *= 0.8 if rounds > 1 else 1.3
+    elif tile.filters >= 192 and rounds > 1:
+        # Wide tiles read less for each product, which counts once the card is at its power limit.
+        multiplying, finishing = 0.89 * multiplying, 0.89 * finishing
     return rounds * (multiplying + finishing) + gemm.summing_cycles(
         parts, compute_units, _SUMMING_CYCLES
     )
