@@ -8,7 +8,7 @@ import torch
 
 from opslib import cl
 from .cases import SINGLE_OPERATORS
-from .decoding import decoding
+from .decoding import decoding, rows
 from .encoders import encoders
 from .models import models
 from .race import copy_bandwidth, host_microseconds, race
@@ -22,6 +22,7 @@ SUITES = {
     "models": lambda: [*models("float16"), *encoders()],
     "models-float32": lambda: models("float32"),
     "decoding": decoding,
+    "rows": rows,
 }
 
 

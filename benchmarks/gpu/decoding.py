@@ -1,4 +1,4 @@
-"""One token of `benchmarks.random_llama`: its 4-bit ONNX file, against float16 in PyTorch."""
+"""4-bit weights against PyTorch's float16: a token of `benchmarks.random_llama`, and its rows."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +9,7 @@ import torch
 from onnx import ModelProto, numpy_helper
 from torch.nn import functional
 
-from opslib import cl, interop
+from opslib import TensorInfo, cl, interop, ops
 from ..random_llama import BLOCK, CONFIG, model
 from .pytorch import Peers, in_every_mode
 from .race import GpuCase
@@ -18,17 +18,20 @@ CAPACITY, POSITION = 1024, 1000
 _HEADS, _KEY_HEADS = CONFIG["num_attention_heads"], CONFIG["num_key_value_heads"]
 
 
+def _real(codes: Any, scales: Any) -> Any:
+    pairs = torch.stack([codes & 15, codes >> 4], -1).half() - 8
+    return (pairs.view(*scales.shape, BLOCK) * scales[..., None]).flatten(1)
+
+
 def _peers(proto: ModelProto, input_ids: Any, attention_mask: Any, **caches: Any) -> Peers:
     """A lean decoder with a static cache, which reads its position from the device."""
     stored = {
         x.name: torch.tensor(numpy_helper.to_array(x)).cuda() for x in proto.graph.initializer
     }
 
-    def real(codes: str, scales: str) -> Any:
-        pairs = torch.stack([stored[codes] & 15, stored[codes] >> 4], -1).half() - 8
-        return (pairs.view(*stored[scales].shape, BLOCK) * stored[scales][..., None]).flatten(1)
-
-    *matrices, words = (real(*x.input[1:]) for x in proto.graph.node if x.op_type == "MatMulNBits")
+    *matrices, words = (
+        _real(*map(stored.get, x.input[1:])) for x in proto.graph.node if x.op_type == "MatMulNBits"
+    )
     layers = [matrices[n : n + 5] for n in range(0, len(matrices), 5)]
     layers = [(qkv, out, torch.cat([gate, up]), down) for qkv, out, gate, up, down in layers]
     attention = next(x for x in proto.graph.node if x.op_type == "GroupQueryAttention")
@@ -77,3 +80,26 @@ def _case(name: str) -> GpuCase:
 def decoding() -> Iterator[tuple[str, Callable[[], GpuCase]]]:
     name = f"1B weights of 4 bits, at depth {POSITION}"
     yield name, partial(_case, name)
+
+
+def _row(name: str, depth: int, filters: int) -> GpuCase:
+    rng = np.random.default_rng(0)
+    given = {
+        "weights": rng.integers(256, size=(filters, depth // 2), dtype=np.uint8),
+        "scales": (rng.random((filters, depth // BLOCK), np.float32) / 64).astype(np.float16),
+    }
+
+    def peers(src: Any) -> Peers:
+        weights = _real(*(torch.tensor(x).cuda() for x in given.values()))
+        return {"eager": lambda: functional.linear(src, weights)}
+
+    infos = {slot: TensorInfo.of(x) for slot, x in given.items()}
+    infos["src"] = TensorInfo((1, depth), "float16")
+    return GpuCase(name, ops.BlockFullyConnected(), infos, (*given,), given=given, peers=peers)
+
+
+def rows() -> Iterator[tuple[str, Callable[[], GpuCase]]]:
+    """Each matrix is larger than the L2 cache."""
+    for depth, filters in (2048, 128256), (8192, 28672), (28672, 8192), (3584, 152064):
+        name = f"1x{depth} by {depth}x{filters} in 4 bits"
+        yield name, partial(_row, name, depth, filters)
