@@ -154,6 +154,52 @@ def test_a_bad_index_is_still_reported(gpu):
         kernel.run_op(pack)
 
 
+def test_each_thread_hears_only_of_its_own_bad_index(gpu):
+    """All runs on a queue read their checks back from one buffer."""
+    x, op = noise(3, 48), ops.Gather(out_of_range="error")
+    kernel = gpu.configure(op, src=TensorInfo.of(x), indices=TensorInfo((3,), "int32"))
+
+    def failures(index):
+        arrays = {"src": x, "indices": np.int32([0, index, 1]), "dst": x}
+        pack = TensorPack({s: pyopencl.array.to_device(gpu.queue, y) for s, y in arrays.items()})
+        count = 0
+        for _ in range(100):
+            try:
+                kernel.run_op(pack)
+            except OutOfRangeError:
+                count += 1
+        return count
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(failures, (2, 3, 0, -4))) == [0, 100, 0, 100]
+
+
+@pytest.mark.usefixtures("tensor_cores")
+@pytest.mark.parametrize("tokens", [1, 3, 40])
+def test_a_decoder_in_a_chain_gives_the_same_bytes_as_apart(gpu, monkeypatch, tokens):
+    net, x = ops.GraphBuilder(), "x"
+    for _ in range(12):
+        x = net.add(ops.BlockFullyConnected(), src=x, weights="codes", scales="scales")
+        heads = net.add(ops.Reshape((1, 4, -1, 128)), src=x)
+        y = net.add(ops.Attention(), query=heads, key="keys", value="keys")
+        y = net.add(ops.Binary("add"), lhs=x, rhs=net.add(ops.Reshape((-1, 512)), src=y))
+        x = net.add(ops.LayerNorm(), src=y)
+    shapes = {"x": (tokens, 512), "scales": (512, 16), "keys": (1, 2, 700, 128)}
+    inputs = {slot: (noise(*shape) / 9).astype(np.float16) for slot, shape in shapes.items()}
+    inputs["codes"] = np.random.default_rng(0).integers(256, size=(512, 256), dtype=np.uint8)
+    infos = {slot: TensorInfo.of(x) for slot, x in inputs.items()}
+    infos["keys"] = TensorInfo((1, 2, Dim("keys", max=1024), 128), "float16")
+    kernel = gpu.configure(graph := net.build(y=x), **infos)
+    monkeypatch.setattr(_kernel, "build_chains", lambda *_: {})
+    expected = gpu.configure(graph, **infos)(inputs)
+    pack = pack_for(gpu, kernel, **inputs)
+    for _ in range(20):
+        kernel.run_op(pack)
+        assert_array_equal(pack["y"].get(), expected)
+    assert np.isfinite(expected).all()
+    assert len(run_of(pack)._launches) < (5 if tokens < 5 else 30)
+
+
 @pytest.mark.usefixtures("tensor_cores")
 @pytest.mark.parametrize("rows", [5, 200, 1500])
 def test_products_in_a_chain_give_the_same_bytes_as_apart(gpu, monkeypatch, rows):

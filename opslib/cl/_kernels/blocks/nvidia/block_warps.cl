@@ -13,6 +13,10 @@
 #define BLOCK_OF(tile, piece) (filters[tile] * BLOCKS + DIV(min(piece, PIECES - 1), BLOCK / 32))
 #define FOR_HALVES UNROLLED(tile, TILES) UNROLLED(h, 2)
 
+// Weights are streamed, so that the caches keep the row and the scales.
+#define LOAD_ONCE(words, at) asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" \
+    : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "l"((ulong)(at)))
+
 // Codes `n` and `n + 4` of a word, less the zero point. Under the exponent of POWER(n) a code reads
 // as that power plus itself. A float16 has room for two codes, which saves every other shift.
 #define SHIFT(n) (IS_FLOAT16 ? (n) / 2 * 8 : (n) * 4)
@@ -53,7 +57,7 @@ KERNEL {
             float own_zero_points[STEPS][TILES][2];
             UNROLLED(step, STEPS) FOR_HALVES {
                 const index_t piece = FIRST_PIECE_OF(step) + 4 * h + own;
-                LOAD_ALIGNED(uint, 4, words[step][tile][h],
+                LOAD_ONCE(words[step][tile][h],
                     weights + (filters[tile] * ROW_BYTES + (EXISTS(piece) ? piece : 0) * 16));
                 own_zero_points[step][tile][h] = ZERO_POINT(BLOCK_OF(tile, piece));
                 own_scales[step][tile][h] = scales[BLOCK_OF(tile, FIRST_PIECE_OF(step) + 2 * own + h)];
