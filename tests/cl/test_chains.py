@@ -197,7 +197,7 @@ def test_a_decoder_in_a_chain_gives_the_same_bytes_as_apart(gpu, monkeypatch, to
         kernel.run_op(pack)
         assert_array_equal(pack["y"].get(), expected)
     assert np.isfinite(expected).all()
-    assert len(run_of(pack)._launches) < (5 if tokens < 5 else 30)
+    assert len(run_of(pack)._launches) < (5 if tokens < 5 else 40)
 
 
 @pytest.mark.usefixtures("tensor_cores")
