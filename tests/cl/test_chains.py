@@ -174,6 +174,28 @@ def test_each_thread_hears_only_of_its_own_bad_index(gpu):
         assert list(pool.map(failures, (2, 3, 0, -4))) == [0, 100, 0, 100]
 
 
+def test_a_checked_run_waits_for_no_unrelated_one_on_an_unordered_queue(gpu):
+    if gpu.queue.properties != UNORDERED or gpu._device.has_tensor_cores:
+        pytest.skip("needs a queue that runs out of order")
+    arrays = {"src": noise(3, 48), "indices": np.int32([0, 2, 1]), "dst": noise(3, 48)}
+    op = ops.Gather(out_of_range="error")
+    kernel = gpu.configure(op, **{slot: TensorInfo.of(x) for slot, x in arrays.items()})
+    arrays["workspace"] = np.zeros(kernel.workspace_size, np.uint8)
+    first, second = (
+        {slot: pyopencl.array.to_device(gpu.queue, x) for slot, x in arrays.items()} for _ in "12"
+    )
+    gate = pyopencl.UserEvent(gpu.queue.context)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            held = pool.submit(kernel.run_op, first, wait_for=[gate])
+            while not (first["dst"].events and first["dst"].events[-1].command_execution_status):
+                assert not held.done()
+            pool.submit(kernel.run_op, second).result(timeout=60)
+            assert not held.done()
+        finally:
+            gate.set_status(pyopencl.command_execution_status.COMPLETE)
+
+
 @pytest.mark.usefixtures("tensor_cores")
 @pytest.mark.parametrize("tokens", [1, 3, 40])
 def test_a_decoder_in_a_chain_gives_the_same_bytes_as_apart(gpu, monkeypatch, tokens):

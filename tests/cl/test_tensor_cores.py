@@ -7,6 +7,7 @@ import pyopencl.array
 import pytest
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, ops, testing
+from opslib._core.operator import resolve
 from opslib.cl._kernels.products.nvidia import warpgroups
 from opslib.cl._kernels.products.nvidia.tensor_cores import TILES, Cut
 from opslib.cl._plan import ClPlan
@@ -169,6 +170,14 @@ def test_an_infinite_cell_of_an_image_reaches_only_its_windows(hopper, op, chann
     kernel = hopper.configure(op, **case.infos)
     assert "unfolding" in kernel.algorithm
     testing.check_kernel(kernel, case)
+
+
+def test_large_windows_with_few_filters_are_not_unfolded(cl_backend):
+    limits = {"group": 256, "local_bytes": 96 * 1024, "allocation_bytes": 2**34}
+    hopper = posing_as(cl_backend, is_gpu=True, has_tensor_cores=True, has_wgmma=True, **limits)
+    op, src = ops.Conv2d(padding=5), TensorInfo((192, 1024, 1024, 3), "float16")
+    infos = {"src": src, "weights": TensorInfo((8, 11, 11, 3), "float16")}
+    assert "unfolding" not in hopper._plan(op, resolve(op, infos)).algorithm
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])

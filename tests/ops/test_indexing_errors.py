@@ -108,3 +108,22 @@ def test_prepared_indices_are_checked_against_each_runs_size(backend):
     assert kernel(prepared, src=np.arange(5, dtype="f")) == 4
     with pytest.raises(OutOfRangeError):
         kernel(prepared, src=np.arange(4, dtype="f"))
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+@pytest.mark.parametrize("sizes", [(5, 3), (3, 5)])
+def test_two_tables_with_the_same_indices_are_each_checked(backend, sizes, is_prepared):
+    net, gather = ops.GraphBuilder(), ops.Gather(out_of_range="error")
+    a, b = (net.add(gather, src=name, indices="ids") for name in "ab")
+    graph = net.build(y=net.add(ops.Binary("add"), lhs=a, rhs=b))
+    tables = {name: np.arange(n, dtype=np.float32) for name, n in zip("ab", sizes, strict=True)}
+    infos = {name: TensorInfo.of(x) for name, x in tables.items()}
+    kernel = backend.configure(graph, ids=TensorInfo((2,), "int32"), **infos)
+
+    def run(*ids):
+        given = {"ids": np.int32(ids)}
+        return kernel(kernel.prepare(**given) if is_prepared else given, tables)
+
+    assert run(2, 1).tolist() == [4, 2]
+    with pytest.raises(OutOfRangeError, match="-3 to 2"):
+        run(0, 4)

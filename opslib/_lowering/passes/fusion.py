@@ -35,7 +35,7 @@ def fuse_maps(tasks: TaskList) -> None:
 
 
 def _producers(tasks: TaskList, consumer: Entry) -> list[Entry]:
-    """The tasks that feed only ``consumer``. Maps come first, since a product ends the fusing."""
+    """The tasks that feed only ``consumer``. Maps come first, since any other ends the fusing."""
     producers = {
         writer
         for tensor in consumer.reads
@@ -68,7 +68,7 @@ def _fuse(tasks: TaskList, producer: Entry, consumer: Entry) -> bool:
 def _reads_too_late(tasks: TaskList, producer: Entry, consumer: Entry) -> bool:
     """Whether an output that is run in place could replace an input before the fused task reads it.
 
-    A map reads each element just before it writes it. A product may visit an element twice.
+    A map reads each element just before it writes it. Another task may visit an element twice.
     """
     is_map = isinstance(producer.task, Map)
     return any(
@@ -127,7 +127,7 @@ def _into_product(first: Product | BlockProduct, second: Map) -> Product | Block
 
 
 def _into_norm(first: Standardization, second: Map) -> Standardization | None:
-    """Models of 16-bit floats normalize in float32, and round the result in a node of its own."""
+    """Takes a map that ends in 16-bit floats, as where a model normalizes in float32 and rounds."""
     if second.dst.dtype not in HALVES or _others(second, first.dst):
         return None
     composed = _composed(first.finish, (), first.dst, second, [])

@@ -25,7 +25,7 @@ from .._chains import (
 )
 from .._plan import ClPlan, Step
 from .lanes import COUNTERS
-from .programs import Built, Programs, uploaded
+from .programs import Built, Call, Programs, uploaded
 
 Overlap = Callable[[Buffer, Buffer], bool]
 
@@ -96,7 +96,7 @@ class _Script:
 
     def __init__(self, chain: Chain, sizes: Sizes, overlap: Overlap) -> None:
         self.chain, self._sizes, self._overlap = chain, sizes, overlap
-        self._launches: list[tuple[Any, ...]] = []
+        self._launches: list[Call] = []
         self._buffers: dict[Any, int] = {}
         self._words: list[int] = []
         self._params = b""
@@ -104,9 +104,9 @@ class _Script:
         self._level: list[Step] = []
         self._before = self._pieces = self._widest = 0
 
-    def add(self, position: int, launch: tuple[Any, ...]) -> bool:
+    def add(self, position: int, launch: Call) -> bool:
         """False if there is no room. A bounds check is read back, so it ends a script."""
-        (step, link), (_, (work,), _, (_, *places), *_) = self.chain.steps[position], launch
+        (step, link), places = self.chain.steps[position], launch.arguments[1:]
         buffers, offsets = dict(self._buffers), places[1::2]
         numbers = [buffers.setdefault(memory, len(buffers)) for memory in places[::2]]
         entry = [offset << 8 | n for offset, n in zip(offsets, numbers, strict=True)]
@@ -119,13 +119,13 @@ class _Script:
         is_full = (
             len(buffers) > self.chain.buffers or len(self._words) + len(entry) + 3 > SCRIPT_WORDS
         )
-        if is_full or (self._launches and self._launches[-1][4]):
+        if is_full or (self._launches and self._launches[-1].check):
             return False
 
         if any(_conflict(other, step, self._overlap) for other in self._level):
             self._level, self._before = [], self._pieces
         self._level.append(step)
-        self._pieces += work // step.group
+        self._pieces += launch.work[0] // step.group
         self._widest = max(self._widest, self._pieces - self._before)
         start = 8 * SCRIPT_WORDS + len(self._params)
         kind = link | (2 + len(entry)) << 8 | len(fetches) << 16 | start << 32
@@ -135,7 +135,7 @@ class _Script:
         self._launches.append(launch)
         return True
 
-    def launch(self) -> tuple[Any, ...]:
+    def launch(self) -> Call:
         if len(self._launches) == 1:
             return self._launches[0]
         chain, words = self.chain, np.zeros(SCRIPT_WORDS, np.uint64)
@@ -144,21 +144,21 @@ class _Script:
         work = chain.group * (1 if is_lone else min(self._widest, chain.most_groups))
         arguments = [None if is_lone else COUNTERS, chain.uploaded(words.tobytes() + self._params)]
         arguments += *self._buffers, *[None] * (chain.buffers - len(self._buffers))
-        checked = self._launches[-1][4]
-        return chain.program, (work,), (chain.group,), arguments, checked, next(serial_numbers)
+        check = self._launches[-1].check
+        return Call(chain.program, (work,), (chain.group,), arguments, check, next(serial_numbers))
 
 
 def chained(
-    launches: Mapping[int, tuple[Any, ...]],
+    launches: Mapping[int, Call],
     chains: Mapping[int, Chain],
     sizes: Sizes,
     overlap: Overlap,
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[Call]:
     """``launches`` are by their steps' positions."""
     script: _Script | None = None
     for position, launch in launches.items():
-        chain, (_, (work,), (group,), *_) = chains.get(position), launch
-        if chain and work > chain.most_pieces * group:
+        chain = chains.get(position)
+        if chain and launch.work[0] > chain.most_pieces * launch.group[0]:
             chain = None
         if script and script.chain is chain and script.add(position, launch):
             continue

@@ -1,12 +1,20 @@
 """What is kept for each queue, and shared by the runs on it."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import pyopencl
 
-# Among a launch's arguments, these stand for the buffers of whichever queue a run goes to: its
-# scratch, the counters of `drawing.cl`, and the values that bounds checks read back.
-SCRATCH, COUNTERS, CHECKED = object(), object(), object()
+
+class Lent(NamedTuple):
+    """Among a launch's arguments, stands for a buffer of whichever queue the run goes to."""
+
+    name: str
+    number: int = 0
+
+
+# The counters are those of `drawing.cl`. Each bounds check also has a buffer for its values.
+SCRATCH, COUNTERS = Lent("scratch"), Lent("counters")
 _COUNTER_BYTES = 256
 
 
@@ -18,10 +26,10 @@ class Lane:
         # This in-order queue's own events, by id. Runs skip waiting for them, to save host time.
         self.implied: dict[int, pyopencl.Event] = {}
         self.scratch_events: list[pyopencl.Event] = []
-        # The latest transfer from `CHECKED`, which follows all earlier ones.
+        # The latest transfer on `reader`, which follows all the others.
         self.reading: pyopencl.Event | None = None
         self._context, self._device = queue.context, queue.device
-        self._reserved: dict[object, tuple[pyopencl.Buffer, int]] = {}
+        self._reserved: dict[Lent, tuple[pyopencl.Buffer, int]] = {}
         self._counters: pyopencl.Buffer | None = None
 
     @staticmethod
@@ -31,12 +39,18 @@ class Lane:
         lane: Lane = kept.get("_opslib_lane") or kept.setdefault("_opslib_lane", Lane(queue))
         return lane
 
-    def reserve(self, kind: object, nbytes: int) -> pyopencl.Buffer:
+    def reserve(self, kind: Lent, nbytes: int) -> pyopencl.Buffer:
         memory, size = self._reserved.get(kind, (None, 0))
         if nbytes > size:
             memory = pyopencl.Buffer(self._context, pyopencl.mem_flags.READ_WRITE, nbytes)
             self._reserved[kind] = memory, nbytes
         return memory
+
+    def for_check(self, kind: Lent, nbytes: int) -> pyopencl.Buffer:
+        """Runs on an unordered queue may overlap, so each gets its own."""
+        if not self.is_ordered:
+            self._reserved.pop(kind, None)
+        return self.reserve(kind, nbytes)
 
     def counters(self) -> pyopencl.Buffer:
         """No two chains may use them at once, so each run on an unordered queue gets its own."""

@@ -21,8 +21,8 @@ from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
 from .chaining import Chain, chained, overlap_in
-from .lanes import CHECKED, COUNTERS, SCRATCH, Lane
-from .programs import Built, uploaded
+from .lanes import COUNTERS, SCRATCH, Lane, Lent
+from .programs import Built, Call, uploaded
 from .replay import Replay
 from .steering import Moves, Steering, steered
 
@@ -117,13 +117,13 @@ class Run:
             for buffer, at in schedule.offsets.items()
         }
         # Checked values lie apart, so that later steps need not wait until they have been read.
-        homes, self._checked_bytes = {**places, **temporaries}, 0
+        homes, self._checked = {**places, **temporaries}, dict[Lent, int]()
         for values in (check.src.buffer for check in plan.checks.values()):
             if temporaries.pop(values, None):
-                homes[values] = CHECKED, self._checked_bytes
-                self._checked_bytes += values.nbytes
-        self._launches: list[tuple[Any, ...]] = []
-        self._runs, self._lent = 0, (None, None, None)
+                homes[values] = (kind := Lent("checked", len(self._checked))), 0
+                self._checked[kind] = values.nbytes
+        self._launches: list[Call] = []
+        self._runs, self._lent = 0, dict[Lent, pyopencl.Buffer]()
         # The launches, with each stretch that needs no event as one `Replay`.
         self._replayed: list[Any] | None = None
         self._control: dict[int, Steering | Moves] = {}
@@ -145,13 +145,13 @@ class Run:
                 self._control[earlier[-1]] = launch.moves
             arguments = launch.params, *(x for place in tensors for x in place), *launch.constants
             checked = launch.check and (launch.check, *homes[launch.check.src.buffer])
-            self._launches.append((*launch[:3], arguments, checked, next(serial_numbers)))
+            self._launches.append(Call(*launch[:3], arguments, checked, next(serial_numbers)))
             launched.append(position)
         if chains:
             overlap = overlap_in({b: at for b, (_, at) in temporaries.items()}, plan.in_place)
             by_position = dict(zip(launched, self._launches, strict=True))
             self._launches = [*chained(by_position, chains, sizes, overlap)]
-        self._needs_counters = any(launch[3][0] is COUNTERS for launch in self._launches)
+        self._needs_counters = any(launch.arguments[0] is COUNTERS for launch in self._launches)
         # Idle steps have dropped out, which has brought the jumps' targets forward.
         earlier.append(len(self._launches))
         for n, x in self._control.items():
@@ -162,28 +162,29 @@ class Run:
     def _count_run(self) -> None:
         """On its second run a graph gets its own kernel objects, so that a replay only enqueues."""
         if self._runs == 1 and len(self._launches) > 1:
-            self._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+            self._launches = self._with_own_kernels()
         # This comes last, or an interrupt could leave a replay with objects that others also set.
         self._runs += 1
 
-    def _borrow(self, lent: tuple[Any, Any, Any]) -> None:
-        """Takes a lane's buffers. New serial numbers make each kernel set its arguments again."""
-        self._launches = [(*rest, next(serial_numbers)) for *rest, _ in self._launches]
+    def _with_own_kernels(self) -> list[Call]:
+        return [x._replace(program=x.program.copy()) for x in self._launches]
+
+    def _borrow(self, lent: dict[Lent, pyopencl.Buffer]) -> None:
+        self._launches = [x._replace(serial=next(serial_numbers)) for x in self._launches]
         self._lent, self._replayed = lent, None
 
     def _memory(self, argument: Any) -> Any:
-        scratch, counters, checked = self._lent
-        if argument is SCRATCH:
-            return scratch
-        return counters if argument is COUNTERS else checked if argument is CHECKED else argument
+        return self._lent[argument] if type(argument) is Lent else argument
 
     def _with_replays(self) -> list[Any]:
         """The first launch takes the events to wait for, and the last one gives the run's."""
         first, *others, last = self._launches
         items: list[Any] = [first]
-        for is_checked, stretch in groupby(others, key=lambda launch: bool(launch[4])):
+        for is_checked, stretch in groupby(others, key=lambda launch: bool(launch.check)):
             own = list(stretch)
-            items += own if is_checked else [Replay([(x[0].kernel, *x[1:3]) for x in own])]
+            items += (
+                own if is_checked else [Replay([(x.program.kernel, x.work, x.group) for x in own])]
+            )
         return [*items, last]
 
     def enqueue(self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]) -> Any:
@@ -212,7 +213,7 @@ class Run:
     ) -> _Enqueued:
         """Runs inside another run on this thread, sharing no kernel object or scratch with it."""
         twin = copy.copy(self)
-        twin._launches = [(program.copy(), *rest) for program, *rest in self._launches]
+        twin._launches = self._with_own_kernels()
         twin._replayed = None
         event, readings = twin._enqueue(queue, Lane(queue), waits)
         # The interrupted run may drop this event from the arrays that both of them use.
@@ -222,28 +223,29 @@ class Run:
     def _enqueue(
         self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
     ) -> _Enqueued:
-        histories, event, implied, scratch = self._histories, None, lane.implied, None
+        histories, event, implied, lent = self._histories, None, lane.implied, {}
         transfers, readings = [], list[tuple[Any, Any, pyopencl.Event]]()
         if self._scratch_bytes:
-            scratch = lane.reserve(SCRATCH, self._scratch_bytes)
+            lent[SCRATCH] = lane.reserve(SCRATCH, self._scratch_bytes)
             histories += (lane.scratch_events,)
         for history in histories:
             for earlier in history:
                 if id(earlier) not in implied:
                     waits.append(earlier)
-                    if _guards_host_memory(earlier):
+                    # Dropping such an event blocks, so its array must keep it.
+                    if _is_pending_transfer(earlier):
                         transfers.append((history, earlier))
-        checked = None
-        if self._checked_bytes:
-            checked = lane.reserve(CHECKED, self._checked_bytes)
-            if _guards_host_memory(lane.reading):
+        if self._checked:
+            lent |= {kind: lane.for_check(kind, size) for kind, size in self._checked.items()}
+            if _is_pending_transfer(lane.reading):
                 waits.append(lane.reading)
         if waits:
             _flush_others(queue, waits)
 
         if self._runs < 2:
             self._count_run()
-        lent = scratch, lane.counters() if self._needs_counters else None, checked
+        if self._needs_counters:
+            lent[COUNTERS] = lane.counters()
         if lent != self._lent:
             self._borrow(lent)
 
@@ -273,17 +275,20 @@ class Run:
             if reading:
                 check, memory, offset = reading
                 values = np.empty(len(check.limits), np.int64)
+                is_aside = lane.is_ordered and not self._control
                 queue.flush()
-                lane.reading = pyopencl.enqueue_copy(
-                    *(queue if self._control else lane.reader, values, self._memory(memory)),
+                transfer = pyopencl.enqueue_copy(
+                    *(lane.reader if is_aside else queue, values, self._memory(memory)),
                     src_offset=offset,
                     wait_for=[event],
                     is_blocking=False,
                 )
-                readings.append((check, values, lane.reading))
-                if self._control:
+                readings.append((check, values, transfer))
+                if is_aside:
+                    lane.reading = transfer
+                else:
                     # The next turn of a loop overwrites the values.
-                    event = lane.reading
+                    event = transfer
             waits = [] if lane.is_ordered else [event]
         if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):
             is_long = len(self._launches) >= LEAST_REPLAYED
@@ -303,8 +308,7 @@ class Run:
         return event, readings
 
 
-def _guards_host_memory(event: pyopencl.Event) -> bool:
-    """Whether it is a pending host transfer. Dropping one blocks, so its array must keep it."""
+def _is_pending_transfer(event: pyopencl.Event | None) -> bool:
     complete = pyopencl.command_execution_status.COMPLETE
     return isinstance(event, pyopencl.NannyEvent) and event.command_execution_status > complete
 

@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl
 
+from opslib._lowering.ir.plan import BoundsCheck
 from .._devices import HOPPER_LOCAL_BYTES, Device
 from .._plan import Step
 
@@ -37,6 +39,19 @@ class Built:
         with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return Built(_kernel_of(self.kernel.program), self.largest_group)
+
+
+class Call(NamedTuple):
+    """A launch with its arguments."""
+
+    program: Built
+    work: tuple[int]
+    group: tuple[int]
+    arguments: Sequence[Any]
+    # A bounds check to read back afterwards, with the buffer and the offset of its values.
+    check: tuple[BoundsCheck, Any, int] | None
+    # Changes whenever the kernel must set its arguments again.
+    serial: int
 
 
 def uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:

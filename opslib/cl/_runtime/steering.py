@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from opslib._core.pack import serial_numbers
 from opslib._lowering.ir.plan import Jump
 from opslib._lowering.ir.tensors import Buffer, Move
+from .programs import Call
 
 
 class Steering(NamedTuple):
@@ -20,19 +21,19 @@ class Steering(NamedTuple):
 Moves = Sequence[tuple[int, Move]]
 
 
-def _moved(launch: tuple[Any, ...], moves: Moves, turns: dict[Buffer, int]) -> tuple[Any, ...]:
+def _moved(launch: Call, moves: Moves, turns: dict[Buffer, int]) -> Call:
     program, work, group, (*arguments,), checked, _ = launch
     for number, (counter, pace) in moves:
         # The params come first, and then each tensor is a buffer and an offset.
         arguments[2 * number + 2] += turns[counter] * pace
-    return program, work, group, arguments, checked, next(serial_numbers)
+    return Call(program, work, group, arguments, checked, next(serial_numbers))
 
 
 def steered(
-    launches: Sequence[tuple[Any, ...]],
+    launches: Sequence[Call],
     control: dict[int, Steering | Moves],
     is_true: Callable[[Any, int], bool],
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[Call]:
     """``control`` has the jumps and the moves by position. ``is_true`` waits for the device."""
     position, turns = 0, dict[Buffer, int]()
     while position < len(launches):

@@ -1,10 +1,13 @@
 """The kernels of the gathers and TopK."""
 
+from dataclasses import replace
+
 from opslib._core.arrays import ceil_div
 from opslib._core.tensor_info import UINT64, TensorInfo
 from opslib._lowering.ir.formulas.tracing import setting, trace
 from opslib._lowering.ir.plan import BoundsCheck
 from opslib._lowering.ir.strides import count
+from opslib._lowering.ir.tasks.elementwise import Map
 from opslib._lowering.ir.tasks.indexing import Gather, Ranking
 from opslib._lowering.ir.tensors import Written, temporary
 from opslib.cl._plan import ClPlan, kernel_for
@@ -35,8 +38,11 @@ def plan_ranking(plan: ClPlan, task: Ranking) -> None:
 
 @kernel_for(BoundsCheck)
 def plan_bounds_check(plan: ClPlan, task: BoundsCheck) -> None:
-    """Adds no step: the host checks a copy of ``src``, taken after the step that writes it."""
-    assert task.src.buffer in plan.steps[-1].writes
+    """The host checks a copy of ``src``, taken after the step that writes it."""
+    # Look-ups with the same indices share their values, but each check needs a step of its own.
+    if task.src.buffer not in plan.steps[-1].writes or len(plan.steps) - 1 in plan.checks:
+        given, task = task.src, replace(task, src=temporary(task.src.info))
+        plan.add(Map(trace(lambda x: x, given.dtype), (given,), task.src))
     plan.checks[len(plan.steps) - 1] = task
 
 

@@ -78,7 +78,7 @@ def plan_product(plan: ClPlan, task: Product) -> None:
 
 
 def _with_dense_src(plan: ClPlan, task: Product) -> Product:
-    """Copies a strided input, for the kernels that cannot read one."""
+    """Copies a strided input, for the kernels that need whole, aligned rows."""
     if task.src.strides is None:
         return task
     dense = temporary(task.src.info)

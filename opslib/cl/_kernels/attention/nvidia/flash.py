@@ -8,7 +8,7 @@ from opslib._core.sizes import largest, smallest
 from opslib._core.tensor_info import FLOAT16, HALVES
 from opslib._lowering.ir.tasks.attention import Attention
 from opslib.cl._plan import ClPlan
-from ...common.nvidia.mma import HALF_TYPES, mma_macros
+from ...common.nvidia.mma import mma_macros
 from ...common.nvidia.wgmma import wgmma_macro
 from ..launches import Launch
 
@@ -46,9 +46,7 @@ def plan_flash(launch: Launch) -> None:
         # With so few, nothing hides a block's latencies, and longer blocks have fewer.
         block, registers = 128, 255
     is_one_wave = launch.parts > 1 or tiles <= plan.device.compute_units
-    kind, local_bytes = HALF_TYPES[task.query.dtype], _local_bytes(task, block)
-    types = f"f32.{kind}.{kind}"
-    product = partial(wgmma_macro, types=types)
+    local_bytes, product = _local_bytes(task, block), partial(wgmma_macro, dtype=task.query.dtype)
     products: dict[str, Any] = {
         "FIRST_SCORE(sums, lhs, rhs)": product(block, adds=False),
         "SCORE(sums, lhs, rhs)": product(block),

@@ -1,9 +1,12 @@
 """The operand lists of Hopper's warpgroup product, which the preprocessor cannot count out."""
 
+from opslib._core.tensor_info import BYTES, DType
+from .mma import TYPES
+
 
 def wgmma_macro(
     columns: int,
-    types: str,
+    dtype: DType,
     *,
     lhs_in_registers: bool = False,
     transposes: bool = False,
@@ -13,7 +16,7 @@ def wgmma_macro(
 
     ``rhs`` describes a matrix in local memory. So does ``lhs``, unless it is four words.
     """
-    count, is_integer = columns // 2, types.startswith("s32")
+    count, is_integer, types = columns // 2, dtype in BYTES, ".".join(TYPES[dtype])
 
     def places(first: int, length: int) -> str:
         return "{" + ", ".join(f"%{first + n}" for n in range(length)) + "}"

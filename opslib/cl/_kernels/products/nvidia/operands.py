@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from opslib._core.arrays import ceil_div, round_up
-from opslib._core.sizes import varies
+from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import BYTES, HALVES, INT8, INT32, UINT8, TensorInfo
 from opslib._lowering.ir.formulas.tracing import Expr, setting, trace
 from opslib._lowering.ir.tasks.elementwise import Map
@@ -53,6 +53,11 @@ def _with_windows_as_cells(plan: ClPlan, task: Product) -> Product:
     lead = task.rows.before * cell % _LINE
     shape = images, height, columns.outputs, cell
     info = TensorInfo(shape, task.src.dtype)
+    # Large windows with few filters would need a workspace out of all proportion.
+    if largest(info.nbytes) > min(
+        2 * largest(task.dst.info.nbytes), plan.device.allocation_bytes // 8
+    ):
+        return task
     memory = Buffer(info.nbytes + lead * info.dtype.itemsize)
     steps = height * columns.outputs * cell, cell, height * cell, 1
     cells = Tensor(memory, info).shifted(lead).strided(steps)

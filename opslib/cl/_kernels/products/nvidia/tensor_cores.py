@@ -77,11 +77,11 @@ def suits_tensor_cores(plan: ClPlan, task: Product) -> bool:
     return usable and largest(task.src.info.size) > 0
 
 
-def plan_tensor_cores(plan: ClPlan, task: Product) -> None:
-    task = laid_out(plan, task)
+def plan_tensor_cores(plan: ClPlan, given: Product) -> None:
+    task = laid_out(plan, given)
     with plan.packing():
         zero_point_sums = zero_point_sums_of(plan, task)
-    tile, parts = plan.choose(signature("tensor cores", task), task, _cuts(plan, task))
+    tile, parts = plan.choose(signature("tensor cores", task), given, _cuts(plan, task))
     if isinstance(tile, WarpgroupTile):
         warpgroups.plan_warpgroups(plan, task, tile, parts, zero_point_sums)
     else:

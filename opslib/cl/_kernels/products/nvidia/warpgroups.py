@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest, size_min
-from opslib._core.tensor_info import BFLOAT16, BYTES, FLOAT16, INT8, UINT8, TensorInfo
+from opslib._core.tensor_info import BYTES, HALVES, TensorInfo
 from opslib._lowering.ir.formulas.tracing import cost
 from opslib._lowering.ir.tasks.products import Product
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
@@ -15,7 +15,6 @@ from ..epilogue import epilogue_arguments, split_k
 from ..gemm import Gemm
 
 CHUNK_BYTES = 128
-_TYPES = {FLOAT16: "f32.f16.f16", BFLOAT16: "f32.bf16.bf16", INT8: "s32.s8.s8", UINT8: "s32.u8.s8"}
 # Room to align the stages, and for their barriers.
 _SPARE_BYTES = 2048
 _MOST_STAGES = 8
@@ -55,7 +54,7 @@ def suits_warpgroups(plan: ClPlan, task: Product) -> bool:
     is_in_pieces = task.src.shape[-1] // task.groups * dtype.itemsize % 16 == 0
     # The kernel of warps has narrower and shallower tiles, which such products fill better.
     is_slight = (dtype in BYTES or task.groups > 1) and min(gemm.filters, gemm.depth) < 48
-    return plan.device.has_wgmma and dtype in _TYPES and is_in_pieces and not is_slight
+    return plan.device.has_wgmma and dtype in (*HALVES, *BYTES) and is_in_pieces and not is_slight
 
 
 def cycles(tile: WarpgroupTile, parts: int, task: Product, compute_units: int) -> float:
@@ -117,7 +116,7 @@ def plan_warpgroups(
     stages = min((HOPPER_LOCAL_BYTES - _SPARE_BYTES) // tile.stage_bytes, _MOST_STAGES)
     local_bytes = stages * tile.stage_bytes + _SPARE_BYTES
     weights = _staged_weights(plan, task, gemm)
-    product: dict[str, Any] = {"MULTIPLY(sums, lhs, rhs)": wgmma_macro(tile.filters, _TYPES[dtype])}
+    product: dict[str, Any] = {"MULTIPLY(sums, lhs, rhs)": wgmma_macro(tile.filters, dtype)}
     with split_k(plan, task, parts) as summing:
         plan.step(
             f"wgmma, {tile.pixels}x{tile.filters} tiles" + " in turns" * tile.turns,
