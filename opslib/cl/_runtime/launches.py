@@ -144,7 +144,7 @@ class Run:
             elif launch.moves:
                 self._control[earlier[-1]] = launch.moves
             arguments = launch.params, *(x for place in tensors for x in place), *launch.constants
-            checked = launch.check and (launch.check, *homes[launch.check.src.buffer])
+            checked = (launch.check, *homes[launch.check.src.buffer]) if launch.check else None
             self._launches.append(Call(*launch[:3], arguments, checked, next(serial_numbers)))
             launched.append(position)
         if chains:
