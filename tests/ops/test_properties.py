@@ -63,7 +63,10 @@ def test_cl(operator, dtypes, cl_backend, request):
 
 @pytest.mark.parametrize("portable", [False, True])
 @pytest.mark.parametrize("dtypes", [["float16"], ["bfloat16"], ["int8", "uint8"]], ids=str)
-@pytest.mark.parametrize("operator", [*PRODUCTS, ops.Attention, ops.Softmax, ops.LayerNorm])
+@pytest.mark.parametrize(
+    "operator",
+    [*PRODUCTS, ops.Attention, ops.BlockFullyConnected, ops.Softmax, ops.LayerNorm, ops.Graph],
+)
 def test_cl_with_vendor_kernels_on_and_off(operator, dtypes, portable, tensor_cores):
     if not any(dtype.name in dtypes for dtype in STRATEGIES[operator].dtypes):
         pytest.skip("the operator has no such form")

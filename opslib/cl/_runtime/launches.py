@@ -28,8 +28,9 @@ from .steering import Moves, Steering, steered
 
 # A buffer, or None for an empty tensor, and an offset in bytes.
 Place = tuple[Any, int]
-# A run's last event, and for each bounds check its values and the event of their transfer.
-_Enqueued = tuple[Any, list[tuple[BoundsCheck, Any, Any]]]
+# A bounds check, its values, and the event of their transfer.
+_Reading = tuple[BoundsCheck, Any, Any]
+_Enqueued = tuple[Any, list[_Reading]]
 
 # Held while a run is enqueued, since runs share kernel arguments and a queue's scratch. It is
 # reentrant because a signal handler or a finalizer can start a run in the middle of another.
@@ -220,11 +221,29 @@ class Run:
         event.wait()
         return event, readings
 
+    def _read(
+        self, queue: pyopencl.CommandQueue, check: BoundsCheck, memory: Any, offset: int, after: Any
+    ) -> _Reading:
+        values, source = np.empty(len(check.limits), np.int64), self._memory(memory)
+        options = {"src_offset": offset, "wait_for": [after], "is_blocking": False}
+        return check, values, pyopencl.enqueue_copy(queue, values, source, **options)
+
+    def _is_true(
+        self, queue: pyopencl.CommandQueue, place: Any, waits: Any, readings: list[_Reading]
+    ) -> bool:
+        source, value = self._memory(place[0]), np.empty(1, np.uint8)
+        with delaying_exit():
+            pyopencl.enqueue_copy(queue, value, source, src_offset=place[1], wait_for=waits)
+        # A fault ends every loop, or the outer ones would each run to their own bound.
+        readings[:] = [x for x in readings if (x[1] >= x[0].limits).any()][:1]
+        return bool(value[0]) and not readings
+
     def _enqueue(
         self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
     ) -> _Enqueued:
         histories, event, implied, lent = self._histories, None, lane.implied, {}
-        transfers, readings = [], list[tuple[Any, Any, pyopencl.Event]]()
+        transfers = []
+        readings: list[_Reading] = []
         if self._scratch_bytes:
             lent[SCRATCH] = lane.reserve(SCRATCH, self._scratch_bytes)
             histories += (lane.scratch_events,)
@@ -249,17 +268,12 @@ class Run:
         if lent != self._lent:
             self._borrow(lent)
 
-        def is_true(memory: Any, offset: int) -> bool:
-            source, value = self._memory(memory), np.empty(1, np.uint8)
-            with delaying_exit():
-                pyopencl.enqueue_copy(queue, value, source, src_offset=offset, wait_for=waits)
-            # A fault ends every loop, or the outer ones would each run to their own bound.
-            readings[:] = [x for x in readings if (x[1] >= x[0].limits).any()][:1]
-            return bool(value[0]) and not readings
-
         launches: Iterable[Any] = (lane.is_ordered and self._replayed) or self._launches
         if self._control:
-            launches = steered(self._launches, self._control, is_true)
+            # This looks up `waits` when it is called, since each launch replaces them.
+            launches = steered(
+                self._launches, self._control, lambda *at: self._is_true(queue, at, waits, readings)
+            )
         for launch in launches:
             if type(launch) is Replay:
                 with delaying_exit():
@@ -273,22 +287,14 @@ class Run:
                 program.arguments = serial
             event = _enqueue_kernel(queue, kernel, work, group, None, waits)
             if reading:
-                check, memory, offset = reading
-                values = np.empty(len(check.limits), np.int64)
                 is_aside = lane.is_ordered and not self._control
                 queue.flush()
-                transfer = pyopencl.enqueue_copy(
-                    *(lane.reader if is_aside else queue, values, self._memory(memory)),
-                    src_offset=offset,
-                    wait_for=[event],
-                    is_blocking=False,
-                )
-                readings.append((check, values, transfer))
+                readings.append(self._read(lane.reader if is_aside else queue, *reading, event))
                 if is_aside:
-                    lane.reading = transfer
+                    lane.reading = readings[-1][2]
                 else:
                     # The next turn of a loop overwrites the values.
-                    event = transfer
+                    event = readings[-1][2]
             waits = [] if lane.is_ordered else [event]
         if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):
             is_long = len(self._launches) >= LEAST_REPLAYED
