@@ -62,7 +62,9 @@ def test_cl(operator, dtypes, cl_backend, request):
 
 
 @pytest.mark.parametrize("portable", [False, True])
-@pytest.mark.parametrize("dtypes", [["float32"], ["float16"], ["bfloat16"], ["int8", "uint8"]], ids=str)
+@pytest.mark.parametrize(
+    "dtypes", [["float32"], ["float16"], ["bfloat16"], ["int8", "uint8"]], ids=str
+)
 @pytest.mark.parametrize(
     "operator",
     [*PRODUCTS, ops.Attention, ops.BlockFullyConnected, ops.Softmax, ops.LayerNorm, ops.Graph],

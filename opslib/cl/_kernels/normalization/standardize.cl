@@ -148,8 +148,8 @@ KERNEL {
         const index_t at = HELD_AT(run * LANES);
         dst_t results[LANES];
         if (!WEIGHS_EARLY) LOAD_WEIGHTS
-        UNROLLED(i, LANES)
-            results[i] = finish(params, BIASED(SCALED(STANDARDIZED(held[run * LANES + i]), gains[run], i), terms[run], i));
+        UNROLLED(i, LANES) results[i] =
+            finish(params, BIASED(SCALED(STANDARDIZED(held[run * LANES + i]), gains[run], i), terms[run], i));
         STORE(dst_t, LANES, dst + at, results, LANES);
     }
 #else

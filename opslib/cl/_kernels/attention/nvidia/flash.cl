@@ -21,7 +21,8 @@ INLINED void start_block(
 ) {
     const uint me = get_local_id(0), apart = GROUP / 8;
 #define FOR_PIECES(UNROLLING, statement) \
-    UNROLLING for (int n = 0; n < BLOCK / apart; ++n) UNROLLING for (int slab = 0; slab < CEIL_DIV(size, 64); ++slab) { \
+    UNROLLING for (int n = 0; n < BLOCK / apart; ++n) \
+    UNROLLING for (int slab = 0; slab < CEIL_DIV(size, 64); ++slab) { \
         const uint place = to + slab * SLAB_BYTES + n * apart * LINE_BYTES; \
         __global const uchar *piece = (__global const uchar *)(from + (long)n * apart * pitch + slab * 64); \
         const bool is_channel = size % 64 == 0 || slab * 64 + me % 8 * 8 < size; \
@@ -145,7 +146,8 @@ KERNEL {
         const dst_t fill = average(params, 0, 0);
         __global dst_t *row = dst + ROW_START(DST_STRIDE, top + 8 * r);
         FOR_OWN(HEAD_VALUES) if (i % 2 == 0) {
-            const uint pair = weight[r] == 0 ? upsample(fill, fill) : pair_of(sums[OWN] * inverse, sums[OWN + 1] * inverse);
+            const uint pair =
+                weight[r] == 0 ? upsample(fill, fill) : pair_of(sums[OWN] * inverse, sums[OWN + 1] * inverse);
             if ((size_t)row % 4 == 0) *(__global uint *)(row + COLUMN) = pair;
             else vstore2(as_ushort2(pair), 0, row + COLUMN);
         }

@@ -15,7 +15,8 @@ static inline float of_neighbour(float x, int distance) {
 // Adjacent members of a team fold within their warps by shuffles, which take no barrier.
 #define SHUFFLE(value, source, statement) { \
     __typeof__(value) other = (value); \
-    if (sizeof(other) < 4) UNROLLED(n_, sizeof(other)) ((uchar *)&other)[n_] = from_lane(((uchar *)&other)[n_], source); \
+    if (sizeof(other) < 4) \
+        UNROLLED(n_, sizeof(other)) ((uchar *)&other)[n_] = from_lane(((uchar *)&other)[n_], source); \
     UNROLLED(n_, sizeof(other) / 4) ((any_word *)&other)[n_] = from_lane(((any_word *)&other)[n_], source); \
     statement; \
 }

@@ -81,7 +81,8 @@ INLINED void produce(
                 UNROLLED(r, TILE_PIXELS / ROUND_ROWS) {
                     const bool inside = is_inside(params, windows[r], tap);
                     if (PADDING == 0 || inside)
-                        START_PIECE(PLACE(r), src + (windows[r].start + tap.offset), is_real & inside & r * ROUND_ROWS < rows);
+                        START_PIECE(PLACE(r), src + (windows[r].start + tap.offset),
+                            is_real & inside & r * ROUND_ROWS < rows);
                     else asm volatile("st.shared.v4.b32 [%0], {%1, %1, %1, %1};"
                         :: "r"(PLACE(r)), "r"(PADDING) : "memory");
                 }
