@@ -222,8 +222,9 @@ class Run:
         return event, readings
 
     def _read(
-        self, queue: pyopencl.CommandQueue, check: BoundsCheck, memory: Any, offset: int, after: Any
+        self, queue: pyopencl.CommandQueue, due: tuple[BoundsCheck, Any, int], after: Any
     ) -> _Reading:
+        check, memory, offset = due
         values, source = np.empty(len(check.limits), np.int64), self._memory(memory)
         options = {"src_offset": offset, "wait_for": [after], "is_blocking": False}
         return check, values, pyopencl.enqueue_copy(queue, values, source, **options)
@@ -289,7 +290,7 @@ class Run:
             if reading:
                 is_aside = lane.is_ordered and not self._control
                 queue.flush()
-                readings.append(self._read(lane.reader if is_aside else queue, *reading, event))
+                readings.append(self._read(lane.reader if is_aside else queue, reading, event))
                 if is_aside:
                     lane.reading = readings[-1][2]
                 else:

@@ -11,6 +11,7 @@ KERNEL {
     const index_t filter = row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;
     const index_t k = (chunk * 8 + (item % 8 ^ row % 8)) * PIECE;
     src_t values[PIECE];
-    LOAD(src_t, LANES, values, src + ((matrix * GROUP_FILTERS + min(filter, GROUP_FILTERS - 1)) * DEPTH + k), DEPTH - k);
+    LOAD(src_t, LANES, values,
+        src + ((matrix * GROUP_FILTERS + min(filter, GROUP_FILTERS - 1)) * DEPTH + k), DEPTH - k);
     STORE(src_t, LANES, dst + item * PIECE, values, PIECE);
 }
