@@ -254,4 +254,5 @@ def test_every_kind_of_link_may_come_twice_in_a_chain(cl_backend):
     assert len(links) > 10
     for step in links.values():
         source = source_of([step, replace(step, source=step.source + "\n")], gpu._device)
-        assert Programs.of(gpu.queue).build(source, gpu._device.options).kernel.num_args > 2
+        built = Programs.of(gpu.queue).build(source, gpu._device.options, name="chain")
+        assert built.kernel.num_args > 2

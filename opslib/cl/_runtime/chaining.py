@@ -55,7 +55,7 @@ def build_chains(plan: ClPlan, programs: Programs) -> dict[int, Chain]:
         # A kernel this large may be too much for the compiler or for a work-group, and then its
         # steps run apart.
         try:
-            program = programs.build(source_of(steps, device), device.options, uses_wgmma)
+            program = programs.build(source_of(steps, device), device.options, uses_wgmma, "chain")
         except pyopencl.Error:
             continue
         if program.largest_group < device.group:

@@ -38,7 +38,9 @@ class Built:
         """A new kernel object for the same program, whose arguments are set independently."""
         with _building, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return Built(_kernel_of(self.kernel.program), self.largest_group)
+            return Built(
+                _kernel_of(self.kernel.program, self.kernel.function_name), self.largest_group
+            )
 
 
 class Call(NamedTuple):
@@ -59,10 +61,10 @@ def uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
     return pyopencl.Buffer(context, flags, hostbuf=data)
 
 
-def _kernel_of(program: pyopencl.Program) -> pyopencl.Kernel:
-    (kernel,) = program.all_kernels()
+def _kernel_of(program: pyopencl.Program, name: str) -> pyopencl.Kernel:
+    kernel = pyopencl.Kernel(program, name)
     # A step takes its params, then a buffer and an offset for each tensor. A chain takes buffers.
-    offset = None if kernel.function_name == "chain" else np.uint64
+    offset = None if name == "chain" else np.uint64
     kernel.set_scalar_arg_dtypes([None, *[None, offset] * kernel.num_args][: kernel.num_args])
     return kernel
 
@@ -83,12 +85,12 @@ class Programs:
     def __init__(self, context: pyopencl.Context, device: pyopencl.Device) -> None:
         # A closure, so that no reference cycle keeps the context alive.
         @lru_cache(maxsize=1024)
-        def build(source: str, options: str, uses_wgmma: bool = False) -> Built:
+        def build(source: str, options: str, uses_wgmma: bool = False, name: str = "run") -> Built:
             with _building, warnings.catch_warnings():
                 # Some drivers log notes on every build, whatever the source.
                 warnings.simplefilter("ignore", pyopencl.CompilerWarning)
                 program = pyopencl.Program(context, source).build(options, devices=[device])
-                kernel = _kernel_of(_for_hopper(program, device) if uses_wgmma else program)
+                kernel = _kernel_of(_for_hopper(program, device) if uses_wgmma else program, name)
             limit = pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
             return Built(kernel, kernel.get_work_group_info(limit, device))
 
