@@ -94,7 +94,7 @@ class Launch(NamedTuple):
 
 
 class Run:
-    """A schedule bound to its arguments, except for the scratch, which depends on the queue."""
+    """A schedule bound to its arguments, except for the buffers that a queue's `Lane` lends."""
 
     def __init__(
         self,
@@ -288,13 +288,14 @@ class Run:
                 program.arguments = serial
             event = _enqueue_kernel(queue, kernel, work, group, None, waits)
             if reading:
-                is_aside = lane.is_ordered and not self._control
-                queue.flush()
-                readings.append(self._read(lane.reader if is_aside else queue, reading, event))
-                if is_aside:
+                if lane.is_ordered and not self._control:
+                    # The other queue may wait for the event only once this one has been flushed.
+                    queue.flush()
+                    readings.append(self._read(lane.reader, reading, event))
                     lane.reading = readings[-1][2]
                 else:
-                    # The next turn of a loop overwrites the values.
+                    # Later launches wait, since the next turn of a loop overwrites the values.
+                    readings.append(self._read(queue, reading, event))
                     event = readings[-1][2]
             waits = [] if lane.is_ordered else [event]
         if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):

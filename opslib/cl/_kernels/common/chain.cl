@@ -21,7 +21,7 @@
 #define ENTER
 #define FIRST_PIECE (MEET, 0)
 #define AWAIT_PIECES(count) MEET
-// PoCL 3.0 miscompiles the barriers in a real switch.
+// PoCL 3.0 miscompiles the barriers in a real switch, and would make one if LINK were a variable.
 #define SWITCH
 #define CASE(number) if (LINK == number)
 #define NEXT_PIECE (piece + 1)

@@ -20,15 +20,12 @@
 
 #ifdef HAS_scale
 #define SCALED(x, scale, at) ((x) * scale[at])
-#else
-#define SCALED(x, scale, at) (x)
-#endif
-
-#ifdef HAS_scale
 #define LOAD_GAINS LOAD(float, LANES, gains[run], scale + weights + HELD_AT(run * LANES), LANES)
 #else
+#define SCALED(x, scale, at) (x)
 #define LOAD_GAINS
 #endif
+
 #ifdef HAS_bias
 #define LOAD_TERMS LOAD(float, LANES, terms[run], bias + weights + HELD_AT(run * LANES), LANES)
 #else

@@ -22,10 +22,17 @@
     name##_t name##_values[RUN_FILTERS]; \
     LOAD(name##_t, RUN_FILTERS, name##_values, name + (pixel_ * FILTERS + filter), count);
 
-#define OPEN_EPILOGUE FETCH_SHARED_OPERANDS
+#define FETCH_SHARED_single FETCH_single
+#define FETCH_SHARED_filter FETCH_filter
+#define FETCH_SHARED_element(name)
+#define FETCH_OWN_single(name)
+#define FETCH_OWN_filter(name)
+#define FETCH_OWN_element FETCH_element
+
+#define OPEN_EPILOGUE FOR_OPERANDS(FETCH_SHARED)
 #define FINISH(sums, pixel) do { \
     const index_t pixel_ = (pixel); \
-    FETCH_PIXEL_OPERANDS \
+    FOR_OPERANDS(FETCH_OWN) \
     dst_t results_[RUN_FILTERS]; \
     UNROLLED(j_, RUN_FILTERS) results_[j_] = finish(params, (sums)[j_] OPERANDS(j_)); \
     STORE(dst_t, RUN_FILTERS, dst + (pixel_ * PITCH + filter), results_, count); \

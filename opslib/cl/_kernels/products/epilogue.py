@@ -39,9 +39,6 @@ def finishing_arguments(
     operands = {f"operand{n}": x for n, x in enumerate(task.epilogue.operands)}
     extents = dict(zip(operands, task.epilogue.extents(filters), strict=True))
 
-    def fetches(*wanted: str) -> str:
-        return " ".join(f"FETCH_{x}({name})" for name, x in extents.items() if x in wanted)
-
     return {
         "tensors": {"bias": task.bias, "dst": Written(task.dst), **operands, **tensors},
         "formulas": {
@@ -50,8 +47,6 @@ def finishing_arguments(
             "finish": task.epilogue.formula,
         },
         "sizes": sizes | {"FILTERS": filters, "PITCH": pitch_of(task.dst)},
-        "FETCH_SHARED_OPERANDS": fetches("single", "filter"),
-        "FETCH_PIXEL_OPERANDS": fetches("element"),
         "FOR_OPERANDS(DO)": " ".join(f"DO##_{x}({name})" for name, x in extents.items()),
         "OPERANDS(j)": "".join(
             f", {name}_value" if extent == "single" else f", {name}_values[j]"

@@ -35,18 +35,23 @@ def _with_patches_as_cells(task: Product) -> Product:
     return replace(task, src=src, columns=Axis(width // taps, width // taps))
 
 
+def _may_unfold(plan: ClPlan, task: Product) -> bool:
+    return (
+        plan.device.has_wgmma
+        and task.src.dtype in HALVES
+        and task.groups == 1
+        and not varies(task.src.shape[1:])
+        and task.src.shape[-1] <= 4
+        and task.columns.dilation == 1
+        and 1 < task.columns.taps <= 11
+    )
+
+
 def _with_windows_as_cells(plan: ClPlan, task: Product) -> Product:
     """An image's cells are too short for wgmma's copies, so each row of a window becomes one."""
+    if not _may_unfold(plan, task):
+        return task
     (images, height, width, channels), columns = task.src.shape, task.columns
-    if not plan.device.has_wgmma or task.src.dtype not in HALVES or task.groups > 1:
-        return task
-    if (
-        varies(height, width, channels)
-        or channels > 4
-        or columns.dilation > 1
-        or not 1 < columns.taps <= 11
-    ):
-        return task
     length = columns.taps * channels
     cell = max(1 << (length - 1).bit_length(), _PIECE)
     # A window's cells are contiguous, and as often as can be it starts a line of the cache.

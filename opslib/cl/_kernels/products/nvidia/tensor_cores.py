@@ -113,6 +113,7 @@ def _plan_warps(
     gemm, itemsize = Gemm.of(task), task.src.dtype.itemsize
     chunks = gemm.depth_per_part(parts, tile.chunk_bytes // itemsize) * itemsize // tile.chunk_bytes
     stages = min(4, plan.device.local_bytes // tile.stage_bytes)
+    local_bytes = min(stages, chunks) * tile.stage_bytes
     with split_k(plan, task, parts) as summing:
         plan.step(
             f"tensor cores, {tile.pixels}x{tile.filters} tiles",
@@ -125,8 +126,8 @@ def _plan_warps(
                 weights=task.weights,
                 zero_point_sums=zero_point_sums,
             ),
-            local_bytes=min(stages, chunks) * tile.stage_bytes,
-            is_brief=min(stages, chunks) * tile.stage_bytes <= _MOST_BYTES_OF_A_LINK,
+            local_bytes=local_bytes,
+            is_brief=local_bytes <= _MOST_BYTES_OF_A_LINK,
             PADDING=f"{(task.src_zero_point & 0xFF) * 0x01010101}u",
             total_t="widen_src_t",
             **mma_macros(task.src.dtype),
