@@ -1,26 +1,32 @@
 // Winograd's input transform: from a patch's cells, or a filter's taps, to a value per position.
+// A team of work-items shares the channels of a patch, and notes whether it fails the guard.
 
 KERNEL {
     OPEN_TENSORS
-    const Place at = place_of(params, CHANNELS);
-    if (at.patch >= PATCHES) return;
-    const int count = CHANNELS % LANES ? min(CHANNELS - at.channel, (index_t)LANES) : LANES;
-    src += at.image * HEIGHT * WIDTH * CHANNELS + at.channel;
+    const int me = get_local_id(0), member = me % TEAM;
+    const index_t patch = get_group_id(0) * (GROUP / TEAM) + me / TEAM;
+    const index_t end = patch < PATCHES ? CHANNELS : 0;
+    const Place at = place_of(params, patch);
+    OPEN_GUARD
 
-    float rows[TERMS][RESULTS][LANES];
-    UNROLLED(u, TERMS) {
-        src_t cells[TERMS][LANES] = {0};
-        UNROLLED(v, TERMS) {
-            const index_t y = at.top - BEFORE_DOWN + u, x = at.left - BEFORE_ACROSS + v;
-            if (y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH)
-                LOAD(src_t, LANES, cells[v], src + (y * WIDTH + x) * CHANNELS, count);
+    _Pragma("unroll 1") for (int round = 0; round < ROUNDS; ++round) {
+        const index_t channel = (round * TEAM + member) * LANES;
+        if (channel >= end) break;
+        const int count = CHANNELS % LANES ? min(CHANNELS - channel, (index_t)LANES) : LANES;
+        src_t stored[TERMS][TERMS][LANES] = {0};
+        UNROLLED(u, TERMS) UNROLLED(v, TERMS)
+            WITH_CELL(at, u, v, LOAD(src_t, LANES, stored[u][v], src + (cell + channel), count))
+        MEASURE(widen(params, stored[u][v][i]))
+
+        float rows[TERMS][RESULTS][LANES];
+        UNROLLED(u, TERMS) UNROLLED(v, RESULTS) UNROLLED(i, LANES)
+            COMBINE(rows[u][v][i], v, widen(params, stored[u][t][i]))
+        UNROLLED(u, RESULTS) UNROLLED(v, RESULTS) {
+            float results[LANES];
+            UNROLLED(i, LANES) COMBINE(results[i], u, rows[t][v][i])
+            const index_t row = (u * RESULTS + v) * PATCHES + patch;
+            STORE(float, LANES, dst + (row * CHANNELS + channel), results, count);
         }
-        UNROLLED(v, RESULTS) UNROLLED(i, LANES) COMBINE(rows[u][v][i], v, widen(params, cells[t][i]))
     }
-    UNROLLED(u, RESULTS) UNROLLED(v, RESULTS) {
-        float results[LANES];
-        UNROLLED(i, LANES) COMBINE(results[i], u, rows[t][v][i])
-        const index_t row = (u * RESULTS + v) * PATCHES + at.patch;
-        STORE(float, LANES, dst + (row * CHANNELS + at.channel), results, count);
-    }
+    CLOSE_GUARD
 }
