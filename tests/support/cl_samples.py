@@ -8,6 +8,7 @@ import pyopencl.array
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, cl, ops, testing
 from .helpers import noise
 from .hostile import hostile_inputs
+from .residuals import residual_case
 
 
 def _codes(*shape):
@@ -117,6 +118,8 @@ SAMPLES = {
     "layer norm in vectors": testing.Case(
         ops.LayerNorm(), {"src": noise(3, 72), "scale": noise(72), "bias": noise(72)}
     ),
+    "residual norm": residual_case(2, 2, 1100),
+    "residual norm in vectors": residual_case(2, 3, 72, dtype="float16"),
     "group norm": testing.Case(
         ops.GroupNorm(3), {"src": noise(2, 300, 21) + 50, "scale": noise(21), "bias": noise(21)}
     ),

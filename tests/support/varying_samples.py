@@ -8,6 +8,7 @@ from opslib import Dim, OutputInfo, QuantizationInfo, ops, testing
 from opslib._core.dims import resolve_kernel
 from opslib._core.sizes import largest
 from .cases import random_case
+from .residuals import residual_norm, residual_shapes
 
 B, M, N = Dim("b", max=5), Dim("m", max=45), Dim("n", max=77)
 ANY = Dim("n", min=0, max=77)
@@ -110,6 +111,7 @@ SAMPLES = {
     "softmax down": varying(ops.Softmax(0, log=True), src=(M, N)),
     "softmax of short rows": varying(ops.Softmax(), "int8", src=(N, 3)),
     "layer norm": varying(ops.LayerNorm(), src=(M, N, 21), scale=(21,)),
+    "residual norm": varying(residual_norm(), **residual_shapes(B, M, 24)),
     "L2 norm": varying(ops.L2Normalize(), src=(M, ANY)),
     "group norm": varying(ops.GroupNorm(3), src=(B, LONG, 6), scale=(6,)),
     "planar group norm": varying(ops.GroupNorm(3, layout="nchw"), src=(B, 6, LONG)),

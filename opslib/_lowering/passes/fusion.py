@@ -42,6 +42,7 @@ def _producers(tasks: TaskList, consumer: Entry) -> list[Entry]:
         if tasks.readers[tensor.buffer] == {consumer}
         for writer in tasks.writers[tensor.buffer]
         if type(writer.task) in _INTO
+        and len(writer.writes) == 1
         and tasks.is_private(writer.task.dst)
         and writer.is_packing == consumer.is_packing
     }

@@ -15,6 +15,7 @@ from ..rules.dispatch import lower, rule_for
 from ..rules.movement import is_view
 from .fusion import fuse_maps
 from .repeats import drop_repeats
+from .residuals import fuse_into_norms
 from .task_list import Entry, TaskList
 from .views import read_through_copies, read_through_plain_copies, relocate, write_through_copies
 
@@ -22,6 +23,7 @@ PASSES = (
     read_through_plain_copies,
     fuse_maps,
     drop_repeats,
+    fuse_into_norms,
     read_through_copies,
     write_through_copies,
 )

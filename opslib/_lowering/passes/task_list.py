@@ -14,10 +14,12 @@ from ..ir.plan import Layer, Plan, Reuse
 from ..ir.tasks.attention import Attention
 from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.custom import Custom
-from ..ir.tasks.elementwise import Map
 from ..ir.tasks.products import Product
 from ..ir.tensors import Buffer, Tensor
 from .traffic import skipped_bytes
+
+# The fields of a task that hold what it writes.
+_OUTPUTS = "dst", "kept"
 
 
 def with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -54,11 +56,11 @@ class Entry:
 
     @property
     def reads(self) -> list[Tensor]:
-        return list(tensors_in(x for name, x in vars(self.task).items() if name != "dst"))
+        return list(tensors_in(x for name, x in vars(self.task).items() if name not in _OUTPUTS))
 
     @property
     def writes(self) -> list[Tensor]:
-        return list(tensors_in([self.task.dst]))
+        return list(tensors_in(vars(self.task).get(name) for name in _OUTPUTS))
 
     def overwritable(self, target: Tensor) -> list[Buffer]:
         """The buffers that the task reads, and whose memory this output of it may take."""
@@ -66,7 +68,7 @@ class Entry:
         if isinstance(task, Custom):
             sources: Iterable[Tensor] = task.replaceable_by(target)
         elif getattr(task, "runs_in_place", False):
-            sources = tensors_in(task.sources if isinstance(task, Map) else [task.src])
+            sources = tensors_in(task.sources if hasattr(task, "sources") else [task.src])
         else:
             return []
         extent = (target.info.size, target.info.nbytes) if target.is_whole else None

@@ -75,7 +75,8 @@ def _standardize(
     weights: Mapping[str, Tensor],
 ) -> None:
     finish = trace(lambda result: stored_value(result, dst.info), FLOAT32)
-    plan.add(Standardization(src.viewed(lines), dst.viewed(lines), statistics, finish, **weights))
+    sources, scale, bias = (src.viewed(lines),), weights.get("scale"), weights.get("bias")
+    plan.add(Standardization(sources, dst.viewed(lines), statistics, finish, scale, bias))
 
 
 @rule_for(ops.LayerNorm)

@@ -20,7 +20,7 @@ def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
     def pick() -> str:
         return draw(st.sampled_from(names[::-1]))
 
-    steps = ["tanh", "add", "view", "conv", "softmax", "permute", "copy", "join", "gain"]
+    steps = ["tanh", "add", "view", "conv", "softmax", "norm", "permute", "copy", "join", "gain"]
     steps += ["nested"] * depth
     for step in draw(st.lists(st.sampled_from(steps), min_size=1, max_size=7)):
         if step == "add":
@@ -45,6 +45,8 @@ def _graph(draw: st.DrawFn, depth: int) -> ops.Graph:
             unary = {
                 "tanh": ops.Activation("tanh"),
                 "softmax": ops.Softmax(),
+                # A large epsilon keeps it from magnifying rounding errors.
+                "norm": ops.LayerNorm(epsilon=1),
                 "copy": ops.Activation(),
             }
             result = builder.add(unary.get(step, ops.Permute((0, 3, 1, 2))), src=pick())

@@ -65,24 +65,45 @@ class Standardization:
 
     The weights are float32, (period, runs), and need an inner size of one. Line ``n`` uses row
     ``n % period``, and each weight of that row applies to ``length / runs`` consecutive elements.
+
+    The elements are those of the one source, unless there is a formula to ``combine`` the sources.
+    The inner size is then one, and ``kept`` may get the combined elements. Such a source may be a
+    single value, or have fewer lines, which repeat.
     """
 
-    src: Tensor
+    sources: tuple[Tensor, ...]
     dst: Tensor
     statistics: Statistics
     finish: Formula
     scale: Tensor | None = None
     bias: Tensor | None = None
+    combine: Formula | None = None
+    kept: Tensor | None = None
 
     runs_in_place = True
 
     def takes(self, field: str, tensor: Tensor) -> bool:
-        return field in ("src", "dst") and _is_rows(tensor)
+        return field in ("sources", "dst", "kept") and _is_rows(tensor)
 
     @property
     def weights_shape(self) -> tuple[int, ...]:
         weights = self.scale or self.bias
-        return weights.shape if weights else (1, self.src.shape[1])
+        return weights.shape if weights else (1, self.dst.shape[1])
+
+
+class Spacing(NamedTuple):
+    """Where a tensor has the elements for each place on the outer axis of some lines."""
+
+    pitch: int
+    # After this many places it starts again, or never if None.
+    period: int | None
+    is_single: bool
+
+    @staticmethod
+    def of(tensor: Tensor, lines: Tensor) -> "Spacing":
+        outer, length, _ = tensor.shape
+        period = None if outer in (1, lines.shape[0]) else outer
+        return Spacing(0 if outer == 1 else tensor.steps[0], period, length != lines.shape[1])
 
 
 class Coefficients(NamedTuple):

@@ -1,5 +1,8 @@
 """The kernels of softmax and the normalizations."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 from opslib._core.arrays import ceil_div, round_up
 from opslib._core.sizes import largest, varies
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
@@ -9,9 +12,10 @@ from opslib._lowering.ir.tasks.normalization import (
     GroupStatistics,
     Response,
     Softmax,
+    Spacing,
     Standardization,
 )
-from opslib._lowering.ir.tensors import Written, temporary
+from opslib._lowering.ir.tensors import Tensor, Written, temporary
 from opslib.cl._plan import ClPlan, kernel_for
 from ..common.teams import groups_of_teams, line_sizes, team_size
 
@@ -27,10 +31,6 @@ def _held(length: int, team: int, is_large: bool) -> int:
     return (
         ceil_div(largest(length), team) if is_large and largest(length) <= _MAX_HELD * team else 4
     )
-
-
-def _pitches(task: Softmax | Standardization) -> dict[str, int]:
-    return {"SRC_PITCH": task.src.steps[0], "DST_PITCH": task.dst.steps[0]}
 
 
 @kernel_for(Softmax)
@@ -55,22 +55,45 @@ def plan_softmax(plan: ClPlan, task: Softmax) -> None:
             "scaled": trace(lambda x: x * setting(task.beta, FLOAT32), FLOAT32),
             "finish": task.finish,
         },
-        sizes=line_sizes(task.src, team, length) | _pitches(task) | {"IS_LOG": int(task.log)},
+        sizes=line_sizes(task.src, team, length)
+        | {"SRC_PITCH": task.src.steps[0], "DST_PITCH": task.dst.steps[0], "IS_LOG": int(task.log)},
         BATCH=batch,
         HELD=held,
     )
 
 
+class _Sources(NamedTuple):
+    """What `standardize.cl` is told of the tensors that it reads its elements from."""
+
+    tensors: dict[str, Tensor]
+    sizes: dict[str, int]
+    defines: dict[str, Any]
+
+    @staticmethod
+    def of(sources: Sequence[Tensor], lines: Tensor) -> "_Sources":
+        told = _Sources(
+            {}, {}, {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))}
+        )
+        for n, source in enumerate(sources):
+            pitch, period, is_single = Spacing.of(source, lines)
+            told.tensors[f"src{n}"] = source
+            told.sizes.update({f"PITCH{n}": pitch, f"PERIOD{n}": 1 if period is None else period})
+            told.defines.update(
+                {f"REPEATS{n}": int(period is not None), f"STEP{n}": int(not is_single)}
+            )
+        return told
+
+
 @kernel_for(Standardization)
 def plan_standardization(plan: ClPlan, task: Standardization) -> None:
-    outer, length, inner = task.src.shape
-    large = plan.specialises(task.src.info.size)
+    outer, length, inner = task.dst.shape
+    large = plan.specialises(task.dst.info.size)
     # Every member finds the line's coefficients, which takes long if float64 is emulated.
     each = (16 if large else 4) if plan.device.has_float64 else 32
     team = team_size(plan, length, each, inner)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
-    held, lanes = _held(length, team, large), 16 // task.src.dtype.itemsize
+    held, lanes = _held(length, team, large), 16 // load.inputs[0].itemsize
     is_in_rows = not varies(length, inner) and inner == 1 and runs == length and length % lanes == 0
     if plan.device.is_gpu and is_in_rows and 0 < length <= _MAX_HELD * team and lanes <= 8:
         # Few lines are done sooner by large teams.
@@ -80,15 +103,20 @@ def plan_standardization(plan: ClPlan, task: Standardization) -> None:
         held = round_up(ceil_div(length, team), lanes)
     else:
         lanes = 1
+    sources = _Sources.of(task.sources, task.dst)
+    written = {"dst": Written(task.dst), "kept": task.kept and Written(task.kept)}
+    formulas = {"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish}
     plan.step(
         "standardize by teams",
         "teams moments standardize",
         groups=groups_of_teams(plan, outer * inner, team),
-        tensors={"src": task.src, "scale": task.scale, "bias": task.bias, "dst": Written(task.dst)},
-        formulas={"load": load, "factor": factor, "unit_of": UNIT, "finish": task.finish},
-        sizes=line_sizes(task.src, team, length)
-        | _pitches(task)
+        tensors={**sources.tensors, "scale": task.scale, "bias": task.bias, **written},
+        formulas={"combine": task.combine, **formulas},
+        sizes=line_sizes(task.dst, team, length)
+        | sources.sizes
+        | {"DST_PITCH": task.dst.steps[0], "KEPT_PITCH": (task.kept or task.dst).steps[0]}
         | {"CENTER": int(center), "PERIOD": period, "RUN": length // runs},
+        **sources.defines,
         HELD=held,
         LANES=lanes,
     )
@@ -106,13 +134,15 @@ def plan_group_statistics(plan: ClPlan, task: GroupStatistics) -> None:
     lines, parts = outer * inner, ceil_div(length, share)
     partials = temporary(TensorInfo((lines, parts, 4), FLOAT64))
     load, center, factor = task.statistics
+    sources = _Sources.of([task.src], task.src)
     plan.step(
         "moments by teams",
         "teams moments standardize",
         groups=groups_of_teams(plan, lines * parts, team),
-        tensors={"src": task.src, "partials": Written(partials)},
+        tensors={**sources.tensors, "partials": Written(partials)},
         formulas={"load": load},
-        sizes=line_sizes(task.src, team, share) | {"SRC_PITCH": length * inner},
+        sizes=line_sizes(task.src, team, share) | sources.sizes,
+        **sources.defines,
         CENTER=int(center),
         HELD=_TERMS_PER_ITEM if plan.specialises(task.src.info.size) else 1,
         LANES=1,

@@ -1,5 +1,5 @@
 // A team finds the moments of up to SHARE elements of a line, which are INNER apart. It then stores
-// those moments in partials, or else the standardized line in dst, which may be src.
+// those moments in partials, or else the standardized line in dst. An output may be a source.
 // A work-item keeps its first HELD elements in registers, and reads any others again.
 //
 // The first element is subtracted from all as a pivot, which avoids cancellation in the variance.
@@ -35,6 +35,30 @@
 // If there are registers for them, the weights load while the moments are found.
 #define WEIGHS_EARLY (HELD <= 8)
 
+// An element is what `combine` makes of the sources. One with a STEP of zero is a single value.
+#ifndef HAS_combine
+#define combine_t src0_t
+static inline src0_t combine(PARAMS, src0_t x) { return x; }
+#endif
+#define COMBINED(EACH) combine(params FOR_SOURCES(EACH))
+#define AT(n) , src##n[at * STEP##n * INNER]
+#define STORED(n) , stored##n[i]
+#define PARAMETER(n) , __global const src##n##_t *src##n
+#define ARGUMENT(n) , src##n
+#define ELEMENT(at) element_at(params FOR_SOURCES(ARGUMENT), at)
+#define TO_LINE(n) \
+    src##n += length ? (REPEATS##n ? MOD(plane, PERIOD##n) : plane) * PITCH##n + start : 0;
+#define IS_ALIGNED(n) && (!STEP##n || IS_VECTOR(src##n##_t, LANES, src##n, length))
+#define LOAD_RUN(n) \
+    src##n##_t stored##n[LANES]; \
+    if (STEP##n) LOAD_ALIGNED(src##n##_t, LANES, stored##n, src##n + (at < length ? at : 0)); \
+    else UNROLLED(i, LANES) stored##n[i] = *src##n;
+#ifdef HAS_kept
+#define KEEP(statement) statement
+#else
+#define KEEP(statement)
+#endif
+
 #define IN_FLIGHT 8
 // The held elements are in runs of LANES neighbours, which load and store as vectors.
 #define HELD_AT(i) ((member + (i) / LANES * TEAM) * LANES + (i) % LANES)
@@ -55,8 +79,10 @@ static inline Sums sum_of(Sums a, Sums b) {
     return total;
 }
 
+static inline combine_t element_at(PARAMS FOR_SOURCES(PARAMETER), index_t at) { return COMBINED(AT); }
+
 static inline sum_pair sums_from(
-    PARAMS, __global const src_t *src, index_t first, index_t length, sum_t pivot, float shrink
+    PARAMS FOR_SOURCES(PARAMETER), index_t first, index_t length, sum_t pivot, float shrink
 ) {
     sum_pair sums = 0, lost = 0;
     for (; first < length; first += IN_FLIGHT * TEAM) {
@@ -64,7 +90,7 @@ static inline sum_pair sums_from(
         sum_pair batch = -lost;
         UNROLLED(i, IN_FLIGHT) {
             const index_t at = first + i * TEAM;
-            const sum_t x = at < length ? MEASURED(load(params, src[at * INNER])) : pivot;
+            const sum_t x = at < length ? MEASURED(load(params, ELEMENT(at))) : pivot;
             batch += powers(x - pivot);
         }
         const sum_pair before = sums;
@@ -82,44 +108,44 @@ KERNEL {
     const index_t plane = DIV(DIV(number, INNER), PARTS), part = MOD(DIV(number, INNER), PARTS);
     const index_t length = number < LINES * PARTS ? min(SHARE, LENGTH - part * SHARE) : 0;
     const index_t start = length ? part * SHARE * INNER + MOD(number, INNER) : 0;
-    src += length ? plane * SRC_PITCH + start : 0;
+    FOR_SOURCES(TO_LINE)
 
 #ifndef HAS_partials
     const index_t weights = MOD(number, PERIOD) * DIV(LENGTH, RUN);
 #endif
+    combine_t elements[HELD];
     float held[HELD];
 #if LANES > 1
     float gains[HELD / LANES][LANES], terms[HELD / LANES][LANES];
     if (WEIGHS_EARLY) FOR_RUNS LOAD_WEIGHTS
-    if (IS_VECTOR(src_t, LANES, src, length)) UNROLLED(run, HELD / LANES) {
+    if (true FOR_SOURCES(IS_ALIGNED)) UNROLLED(run, HELD / LANES) {
         // A run beyond the line loads the first one again, so that no branch lies between the loads.
         const index_t at = HELD_AT(run * LANES);
-        src_t stored[LANES];
-        LOAD_ALIGNED(src_t, LANES, stored, src + (at < length ? at : 0));
-        UNROLLED(i, LANES) held[run * LANES + i] = load(params, stored[i]);
+        FOR_SOURCES(LOAD_RUN)
+        UNROLLED(i, LANES) held[run * LANES + i] = load(params, elements[run * LANES + i] = COMBINED(STORED));
     } else
 #endif
-    UNROLLED(i, HELD) held[i] = HELD_AT(i) < length ? load(params, src[HELD_AT(i) * INNER]) : 0;
+    UNROLLED(i, HELD) held[i] = HELD_AT(i) < length ? load(params, elements[i] = ELEMENT(HELD_AT(i))) : 0;
 #if HAS_DOUBLE
     const float shrink = 1;
 #else
     LOCAL_ARRAY(float, peaks, GROUP);
     float peak = FLT_MIN;
     UNROLLED(i, HELD) peak = fmax(peak, fabs(held[i]));
-    FOR_OTHERS peak = fmax(peak, fabs(load(params, src[at * INNER])));
+    FOR_OTHERS peak = fmax(peak, fabs(load(params, ELEMENT(at))));
     TEAM_FOLD(peak, peaks, member, TEAM, SPACING, fmax);
     // The peak without its fraction, and the reciprocal of that. Neither is subnormal.
     const float power = as_float(as_int(fmin(peak, 0x1p126f)) & 0x7F800000);
     const float shrink = as_float(0x7F000000 - as_int(power));
 #endif
 
-    sum_t pivot = CENTER && length ? MEASURED(load(params, *src)) : 0, offset = 0;
+    sum_t pivot = CENTER && length ? MEASURED(load(params, ELEMENT(0))) : 0, offset = 0;
     Sums totals;
     UNROLLED(round, HAS_DOUBLE ? 1 : 2) {
         pivot += offset;
         sum_pair sums = 0;
         FOR_HELD sums += powers(MEASURED(held[i]) - pivot);
-        sums += sums_from(params, src, member + HELD * TEAM, length, pivot, shrink);
+        sums += sums_from(params FOR_SOURCES(ARGUMENT), member + HELD * TEAM, length, pivot, shrink);
         totals.plain = sums.x;
         totals.squared = sums.y;
         // The global fence orders each member's read of the pivot before an in-place store to it.
@@ -139,6 +165,7 @@ KERNEL {
     }
 #else
     dst += length ? plane * DST_PITCH + start : 0;
+    KEEP(kept += length ? plane * KEPT_PITCH : 0);
     const Coefficients own = coefficients_of(params, found, factor(params, found.squares));
 #if LANES > 1
     FOR_RUNS {
@@ -148,10 +175,16 @@ KERNEL {
         UNROLLED(i, LANES) results[i] =
             finish(params, BIASED(SCALED(STANDARDIZED(held[run * LANES + i]), gains[run], i), terms[run], i));
         STORE(dst_t, LANES, dst + at, results, LANES);
+        KEEP(STORE(kept_t, LANES, kept + at, elements + run * LANES, LANES));
     }
 #else
     FOR_HELD dst[HELD_AT(i) * INNER] = RESULT(held[i], HELD_AT(i));
+    KEEP(FOR_HELD kept[HELD_AT(i)] = elements[i]);
 #endif
-    _Pragma("unroll 4") FOR_OTHERS dst[at * INNER] = RESULT(load(params, src[at * INNER]), at);
+    _Pragma("unroll 4") FOR_OTHERS {
+        const combine_t element = ELEMENT(at);
+        dst[at * INNER] = RESULT(load(params, element), at);
+        KEEP(kept[at] = element);
+    }
 #endif
 }

@@ -6,10 +6,9 @@ from typing import NamedTuple
 from opslib._core.arrays import ceil_div
 from opslib._core.sizes import largest
 from opslib._core.tensor_info import FLOAT32, FLOAT64, TensorInfo
-from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Standardization
+from opslib._lowering.ir.tasks.normalization import UNIT, GroupStatistics, Spacing, Standardization
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
 from opslib.cpu._codegen import (
-    Index,
     Ptr,
     Scalar,
     Span,
@@ -25,7 +24,7 @@ from opslib.cpu._codegen import (
 )
 from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
-from .moments import Columns, Line, Moments, Row, as_real, moments
+from .moments import Columns, Elements, Line, Moments, Row, as_real, moments
 
 # Lines are cut by their shape alone, so that results do not depend on the thread count.
 _PART_OF_A_ROW = 8192
@@ -78,24 +77,27 @@ class Walk(NamedTuple):
 
 @kernel_for(Standardization)
 def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
-    walk = Walk.over(task.src, task.src.shape[1], plan.target)
+    walk = Walk.over(task.dst, task.dst.shape[1], plan.target)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
-    is_strided = task.src.strides or task.dst.strides
+    tensors = *task.sources, task.dst, *filter(None, [task.kept])
+    is_plain = all(x.shape == task.dst.shape and not x.strides for x in tensors)
     plan.step(
         "standardize rows" if walk.inner == 1 else "standardize across rows",
         standardize,
-        src=task.src,
+        sources=task.sources,
         scale=task.scale,
         bias=task.bias,
         dst=Written(task.dst),
+        kept=task.kept and Written(task.kept),
+        combine=task.combine,
         load=load,
         factor_of=factor,
         unit_of=UNIT,
         finish=task.finish,
-        units=walk.units(task.src, plan.target, 3),
+        units=walk.units(task.dst, plan.target, 2 + len(task.sources)),
         walk=MayVary(walk),
-        pitches=MayVary((task.src.steps[0], task.dst.steps[0])) if is_strided else None,
+        spacings=None if is_plain else MayVary(tuple(Spacing.of(x, task.dst) for x in tensors)),
         center=center,
         period=period,
         runs=MayVary(runs),
@@ -127,11 +129,17 @@ def _weighted(x: Vec, scale: Vec | None, bias: Vec | None) -> Vec:
     return x * scale if bias is None else multiply_add(x, scale, bias)
 
 
+def _start_of(number: Scalar, spacing: Spacing) -> Scalar:
+    return (number if spacing.period is None else number % spacing.period) * spacing.pitch
+
+
 def standardize(
-    src: Ptr,
+    sources: tuple[Ptr, ...],
     scale: Ptr | None,
     bias: Ptr | None,
     dst: Ptr,
+    kept: Ptr | None,
+    combine: VectorFormula | None,
     load: VectorFormula,
     factor_of: VectorFormula,
     unit_of: VectorFormula,
@@ -139,35 +147,41 @@ def standardize(
     units: Span,
     *,
     walk: Walk,
-    pitches: tuple[Index, Index] | None,
+    spacings: tuple[Spacing, ...] | None,
     center: bool,
     period: int,
     runs: int,
 ) -> None:
-    """Measures a line, then scales it while it is still cached. ``dst`` may be ``src``."""
+    """Measures a line, then scales it while it is still cached. An output may be a source."""
 
-    def write(number: Scalar, x: Ptr, y: Ptr, line: Line, found: Moments, is_scaled: bool) -> None:
+    def write(
+        number: Scalar, x: Elements, ys: list[Ptr], line: Line, found: Moments, is_scaled: bool
+    ) -> None:
         factor = factor_of(found.squares)
         unit = unit_of(found.mean, factor) if is_scaled else None
         mean, gain, shift = _split(found.mean, factor, unit)
         weights = _moved((scale, bias), number % period * runs)
         for strip, values in _with_weights(line, weights, runs):
-            element = load(x.load(strip))
+            element = load(raw := x.raw(strip))
             element = element if unit is None else element * unit
             result = multiply_add(element - mean, gain, shift) if center else element * gain
-            y.store(strip, finish(_weighted(result, *values)))
+            for y, value in zip(ys, (finish(_weighted(result, *values)), raw), strict=False):
+                y.store(strip, value)
 
+    tensors = [*sources, dst] if kept is None else [*sources, dst, kept]
+    singles = [n for n, spacing in enumerate(spacings or ()) if spacing.is_single]
     for number, start, line in walk.lines(units):
-        starts = (number * pitch for pitch in pitches) if pitches else (start, start)
-        x, y = (tensor + at for tensor, at in zip((src, dst), starts, strict=True))
-        found = moments(x, load, line, center=center)
-        if src.dtype != FLOAT32:
-            write(number, x, y, line, found, is_scaled=False)
+        starts = [_start_of(number, x) for x in spacings] if spacings else [start] * len(tensors)
+        lines = [tensor + at for tensor, at in zip(tensors, starts, strict=True)]
+        x, ys = Elements(lines[: len(sources)], load, combine, singles), lines[len(sources) :]
+        found = moments(x, line, center=center)
+        if x.dtype != FLOAT32:
+            write(number, x, ys, line, found, is_scaled=False)
             continue
         with when(~found.is_unusual):
-            write(number, x, y, line, found, is_scaled=False)
+            write(number, x, ys, line, found, is_scaled=False)
         with when(found.is_unusual, rarely=True):
-            write(number, x, y, line, found, is_scaled=True)
+            write(number, x, ys, line, found, is_scaled=True)
 
 
 def _with_weights(
@@ -226,7 +240,7 @@ def measure_parts(
     """The partial results are each part's length, mean and squared deviations."""
     for number, start, line in walk.lines(units):
         count = as_real(line.length)
-        results = count, *moments(src + start, load, line, center=True)[:2]
+        results = count, *moments(Elements([src + start], load), line, center=True)[:2]
         for tensor, result in zip(partials, results, strict=True):
             (tensor + number).store(line.head, result)
 
