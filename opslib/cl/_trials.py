@@ -46,7 +46,14 @@ def seconds(backend: Backend, steps: Sequence[Step]) -> float:
         for step, program in zip(steps, built, strict=True):
             launch = Launch.of(step, program.copy(), context)
             tensors = (part for buffer, at in launch.buffers for part in (memory[buffer], at))
-            arguments = queue, launch.work, launch.group, launch.params, *tensors, *launch.constants
+            arguments = (
+                queue,
+                launch.work,
+                launch.group,
+                launch.params.buffer,
+                *tensors,
+                *launch.constants,
+            )
             events = [launch.program.kernel(*arguments) for _ in range(_ROUNDS)]
             queue.finish()
             total += min(event.profile.end - event.profile.start for event in events)

@@ -180,7 +180,7 @@ def test_device_memory_goes_with_its_owner(cl_backend):
     buffers = (
         constants["w"].snapshot.buffers[0].memory,
         kernel._lane.reserve(SCRATCH, 0),
-        kernel._launches()[0].params,
+        kernel._launches()[0].params.buffer,
     )
     watched = [pyopencl.Buffer.from_int_ptr(buffer.int_ptr) for buffer in buffers]
     gc.disable()

@@ -9,7 +9,6 @@ import numpy as np
 import pyopencl
 
 from opslib._core.arrays import round_up
-from opslib._core.dims import Sizes
 from opslib._core.pack import serial_numbers
 from opslib._core.sizes import largest
 from opslib._lowering.ir.tensors import Buffer
@@ -94,8 +93,8 @@ def _conflict(a: Step, b: Step, overlap: Overlap) -> bool:
 class _Script:
     """The steps of one launch of a chain, in the form that ``chain.cl`` describes."""
 
-    def __init__(self, chain: Chain, sizes: Sizes, overlap: Overlap) -> None:
-        self.chain, self._sizes, self._overlap = chain, sizes, overlap
+    def __init__(self, chain: Chain, overlap: Overlap) -> None:
+        self.chain, self._overlap = chain, overlap
         self._launches: list[Call] = []
         self._buffers: dict[Any, int] = {}
         self._words: list[int] = []
@@ -106,7 +105,7 @@ class _Script:
 
     def add(self, position: int, launch: Call) -> bool:
         """False if there is no room. A bounds check is read back, so it ends a script."""
-        (step, link), places = self.chain.steps[position], launch.arguments[1:]
+        (step, link), (params, *places) = self.chain.steps[position], launch.arguments
         buffers, offsets = dict(self._buffers), places[1::2]
         numbers = [buffers.setdefault(memory, len(buffers)) for memory in places[::2]]
         entry = [offset << 8 | n for offset, n in zip(offsets, numbers, strict=True)]
@@ -130,7 +129,7 @@ class _Script:
         start = 8 * SCRIPT_WORDS + len(self._params)
         kind = link | (2 + len(entry)) << 8 | len(fetches) << 16 | start << 32
         self._words += self._pieces | self._before << 32, kind, *entry
-        self._params += step.params_at(self._sizes).ljust(round_up(len(step.params), 8), b"\0")
+        self._params += params.data.ljust(round_up(len(params.data), 8), b"\0")
         self._buffers = buffers
         self._launches.append(launch)
         return True
@@ -151,7 +150,6 @@ class _Script:
 def chained(
     launches: Mapping[int, Call],
     chains: Mapping[int, Chain],
-    sizes: Sizes,
     overlap: Overlap,
 ) -> Iterator[Call]:
     """``launches`` are by their steps' positions."""
@@ -164,7 +162,7 @@ def chained(
             continue
         if script:
             yield script.launch()
-        script = chain and _Script(chain, sizes, overlap)
+        script = chain and _Script(chain, overlap)
         if not (script and script.add(position, launch)):
             script = None
             yield launch

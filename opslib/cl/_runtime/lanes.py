@@ -15,7 +15,7 @@ class Lent(NamedTuple):
 
 # The counters are those of `drawing.cl`. Each bounds check also has a buffer for its values.
 SCRATCH, COUNTERS = Lent("scratch"), Lent("counters")
-_COUNTER_BYTES = 256
+COUNTER_BYTES = 256
 
 
 class Lane:
@@ -30,7 +30,6 @@ class Lane:
         self.reading: pyopencl.Event | None = None
         self._context, self._device = queue.context, queue.device
         self._reserved: dict[Lent, tuple[pyopencl.Buffer, int]] = {}
-        self._counters: pyopencl.Buffer | None = None
 
     @staticmethod
     def of(queue: pyopencl.CommandQueue) -> "Lane":
@@ -46,18 +45,14 @@ class Lane:
             self._reserved[kind] = memory, nbytes
         return memory
 
-    def for_check(self, kind: Lent, nbytes: int) -> pyopencl.Buffer:
-        """Runs on an unordered queue may overlap, so each gets its own."""
-        if not self.is_ordered:
-            self._reserved.pop(kind, None)
-        return self.reserve(kind, nbytes)
-
-    def counters(self) -> pyopencl.Buffer:
-        """No two chains may use them at once, so each run on an unordered queue gets its own."""
-        if self._counters is None or not self.is_ordered:
+    def exclusive(self, kind: Lent, nbytes: int) -> pyopencl.Buffer:
+        """Zeros at first. Runs on an unordered queue may overlap, so there each gets its own."""
+        memory, size = self._reserved.get(kind, (None, 0))
+        if nbytes > size or not self.is_ordered:
             flags = pyopencl.mem_flags.READ_WRITE | pyopencl.mem_flags.COPY_HOST_PTR
-            self._counters = pyopencl.Buffer(self._context, flags, hostbuf=bytes(_COUNTER_BYTES))
-        return self._counters
+            memory = pyopencl.Buffer(self._context, flags, hostbuf=bytes(nbytes))
+            self._reserved[kind] = memory, nbytes
+        return memory
 
     @cached_property
     def reader(self) -> pyopencl.CommandQueue:

@@ -21,8 +21,8 @@ from opslib._lowering.ir.tensors import Buffer
 from opslib._lowering.planning.schedules import Schedule
 from .._plan import Step
 from .chaining import Chain, chained, overlap_in
-from .lanes import COUNTERS, SCRATCH, Lane, Lent
-from .programs import Built, Call, uploaded
+from .lanes import COUNTER_BYTES, COUNTERS, SCRATCH, Lane, Lent
+from .programs import Built, Call, Params, uploaded
 from .replay import Replay
 from .steering import Moves, Steering, steered
 
@@ -49,7 +49,7 @@ class Launch(NamedTuple):
     program: Built
     work: tuple[int]
     group: tuple[int]
-    params: pyopencl.Buffer
+    params: Params
     buffers: tuple[tuple[Buffer, int], ...]
     constants: tuple[Any, ...]
     only_moves: bool
@@ -69,7 +69,7 @@ class Launch(NamedTuple):
             built,
             (step.groups * step.group,),
             (step.group,),
-            uploaded(context, step.params),
+            Params(context, step.params),
             step.tensors,
             tuple(n for x in step.constants for n in (uploaded(context, x), 0)),
             step.only_moves,
@@ -86,7 +86,7 @@ class Launch(NamedTuple):
             return self._replace(check=check) if check else self
         return self._replace(
             work=(evaluated(self.work[0], sizes),),
-            params=uploaded(self.params.context, step.params_at(sizes)),
+            params=Params(self.params.context, step.params_at(sizes)),
             buffers=tuple((buffer, evaluated(n, sizes)) for buffer, n in self.buffers),
             check=check,
             moves=[(n, x._replace(pace=evaluated(x.pace, sizes))) for n, x in self.moves],
@@ -118,11 +118,11 @@ class Run:
             for buffer, at in schedule.offsets.items()
         }
         # Checked values lie apart, so that later steps need not wait until they have been read.
-        homes, self._checked = {**places, **temporaries}, dict[Lent, int]()
+        homes, self._exclusive = {**places, **temporaries}, dict[Lent, int]()
         for values in (check.src.buffer for check in plan.checks.values()):
             if temporaries.pop(values, None):
-                homes[values] = (kind := Lent("checked", len(self._checked))), 0
-                self._checked[kind] = values.nbytes
+                homes[values] = (kind := Lent("checked", len(self._exclusive))), 0
+                self._exclusive[kind] = values.nbytes
         self._launches: list[Call] = []
         self._runs, self._lent = 0, dict[Lent, pyopencl.Buffer]()
         # The launches, with each stretch that needs no event as one `Replay`.
@@ -151,8 +151,10 @@ class Run:
         if chains:
             overlap = overlap_in({b: at for b, (_, at) in temporaries.items()}, plan.in_place)
             by_position = dict(zip(launched, self._launches, strict=True))
-            self._launches = [*chained(by_position, chains, sizes, overlap)]
-        self._needs_counters = any(launch.arguments[0] is COUNTERS for launch in self._launches)
+            self._launches = [*chained(by_position, chains, overlap)]
+        self._launches = [*map(_with_uploaded_params, self._launches)]
+        if any(launch.arguments[0] is COUNTERS for launch in self._launches):
+            self._exclusive[COUNTERS] = COUNTER_BYTES
         # Idle steps have dropped out, which has brought the jumps' targets forward.
         earlier.append(len(self._launches))
         for n, x in self._control.items():
@@ -255,8 +257,9 @@ class Run:
                     # Dropping such an event blocks, so its array must keep it.
                     if _is_pending_transfer(earlier):
                         transfers.append((history, earlier))
-        if self._checked:
-            lent |= {kind: lane.for_check(kind, size) for kind, size in self._checked.items()}
+        if self._exclusive:
+            for kind, size in self._exclusive.items():
+                lent[kind] = lane.exclusive(kind, size)
             if _is_pending_transfer(lane.reading):
                 waits.append(lane.reading)
         if waits:
@@ -264,8 +267,6 @@ class Run:
 
         if self._runs < 2:
             self._count_run()
-        if self._needs_counters:
-            lent[COUNTERS] = lane.counters()
         if lent != self._lent:
             self._borrow(lent)
 
@@ -286,7 +287,7 @@ class Run:
                 program.arguments = -1
                 kernel.set_args(*map(self._memory, arguments))
                 program.arguments = serial
-            event = _enqueue_kernel(queue, kernel, work, group, None, waits)
+            event = _enqueue_kernel(queue, kernel, work, group, None, waits or None)
             if reading:
                 if lane.is_ordered and not self._control:
                     # The other queue may wait for the event only once this one has been flushed.
@@ -309,11 +310,17 @@ class Run:
             implied[id(event)] = event
         # The new event follows all of the arrays' earlier ones, so it replaces them.
         # Array.add_event would block instead, once an array has a dozen events.
+        latest = [event]
         for history in histories:
-            history[:] = (event,)
+            history[:] = latest
         for history, transfer in transfers:
             history.insert(0, transfer)
         return event, readings
+
+
+def _with_uploaded_params(launch: Call) -> Call:
+    first, *others = launch.arguments
+    return launch._replace(arguments=(first.buffer, *others)) if type(first) is Params else launch
 
 
 def _is_pending_transfer(event: pyopencl.Event | None) -> bool:

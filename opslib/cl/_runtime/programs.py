@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,18 @@ class Call(NamedTuple):
 def uploaded(context: pyopencl.Context, data: bytes) -> pyopencl.Buffer:
     flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
     return pyopencl.Buffer(context, flags, hostbuf=data)
+
+
+@dataclass
+class Params:
+    """A step's params. A step in a chain needs no buffer for them, since its script has a copy."""
+
+    context: pyopencl.Context
+    data: bytes
+
+    @cached_property
+    def buffer(self) -> pyopencl.Buffer:
+        return uploaded(self.context, self.data)
 
 
 def _kernel_of(program: pyopencl.Program, name: str) -> pyopencl.Kernel:
