@@ -39,15 +39,15 @@
     if (IS_VECTOR(type, lanes, at_, count)) LOAD_ALIGNED(type, lanes, values, at_); \
     else UNROLLED(i_, lanes) (values)[i_] = i_ < (count) ? at_[i_] : 0; \
 } while (0)
+#define STORE_ALIGNED(type, lanes, at, values) do { \
+    union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
+    UNROLLED(i_, lanes) both_.elements[i_] = (values)[i_]; \
+    *(__global JOIN(type, lanes) *)(at) = both_.vector; \
+} while (0)
 #define STORE(type, lanes, address, values, count) do { \
     __global type *at_ = (address); \
-    if (IS_VECTOR(type, lanes, at_, count)) { \
-        union { JOIN(type, lanes) vector; type elements[lanes]; } both_; \
-        UNROLLED(i_, lanes) both_.elements[i_] = (values)[i_]; \
-        *(__global JOIN(type, lanes) *)at_ = both_.vector; \
-    } else { \
-        UNROLLED(i_, lanes) if (i_ < (count)) at_[i_] = (values)[i_]; \
-    } \
+    if (IS_VECTOR(type, lanes, at_, count)) STORE_ALIGNED(type, lanes, at_, values); \
+    else UNROLLED(i_, lanes) if (i_ < (count)) at_[i_] = (values)[i_]; \
 } while (0)
 
 // Elements that move as words, two or a multiple of four, and are unpacked only where they are used.

@@ -8,13 +8,11 @@
 #define CELLS (MEASURES - 1)
 #define HIGHER(a, b) as_float(max(as_int(a), as_int(b) & 0x7FFFFFFF))
 
-#define OPEN_GUARD \
-    __local float measures[GROUP][MEASURES]; \
-    float peak = 0;
+#define OPEN_GUARD __local float measures[GROUP][MEASURES];
 
 // `element` is an expression in the cell (u, v) and the lane i.
 #define MEASURE(element) { \
-    float factors[LANES]; \
+    float factors[LANES], peak = round ? measures[me][CELLS] : 0; \
     LOAD(float, LANES, factors, gains + channel, count); \
     UNROLLED(u, TERMS) UNROLLED(v, TERMS) { \
         float total = CELLS && round ? measures[me][u * TERMS + v] : -0.0f; \
@@ -25,11 +23,11 @@
         } \
         if (CELLS) measures[me][u * TERMS + v] = total; \
     } \
+    measures[me][CELLS] = peak; \
 }
 
 // The team's measures are gathered in those of its first member.
 #define CLOSE_GUARD \
-    measures[me][CELLS] = peak; \
     barrier(CLK_LOCAL_MEM_FENCE); \
     for (int n = member; n < MEASURES && end; n += TEAM) { \
         float total = 0, highest = 0; \

@@ -1,6 +1,8 @@
 // Winograd's input transform: from a patch's cells, or a filter's taps, to a value per position.
 // A team of work-items shares the channels of a patch, and notes whether it fails the guard.
 
+#define FOR_CELLS UNROLLED(u, TERMS) UNROLLED(v, TERMS)
+
 KERNEL {
     OPEN_TENSORS
     const int me = get_local_id(0), member = me % TEAM;
@@ -14,8 +16,10 @@ KERNEL {
         if (channel >= end) break;
         const int count = CHANNELS % LANES ? min(CHANNELS - channel, (index_t)LANES) : LANES;
         src_t stored[TERMS][TERMS][LANES] = {0};
-        UNROLLED(u, TERMS) UNROLLED(v, TERMS)
-            WITH_CELL(at, u, v, LOAD(src_t, LANES, stored[u][v], src + (cell + channel), count))
+        __global const src_t *own = src + channel;
+        if (CHANNELS % LANES == 0 && IS_VECTOR(src_t, LANES, src, LANES))
+            FOR_CELLS WITH_CELL(at, u, v, LOAD_ALIGNED(src_t, LANES, stored[u][v], own + cell))
+        else FOR_CELLS WITH_CELL(at, u, v, UNROLLED(i, LANES) stored[u][v][i] = i < count ? own[cell + i] : 0)
         MEASURE(widen(params, stored[u][v][i]))
 
         float rows[TERMS][RESULTS][LANES];
@@ -25,7 +29,10 @@ KERNEL {
             float results[LANES];
             UNROLLED(i, LANES) COMBINE(results[i], u, rows[t][v][i])
             const index_t row = (u * RESULTS + v) * PATCHES + patch;
-            STORE(float, LANES, dst + (row * CHANNELS + channel), results, count);
+            __global float *target = dst + (row * CHANNELS + channel);
+            // A temporary is aligned, and so are its rows if they are whole strips.
+            if (CHANNELS % LANES) STORE(float, LANES, target, results, count);
+            else STORE_ALIGNED(float, LANES, target, results);
         }
     }
     CLOSE_GUARD

@@ -19,7 +19,10 @@ KERNEL {
         float own[TERMS][LANES];
         UNROLLED(v, TERMS) {
             const index_t row = (u * TERMS + v) * PATCHES + patch;
-            LOAD(float, LANES, own[v], sums + (row * FILTERS + filter), count);
+            __global const float *source = sums + (row * FILTERS + filter);
+            // A temporary is aligned, and so are its rows if they are whole strips.
+            if (FILTERS % LANES) LOAD(float, LANES, own[v], source, count);
+            else LOAD_ALIGNED(float, LANES, own[v], source);
         }
         UNROLLED(v, SIDE) UNROLLED(i, LANES) COMBINE(rows[u][v][i], v, own[t][i])
     }
