@@ -53,10 +53,12 @@ static inline src0_t combine(PARAMS, src0_t x) { return x; }
     src##n##_t stored##n[LANES]; \
     if (STEP##n) LOAD_ALIGNED(src##n##_t, LANES, stored##n, src##n + (at < length ? at : 0)); \
     else UNROLLED(i, LANES) stored##n[i] = *src##n;
-#ifdef HAS_kept
-#define KEEP(statement) statement
+#ifndef HAS_kept
+#define KEEP_RUN(run)
+#elif LANES > 1
+#define KEEP_RUN(run) STORE(kept_t, LANES, kept + HELD_AT(run * LANES), elements + run * LANES, LANES)
 #else
-#define KEEP(statement)
+#define KEEP_RUN(run) kept[HELD_AT(run)] = elements[run]
 #endif
 
 #define IN_FLIGHT 8
@@ -126,6 +128,11 @@ KERNEL {
     } else
 #endif
     UNROLLED(i, HELD) held[i] = HELD_AT(i) < length ? load(params, elements[i] = ELEMENT(HELD_AT(i))) : 0;
+#ifdef HAS_kept
+    // Storing these now frees their registers. The first run waits, as it may replace the pivot.
+    kept += length ? plane * KEPT_PITCH : 0;
+    FOR_RUNS if (run > 0) KEEP_RUN(run);
+#endif
 #if HAS_DOUBLE
     const float shrink = 1;
 #else
@@ -165,7 +172,7 @@ KERNEL {
     }
 #else
     dst += length ? plane * DST_PITCH + start : 0;
-    KEEP(kept += length ? plane * KEPT_PITCH : 0);
+    FOR_RUNS if (run == 0) KEEP_RUN(run);
     const Coefficients own = coefficients_of(params, found, factor(params, found.squares));
 #if LANES > 1
     FOR_RUNS {
@@ -175,16 +182,16 @@ KERNEL {
         UNROLLED(i, LANES) results[i] =
             finish(params, BIASED(SCALED(STANDARDIZED(held[run * LANES + i]), gains[run], i), terms[run], i));
         STORE(dst_t, LANES, dst + at, results, LANES);
-        KEEP(STORE(kept_t, LANES, kept + at, elements + run * LANES, LANES));
     }
 #else
     FOR_HELD dst[HELD_AT(i) * INNER] = RESULT(held[i], HELD_AT(i));
-    KEEP(FOR_HELD kept[HELD_AT(i)] = elements[i]);
 #endif
     _Pragma("unroll 4") FOR_OTHERS {
         const combine_t element = ELEMENT(at);
         dst[at * INNER] = RESULT(load(params, element), at);
-        KEEP(kept[at] = element);
+#ifdef HAS_kept
+        kept[at] = element;
+#endif
     }
 #endif
 }
