@@ -99,3 +99,22 @@ def test_a_blank_window_beside_a_bright_one_gives_zero(conv):
     x, w = inputs("plain")
     x[:, :, :6] = 0
     assert not conv(x, w)[:, :, :5].any()
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize(("channels", "group"), [(131, 32), (160, 256), (530, 256)])
+def test_every_channel_is_guarded_on_a_gpu(cl_backend, side, channels, group):
+    """A patch's channels take several rounds, or leave a work-group at an odd size."""
+    x, w = noise(8, 4, 8, channels), noise(16, 3, 3, channels, seed=1)
+    backend = posing_as_a_gpu(cl_backend, group=group, winograd_sides=(side,))
+    kernel = backend.configure(CONV, src=TensorInfo.of(x), weights=TensorInfo.of(w))
+    assert f"Winograd {side}x{side}" in kernel.algorithm
+    clean, expected = kernel(src=x, weights=w), exact(x, w)
+    for image, channel in enumerate(np.linspace(0, channels - 1, len(x), dtype=int)):
+        x[image, 0, 0, channel] = np.inf if image % 2 else 1e9
+    spoiled = kernel(src=x, weights=w)
+    np.testing.assert_allclose(spoiled[:, 2:], expected[:, 2:], atol=1e-2)
+    np.testing.assert_allclose(spoiled[:, :2, :2], exact(x, w)[:, :2, :2], rtol=1e-2)
+    np.testing.assert_array_equal(spoiled[:, :, 4:], clean[:, :, 4:])
+    # Only the patches that fail are computed another way, which rounds differently.
+    assert (spoiled[1, 2:, :4] != clean[1, 2:, :4]).any() == (side == 4)

@@ -27,6 +27,12 @@ def _int8_conv(op, weights):
     return testing.Case(op, inputs, **infos, dst=OutputInfo("int8", QuantizationInfo(5)))
 
 
+def _with_outliers(*shape):
+    x = noise(*shape)
+    x.flat[[0, -1]] = 1e9
+    return x
+
+
 def _proposals():
     inputs = {
         "scores": noise(2, 5, 7, 2),
@@ -96,6 +102,9 @@ SAMPLES = {
     "winograd": testing.Case(
         ops.Conv2d(padding=(1, 0), activation="relu"),
         {"src": noise(1, 7, 8, 17), "weights": noise(19, 3, 3, 17), "bias": noise(19)},
+    ),
+    "winograd beside outliers": testing.Case(
+        ops.Conv2d(padding=1), {"src": _with_outliers(1, 5, 6, 18), "weights": noise(17, 3, 3, 18)}
     ),
     "int8 conv": _int8_conv(ops.Conv2d(2, padding=1, groups=2, rounding="double"), (10, 2, 3, 3)),
     "conv in parts": testing.Case(

@@ -14,8 +14,8 @@ from ..ir.tasks.normalization import Standardization
 from ..ir.tensors import Tensor
 from .task_list import Entry, TaskList
 
-# A norm may compute each element twice, and shares no row among threads.
-_MAX_COST, _MAX_SOURCES, _MAX_LENGTH = 16, 4, 2**14
+# A norm shares no row among threads, and on a GPU it holds the row in registers.
+_MAX_COST, _MAX_SOURCES, _MAX_LENGTH = 16, 4, 2**13
 
 
 def fuse_into_norms(tasks: TaskList) -> None:

@@ -1,11 +1,11 @@
 """The mean and the squared deviations of a row, or of each of some columns side by side."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from opslib._core.arguments import FLOAT32_MAX
 from opslib._core.arrays import CACHE_LINE
-from opslib._core.tensor_info import BOOL, FLOAT32, FLOAT64, DType, kind_of
+from opslib._core.tensor_info import BOOL, FLOAT32, FLOAT64, kind_of
 from opslib.cpu._codegen import (
     Index,
     Ptr,
@@ -84,35 +84,6 @@ class Columns(NamedTuple):
 Line = Row | Columns
 
 
-class Elements(NamedTuple):
-    """A line's elements: those of its one source, or what ``combine`` makes of its sources."""
-
-    sources: Sequence[Ptr]
-    widen: VectorFormula
-    combine: VectorFormula | None = None
-    # The positions of the sources that are a single value.
-    singles: Collection[int] = ()
-
-    @property
-    def dtype(self) -> DType:
-        return (self.combine or self.sources[0]).dtype
-
-    def raw(self, strip: Strip) -> Vec:
-        values = [
-            x.load(Strip.whole(0, 1)).broadcast(strip.lanes) if n in self.singles else x.load(strip)
-            for n, x in enumerate(self.sources)
-        ]
-        return self.combine(*values) if self.combine else values[0]
-
-    def load(self, strip: Strip) -> Vec:
-        return self.widen(self.raw(strip))
-
-    def prefetch(self, strip: Strip, ahead: Index) -> None:
-        for x in (x for n, x in enumerate(self.sources) if n not in self.singles):
-            for offset in range(0, strip.most, CACHE_LINE // x.dtype.itemsize):
-                (x + strip.offset + (ahead + offset)).prefetch(level=2)
-
-
 class Moments(NamedTuple):
     """The mean and the squared deviations are float64."""
 
@@ -126,9 +97,9 @@ def as_real(count: Index) -> Scalar:
     return scalar(count, FLOAT64).to(FLOAT64)
 
 
-def moments(x: Elements, line: Line, *, center: bool) -> Moments:
+def moments(x: Ptr, load: VectorFormula, line: Line, *, center: bool) -> Moments:
     """Plain float32 sums are tried first, and are accurate for most data."""
-    total, squares = _plain_sums(x, line)
+    total, squares = _plain_sums(x, load, line)
     is_exact = kind_of(x.dtype) != "f"
     length = as_real(line.length)
     is_sound = (squares > length * _LEAST_MEAN_SQUARE) & (squares < FLOAT32_MAX)
@@ -145,8 +116,8 @@ def moments(x: Elements, line: Line, *, center: bool) -> Moments:
     with when(is_unusual, rarely=True):
         # The first element is itself one of the deviations, so measuring from it instead of from
         # the mean loses far fewer digits to cancellation than float64 can spare.
-        pivot = x.load(line.head).to(FLOAT64) if center else mean.value
-        total, squares = _wide_sums(x, line, pivot)
+        pivot = load(x.load(line.head)).to(FLOAT64) if center else mean.value
+        total, squares = _wide_sums(x, load, line, pivot)
         if center:
             mean.value = pivot + total / length
             squares -= total * total / length
@@ -167,10 +138,11 @@ def _sums(terms: Callable[[Strip], Vec], sweep: Iterator[Strip], zero: Vec) -> t
     return total.value, squares.value
 
 
-def _plain_sums(x: Elements, line: Line) -> tuple[Vec, Vec]:
+def _plain_sums(x: Ptr, load: VectorFormula, line: Line) -> tuple[Vec, Vec]:
     def terms(strip: Strip) -> Vec:
-        x.prefetch(strip, line.ahead)
-        return x.load(strip)
+        for offset in range(0, strip.most, CACHE_LINE // x.dtype.itemsize):
+            (x + strip.offset + (line.ahead + offset)).prefetch(level=2)
+        return load(x.load(strip))
 
     # Squares of bytes add up exactly in a lane, but need float64 for that across lanes.
     across = FLOAT32 if kind_of(x.dtype) == "f" else FLOAT64
@@ -182,9 +154,9 @@ def _plain_sums(x: Elements, line: Line) -> tuple[Vec, Vec]:
     return total.value, squares.value
 
 
-def _wide_sums(x: Elements, line: Line, pivot: Vec) -> tuple[Vec, Vec]:
+def _wide_sums(x: Ptr, load: VectorFormula, line: Line, pivot: Vec) -> tuple[Vec, Vec]:
     total, squares = _sums(
-        lambda strip: x.load(strip).to(FLOAT64) - pivot,
+        lambda strip: load(x.load(strip)).to(FLOAT64) - pivot,
         line.sweep(0, line.length),
         Vec.full(0, FLOAT64, line.lanes),
     )

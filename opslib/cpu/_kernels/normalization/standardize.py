@@ -22,9 +22,9 @@ from opslib.cpu._codegen import (
     strips,
     when,
 )
-from opslib.cpu._plan import CpuPlan, MayVary, Units, kernel_for
+from opslib.cpu._plan import CpuPlan, MayVary, Scratch, Units, kernel_for
 from ..common.coordinates import coordinates, lanes_for, part_sizes
-from .moments import Columns, Elements, Line, Moments, Row, as_real, moments
+from .moments import Columns, Line, Moments, Row, as_real, moments
 
 # Lines are cut by their shape alone, so that results do not depend on the thread count.
 _PART_OF_A_ROW = 8192
@@ -80,8 +80,9 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
     walk = Walk.over(task.dst, task.dst.shape[1], plan.target)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
-    tensors = *task.sources, task.dst, *filter(None, [task.kept])
+    tensors = task.dst, *filter(None, [task.kept]), *task.sources
     is_plain = all(x.shape == task.dst.shape and not x.strides for x in tensors)
+    sums = task.combine and Scratch(walk.length, load.inputs[0])
     plan.step(
         "standardize rows" if walk.inner == 1 else "standardize across rows",
         standardize,
@@ -90,6 +91,7 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
         bias=task.bias,
         dst=Written(task.dst),
         kept=task.kept and Written(task.kept),
+        row=None if task.kept else sums,
         combine=task.combine,
         load=load,
         factor_of=factor,
@@ -133,12 +135,22 @@ def _start_of(number: Scalar, spacing: Spacing) -> Scalar:
     return (number if spacing.period is None else number % spacing.period) * spacing.pitch
 
 
+def _combine_into(
+    dst: Ptr, combine: VectorFormula, sources: Sequence[Ptr], singles: Sequence[bool], line: Line
+) -> None:
+    for strip in line.sweep(0, line.length):
+        pairs = zip(sources, singles, strict=True)
+        values = [x.load(Strip.whole(0, 1) if is_single else strip) for x, is_single in pairs]
+        dst.store(strip, combine(*values).broadcast(strip.lanes))
+
+
 def standardize(
     sources: tuple[Ptr, ...],
     scale: Ptr | None,
     bias: Ptr | None,
     dst: Ptr,
     kept: Ptr | None,
+    row: Ptr | None,
     combine: VectorFormula | None,
     load: VectorFormula,
     factor_of: VectorFormula,
@@ -152,36 +164,39 @@ def standardize(
     period: int,
     runs: int,
 ) -> None:
-    """Measures a line, then scales it while it is still cached. An output may be a source."""
+    """Measures a line, then scales it while it is still cached. An output may be a source.
 
-    def write(
-        number: Scalar, x: Elements, ys: list[Ptr], line: Line, found: Moments, is_scaled: bool
-    ) -> None:
+    Combined sources are measured and scaled from ``kept``, or else from the scratch ``row``.
+    """
+
+    def write(number: Scalar, x: Ptr, y: Ptr, line: Line, found: Moments, is_scaled: bool) -> None:
         factor = factor_of(found.squares)
         unit = unit_of(found.mean, factor) if is_scaled else None
         mean, gain, shift = _split(found.mean, factor, unit)
         weights = _moved((scale, bias), number % period * runs)
         for strip, values in _with_weights(line, weights, runs):
-            element = load(raw := x.raw(strip))
+            element = load(x.load(strip))
             element = element if unit is None else element * unit
             result = multiply_add(element - mean, gain, shift) if center else element * gain
-            for y, value in zip(ys, (finish(_weighted(result, *values)), raw), strict=False):
-                y.store(strip, value)
+            y.store(strip, finish(_weighted(result, *values)))
 
-    tensors = [*sources, dst] if kept is None else [*sources, dst, kept]
-    singles = [n for n, spacing in enumerate(spacings or ()) if spacing.is_single]
+    outputs = [dst] if kept is None else [dst, kept]
+    tensors, count = [*outputs, *sources], len(outputs)
+    singles = [x.is_single for x in spacings[count:]] if spacings else [False] * len(sources)
     for number, start, line in walk.lines(units):
         starts = [_start_of(number, x) for x in spacings] if spacings else [start] * len(tensors)
         lines = [tensor + at for tensor, at in zip(tensors, starts, strict=True)]
-        x, ys = Elements(lines[: len(sources)], load, combine, singles), lines[len(sources) :]
-        found = moments(x, line, center=center)
+        y, x = lines[0], lines[1] if row is None else row
+        if combine:
+            _combine_into(x, combine, lines[count:], singles, line)
+        found = moments(x, load, line, center=center)
         if x.dtype != FLOAT32:
-            write(number, x, ys, line, found, is_scaled=False)
+            write(number, x, y, line, found, is_scaled=False)
             continue
         with when(~found.is_unusual):
-            write(number, x, ys, line, found, is_scaled=False)
+            write(number, x, y, line, found, is_scaled=False)
         with when(found.is_unusual, rarely=True):
-            write(number, x, ys, line, found, is_scaled=True)
+            write(number, x, y, line, found, is_scaled=True)
 
 
 def _with_weights(
@@ -240,7 +255,7 @@ def measure_parts(
     """The partial results are each part's length, mean and squared deviations."""
     for number, start, line in walk.lines(units):
         count = as_real(line.length)
-        results = count, *moments(Elements([src + start], load), line, center=True)[:2]
+        results = count, *moments(src + start, load, line, center=True)[:2]
         for tensor, result in zip(partials, results, strict=True):
             (tensor + number).store(line.head, result)
 
