@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -172,15 +173,24 @@ class Run:
     def _with_own_kernels(self) -> list[Call]:
         return [x._replace(program=x.program.copy()) for x in self._launches]
 
-    def _borrow(self, lent: dict[Lent, pyopencl.Buffer]) -> None:
-        self._launches = [x._replace(serial=next(serial_numbers)) for x in self._launches]
-        self._lent, self._replayed = lent, None
+    def _borrow(self, lane: Lane, waits: list[pyopencl.Event]) -> None:
+        lent = {SCRATCH: lane.reserve(SCRATCH, self._scratch_bytes)} if self._scratch_bytes else {}
+        for kind, size in self._exclusive.items():
+            lent[kind] = lane.exclusive(kind, size)
+        if self._exclusive and _is_pending_transfer(lane.reading):
+            waits.append(lane.reading)
+        if lent != self._lent:
+            self._launches = [x._replace(serial=next(serial_numbers)) for x in self._launches]
+            self._lent, self._replayed = lent, None
 
     def _memory(self, argument: Any) -> Any:
         return self._lent[argument] if type(argument) is Lent else argument
 
     def _with_replays(self) -> list[Any]:
         """The first launch takes the events to wait for, and the last one gives the run's."""
+        if len(self._launches) < LEAST_REPLAYED:
+            # Python unpacks plain tuples more quickly.
+            return [*map(tuple, self._launches)]
         first, *others, last = self._launches
         items: list[Any] = [first]
         for is_checked, stretch in groupby(others, key=lambda launch: bool(launch.check)):
@@ -232,7 +242,7 @@ class Run:
         return check, values, pyopencl.enqueue_copy(queue, values, source, **options)
 
     def _is_true(
-        self, queue: pyopencl.CommandQueue, place: Any, waits: Any, readings: list[_Reading]
+        self, queue: pyopencl.CommandQueue, waits: Any, readings: list[_Reading], *place: Any
     ) -> bool:
         source, value = self._memory(place[0]), np.empty(1, np.uint8)
         with delaying_exit():
@@ -244,38 +254,30 @@ class Run:
     def _enqueue(
         self, queue: pyopencl.CommandQueue, lane: Lane, waits: list[pyopencl.Event]
     ) -> _Enqueued:
-        histories, event, implied, lent = self._histories, None, lane.implied, {}
-        transfers = []
+        histories, event, implied, is_ordered = self._histories, None, lane.implied, lane.is_ordered
+        transfers: tuple[Any, ...] = ()
         readings: list[_Reading] = []
-        if self._scratch_bytes:
-            lent[SCRATCH] = lane.reserve(SCRATCH, self._scratch_bytes)
-            histories += (lane.scratch_events,)
+        if self._runs < 2:
+            self._count_run()
+        if self._scratch_bytes or self._exclusive:
+            self._borrow(lane, waits)
+            if self._scratch_bytes:
+                histories += (lane.scratch_events,)
         for history in histories:
             for earlier in history:
                 if id(earlier) not in implied:
                     waits.append(earlier)
                     # Dropping such an event blocks, so its array must keep it.
                     if _is_pending_transfer(earlier):
-                        transfers.append((history, earlier))
-        if self._exclusive:
-            for kind, size in self._exclusive.items():
-                lent[kind] = lane.exclusive(kind, size)
-            if _is_pending_transfer(lane.reading):
-                waits.append(lane.reading)
+                        transfers += ((history, earlier),)
         if waits:
             _flush_others(queue, waits)
 
-        if self._runs < 2:
-            self._count_run()
-        if lent != self._lent:
-            self._borrow(lent)
-
-        launches: Iterable[Any] = (lane.is_ordered and self._replayed) or self._launches
+        launches: Iterable[Any] = (is_ordered and self._replayed) or self._launches
         if self._control:
-            # This looks up `waits` when it is called, since each launch replaces them.
-            launches = steered(
-                self._launches, self._control, lambda *at: self._is_true(queue, at, waits, readings)
-            )
+            # It sees the latest of the `waits`, since each launch changes that list in place.
+            is_true = partial(self._is_true, queue, waits, readings)
+            launches = steered(self._launches, self._control, is_true)
         for launch in launches:
             if type(launch) is Replay:
                 with delaying_exit():
@@ -289,7 +291,7 @@ class Run:
                 program.arguments = serial
             event = _enqueue_kernel(queue, kernel, work, group, None, waits or None)
             if reading:
-                if lane.is_ordered and not self._control:
+                if is_ordered and not self._control:
                     # The other queue may wait for the event only once this one has been flushed.
                     queue.flush()
                     readings.append(self._read(lane.reader, reading, event))
@@ -298,13 +300,15 @@ class Run:
                     # Later launches wait, since the next turn of a loop overwrites the values.
                     readings.append(self._read(queue, reading, event))
                     event = readings[-1][2]
-            waits = [] if lane.is_ordered else [event]
-        if self._runs == 2 and lane.is_ordered and not (self._replayed or self._control):
-            is_long = len(self._launches) >= LEAST_REPLAYED
-            self._replayed = self._with_replays() if is_long else None
+            if not is_ordered:
+                waits[:] = [event]
+            elif waits:
+                waits.clear()
+        if self._replayed is None and self._runs == 2 and is_ordered and not self._control:
+            self._replayed = self._with_replays()
         if event is None:
             event = pyopencl.enqueue_marker(queue, wait_for=waits)
-        if lane.is_ordered:
+        if is_ordered:
             if len(implied) >= _MAX_IMPLIED_EVENTS:
                 implied.clear()
             implied[id(event)] = event
