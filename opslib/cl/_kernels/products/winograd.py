@@ -27,6 +27,8 @@ _LANES = 2
 # The cost model: a compute unit's throughput, and the cost of one more launch.
 _PRODUCTS_PER_CYCLE, _BYTES_PER_CYCLE, _LAUNCH_CYCLES = 80, 16, 8_000
 _FULL_TILE = 64
+# The transforms take many registers, so small work-groups fill a compute unit best.
+_SMALL_GROUP = 64
 
 
 class _Guard(NamedTuple):
@@ -82,10 +84,12 @@ def plan_winograd(plan: ClPlan, task: Product, side: int) -> None:
         )
     )
     sizes = _sizes(count, task.rows, task.columns, channels)
+    group = min(plan.device.group, _SMALL_GROUP)
     plan.step(
         f"Winograd {side}x{side} outputs",
         "patches epilogue winograd_outputs",
-        groups=plan.groups_for(count * ceil_div(filters, _LANES)),
+        groups=ceil_div(count * ceil_div(filters, _LANES), group),
+        group=group,
         **epilogue_arguments(
             task, sizes, sums=sums, failed=failed, src=task.src, weights=task.weights
         ),
@@ -109,7 +113,7 @@ def _transform(
     dst = temporary(TensorInfo((len(matrix) ** 2, count, channels), FLOAT32))
     # The guard keeps this many floats of local memory for each work-item.
     measures = 1 + (matrix.size if guard and guard.allowance else 0)
-    most = plan.device.group
+    most = min(plan.device.group, max(_SMALL_GROUP, ceil_div(channels, _LANES)))
     while 4 * measures * most > plan.device.local_bytes:
         most //= 2
     rounds = ceil_div(channels, _LANES * most)
