@@ -12,6 +12,7 @@ from .decoding import decoding, rows
 from .encoders import encoders
 from .models import models
 from .race import copy_bandwidth, host_microseconds, race
+from .residuals import residual_norms
 
 # A suite yields each case's name, with a function that makes the case.
 SUITES = {
@@ -23,6 +24,7 @@ SUITES = {
     "models-float32": lambda: models("float32"),
     "decoding": decoding,
     "rows": rows,
+    "residual-norms": residual_norms,
 }
 
 

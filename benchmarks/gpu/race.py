@@ -75,8 +75,10 @@ def race(case: Case, backend: cl.Backend) -> dict[str, float]:
     constants = kernel.prepare(**{slot: on_host[slot] for slot in case.constants})
     arrays = {s: pyopencl.array.to_device(queue, on_host[s]) for s in {*slots} - {*case.constants}}
     arrays |= {output: arrays[x] for output, x in getattr(case, "in_place", {}).items()}
-    info = kernel.infos[result := kernel.outputs[0]]
-    pack = TensorPack(arrays | {result: pyopencl.array.empty(queue, info.shape, info.dtype)})
+    for slot in {*kernel.outputs} - {*arrays}:
+        info = kernel.infos[slot]
+        arrays[slot] = pyopencl.array.empty(queue, info.shape, info.dtype)
+    pack, result = TensorPack(arrays), kernel.outputs[0]
     peers = case.peers(**tensors) if has_own_peers else peers_of(case.op, tensors)
 
     answer = next(iter(peers.values()))()

@@ -244,6 +244,21 @@ def test_products_in_a_chain_give_the_same_bytes_as_apart(gpu, monkeypatch, rows
         assert_array_equal(pack["y"].get(), expected)
 
 
+@pytest.mark.usefixtures("tensor_cores")
+def test_a_chain_ends_if_most_of_its_groups_are_not_resident(gpu):
+    # A compute unit holds at most 2,048 work-items at a time.
+    resident = 2048 * gpu._device.compute_units
+    x = noise(resident // 16, 1024)
+    inflated = posing_as(gpu, is_gpu=True, compute_units=64 * gpu._device.compute_units)
+    kernel = inflated.configure(FOUR_STEPS, x=TensorInfo.of(x))
+    pack = pack_for(gpu, kernel, x=x)
+    for _ in range(5):
+        kernel.run_op(pack)
+    (launch,) = run_of(pack)._launches
+    assert launch.work[0] >= 4 * resident
+    assert_allclose(pack["y"].get(), cpu.configure(FOUR_STEPS, x=TensorInfo.of(x))(x=x), atol=1e-5)
+
+
 @pytest.mark.slow
 def test_every_kind_of_link_may_come_twice_in_a_chain(cl_backend):
     """Each name that a kernel's files declare must be one that a chain can make unique."""

@@ -1,0 +1,38 @@
+"""A residual sum and the layer norm after it, on tensors larger than the L2 cache."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from opslib import TensorInfo, ops
+from .pytorch import Peers
+from .race import GpuCase
+
+
+def _case(name: str, width: int, keeps_sum: bool) -> GpuCase:
+    net = ops.GraphBuilder()
+    total = net.add(ops.Binary("add"), lhs="x", rhs="skip")
+    y = net.add(ops.LayerNorm(), src=total, scale="scale", bias="bias")
+    graph = net.build(y=y, total=total) if keeps_sum else net.build(y=y)
+    rows, row = TensorInfo((2**26 // width, width), "float16"), TensorInfo((width,), "float16")
+
+    def both(x: Any, skip: Any, scale: Any, bias: Any) -> tuple[Any, ...]:
+        y = functional.layer_norm(total := x + skip, (width,), scale, bias)
+        return (y, total) if keeps_sum else (y,)
+
+    def peers(**tensors: Any) -> Peers:
+        compiled = torch.compile(both, dynamic=False)
+        return {"eager": lambda: both(**tensors)[0], "compiled": lambda: compiled(**tensors)[0]}
+
+    infos = {"x": rows, "skip": rows, "scale": row, "bias": row}
+    return GpuCase(name, graph, {**infos}, peers=peers)
+
+
+def residual_norms() -> Iterator[tuple[str, Callable[[], GpuCase]]]:
+    for width in (768, 4096):
+        for keeps_sum in (False, True):
+            name = f"sum and norm of {width}" + ", sum kept" * keeps_sum
+            yield name, partial(_case, name, width, keeps_sum)
