@@ -54,8 +54,12 @@ def plan_softmax(plan: CpuPlan, task: Softmax) -> None:
     beta = None if task.beta == 1 else np.float32(task.beta)
     arguments = {"src": task.src, "dst": Written(task.dst), "beta": beta, "finish": task.finish}
     is_dense = task.src.strides is None and task.dst.strides is None
-    is_short = inner == 1 and is_dense and not varies(length) and length <= _MAX_SHORT_ROW
+    is_short = inner == 1 and not varies(length) and length <= _MAX_SHORT_ROW
     if is_short and largest(outer) >= _MIN_GROUPS_OF_SHORT_ROWS * register:
+        if not is_dense:
+            # This kernel adds in the same order, so a view gets the bytes that a copy would.
+            _plan_narrow_rows(plan, task, length, cycles, arguments)
+            return
         plan.step(
             "softmax, short rows",
             softmax_short_rows,
@@ -139,7 +143,7 @@ def softmax_narrow_rows(
     *,
     log: bool,
 ) -> None:
-    """As `softmax_short_rows`, for a width that varies. Rows are transposed in squares."""
+    """As `softmax_short_rows`, for a view or a width that varies. It transposes in squares."""
     lanes = current_target().lanes
     transposed = Ptr.on_stack(FLOAT32, _NARROW_VECTORS * lanes * lanes)
 
