@@ -120,3 +120,25 @@ def test_constant_parts_of_a_concatenation_survive_prepare(backend):
     constants = kernel.prepare(k=np.zeros(2, np.float32))
     for x in (3, 4):
         assert_array_equal(kernel(constants, x=np.float32([x])), [-0.5, -0.5, -x])
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("width", [1, 5, 10])
+def test_short_rows_of_a_softmax_are_the_same_in_a_view(tasks, log, width):
+    net = ops.GraphBuilder()
+    y = net.add(ops.Softmax(log=log), src=net.add(ops.Reshape((-1, width)), src="x"))
+    other = net.add(ops.Activation("neg"), src=net.add(ops.Reshape((-1, width)), src="x"))
+    tasks(net, net.add(ops.Concat(1), src0=y, src1=other))
+
+
+@pytest.mark.parametrize("condition", [True, False])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_branch_in_place_leaves_the_other_its_input(backend, condition, order):
+    """In only one branch is `p` the last to need `a`, so that it could take its memory."""
+    nodes = [ops.Node(ops.LayerNorm(), src="a", dst="p"), ops.Node(ops.Softmax(), src="a", dst="q")]
+    branches = [ops.Graph(x, outputs=["p", "q"]) for x in (nodes, nodes[::-1])][::order]
+    net = ops.GraphBuilder()
+    p, q = net.add(ops.If(*branches), condition="c", a=net.add(ops.Softmax(), src="x"))
+    graph = net.build(y=net.add(ADD, lhs=p, rhs=q))
+    case = testing.Case(graph, {"c": np.array(condition), "x": noise(3, 8)})
+    testing.check_kernel(backend.configure(graph, **case.infos), case)

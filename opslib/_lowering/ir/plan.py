@@ -37,10 +37,10 @@ StepT = TypeVar("StepT", bound=Step)
 
 
 class Reuse(NamedTuple):
-    """A temporary may take the memory of ``source``, if no step from ``after`` on reads it."""
+    """A temporary may take the memory of ``source``, as far as these ``steps`` are concerned."""
 
     source: Buffer
-    after: int
+    steps: range
 
 
 class Layer(NamedTuple):

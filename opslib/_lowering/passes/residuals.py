@@ -14,8 +14,10 @@ from ..ir.tasks.normalization import Standardization
 from ..ir.tensors import Tensor
 from .task_list import Entry, TaskList
 
-# A norm shares no row among threads, and on a GPU it holds the row in registers.
-_MAX_COST, _MAX_SOURCES, _MAX_LENGTH = 16, 4, 2**13
+# On a GPU a norm holds a whole row in registers, which leaves few for a formula and its sources.
+_MAX_COST, _MAX_SOURCES = 16, 4
+# With longer rows only one work-group fits a compute unit, and two launches are quicker.
+_MAX_LENGTH = 2**13
 
 
 def fuse_into_norms(tasks: TaskList) -> None:
@@ -55,6 +57,7 @@ def _is_cheap(task: Map) -> bool:
         0 < len(task.sources) <= _MAX_SOURCES
         and all(x.dtype in FLOATS for x in (*task.sources, task.dst))
         and cost(code) <= _MAX_COST
+        # A table look-up needs whole vectors of bytes.
         and all(step.primitive != "look_up" for step in code)
     )
 

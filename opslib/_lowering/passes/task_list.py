@@ -142,7 +142,7 @@ class TaskList(Plan[Any]):
             steps = range(first, len(plan.steps))
             for target in entry.writes:
                 for source in entry.overwritable(target):
-                    plan.reuse.setdefault(target.buffer, []).append(Reuse(source, steps.stop))
+                    plan.reuse.setdefault(target.buffer, []).append(Reuse(source, steps))
             nbytes = sum(largest(tensor.info.nbytes) for tensor in entry.reads + entry.writes)
             nbytes -= skipped_bytes(entry.task)
             plan.layers.append(Layer(entry.layer, steps, largest(_flops(entry.task)), nbytes))

@@ -50,6 +50,7 @@ def place_temporaries(
             if buffer.slot is None and buffer not in outside:
                 first.setdefault(buffer, plan.time_of(position))
                 last[buffer] = plan.time_of(position)
+    births = dict(first)
     for loop in plan.loops:
         # What is used both in a loop and outside it must outlast all of its turns.
         for buffer, start in first.items():
@@ -60,8 +61,10 @@ def place_temporaries(
     block_of: dict[Buffer, _Block] = {}
     taken: set[Buffer] = set()
     for buffer in first:
-        for source, after in plan.reuse.get(buffer, ()):
-            if source in block_of and source not in taken and last[source] < after:
+        for source, steps in plan.reuse.get(buffer, ()):
+            # An earlier writer, such as the other branch of an If, may still need the source.
+            is_free = source in block_of and source not in taken and last[source] < steps.stop
+            if is_free and births[buffer] in steps:
                 block_of[source].first = min(block_of[source].first, first[buffer])
                 taken.add(source)
                 block_of[buffer] = block_of[source]

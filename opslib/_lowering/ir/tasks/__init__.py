@@ -2,7 +2,7 @@
 
 A backend implements these, and knows nothing of layouts, activations or quantization.
 
-A task writes the tensors in its ``dst``, and reads those in its other fields. Tensors are dense,
-except in a task whose method ``takes(field, tensor)`` accepts a strided one for that field. A task
-that ``runs_in_place`` may write ``dst`` over its source.
+A task writes the tensors in its ``dst`` and ``kept``, and reads those in its other fields. Tensors
+are dense, except in a task whose method ``takes(field, tensor)`` accepts a strided one for that
+field. A task that ``runs_in_place`` may write an output over a source.
 """

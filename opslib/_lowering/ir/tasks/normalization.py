@@ -1,6 +1,6 @@
 """The tasks of softmax and the normalizations.
 
-Each sees ``src`` as (outer, length, inner), and works on its *lines*: those along the middle axis.
+Each sees its input as (outer, length, inner), and works on its *lines*, along the middle axis.
 """
 
 from dataclasses import dataclass
@@ -67,8 +67,8 @@ class Standardization:
     ``n % period``, and each weight of that row applies to ``length / runs`` consecutive elements.
 
     The elements are those of the one source, unless there is a formula to ``combine`` the sources.
-    The inner size is then one, and ``kept`` may get the combined elements. Such a source may be a
-    single value, or have fewer lines, which repeat.
+    The inner size is then one, and a source may be a single value, or fewer lines that repeat.
+    If there is a tensor ``kept``, it gets the combined elements.
     """
 
     sources: tuple[Tensor, ...]
