@@ -108,6 +108,11 @@ def definitions(macros: Mapping[str, object]) -> str:
     return "".join(f"#define {name} {value}\n" for name, value in macros.items())
 
 
+def for_sources(count: int) -> dict[str, Any]:
+    """The macro with which a kernel repeats a statement for src0, src1 and so on."""
+    return {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(count))}
+
+
 class Choice(NamedTuple):
     """A product's candidate cuts (tile and split of the depth), best first, and its first step."""
 

@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opslib import OutputInfo, QuantizationInfo, TensorInfo, ops, testing
-from opslib._core.operator import resolve
-from opslib._lowering.passes import inlining
+from ..support.cases import checked_tasks
 from ..support.helpers import noise
 
 SHAPES = {"x": (2, 7, 9, 20), "w": (20, 3, 3, 20), "dw": (20, 3, 3, 1), "k": (20,), "one": ()}
@@ -14,19 +13,13 @@ CONV, DEPTHWISE, ADD = ops.Conv2d(padding=1), ops.Conv2d(padding=1, groups=20), 
 
 
 @pytest.fixture
-def tasks(backend, monkeypatch):
+def tasks(backend):
     """Checks the graph that ends in ``result``, and gives how many tasks are left of it."""
 
     def tasks(builder, result, dtype="float32"):
         graph = builder.build(y=result)
         inputs = {s: (noise(*SHAPES[s]) / 4).astype(dtype) for s in graph._slots.inputs}
-        case = testing.Case(graph, inputs)
-        kernel = backend.configure(graph, **case.infos)
-        layers = len(backend._plan(graph, resolve(graph, case.infos)).layers)
-        monkeypatch.setattr(inlining, "PASSES", ())
-        assert_array_equal(kernel(inputs), backend.configure(graph, **case.infos)(inputs))
-        testing.check_kernel(kernel, case)
-        return layers
+        return checked_tasks(backend, testing.Case(graph, inputs))
 
     return tasks
 

@@ -8,27 +8,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from opslib import TensorInfo, ops, testing
-from opslib._core.operator import resolve
-from opslib._lowering.passes import inlining
+from ..support.cases import checked_tasks
 from ..support.cl_samples import posing_as_a_gpu, posing_as_a_phone
 from ..support.helpers import noise
 from ..support.residuals import ADD, residual_case
 
 NORM, SOFTMAX = ops.LayerNorm(), ops.Softmax()
-
-
-@pytest.fixture
-def tasks(monkeypatch):
-    """Checks a case against its reference and its unfused form, and gives how many tasks it has."""
-
-    def tasks(backend, case):
-        kernel = backend.configure(case.op, **case.infos)
-        layers = backend._plan(case.op, resolve(case.op, case.infos)).layers
-        monkeypatch.setattr(inlining, "PASSES", ())
-        testing.check_kernel(kernel, case, twins=[backend.configure(case.op, **case.infos)])
-        return len(layers)
-
-    return tasks
 
 
 def case_of(graph, **shapes):
@@ -45,10 +30,10 @@ def case_of(graph, **shapes):
         ("bfloat16", False, 33),
     ],
 )
-def test_a_sum_with_repeated_terms_is_one_task(backend, tasks, dtype, keeps, length):
+def test_a_sum_with_repeated_terms_is_one_task(backend, dtype, keeps, length):
     # A scale of 16-bit floats is widened first.
     case = residual_case(2, 3, length, dtype=dtype, keeps=keeps)
-    assert tasks(backend, case) == 1 + (dtype != "float32")
+    assert checked_tasks(backend, case) == 1 + (dtype != "float32")
 
 
 @pytest.mark.slow
@@ -56,33 +41,33 @@ def test_a_sum_with_repeated_terms_is_one_task(backend, tasks, dtype, keeps, len
     ("dtype", "length"), [("float32", 72), ("float16", 1000), ("float32", 2500)]
 )
 @pytest.mark.parametrize("posing", [posing_as_a_gpu, posing_as_a_phone])
-def test_on_other_devices(cl_backend, tasks, posing, dtype, length):
+def test_on_other_devices(cl_backend, posing, dtype, length):
     case = residual_case(2, 3, length, dtype=dtype)
-    assert tasks(posing(cl_backend, group=32), case) == 1 + (dtype != "float32")
+    assert checked_tasks(posing(cl_backend, group=32), case) == 1 + (dtype != "float32")
 
 
-def test_huge_sums_are_kept_as_they_are(backend, tasks):
+def test_huge_sums_are_kept_as_they_are(backend):
     net = ops.GraphBuilder()
     total = net.add(ADD, lhs="x", rhs="skip")
     graph = net.build(y=net.add(NORM, src=total), total=total)
     inputs = {"x": noise(3, 40) * np.float32(1e37), "skip": noise(3, 40, seed=1) * np.float32(1e37)}
-    assert tasks(backend, testing.Case(graph, inputs)) == 1
+    assert checked_tasks(backend, testing.Case(graph, inputs)) == 1
 
 
-def test_blocks_pass_their_sums_on(backend, tasks):
+def test_blocks_pass_their_sums_on(backend):
     net, total, y = ops.GraphBuilder(), "x", "x"
     for _ in range(3):
         total = net.add(ADD, lhs=total, rhs=net.add(SOFTMAX, src=y))
         y = net.add(ops.LayerNorm(center=False), src=total)
-    assert tasks(backend, case_of(net.build(y=y))) == 6
+    assert checked_tasks(backend, case_of(net.build(y=y))) == 6
 
 
-def test_a_sum_may_be_wider_than_its_terms_and_its_norm(backend, tasks):
+def test_a_sum_may_be_wider_than_its_terms_and_its_norm(backend):
     net = ops.GraphBuilder()
     total = net.add(ADD, lhs="x", rhs=net.add(ops.Cast("float32"), src="half"))
     graph = net.build(y=net.add(ops.Cast("float16"), src=net.add(NORM, src=total)), total=total)
     inputs = {"x": noise(3, 40), "half": noise(3, 40, seed=1).astype(np.float16)}
-    assert tasks(backend, testing.Case(graph, inputs)) == 1
+    assert checked_tasks(backend, testing.Case(graph, inputs)) == 1
 
 
 @pytest.mark.parametrize(
@@ -98,31 +83,31 @@ def test_a_sum_may_be_wider_than_its_terms_and_its_norm(backend, tasks):
     ],
     ids=str,
 )
-def test_terms_must_be_whole_lines(backend, tasks, norm, skip, expected):
+def test_terms_must_be_whole_lines(backend, norm, skip, expected):
     net = ops.GraphBuilder()
     graph = net.build(y=net.add(norm, src=net.add(ADD, lhs="x", rhs="skip")))
-    assert tasks(backend, case_of(graph, skip=skip)) == expected
+    assert checked_tasks(backend, case_of(graph, skip=skip)) == expected
 
 
-def test_a_sum_that_is_needed_before_its_norm_stays_apart(backend, tasks):
+def test_a_sum_that_is_needed_before_its_norm_stays_apart(backend):
     net = ops.GraphBuilder()
     total = net.add(ADD, lhs="x", rhs="skip")
     graph = net.build(early=net.add(SOFTMAX, src=total), y=net.add(NORM, src=total))
-    assert tasks(backend, case_of(graph)) == 3
+    assert checked_tasks(backend, case_of(graph)) == 3
 
 
-def test_a_sum_that_is_also_the_scale_stays_apart(backend, tasks):
+def test_a_sum_that_is_also_the_scale_stays_apart(backend):
     net = ops.GraphBuilder()
     total = net.add(ADD, lhs="x", rhs="skip")
     graph = net.build(y=net.add(NORM, src=total, scale=total))
-    assert tasks(backend, case_of(graph, x=(24,), skip=(24,))) == 2
+    assert checked_tasks(backend, case_of(graph, x=(24,), skip=(24,))) == 2
 
 
-def test_a_sum_whose_term_may_be_overwritten_first_stays_apart(backend, tasks):
+def test_a_sum_whose_term_may_be_overwritten_first_stays_apart(backend):
     net = ops.GraphBuilder()
     total = net.add(ADD, lhs="x", rhs="skip")
     graph = net.build(other=net.add(SOFTMAX, src="z"), y=net.add(NORM, src=total))
-    assert tasks(backend, case_of(graph)) == 3
+    assert checked_tasks(backend, case_of(graph)) == 3
 
 
 @pytest.mark.parametrize("targets", [("x", "skip"), ("skip", "x")], ids=str)
@@ -159,8 +144,8 @@ class AddAndNorm(ops.CustomOperator):
         return net.build(y=net.add(NORM, src=total), total=total)
 
 
-def test_a_map_of_the_sum_does_not_join_an_expansion(backend, tasks):
+def test_a_map_of_the_sum_does_not_join_an_expansion(backend):
     net = ops.GraphBuilder()
     y, total = net.add(AddAndNorm(), x="x", skip="skip")
     half = net.add(ops.Cast("float16"), src=total)
-    assert tasks(backend, case_of(net.build(half=half, y=net.add(SOFTMAX, src=y)))) == 3
+    assert checked_tasks(backend, case_of(net.build(half=half, y=net.add(SOFTMAX, src=y)))) == 3

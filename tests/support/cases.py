@@ -1,8 +1,12 @@
-"""Cases of given shapes, and a check on several backends."""
+"""Cases of given shapes, and checks of one against its twins."""
+
+from unittest.mock import patch
 
 import numpy as np
 
 from opslib import QuantizationInfo, TensorInfo, testing
+from opslib._core.operator import resolve
+from opslib._lowering.passes import inlining
 
 
 def random_case(op, dtype, dst=None, given=(), **shapes):
@@ -21,3 +25,11 @@ def random_case(op, dtype, dst=None, given=(), **shapes):
 def check(backends, case):
     kernel, *twins = (backend.configure(case.op, **case.infos) for backend in backends)
     testing.check_kernel(kernel, case, twins=twins)
+
+
+def checked_tasks(backend, case):
+    """Checks a graph against its reference and its form without passes, and counts its tasks."""
+    with patch.object(inlining, "PASSES", ()):
+        plain = backend.configure(case.op, **case.infos)
+    testing.check_kernel(backend.configure(case.op, **case.infos), case, twins=[plain])
+    return len(backend._plan(case.op, resolve(case.op, case.infos)).layers)

@@ -37,7 +37,7 @@ StepT = TypeVar("StepT", bound=Step)
 
 
 class Reuse(NamedTuple):
-    """A temporary may take the memory of ``source``, as far as these ``steps`` are concerned."""
+    """A temporary that these ``steps`` first use may take over a ``source`` that they last use."""
 
     source: Buffer
     steps: range

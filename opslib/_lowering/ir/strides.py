@@ -23,6 +23,12 @@ def broadcast_strides(
     return (0,) * (rank - len(shape)) + tuple(0 if size == 1 else step for size, step in pairs)
 
 
+def without_leading_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    while shape[:1] == (1,):
+        shape = shape[1:]
+    return shape
+
+
 def collapse(shape: Sequence[int], *strides: Sequence[int]) -> list[LoopAxis]:
     """The same space in the fewest axes: none of size one, and neighbours merged if they can be."""
     dims: list[LoopAxis] = []

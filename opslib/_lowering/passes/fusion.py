@@ -12,6 +12,7 @@ from typing import Any
 from opslib._core.arrays import Array
 from opslib._core.tensor_info import HALVES
 from ..ir.formulas.tracing import Expr, Formula, cost, trace
+from ..ir.strides import without_leading_ones
 from ..ir.tasks.blocks import BlockProduct
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.normalization import Standardization
@@ -92,9 +93,7 @@ def _reshaped(operands: Sequence[Operand], task: Map, shape: Sequence[int]) -> l
 
     results = []
     for operand in operands:
-        own = operand.shape
-        while own[:1] == (1,):
-            own = own[1:]
+        own = without_leading_ones(operand.shape)
         if _size(operand) == task.dst.info.size:
             own = tuple(shape)
         elif own and tuple(shape[-len(own) :]) != task.dst.shape[-len(own) :]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from opslib._core.sizes import varies
 from opslib._core.tensor_info import FLOATS
 from ..ir.formulas.tracing import cost
+from ..ir.strides import without_leading_ones
 from ..ir.tasks.elementwise import Map
 from ..ir.tasks.normalization import Standardization
 from ..ir.tensors import Tensor
@@ -64,9 +65,7 @@ def _is_cheap(task: Map) -> bool:
 
 def _as_rows(source: Tensor, whole: Tensor, lines: Tensor) -> Tensor | None:
     """A source that is broadcast to ``whole``, as one value or as rows that repeat in ``lines``."""
-    shape, length = source.shape, lines.shape[1]
-    while shape[:1] == (1,):
-        shape = shape[1:]
+    shape, length = without_leading_ones(source.shape), lines.shape[1]
     if source.strides or shape != whole.shape[len(whole.shape) - len(shape) :]:
         return None
     if source.info.size == lines.info.size:

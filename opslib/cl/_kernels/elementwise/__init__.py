@@ -1,14 +1,13 @@
 """The element-wise kernel, which applies any formula to broadcast or strided tensors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from opslib._core.arrays import Array, ceil_div
 from opslib._lowering.ir.formulas.tracing import Formula
 from opslib._lowering.ir.strides import LoopAxis, collapse, count, in_rows
 from opslib._lowering.ir.tasks.elementwise import Map
 from opslib._lowering.ir.tensors import Tensor, Written, strides_in
-from opslib.cl._plan import Argument, ClPlan, Size, kernel_for
+from opslib.cl._plan import Argument, ClPlan, Size, for_sources, kernel_for
 
 
 @kernel_for(Map)
@@ -39,7 +38,6 @@ def plan_rows(
     for n, source in enumerate(sources):
         tensors[f"src{n}"] = source
         sizes |= {f"STRIDE{n}": [dim.strides[n] for dim in outer], f"STEP{n}": row.strides[n]}
-    defines: dict[str, Any] = {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))}
     plan.step(
         label,
         "elementwise",
@@ -49,5 +47,5 @@ def plan_rows(
         sizes=sizes,
         only_moves=only_moves,
         LANES=lanes,
-        **defines,
+        **for_sources(len(sources)),
     )

@@ -16,7 +16,7 @@ from opslib._lowering.ir.tasks.normalization import (
     Standardization,
 )
 from opslib._lowering.ir.tensors import Tensor, Written, temporary
-from opslib.cl._plan import ClPlan, kernel_for
+from opslib.cl._plan import ClPlan, for_sources, kernel_for
 from ..common.teams import groups_of_teams, line_sizes, team_size
 
 # The most elements that a work-item keeps in its registers between passes.
@@ -71,17 +71,13 @@ class _Sources(NamedTuple):
 
     @staticmethod
     def of(sources: Sequence[Tensor], lines: Tensor) -> "_Sources":
-        told = _Sources(
-            {}, {}, {"FOR_SOURCES(X)": " ".join(f"X({n})" for n in range(len(sources)))}
-        )
+        tensors, sizes, defines = {}, dict[str, int](), for_sources(len(sources))
         for n, source in enumerate(sources):
             pitch, period, is_single = Spacing.of(source, lines)
-            told.tensors[f"src{n}"] = source
-            told.sizes.update({f"PITCH{n}": pitch, f"PERIOD{n}": 1 if period is None else period})
-            told.defines.update(
-                {f"REPEATS{n}": int(period is not None), f"STEP{n}": int(not is_single)}
-            )
-        return told
+            tensors[f"src{n}"] = source
+            sizes |= {f"PITCH{n}": pitch, f"PERIOD{n}": 1 if period is None else period}
+            defines |= {f"REPEATS{n}": int(period is not None), f"STEP{n}": int(not is_single)}
+        return _Sources(tensors, sizes, defines)
 
 
 @kernel_for(Standardization)

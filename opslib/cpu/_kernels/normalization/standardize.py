@@ -80,9 +80,8 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
     walk = Walk.over(task.dst, task.dst.shape[1], plan.target)
     load, center, factor = task.statistics
     period, runs = task.weights_shape
-    tensors = task.dst, *filter(None, [task.kept]), *task.sources
+    tensors = task.dst, task.kept or task.dst, *task.sources
     is_plain = all(x.shape == task.dst.shape and not x.strides for x in tensors)
-    sums = task.combine and Scratch(walk.length, load.inputs[0])
     plan.step(
         "standardize rows" if walk.inner == 1 else "standardize across rows",
         standardize,
@@ -91,7 +90,7 @@ def plan_standardization(plan: CpuPlan, task: Standardization) -> None:
         bias=task.bias,
         dst=Written(task.dst),
         kept=task.kept and Written(task.kept),
-        row=None if task.kept else sums,
+        row=Scratch(walk.length, load.inputs[0]) if task.combine and not task.kept else None,
         combine=task.combine,
         load=load,
         factor_of=factor,
@@ -180,15 +179,16 @@ def standardize(
             result = multiply_add(element - mean, gain, shift) if center else element * gain
             y.store(strip, finish(_weighted(result, *values)))
 
-    outputs = [dst] if kept is None else [dst, kept]
-    tensors, count = [*outputs, *sources], len(outputs)
-    singles = [x.is_single for x in spacings[count:]] if spacings else [False] * len(sources)
+    tensors = dst, dst if kept is None else kept, *sources
+    singles = [x.is_single for x in spacings[2:]] if spacings else [False] * len(sources)
     for number, start, line in walk.lines(units):
         starts = [_start_of(number, x) for x in spacings] if spacings else [start] * len(tensors)
-        lines = [tensor + at for tensor, at in zip(tensors, starts, strict=True)]
-        y, x = lines[0], lines[1] if row is None else row
-        if combine:
-            _combine_into(x, combine, lines[count:], singles, line)
+        y, kept_line, *terms = (tensor + at for tensor, at in zip(tensors, starts, strict=True))
+        if combine is None:
+            (x,) = terms
+        else:
+            x = kept_line if row is None else row
+            _combine_into(x, combine, terms, singles, line)
         found = moments(x, load, line, center=center)
         if x.dtype != FLOAT32:
             write(number, x, y, line, found, is_scaled=False)

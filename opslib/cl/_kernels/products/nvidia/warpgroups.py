@@ -53,8 +53,10 @@ def suits_warpgroups(plan: ClPlan, task: Product) -> bool:
     gemm, dtype = Gemm.of(task), task.src.dtype
     is_in_pieces = task.src.shape[-1] // task.groups * dtype.itemsize % 16 == 0
     # The kernel of warps has narrower and shallower tiles, which such products fill better.
-    is_slight = (dtype in BYTES or task.groups > 1) and min(gemm.filters, gemm.depth) < 48
-    is_slight = is_slight or (dtype in BYTES and gemm.depth < CHUNK_BYTES)
+    if dtype in BYTES:
+        is_slight = gemm.filters < 48 or gemm.depth < CHUNK_BYTES
+    else:
+        is_slight = task.groups > 1 and min(gemm.filters, gemm.depth) < 48
     return plan.device.has_wgmma and dtype in (*HALVES, *BYTES) and is_in_pieces and not is_slight
 
 
